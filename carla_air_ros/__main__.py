@@ -1,0 +1,56 @@
+"""`python -m carla_air_ros VERB`, and the entry point behind `ros2 run carla_air_ros VERB`."""
+
+import importlib
+import sys
+from pathlib import Path
+
+from carla_air_ros.errors import BridgeError, ConfigError
+
+# Modules are imported on demand: the sandbox must start without ROS, and the bridge without the sandbox.
+VERBS = {
+    "bridge": ("run:bridge", "run the ground and the aerial node in one process"),
+    "carla_node": ("run:carla_node", "run the ground node alone"),
+    "airsim_node": ("run:airsim_node", "run the aerial node alone"),
+    "sandbox": ("sandbox.main:main", "run the headless stand-in simulator"),
+    "demo": ("tools.demo:main", "drive a car and fly a drone, and show what is published"),
+    "interfaces": ("interfaces.main:main", "build the message packages that this environment lacks"),
+}
+
+
+def _usage() -> str:
+    lines = [f"  {verb:<12} {summary}" for verb, (_, summary) in VERBS.items()]
+    return "\n".join(["usage: python -m carla_air_ros VERB [--help]", "", *lines])
+
+
+def _run(verb: str, arguments: list[str]) -> int:
+    module, function = VERBS[verb][0].split(":")
+    try:
+        return int(getattr(importlib.import_module(f"carla_air_ros.{module}"), function)(arguments))
+    except ModuleNotFoundError as error:
+        print(
+            f"{verb}: needs the Python module '{error.name}'. Source your ROS 2 and install the package's "
+            "dependencies, or use scripts/env, which sets up everything.",
+            file=sys.stderr,
+        )
+        return ConfigError.exit_code
+    except BridgeError as error:
+        print(f"{verb}: {error}", file=sys.stderr)
+        return error.exit_code
+
+
+def main() -> int:
+    """Run the verb that the executable is named after, or else the one in the first argument."""
+    program, *arguments = sys.argv
+    if Path(program).name in VERBS:
+        return _run(Path(program).name, arguments)
+    if arguments and arguments[0] in VERBS:
+        return _run(arguments[0], arguments[1:])
+    if arguments in (["-h"], ["--help"]):
+        print(_usage())
+        return 0
+    print(_usage(), file=sys.stderr)
+    return ConfigError.exit_code
+
+
+if __name__ == "__main__":
+    sys.exit(main())
