@@ -1,0 +1,139 @@
+"""The `interfaces` verb: build the missing message packages, or write their sources into a workspace."""
+
+import argparse
+import fcntl
+import importlib
+import os
+import shlex
+import sys
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+from carla_air_ros.errors import ConfigError
+from carla_air_ros.interfaces import builder, catalog
+from carla_air_ros.interfaces.sources import write_sources
+
+
+def _say(text: str) -> None:
+    print(f"interfaces: {text}", file=sys.stderr, flush=True)
+
+
+def _default_prefix() -> Path:
+    if sys.prefix != sys.base_prefix:
+        return Path(sys.prefix)
+    data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+    python = f"py{sys.version_info.major}.{sys.version_info.minor}"
+    return data / "carla_air_ros" / f"{os.environ.get('ROS_DISTRO', 'ros')}-{python}"
+
+
+def _write_setup_script(prefix: Path) -> Path:
+    """A script that puts `prefix` last on each path, so that a real package always wins over ours."""
+    folders = {
+        "AMENT_PREFIX_PATH": prefix,
+        "CMAKE_PREFIX_PATH": prefix,
+        "LD_LIBRARY_PATH": prefix / "lib",
+        "PYTHONPATH": prefix / builder.PYTHON_FOLDER,
+    }
+    lines = [
+        f'export {name}="${{{name}:+${name}:}}"{shlex.quote(str(folder))}\n'
+        for name, folder in folders.items()
+    ]
+    script = prefix / "carla_air_interfaces.sh"
+    script.write_text("".join(lines))
+    return script
+
+
+def _is_built(package: catalog.Package, prefix: Path) -> bool:
+    """Whether `prefix` has the package already, though this process may not see it."""
+    module = prefix / builder.PYTHON_FOLDER / package.name
+    marker = module / catalog.MARKER
+    return marker.read_text() == package.marker_text if marker.exists() else module.exists()
+
+
+def _build(prefix: Path) -> None:
+    missing = [catalog.packages()[name] for name in catalog.missing_packages()]
+    if not missing:
+        _say("every message package is there")
+        return
+    builder.check_toolchain(prefix)
+    prefix.mkdir(parents=True, exist_ok=True)
+    with open(prefix / ".carla_air_interfaces.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        builder.repair_wheel_exports()
+        for number, package in enumerate(missing, 1):
+            if not _is_built(package, prefix):
+                _say(f"[{number}/{len(missing)}] building {package.name} ({len(package.files)} types)")
+                start = time.monotonic()
+                builder.install(package, prefix)
+                _say(f"[{number}/{len(missing)}] built in {time.monotonic() - start:.0f} s")
+    importlib.invalidate_caches()
+    library_path = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    if catalog.missing_packages() or str(prefix / "lib") not in library_path:
+        _say("to use the packages, run this in each shell, after sourcing ROS:")
+        print(f". {shlex.quote(str(_write_setup_script(prefix)))}")
+
+
+def _source_packages(folder: Path) -> set[str | None]:
+    """The names of the packages under `folder`. Folder names do not tell: carla_msgs is ros-carla-msgs."""
+    names = set()
+    for manifest in folder.rglob("package.xml"):
+        try:
+            names.add(ElementTree.parse(manifest).findtext("name"))
+        except ElementTree.ParseError as error:
+            raise ConfigError(f"{manifest}: {error}") from error
+    return names
+
+
+def _export(workspace: Path) -> None:
+    source = workspace / "src"
+    if not source.is_dir():
+        raise ConfigError(f"{workspace} is not a colcon workspace: it has no src folder")
+    present = _source_packages(source)
+    builder.repair_wheel_exports()
+    for name, package in catalog.packages().items():
+        if name == "tf2_msgs":  # ours is a fragment, and would shadow the one that tf2 needs
+            continue
+        if catalog.is_real(name):
+            _say(f"{name} is installed already")
+        elif name in present or (source / name).exists():
+            _say(f"{name} is in the workspace already")
+        else:
+            write_sources(package, source / name)
+            _say(f"wrote {source / name}")
+
+
+def main(argv: list[str]) -> int:
+    """Run the verb, and return its exit code."""
+    parser = argparse.ArgumentParser(
+        prog="carla_air_ros interfaces",
+        description="Build the message packages that this environment lacks. Installed ones are left alone.",
+    )
+    action = parser.add_mutually_exclusive_group()
+    action.add_argument("--list", action="store_true", help="print the missing packages, and build nothing")
+    action.add_argument(
+        "--prefix",
+        type=Path,
+        metavar="FOLDER",
+        help="install here (default: the virtual environment, or else under ~/.local/share/carla_air_ros)",
+    )
+    action.add_argument(
+        "--workspace",
+        type=Path,
+        metavar="FOLDER",
+        help="write the sources to FOLDER/src, for colcon to build",
+    )
+    arguments = parser.parse_args(argv)
+    try:
+        if arguments.list:
+            sys.stdout.writelines(f"{name}\n" for name in catalog.missing_packages())
+        elif arguments.workspace:
+            _export(arguments.workspace.expanduser())
+        else:
+            _build((arguments.prefix or _default_prefix()).expanduser().absolute())
+    except OSError as error:
+        raise ConfigError(str(error)) from error
+    except KeyboardInterrupt:
+        _say("interrupted; run it again to go on")
+        return 130
+    return 0

@@ -1,0 +1,203 @@
+"""Sets up the environment under .venv/, and prints the shell lines that enter it. Run by scripts/env.
+
+Each step leaves a stamp of its inputs once it is done, so a step runs again only if it was interrupted or
+its inputs changed. Only the standard library is at hand here.
+"""
+
+import fcntl
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+ROOT = Path(__file__).resolve().parents[1]
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+BASE_PYTHON = Path(sys.executable).resolve()
+DISTROS = ("jazzy", "kilted", "sourced")
+SEARCH_PATHS = ("PATH", "AMENT_PREFIX_PATH", "CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH")
+
+
+def say(text: str) -> None:
+    print(f"set-up: {text}", file=sys.stderr, flush=True)
+
+
+def fail(text: str) -> NoReturn:
+    say(text)
+    sys.exit(2)
+
+
+def choose_distro() -> str:
+    sourced = bool(os.environ.get("ROS_DISTRO") and os.environ.get("AMENT_PREFIX_PATH"))
+    distro = os.environ.get("CARLA_AIR_ROS_DISTRO") or ("sourced" if sourced else "jazzy")
+    if distro not in DISTROS:
+        fail(f"CARLA_AIR_ROS_DISTRO is '{distro}'; choose one of {', '.join(DISTROS)}")
+    if distro == "sourced" and not sourced:
+        fail("CARLA_AIR_ROS_DISTRO is 'sourced', but no ROS 2 is sourced")
+    return distro
+
+
+class Step(NamedTuple):
+    """A piece of the set-up, to be run whenever `inputs` differ from those of its last complete run."""
+
+    name: str
+    title: str
+    inputs: str
+    run: Callable[[], None]
+
+
+class Environment:
+    """The virtual environment for one ROS 2 and one Python."""
+
+    def __init__(self, distro: str) -> None:
+        self.distro = distro
+        self.sourced = distro == "sourced"
+        name = f"sourced-{os.environ['ROS_DISTRO']}" if self.sourced else distro
+        self.folder = ROOT / ".venv" / f"{name}-py{PYTHON}"
+        self.python = self.folder / "bin" / "python"
+        self.site_packages = self.folder / "lib" / f"python{PYTHON}" / "site-packages"
+        self.lock_file = ROOT / "requirements" / f"{distro}.txt"
+        self.variables = self._variables()
+
+    def _variables(self) -> dict[str, str | None]:
+        """What to set, or with None to unset, in order to enter the environment."""
+        outer = os.environ.get("CARLA_AIR_ROS_ENV")
+        paths = {
+            name: [
+                path
+                for path in os.environ.get(name, "").split(os.pathsep)
+                if path and not (outer and Path(path).is_relative_to(outer))
+            ]
+            for name in SEARCH_PATHS
+        }
+        paths["PATH"].insert(0, str(self.folder / "bin"))
+        # Last, so that the user's own packages win over those that we build.
+        paths["AMENT_PREFIX_PATH"].append(str(self.folder))
+        paths["CMAKE_PREFIX_PATH"].append(str(self.folder))
+        paths["LD_LIBRARY_PATH"].append(str(self.folder / "lib"))
+        airsim = self.folder / "airsim-client"
+        return {
+            **{name: os.pathsep.join(folders) for name, folders in paths.items()},
+            **({} if self.sourced else {"ROS_DISTRO": self.distro, "ROS_VERSION": "2"}),
+            "VIRTUAL_ENV": str(self.folder),
+            "CARLA_AIR_ROS_ENV": str(self.folder),
+            "CARLA_AIR_ROS_DISTRO": self.distro,
+            "CARLA_AIR_ROS_PYTHON": str(BASE_PYTHON),
+            "AIRSIM_CLIENT_PATH": str(airsim) if airsim.is_dir() else os.environ.get("AIRSIM_CLIENT_PATH"),
+            # Inherited, this guard would keep the wheels from finding their libraries.
+            "_ROS_WHEELS_BOOTSTRAP_COMPLETE": None,
+        }
+
+    def run(self, *command: object, hint: str = "") -> None:
+        merged = {
+            name: value for name, value in {**os.environ, **self.variables}.items() if value is not None
+        }
+        words = [str(word) for word in command]
+        if subprocess.run(words, env=merged, cwd=ROOT, stdout=sys.stderr).returncode:
+            fail(f"`{shlex.join(words)}` failed. {hint or 'Run the same command again to resume.'}")
+
+    def create(self) -> None:
+        if self.sourced:
+            hint = "Set CARLA_AIR_ROS_PYTHON to the Python that the sourced ROS 2 was built for."
+            self.run(BASE_PYTHON, "-c", "import rclpy", hint=hint)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        # A ROS install keeps its Python dependencies, such as empy, among the system's packages.
+        options = ["--system-site-packages"] if self.sourced else []
+        hint = "On Debian and Ubuntu: apt install python3-venv"
+        self.run(BASE_PYTHON, "-m", "venv", *options, self.folder, hint=hint)
+
+    def install(self) -> None:
+        self.run(self.python, "-m", "pip", "install", "--quiet", "-r", ROOT / "requirements/installer.txt")
+        uv = self.folder / "bin" / "uv"
+        self.run(uv, "pip", "install", "--quiet", "--python", self.python, "--no-deps", "-r", self.lock_file)
+
+    def link_checkout(self) -> None:
+        """Make the checkout importable, and visible to launch files as an installed ROS package."""
+        (self.site_packages / "carla_air_ros.pth").write_text(f"{ROOT}\n")
+        links = {f"share/carla_air_ros/{name}": name for name in ("config", "launch", "package.xml")}
+        links["share/ament_index/resource_index/packages/carla_air_ros"] = "resource/carla_air_ros"
+        for link, target in links.items():
+            (self.folder / link).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / link).unlink(missing_ok=True)
+            (self.folder / link).symlink_to(ROOT / target)
+        sys.path.insert(0, str(ROOT))
+        from carla_air_ros.__main__ import VERBS
+
+        for verb in VERBS:
+            program = self.folder / "lib" / "carla_air_ros" / verb
+            program.parent.mkdir(exist_ok=True)
+            python = shlex.quote(str(self.python))
+            program.write_text(f'#!/bin/sh\nexec {python} -m carla_air_ros {verb} "$@"\n')
+            program.chmod(0o755)
+
+    def build_interfaces(self) -> None:
+        self.run(self.python, "-m", "carla_air_ros", "interfaces")
+
+    def steps(self) -> list[Step]:
+        lock = self.lock_file.read_text()
+        # Compiled message packages do not outlive the ROS that they were built against.
+        ros = [line for line in lock.splitlines() if line.startswith("ros-")]
+        definitions = [path.read_text() for path in sorted(ROOT.glob("carla_air_ros/interfaces/*/*.txt"))]
+        overlays = self.variables["AMENT_PREFIX_PATH"] if self.sourced else ""
+        verbs = (ROOT / "carla_air_ros/__main__.py").read_text()
+        return [
+            Step("create", f"creating {self.folder}", f"{self.folder} {BASE_PYTHON} {ros}", self.create),
+            Step("install", f"installing requirements/{self.lock_file.name}", lock, self.install),
+            Step("link", "linking the checkout", verbs, self.link_checkout),
+            Step(
+                "interfaces", "building message packages", f"{definitions} {overlays}", self.build_interfaces
+            ),
+        ]
+
+    def _stamp(self, step: Step) -> tuple[Path, str]:
+        return self.folder / f".{step.name}.stamp", "v1 " + hashlib.sha256(step.inputs.encode()).hexdigest()
+
+    def _is_done(self, step: Step) -> bool:
+        path, text = self._stamp(step)
+        return path.exists() and path.read_text() == text
+
+    def set_up(self) -> None:
+        steps = self.steps()
+        if all(map(self._is_done, steps)):
+            return
+        self.folder.parent.mkdir(exist_ok=True)
+        (self.folder.parent / "COLCON_IGNORE").touch()
+        with open(f"{self.folder}.lock", "w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                say("waiting for another set-up of the same environment")
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            start = time.monotonic()
+            for number, step in enumerate(steps, 1):
+                if not self._is_done(step):
+                    say(f"[{number}/{len(steps)}] {step.title}")
+                    path, text = self._stamp(step)
+                    path.unlink(missing_ok=True)
+                    step.run()
+                    path.write_text(text)
+            say(f"ready after {time.monotonic() - start:.0f} s")
+
+
+def main() -> None:
+    if not (3, 10) <= sys.version_info[:2] <= (3, 12):
+        fail(f"Python {PYTHON} has no `carla` wheel; set CARLA_AIR_ROS_PYTHON to a Python 3.10 to 3.12")
+    environment = Environment(choose_distro())
+    try:
+        environment.set_up()
+    except KeyboardInterrupt:
+        say("interrupted; run the same command again to resume")
+        sys.exit(130)
+    except OSError as error:
+        fail(str(error))
+    for name, value in environment.variables.items():
+        print(f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}")
+
+
+if __name__ == "__main__":
+    main()
