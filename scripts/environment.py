@@ -114,7 +114,8 @@ class Environment:
     def install(self) -> None:
         self.run(self.python, "-m", "pip", "install", "--quiet", "-r", ROOT / "requirements/installer.txt")
         uv = self.folder / "bin" / "uv"
-        self.run(uv, "pip", "install", "--quiet", "--python", self.python, "--no-deps", "-r", self.lock_file)
+        options = ["--quiet", "--no-deps", "--compile-bytecode", "--python", self.python]
+        self.run(uv, "pip", "install", *options, "-r", self.lock_file)
 
     def link_checkout(self) -> None:
         """Make the checkout importable, and visible to launch files as an installed ROS package."""

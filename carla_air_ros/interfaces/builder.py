@@ -70,6 +70,7 @@ def _compile(package: Package, prefix: Path, work: Path) -> Path:
         *("cmake", "-S", "source", "-B", "build"),
         *(["-GNinja"] if shutil.which("ninja", path=environment["PATH"]) else []),
         *("-DCMAKE_BUILD_TYPE=Release", "-DBUILD_TESTING=OFF"),
+        *(f"-DCMAKE_{language}_FLAGS_RELEASE=-O1 -DNDEBUG" for language in ("C", "CXX")),
         f"-DCMAKE_INSTALL_PREFIX={work / 'stage'}",
         f"-DPython3_EXECUTABLE={sys.executable}",
         f"-DPYTHON_EXECUTABLE={sys.executable}",

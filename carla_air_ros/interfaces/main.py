@@ -2,11 +2,9 @@
 
 import argparse
 import fcntl
-import importlib
 import os
 import shlex
 import sys
-import time
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -51,10 +49,27 @@ def _is_built(package: catalog.Package, prefix: Path) -> bool:
     return marker.read_text() == package.marker_text if marker.exists() else module.exists()
 
 
-def _build(prefix: Path) -> None:
-    missing = [catalog.packages()[name] for name in catalog.missing_packages()]
+def _choose(names: list[str]) -> list[catalog.Package]:
+    """The named packages and those of ours that they depend on, in the order to build them."""
+    packages = catalog.packages()
+    wanted = set(names or packages)
+    if unknown := wanted - set(packages):
+        raise ConfigError(f"no definitions for {min(unknown)}; choose from {', '.join(sorted(packages))}")
+    for package in reversed(packages.values()):
+        if package.name in wanted:
+            wanted.update(package.dependencies)
+    return [package for package in packages.values() if package.name in wanted]
+
+
+def _missing(packages: list[catalog.Package]) -> list[catalog.Package]:
+    names = catalog.missing_packages()
+    return [package for package in packages if package.name in names]
+
+
+def _build(packages: list[catalog.Package], prefix: Path) -> None:
+    missing = _missing(packages)
     if not missing:
-        _say("every message package is there")
+        _say("nothing to build")
         return
     builder.check_toolchain(prefix)
     prefix.mkdir(parents=True, exist_ok=True)
@@ -63,13 +78,10 @@ def _build(prefix: Path) -> None:
         builder.repair_wheel_exports()
         for number, package in enumerate(missing, 1):
             if not _is_built(package, prefix):
-                _say(f"[{number}/{len(missing)}] building {package.name} ({len(package.files)} types)")
-                start = time.monotonic()
+                _say(f"[{number}/{len(missing)}] building {package.name}")
                 builder.install(package, prefix)
-                _say(f"[{number}/{len(missing)}] built in {time.monotonic() - start:.0f} s")
-    importlib.invalidate_caches()
     library_path = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
-    if catalog.missing_packages() or str(prefix / "lib") not in library_path:
+    if _missing(packages) or str(prefix / "lib") not in library_path:
         _say("to use the packages, run this in each shell, after sourcing ROS:")
         print(f". {shlex.quote(str(_write_setup_script(prefix)))}")
 
@@ -85,16 +97,17 @@ def _source_packages(folder: Path) -> set[str | None]:
     return names
 
 
-def _export(workspace: Path) -> None:
+def _export(packages: list[catalog.Package], workspace: Path) -> None:
     source = workspace / "src"
     if not source.is_dir():
         raise ConfigError(f"{workspace} is not a colcon workspace: it has no src folder")
     present = _source_packages(source)
     builder.repair_wheel_exports()
-    for name, package in catalog.packages().items():
-        if name == "tf2_msgs":  # ours is a fragment, and would shadow the one that tf2 needs
-            continue
-        if catalog.is_real(name):
+    for package in packages:
+        name = package.name
+        if name == "tf2_msgs":
+            _say("tf2_msgs is left out: ours is a fragment, and would shadow the one that tf2 needs")
+        elif catalog.is_real(name):
             _say(f"{name} is installed already")
         elif name in present or (source / name).exists():
             _say(f"{name} is in the workspace already")
@@ -109,6 +122,7 @@ def main(argv: list[str]) -> int:
         prog="carla_air_ros interfaces",
         description="Build the message packages that this environment lacks. Installed ones are left alone.",
     )
+    parser.add_argument("packages", nargs="*", metavar="PACKAGE", help="only these (default: all)")
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--list", action="store_true", help="print the missing packages, and build nothing")
     action.add_argument(
@@ -124,13 +138,14 @@ def main(argv: list[str]) -> int:
         help="write the sources to FOLDER/src, for colcon to build",
     )
     arguments = parser.parse_args(argv)
+    packages = _choose(arguments.packages)
     try:
         if arguments.list:
-            sys.stdout.writelines(f"{name}\n" for name in catalog.missing_packages())
+            sys.stdout.writelines(f"{package.name}\n" for package in _missing(packages))
         elif arguments.workspace:
-            _export(arguments.workspace.expanduser())
+            _export(packages, arguments.workspace.expanduser())
         else:
-            _build((arguments.prefix or _default_prefix()).expanduser().absolute())
+            _build(packages, (arguments.prefix or _default_prefix()).expanduser().absolute())
     except OSError as error:
         raise ConfigError(str(error)) from error
     except KeyboardInterrupt:

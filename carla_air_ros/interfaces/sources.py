@@ -13,6 +13,19 @@ project({name})
 rosidl_generate_interfaces(${{PROJECT_NAME}}
   {files}
 )
+
+# Parsing the same C++ headers for each type would take most of the build's time.
+set(support ${{PROJECT_NAME}}__rosidl_typesupport)
+foreach(target ${{support}}_cpp ${{support}}_fastrtps_c ${{support}}_fastrtps_cpp)
+  if(TARGET ${{target}})
+    set_target_properties(${{target}} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  endif()
+endforeach()
+if(TARGET ${{support}}_introspection_cpp)  # its files cannot be joined
+  target_precompile_headers(${{support}}_introspection_cpp
+    PRIVATE <algorithm> <array> <memory> <string> <vector>)
+endif()
+
 ament_export_dependencies(rosidl_default_runtime)
 ament_package()
 """
