@@ -8,7 +8,7 @@ from carla_air_ros.errors import ConfigError
 def config_file(name: str) -> Path:
     """The path of config/<name> in a checkout, or in the prefix that colcon or pip installed to."""
     package = Path(__file__).resolve().parent
-    # How deep the package lies under its prefix depends on the Python: lib/python3.x/site-packages is one way.
+    # The depth under the prefix varies: lib/python3.x/site-packages, local/lib/python3.x/dist-packages.
     folders = [package.parent / "config"] if (package.parent / "package.xml").exists() else []
     folders += [prefix / "share" / "carla_air_ros" / "config" for prefix in package.parents]
     folder = next(filter(Path.is_dir, folders), None)

@@ -9,8 +9,6 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.interfaces.catalog import MARKER, Package
 from carla_air_ros.interfaces.sources import write_sources
@@ -20,6 +18,8 @@ PYTHON_FOLDER = f"lib/python{sysconfig.get_python_version()}/site-packages"
 
 def repair_wheel_exports() -> None:
     """Point the ROS wheels' CMake files, which name their builder's header folders, at this machine's."""
+    import numpy as np  # slow to import, and `interfaces --list` has no use for it
+
     for path in Path(sys.prefix, "share").glob("*/cmake/*_pyExport.cmake"):
         text = path.read_text()
         repaired = re.sub(r'/opt/python/[^;"]*/numpy/_?core/include', lambda _: np.get_include(), text)

@@ -102,7 +102,6 @@ def _export(packages: list[catalog.Package], workspace: Path) -> None:
     if not source.is_dir():
         raise ConfigError(f"{workspace} is not a colcon workspace: it has no src folder")
     present = _source_packages(source)
-    builder.repair_wheel_exports()
     for package in packages:
         name = package.name
         if name == "tf2_msgs":
