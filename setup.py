@@ -31,7 +31,8 @@ def ros_wheels(distro, *own_build_tools):
         *("ament-package", "ament-cmake", "ament-cmake-include-directories"),
         *("rosidl-default-generators", "rosidl-core-generators", *own_build_tools),
     ]
-    return [*(f"ros-{distro}-{package}" for package in packages), "cmake", "ninja", "setuptools<80"]
+    tools = ["cmake", "ninja", "catkin-pkg", "empy", "setuptools<80"]
+    return [*(f"ros-{distro}-{package}" for package in packages), *tools]
 
 
 def shared_files(folder):
