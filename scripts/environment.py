@@ -4,6 +4,8 @@ Each step leaves a stamp of its inputs once it is done, so a step runs again onl
 its inputs changed. Only the standard library is at hand here.
 """
 
+from __future__ import annotations  # so that an old Python gets as far as the version check
+
 import fcntl
 import hashlib
 import os
@@ -145,9 +147,11 @@ class Environment:
         ros = [line for line in lock.splitlines() if line.startswith("ros-")]
         definitions = [path.read_text() for path in sorted(ROOT.glob("carla_air_ros/interfaces/*/*.txt"))]
         overlays = self.variables["AMENT_PREFIX_PATH"] if self.sourced else ""
+        # Any interpreter of one version suits the wheels, but a sourced ROS needs its own.
+        interpreter = BASE_PYTHON if self.sourced else ""
         verbs = (ROOT / "carla_air_ros/__main__.py").read_text()
         return [
-            Step("create", f"creating {self.folder}", f"{self.folder} {BASE_PYTHON} {ros}", self.create),
+            Step("venv", f"creating {self.folder}", f"{self.folder} {interpreter} {ros}", self.create),
             Step("install", f"installing requirements/{self.lock_file.name}", lock, self.install),
             Step("link", "linking the checkout", verbs, self.link_checkout),
             Step(
@@ -160,7 +164,7 @@ class Environment:
 
     def _is_done(self, step: Step) -> bool:
         path, text = self._stamp(step)
-        return path.exists() and path.read_text() == text
+        return self.python.exists() and path.exists() and path.read_text() == text
 
     def set_up(self) -> None:
         steps = self.steps()
