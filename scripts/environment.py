@@ -191,7 +191,7 @@ class Environment:
 
 def main() -> None:
     if not (3, 10) <= sys.version_info[:2] <= (3, 12):
-        fail(f"Python {PYTHON} has no `carla` wheel; set CARLA_AIR_ROS_PYTHON to a Python 3.10 to 3.12")
+        fail(f"Python {PYTHON} is not supported; set CARLA_AIR_ROS_PYTHON to a Python 3.10 to 3.12")
     environment = Environment(choose_distro())
     try:
         environment.set_up()
