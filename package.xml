@@ -30,8 +30,9 @@
   <exec_depend>trajectory_msgs</exec_depend>
   <exec_depend>visualization_msgs</exec_depend>
 
+  <exec_depend>ament_index_python</exec_depend>
+  <exec_depend>launch</exec_depend>
   <exec_depend>launch_ros</exec_depend>
-  <exec_depend>launch_xml</exec_depend>
   <exec_depend>ros2launch</exec_depend>
 
   <!-- The `interfaces` verb builds message packages at run time. -->

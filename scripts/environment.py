@@ -44,6 +44,11 @@ def choose_distro() -> str:
     return distro
 
 
+def launch_files() -> list[str]:
+    """They are linked one by one, because `ros2 launch` does not search a linked folder."""
+    return sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("launch/*.launch.*"))
+
+
 class Step(NamedTuple):
     """A piece of the set-up, to be run whenever `inputs` differ from those of its last complete run."""
 
@@ -122,7 +127,10 @@ class Environment:
     def link_checkout(self) -> None:
         """Make the checkout importable, and visible to launch files as an installed ROS package."""
         (self.site_packages / "carla_air_ros.pth").write_text(f"{ROOT}\n")
-        links = {f"share/carla_air_ros/{name}": name for name in ("config", "launch", "package.xml")}
+        share = self.folder / "share" / "carla_air_ros"
+        shutil.rmtree(share, ignore_errors=True)
+        names = ("config", "package.xml", *launch_files())
+        links = {f"share/carla_air_ros/{name}": name for name in names}
         links["share/ament_index/resource_index/packages/carla_air_ros"] = "resource/carla_air_ros"
         for link, target in links.items():
             (self.folder / link).parent.mkdir(parents=True, exist_ok=True)
@@ -153,7 +161,7 @@ class Environment:
         return [
             Step("venv", f"creating {self.folder}", f"{self.folder} {interpreter} {ros}", self.create),
             Step("install", f"installing requirements/{self.lock_file.name}", lock, self.install),
-            Step("link", "linking the checkout", verbs, self.link_checkout),
+            Step("link", "linking the checkout", f"{verbs} {launch_files()}", self.link_checkout),
             Step(
                 "interfaces", "building message packages", f"{definitions} {overlays}", self.build_interfaces
             ),

@@ -1,0 +1,208 @@
+"""Starts the bridge, and on request the sandbox and rviz2, all on simulation time."""
+
+import json
+import math
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ament_index_python.packages import get_package_share_directory
+from launch import LaunchDescription
+from launch.actions import DeclareLaunchArgument, ExecuteProcess, LogInfo, OpaqueFunction, Shutdown
+from launch.substitutions import LaunchConfiguration
+from launch_ros.actions import Node
+
+PACKAGE = "carla_air_ros"
+SHARE = Path(get_package_share_directory(PACKAGE))
+CONFIGURATION_ERROR = 2
+RESPAWN_DELAY_S = 2.0
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in ("true", "false", "1", "0"):
+        raise ValueError("expected true or false")
+    return text.lower() in ("true", "1")
+
+
+def number(text: str) -> float:
+    if not math.isfinite(float(text)):
+        raise ValueError("expected a finite number")
+    return float(text)
+
+
+def file(text: str) -> str:
+    path = Path(text).expanduser().absolute()  # a shell leaves the ~ of name:=~/file alone
+    if not path.is_file():
+        raise ValueError("no such file")
+    return str(path)
+
+
+def preset(text: str) -> str:
+    files = {path.stem: path for path in sorted((SHARE / "config").glob("*.yaml"))}
+    if text not in files:
+        raise ValueError(f"choose from {', '.join(files)}")
+    return str(files[text])
+
+
+# Each argument's name, reader and description. An empty argument counts as not given.
+Arguments = dict[str, tuple[Callable[[str], Any], str]]
+DEFAULTS = {"composed": "true", "sandbox": "false", "rviz": "false"}
+LAUNCH: Arguments = {
+    "composed": (boolean, "Run both nodes in one process"),
+    "sandbox": (boolean, "Also start the sandbox simulator"),
+    "rviz": (boolean, "Also start rviz2"),
+    "namespace": (str, "Namespace of all nodes and topics, clock and TF included"),
+    "preset": (preset, "Parameters for a known stack: the name of a YAML file in the package's config"),
+    "params_file": (file, "Parameter file; overrides the preset"),
+    "map": (file, "OpenDRIVE file for the sandbox"),
+    "settings": (file, "AirSim settings.json for the sandbox"),
+}
+GROUND: Arguments = {
+    "host": (str, "CARLA's host"),
+    "port": (int, "CARLA's port"),
+    "timeout": (number, "Seconds to wait for an answer from CARLA"),
+    "passive": (boolean, "Leave settings and ticking to another client"),
+    "synchronous_mode": (boolean, "The bridge ticks the world"),
+    "synchronous_mode_wait_for_vehicle_control_command": (boolean, "Wait for a command before each tick"),
+    "fixed_delta_seconds": (number, "Simulated seconds in a tick"),
+    "town": (str, "Town to load, or an .xodr file"),
+    "register_all_sensors": (boolean, "Publish other clients' sensors too"),
+    "ego_vehicle_role_name": (str, "Role names of the ego vehicles, separated by commas"),
+    "objects_definition_file": (file, "The objects.json to spawn"),
+    "spawn_point_ego_vehicle": (str, "x,y,z,roll,pitch,yaw in metres and degrees"),
+    "spawn_sensors_only": (boolean, "Attach the sensors to vehicles that exist already"),
+    "lockstep": (boolean, "Advance the drone by one step for each tick"),
+    "real_time_factor": (number, "Simulated seconds for each second of wall time; 0 is unpaced"),
+    "traffic_vehicles": (int, "Number of background vehicles"),
+    "traffic_walkers": (int, "Number of background walkers"),
+    "seed": (int, "Seed of the bridge's random choices"),
+    "weather": (str, "Name of a CARLA weather preset"),
+}
+AERIAL: Arguments = {
+    "host_ip": (str, "AirSim's host; the same as host unless given"),
+    "host_port": (int, "AirSim's port"),
+    "imu_rate": (number, "Rate of the drone's IMU in Hz"),
+}
+ARGUMENTS = LAUNCH | GROUND | AERIAL
+NODES = {"carla_ros_bridge": GROUND, "airsim_node": AERIAL}
+SANDBOX_FLAGS = {
+    "port": "--carla-port",
+    "host_port": "--airsim-port",
+    "map": "--map",
+    "settings": "--settings",
+}
+
+
+def read_arguments(context: Any) -> dict[str, Any]:
+    given = {}
+    for name, (read, _) in ARGUMENTS.items():
+        if text := LaunchConfiguration(name).perform(context):
+            try:
+                given[name] = read(text)
+            except ValueError as error:
+                raise ValueError(f"{name}:={text}: {error}") from None
+    return given
+
+
+def write_parameters(sections: dict[str, dict[str, Any]]) -> str:
+    """A parameter file in JSON, which is YAML with all text quoted: a town called 1e3 stays text."""
+    content = {nodes: {"ros__parameters": values} for nodes, values in sections.items()}
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="launch_params_", delete=False) as output:
+        json.dump(content, output, ensure_ascii=False, indent=1)
+    return output.name
+
+
+def parameter_files(given: dict[str, Any]) -> list[str]:
+    """The files in the order to load them. Later ones win."""
+    defaults = {"use_sim_time": True} | ({"host_ip": given["host"]} if "host" in given else {})
+    # Under `/**`, an argument would lose to a section of params_file that names the node.
+    namespace = f"/{given.get('namespace', '').strip('/')}".rstrip("/")
+    overrides = {
+        f"{prefix}/{node}": {name: given[name] for name in names if name in given}
+        for node, names in NODES.items()
+        for prefix in (namespace, "/**")
+        if given.keys() & names.keys()
+    }
+    return [
+        write_parameters({"/**": defaults}),
+        *(given[name] for name in ("preset", "params_file") if name in given),
+        *([write_parameters(overrides)] if overrides else []),
+    ]
+
+
+def on_bridge_exit(event: Any, context: Any) -> list[Any]:
+    """End the launch where a restart cannot help. A lost simulator or a crash is left to respawn."""
+    if context.is_shutdown:
+        return []
+    if event.returncode == CONFIGURATION_ERROR:
+        # Only an exception makes `ros2 launch` itself exit non-zero.
+        raise RuntimeError(f"{event.process_name} refused its configuration; its message is above")
+    return [Shutdown(reason="the bridge has finished")] if event.returncode == 0 else []
+
+
+def on_sandbox_exit(event: Any, context: Any) -> list[Any]:
+    if context.is_shutdown:
+        return []
+    if event.returncode:
+        raise RuntimeError(f"the sandbox exited with code {event.returncode}")
+    return [Shutdown(reason="the sandbox has finished")]
+
+
+def scope(given: dict[str, Any], *absolute_topics: str) -> dict[str, Any]:
+    """The options that put a node in the namespace, with the topics that ROS's libraries name absolutely."""
+    if not given.get("namespace", "").strip("/"):
+        return {}
+    return {"namespace": given["namespace"], "remappings": [(f"/{name}", name) for name in absolute_topics]}
+
+
+def bridge(given: dict[str, Any]) -> list[Node]:
+    parameters = parameter_files(given)
+    return [
+        Node(
+            package=PACKAGE,
+            executable=executable,  # and no name, which both nodes of one process would take
+            parameters=parameters,
+            output="screen",
+            respawn=True,
+            respawn_delay=RESPAWN_DELAY_S,
+            on_exit=on_bridge_exit,
+            **scope(given, "clock"),
+        )
+        for executable in (["bridge"] if given.get("composed", True) else ["carla_node", "airsim_node"])
+    ]
+
+
+def sandbox(given: dict[str, Any]) -> ExecuteProcess:
+    flags = [f"{flag}={given[name]}" for name, flag in SANDBOX_FLAGS.items() if name in given]
+    program = SHARE.parents[1] / "lib" / PACKAGE / "sandbox"
+    return ExecuteProcess(cmd=[str(program), *flags], output="screen", on_exit=on_sandbox_exit)
+
+
+def rviz(given: dict[str, Any]) -> Node:
+    return Node(
+        package="rviz2",
+        executable="rviz2",
+        arguments=["-d", str(SHARE / "config" / "carla_air.rviz")],
+        parameters=[{"use_sim_time": True}],
+        **scope(given, "clock", "tf", "tf_static"),
+    )
+
+
+def processes(context: Any) -> list[Any]:
+    given = read_arguments(context)
+    # rviz2 first: where it is not installed, the launch then fails before anything has spawned.
+    actions = [rviz(given)] if given.get("rviz") else []
+    if given.get("sandbox"):
+        actions.append(sandbox(given))
+    elif "map" in given or "settings" in given:
+        actions.append(LogInfo(msg="map and settings are ignored without sandbox:=true"))
+    return [*actions, *bridge(given)]
+
+
+def generate_launch_description() -> LaunchDescription:
+    declarations = [
+        DeclareLaunchArgument(name, default_value=DEFAULTS.get(name, ""), description=description)
+        for name, (_, description) in ARGUMENTS.items()
+    ]
+    return LaunchDescription([*declarations, OpaqueFunction(function=processes)])

@@ -1,0 +1,157 @@
+"""Which processes the launch file starts, and what parameters real nodes then see."""
+
+import runpy
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import MagicMock
+
+import pytest
+import rclpy
+
+from carla_air_ros.resources import config_file
+
+ROOT = Path(__file__).resolve().parents[2]
+GROUND = {
+    **{"host": "sim.local", "port": 2010, "timeout": 7.5, "passive": True, "synchronous_mode": False},
+    **{"synchronous_mode_wait_for_vehicle_control_command": True, "fixed_delta_seconds": 0.025},
+    **{"town": "Town03", "register_all_sensors": False, "ego_vehicle_role_name": "hero,ego_vehicle"},
+    **{"objects_definition_file": __file__, "spawn_point_ego_vehicle": "1,-2,3,0,0,90"},
+    **{"spawn_sensors_only": True, "lockstep": False, "real_time_factor": 0.0, "traffic_vehicles": 12},
+    **{"traffic_walkers": 5, "seed": 0, "weather": "WetNoon"},
+}
+AERIAL = {"host_ip": "air.local", "host_port": 41460, "imu_rate": 250.0}
+
+
+@pytest.fixture
+def seen_by(tmp_path):
+    """The parameters that rclpy gives a node of this name from the process's files."""
+
+    def parameters(process, name, namespace="/"):
+        arguments = ["--ros-args"]
+        for number, text in enumerate(process["params_files"]):
+            (tmp_path / f"{number}.yaml").write_text(text)
+            arguments += ["--params-file", str(tmp_path / f"{number}.yaml")]
+        context = rclpy.Context()
+        rclpy.init(args=arguments, context=context)
+        node = rclpy.create_node(
+            name, namespace=namespace, context=context, automatically_declare_parameters_from_overrides=True
+        )
+        values = {key: parameter.value for key, parameter in node.get_parameters_by_prefix("").items()}
+        node.destroy_node()
+        context.shutdown()
+        values.pop("start_type_description_service", None)
+        return values
+
+    return parameters
+
+
+def typed(values):
+    return {name: (type(value), value) for name, value in values.items()}
+
+
+def test_by_default_one_unnamed_process_gets_only_simulation_time(resolve, seen_by):
+    processes = resolve()
+    assert list(processes) == ["bridge"]
+    bridge = processes["bridge"]
+    assert bridge["pkg"] == "carla_air_ros"
+    assert "node_name" not in bridge and "remaps" not in bridge
+    assert seen_by(bridge, "carla_ros_bridge") == seen_by(bridge, "airsim_node") == {"use_sim_time": True}
+
+
+@pytest.mark.parametrize(
+    ("composed", "ground", "aerial"), [(True, "bridge", "bridge"), (False, "carla_node", "airsim_node")]
+)
+def test_every_argument_reaches_its_node_with_its_type(resolve, seen_by, composed, ground, aerial):
+    processes = resolve(composed=composed, **GROUND, **AERIAL)
+    assert set(processes) == {ground, aerial}
+    assert typed(seen_by(processes[ground], "carla_ros_bridge")).items() >= typed(GROUND).items()
+    assert typed(seen_by(processes[aerial], "airsim_node")) == typed(AERIAL | {"use_sim_time": True})
+
+
+@pytest.mark.parametrize("text", ["1e3", "010", "1.20", "no", "[a, b]", "a: b # c", "Töwn 'x' \"y\""])
+def test_text_stays_text_and_host_stands_in_for_host_ip(resolve, seen_by, text):
+    bridge = resolve(town=text, host=text)["bridge"]
+    assert seen_by(bridge, "carla_ros_bridge")["town"] == text
+    assert seen_by(bridge, "airsim_node")["host_ip"] == text
+
+
+@pytest.mark.parametrize("section", ["/**", "/**/{}", "/{}", "{}", "/one/{}"])
+def test_arguments_override_the_params_file_and_defaults_do_not(resolve, seen_by, tmp_path, section):
+    namespace = "/one" if section.startswith("/one") else "/"
+    nodes = ("carla_ros_bridge", "airsim_node")
+    body = "\n  ros__parameters: {port: 3000, town: Town05, host_ip: from.file, host_port: 4000}\n"
+    (tmp_path / "my params.yaml").write_text("".join({f"{section.format(node)}:{body}" for node in nodes}))
+    arguments = {"params_file": "my params.yaml", "port": 2010, "host": "sim.local", "namespace": namespace}
+    ground, aerial = (seen_by(resolve(**arguments)["bridge"], node, namespace) for node in nodes)
+    assert (ground["port"], ground["town"]) == (2010, "Town05")
+    assert (aerial["host_ip"], aerial["host_port"]) == ("from.file", 4000)
+
+
+@pytest.mark.parametrize("preset", sorted((ROOT / "config").glob("*.yaml")), ids=lambda path: path.stem)
+def test_a_preset_is_loaded_before_the_params_file(resolve, tmp_path, preset):
+    (tmp_path / "mine.yaml").write_text(mine := "/**:\n  ros__parameters: {port: 3000}")
+    files = resolve(preset=preset.stem, params_file="mine.yaml")["bridge"]["params_files"]
+    assert files[1:] == [preset.read_text(), mine]
+
+
+def test_the_sandbox_gets_the_bridges_ports_and_no_ros_arguments(resolve, tmp_path):
+    town, settings = tmp_path / "my town.xodr", tmp_path / "settings.json"
+    town.touch()
+    settings.touch()
+    program, *flags = resolve(sandbox=True, port=2010, host_port=41460, map=town, settings=settings)[
+        "sandbox"
+    ]["raw_cmd"]
+    assert Path(program).is_file()
+    assert flags == ["--carla-port=2010", "--airsim-port=41460", f"--map={town}", f"--settings={settings}"]
+
+
+def test_a_namespace_covers_the_clock_and_rviz2s_tf(resolve):
+    processes = resolve(namespace="one", rviz=True)
+    remaps = {name: {rule["from"]: rule["to"] for rule in node["remaps"]} for name, node in processes.items()}
+    assert remaps == {
+        "bridge": {"/clock": "clock"},
+        "rviz2": {"/clock": "clock", "/tf": "tf", "/tf_static": "tf_static"},
+    }
+    assert all(process["key"].startswith("/one/") for process in processes.values())
+    assert processes["rviz2"]["params"] == {"use_sim_time": True}
+    flag, layout = processes["rviz2"]["args"]
+    assert flag == "-d" and Path(layout).samefile(config_file("carla_air.rviz"))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("port", "20.5"),
+        ("sandbox", "ture"),
+        ("timeout", "nan"),
+        ("preset", "../x"),
+        ("params_file", "no.yaml"),
+    ],
+)
+def test_a_bad_argument_is_refused_by_name(run_parser, name, text):
+    result = run_parser(**{name: text})
+    assert result.returncode != 0
+    assert f"{name}:={text}: " in result.stderr
+
+
+@pytest.fixture
+def on_exit(monkeypatch, tmp_path):
+    """Calls the handler that the file attaches to the bridge. play_launch shows no exit rules."""
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    launch = MagicMock()
+    for name in ("launch", "launch.actions", "launch.substitutions", "launch_ros.actions"):
+        monkeypatch.setitem(sys.modules, name, launch)
+    launch.Node, launch.Shutdown = SimpleNamespace, lambda reason: "shutdown"
+    (node,) = runpy.run_path(str(ROOT / "launch" / "bridge.launch.py"))["bridge"]({})
+    assert node.respawn
+    return lambda code, is_shutdown=False: node.on_exit(
+        SimpleNamespace(returncode=code, process_name="bridge-1"), SimpleNamespace(is_shutdown=is_shutdown)
+    )
+
+
+def test_only_a_lost_simulator_or_a_crash_is_left_to_respawn(on_exit):
+    assert on_exit(1) == on_exit(-6) == on_exit(2, is_shutdown=True) == []
+    assert on_exit(0) == ["shutdown"]
+    with pytest.raises(RuntimeError, match="bridge-1 refused its configuration"):
+        on_exit(2)
