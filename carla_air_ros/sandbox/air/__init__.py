@@ -1,0 +1,1 @@
+"""The AirSim side: drones, their sensors and their server."""

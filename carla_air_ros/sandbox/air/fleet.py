@@ -1,0 +1,136 @@
+"""All drones, and their physics thread, which follows the wall clock and knows nothing of CARLA's ticks."""
+
+import math
+import random
+import threading
+import time
+
+import numpy as np
+
+from .. import rpc
+from ..ground.actors import Actor, Collision, Description
+from ..ground.world import World, scenery_actor
+from ..options import Options, Refusal
+from ..pose import Array
+from ..scene.frame import Body
+from ..scene.level import Level
+from ..scene.mesh import Tag
+from .drone import HALF, PARTS, STEP_NS, Drone, Obstacles
+from .settings import Settings, VehicleSettings
+
+
+class Fleet:
+    """`lock` guards the drones. It is only ever held briefly, and may be taken under the engine's."""
+
+    def __init__(self, settings: Settings, level: Level, ned_origin: Array, options: Options) -> None:
+        self.ned_origin, self._level, self._ground_clamp = ned_origin, level, options.ground_clamp
+        self.lock = threading.Condition()
+        self.stamp_ns = time.time_ns()
+        self.drones: dict[str, Drone] = {}
+        self.paused = False
+        self._period_s = STEP_NS * 1e-9 / settings.clock_speed
+        self._due, self._pause_at = 0.0, math.inf
+        self._jitter = random.Random(options.seed)
+        self._running = True
+        self._actor: Actor | None = None
+        self._reported_ns = 0
+        self._names = [piece.name for piece in level.scenery.pieces]
+        self._obstacles = Obstacles(level.scenery.solids, self._names, [], [])
+        for vehicle in settings.vehicles:
+            self.add(vehicle)
+
+    def add(self, vehicle: VehicleSettings) -> None:
+        drone = Drone(vehicle, self.ned_origin + vehicle.start[:3, 3], self._level, self.stamp_ns)
+        self.drones = {**self.drones, vehicle.name: drone}
+
+    def find(self, name: str) -> Drone:
+        drone = self.drones.get(name) if name else next(iter(self.drones.values()), None)
+        if drone is None:
+            raise Refusal(f"Vehicle API for '{name}' is not available. The vehicles are {list(self.drones)}")
+        return drone
+
+    # The physics thread
+
+    def start(self) -> None:
+        self.stamp_ns, self._due = time.time_ns(), time.monotonic()
+        rpc.spawn(self._run)
+
+    def stop(self) -> None:
+        with self.lock:
+            self._running = False
+            for drone in self.drones.values():
+                drone.cancel()
+            self.lock.notify_all()
+
+    def run_for(self, wall_s: float) -> None:
+        """Run on from now, and then pause: 0 pauses at once, and infinity never."""
+        with self.lock:
+            now = time.monotonic()
+            if self.paused:  # the first step comes anywhere within a period, as from a free-running timer
+                self._due = now + self._jitter.random() * self._period_s
+            self.paused, self._pause_at = wall_s <= 0, now + wall_s
+            self.lock.notify_all()
+
+    def await_pause(self) -> None:
+        """Return when the time given to `run_for` is over, or has been lifted."""
+        with self.lock:
+            self.lock.wait_for(lambda: self.paused or self._pause_at == math.inf or not self._running)
+
+    def _run(self) -> None:
+        while self._running:
+            with self.lock:
+                now = time.monotonic()
+                if self.paused:
+                    self.lock.wait(1.0)
+                elif self._due <= min(now, self._pause_at):
+                    self._due = max(self._due, now - 1.0) + self._period_s  # a late step is made up for
+                    self.stamp_ns += STEP_NS
+                    for drone in self.drones.values():
+                        drone.step(self.stamp_ns, self._obstacles)
+                elif now >= self._pause_at:
+                    self.paused = True
+                    self.lock.notify_all()
+                else:
+                    self.lock.wait(min(max(self._due, now + 0.001), self._pause_at) - now)
+
+    # The game thread
+
+    def show(self, world: World) -> None:
+        """Move each pawn to its physics, and tell the physics where the cars now are."""
+        actors, solids = world.solids()
+        self._obstacles = Obstacles(
+            np.vstack([solids, self._level.scenery.solids]),
+            [actor.name for actor in actors] + self._names,
+            [actor.id for actor in actors],
+            [actor.velocity.tolist() for actor in actors],
+        )
+        for drone in self.drones.values():
+            pose = drone.world_pose(drone.state)
+            if self._ground_clamp:
+                (range_m,), _ = self._level.rays.cast(pose[:3, 3] + (0, 0, 100), np.array([[0.0, 0.0, -1.0]]))
+                pose[2, 3] += max(0.0, 100 - range_m + HALF[2])
+            drone.previous_pawn, drone.pawn = drone.pawn, pose
+        if self.drones:
+            self._show_actor(world, self.find(""))
+
+    def _show_actor(self, world: World, drone: Drone) -> None:
+        if self._actor is None:
+            self._actor = world.add(Actor(Description("airsim.drone"), drone.pawn))
+            self._actor.box_half = np.array(HALF)
+        self._actor.mount = drone.pawn
+        contact = drone.contact
+        if contact and contact.stamp_ns > self._reported_ns:
+            self._reported_ns = contact.stamp_ns
+            other = world.actors.get(contact.actor_id) or scenery_actor(Tag.STATIC)
+            world.collisions += [
+                Collision(self._actor, other, np.zeros(3)),
+                Collision(other, self._actor, np.zeros(3)),
+            ]
+
+    def bodies(self) -> list[Body]:
+        """Unreal moves the pawns without physics, so to a radar they stand still."""
+        ids = {self.find("").name: self._actor.id} if self._actor else {}
+        return [
+            Body(ids.get(name, 0), name, Tag.NONE, PARTS, drone.pawn, drone.previous_pawn, np.zeros(3))
+            for name, drone in self.drones.items()
+        ]

@@ -1,0 +1,50 @@
+"""AirSim's RPC port. Calls start in order, but those that wait are answered whenever they end."""
+
+import socket
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import rpc
+from ..engine import Engine
+from . import wire
+from .calls import CameraCalls, FlightCalls, SimulationCalls
+from .sensor_calls import SensorCalls
+
+
+class AirSimServer:
+    def __init__(self, engine: Engine) -> None:
+        self._calls = rpc.calls_of(
+            *(kind(engine) for kind in (SimulationCalls, FlightCalls, CameraCalls, SensorCalls))
+        )
+        self._connections: set[rpc.Connection] = set()
+        engine.on_unload.append(self._hang_up)
+
+    def serve(self, listener: socket.socket) -> None:
+        rpc.accept(listener, self._converse)
+
+    def _hang_up(self) -> None:
+        for connection in list(self._connections):
+            connection.hang_up()
+
+    def _converse(self, connection: rpc.Connection) -> None:
+        self._connections.add(connection)
+        for request_id, method, arguments in connection.requests():
+            if method in self._calls:
+                self._answer(connection, request_id, method, self._calls[method], arguments)
+            else:
+                connection.send(wire.reply(request_id, f"the sandbox does not serve '{method}'", None))
+        self._connections.discard(connection)
+
+    def _answer(
+        self, connection: rpc.Connection, request_id: int, method: str, call: Callable[..., Any],
+        arguments: Sequence[Any] = (),
+    ) -> None:  # fmt: skip
+        try:
+            result = call(*arguments)
+        except Exception as error:
+            connection.send(wire.reply(request_id, rpc.explain(method, error), None))
+            return
+        if callable(result):
+            rpc.spawn(self._answer, connection, request_id, method, result)
+        else:
+            connection.send(wire.reply(request_id, None, result))

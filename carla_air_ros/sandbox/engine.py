@@ -1,0 +1,189 @@
+"""The game thread: it ticks the world, shows the drones where their physics has them, and feeds the sensors."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import rpc
+from .air.fleet import Fleet
+from .air.settings import Settings
+from .ground import wire
+from .ground.sensor import Payload, Sensor, Shot
+from .ground.streams import SNAPSHOTS, Streams
+from .ground.world import World
+from .options import Options
+from .pose import Array
+from .scene.camera import View
+from .scene.frame import Frame
+from .scene.level import Atlas, Level
+from .scene.roads import Roads
+
+_FREE_RUNNING_PERIOD_S = 0.05
+
+
+class _Job(NamedTuple):
+    sensor: Sensor
+    shot: Shot
+    measure: Callable[[], list[Payload]]
+
+
+class Engine:
+    """`lock` guards the world. A tick holds it, and so does each of CARLA's calls."""
+
+    world: World
+    fleet: Fleet
+    frame: Frame
+
+    def __init__(self, options: Options, airsim: Settings) -> None:
+        self.options, self.airsim = options, airsim
+        self.lock = threading.Condition()
+        self.streams = Streams()
+        self.atlas = Atlas(options.map)
+        self.frame_number = 0
+        self.game_paused = False
+        self.on_unload: list[Callable[[], None]] = []
+        self._cues = 0
+        self._errands: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+        self._camera_jobs: queue.Queue[list[_Job]] = queue.Queue(maxsize=1)
+        self._random = np.random.default_rng(options.seed)
+        self.configure(wire.DEFAULT_SETTINGS)
+        self._enter(self._build(self.atlas.first))
+        self._map_changed = False
+
+    def _build(self, name: str) -> tuple[Level, Array]:
+        text = self.atlas.text(name)
+        roads = Roads(name, text)
+        origin = np.array(self.options.ned_origin or _default_origin(roads))
+        starts = [origin + vehicle.start[:3, 3] for vehicle in self.airsim.vehicles]
+        return Level(name, text, roads, starts, self.options.seed), origin
+
+    def _enter(self, built: tuple[Level, Array]) -> None:
+        level, origin = built
+        self.world = World(level, episode_id=time.time_ns() // 1000)
+        self.fleet = Fleet(self.airsim, level, origin, self.options)
+        self.frame = self._capture(_FREE_RUNNING_PERIOD_S)
+
+    def load(self, name: str) -> None:
+        """Start a new episode. AirSim goes down with the old one, and comes up anew."""
+        built = self._build(name)
+        for sensor in self.world.all(Sensor):
+            self.streams.close(sensor.stream_id)
+        self.fleet.stop()
+        self._enter(built)
+        self.fleet.start()
+        self._map_changed, self.game_paused = True, False
+        for callback in self.on_unload:
+            callback()
+
+    def warm_up(self) -> None:
+        """Compile or load the kernels now, and not during someone's first tick."""
+        self.fleet.show(self.world)
+        frame = self._capture(_FREE_RUNNING_PERIOD_S)
+        View(frame, np.eye(4), 8, 8, 90.0).picture(4)
+        frame.cast(np.zeros(3), np.eye(3), np.inf)
+
+    def start(self) -> None:
+        self.fleet.start()
+        rpc.spawn(self._run)
+        rpc.spawn(self._run_cameras)
+
+    def configure(self, settings: list[Any]) -> None:
+        with self.lock:
+            self._synchronous, self._fixed_delta_s = wire.read_timing(settings)
+            self.settings = settings
+            self._cues *= self._synchronous
+            self.lock.notify_all()
+
+    def cue(self) -> int:
+        """Ask for a tick, and return the number that its frame will have."""
+        self._cues += self._synchronous
+        self.lock.notify_all()
+        return self.frame_number + max(self._cues, 1)
+
+    def at_next_tick(self, errand: Callable[[], Any]) -> "Future[Any]":
+        """Run something on the game thread, once the next frame stands. That happens even in a pause."""
+        future: Future[Any] = Future()
+        self._errands.put((errand, future))
+        return future
+
+    def _run(self) -> None:
+        last = due = time.monotonic()
+        while True:
+            with self.lock:
+                while not (self._cues if self._synchronous else time.monotonic() >= due):
+                    self.lock.wait(None if self._synchronous else due - time.monotonic())
+                now = time.monotonic()
+                delta_s = self._fixed_delta_s or min(max(now - last, 1e-4), 0.4)
+                period_s = self._fixed_delta_s or _FREE_RUNNING_PERIOD_S
+                last, due = now, (due if 0 <= now - due < period_s else now) + period_s
+                if self.options.tick_delay:
+                    time.sleep(self.options.tick_delay)
+                snapshot, jobs = self._tick(delta_s)
+            if snapshot:
+                self.streams.await_snapshot_readers()
+                self.streams.send(SNAPSHOTS, snapshot, self._synchronous)
+            if cameras := [job for job in jobs if job.sensor.is_camera]:
+                self._camera_jobs.put(cameras)
+            self._deliver([job for job in jobs if not job.sensor.is_camera])
+            if not self._synchronous:
+                time.sleep(0.001)  # locks are not fair: let the calls in, however late we are
+
+    def _capture(self, delta_s: float) -> Frame:
+        world = self.world
+        lights = [light.state for light in world.signals.lights]
+        bodies = world.bodies() + self.fleet.bodies()
+        return Frame(self.frame_number, world.seconds, delta_s, world.level, bodies, lights, world.weather)
+
+    def _tick(self, delta_s: float) -> tuple[list[Any], list[_Job]]:
+        world, paused = self.world, self.game_paused
+        self._cues = max(self._cues - 1, 0)
+        self.frame_number += 1
+        world.seconds += delta_s
+        if not paused:
+            world.step(delta_s)
+            self.fleet.show(world)
+        frame = self.frame = self._capture(delta_s)
+        for _ in range(self._errands.qsize()):
+            errand, future = self._errands.get()
+            try:
+                future.set_result(errand())
+            except Exception as error:
+                future.set_exception(error)
+        if paused:  # the counters run on, but nobody hears of it
+            return [], []
+        jobs = []
+        for sensor in world.all(Sensor):
+            shot = sensor.shot(frame)
+            if shot and self.streams.has_readers(sensor.stream_id):
+                lost = sensor.is_camera and self._random.random() < self.options.drop_frames
+                jobs += [] if lost else [_Job(sensor, shot, sensor.prepare(world, shot))]
+        payload, self._map_changed = wire.snapshot(world, delta_s, self._map_changed), False
+        return wire.message(wire.SNAPSHOT, frame.number, frame.seconds, np.eye(4), payload), jobs
+
+    def _run_cameras(self) -> None:
+        while True:
+            self._deliver(self._camera_jobs.get())
+
+    def _deliver(self, jobs: list[_Job]) -> None:
+        for sensor, shot, measure in jobs:
+            payloads = sensor.repeated or measure()
+            if self.options.repeat_frames and sensor.is_rendered:
+                sensor.repeated = payloads
+            kind = wire.SENSOR_TYPES[sensor.description.type_id]
+            for payload in payloads:
+                message = wire.message(kind, shot.frame.number, shot.frame.seconds, shot.pose, payload)
+                self.streams.send(sensor.stream_id, message, self._synchronous)
+
+
+def _default_origin(roads: Roads) -> list[float]:
+    """High over open ground, so that the drone does not fall into traffic."""
+    centres = np.concatenate([lane.centres for lane in roads.lanes])
+    x, y = 23.5, -17.25
+    while np.hypot(centres[:, 0] - x, centres[:, 1] - y).min() < 8:
+        x, y = x + 2.0, y - 3.0
+    return [x, y, float(centres[:, 2].min()) + 24.5]

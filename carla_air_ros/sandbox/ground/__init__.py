@@ -1,0 +1,1 @@
+"""The CARLA side: actors, sensors and their server."""

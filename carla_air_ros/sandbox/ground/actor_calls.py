@@ -1,0 +1,217 @@
+"""CARLA's calls about actors, vehicles and traffic lights. Each method has its call's name."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..engine import Engine
+from ..options import Refusal
+from ..pose import angles_deg, finite, make_pose
+from . import blueprints, cameras, rangers, sensor, wire
+from .actors import Actor, Mover, Walker
+from .signals import GREEN, RED, YELLOW, TrafficLight
+from .vehicle import Vehicle
+from .world import Kind
+
+SENSORS: dict[str, type[sensor.Sensor]] = {
+    "sensor.camera.rgb": cameras.Camera,
+    "sensor.camera.depth": cameras.DepthCamera,
+    "sensor.camera.semantic_segmentation": cameras.SemanticCamera,
+    "sensor.camera.instance_segmentation": cameras.InstanceCamera,
+    "sensor.camera.normals": cameras.NormalsCamera,
+    "sensor.camera.optical_flow": cameras.FlowCamera,
+    "sensor.camera.dvs": cameras.EventCamera,
+    "sensor.lidar.ray_cast": rangers.Lidar,
+    "sensor.lidar.ray_cast_semantic": rangers.SemanticLidar,
+    "sensor.other.radar": rangers.Radar,
+    "sensor.other.obstacle": rangers.ObstacleSensor,
+    "sensor.other.imu": sensor.Imu,
+    "sensor.other.gnss": sensor.Gnss,
+    "sensor.other.collision": sensor.CollisionSensor,
+}
+
+
+class _Calls:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def _find(self, actor_id: int, kind: type[Kind]) -> Kind:
+        return self._engine.world.find(actor_id, kind)
+
+
+class ActorCalls(_Calls):
+    def _describe(self, actor: Actor) -> list[Any]:
+        return wire.actor(actor, self._engine.streams.port)
+
+    def get_actor_definitions(self) -> list[Any]:
+        return wire.definitions()
+
+    def get_spectator(self) -> list[Any]:
+        return self._describe(self._engine.world.spectator)
+
+    def get_actors_by_id(self, ids: list[int]) -> list[Any]:
+        actors = self._engine.world.actors
+        return [self._describe(actors[actor_id]) for actor_id in ids if actor_id in actors]
+
+    def get_actor_bounding_box(self, actor_id: int) -> list[Any]:
+        return wire.box(self._find(actor_id, Actor))
+
+    def spawn_actor(self, description: list[Any], transform: list[Any]) -> list[Any]:
+        return self._spawn(description, transform, None)
+
+    def spawn_actor_with_parent(
+        self, description: list[Any], transform: list[Any], parent: int, *_: Any
+    ) -> list[Any]:
+        """Every attachment is rigid."""
+        return self._spawn(description, transform, self._find(parent, Actor))
+
+    def _spawn(self, sent: list[Any], transform: list[Any], parent: Actor | None) -> list[Any]:
+        engine, description, pose = self._engine, wire.read_description(sent), wire.read_transform(transform)
+        given = {name: text for name, _, text in description.attributes}
+        values = blueprints.read_attributes(description.type_id, given)
+        if description.type_id not in SENSORS:
+            return self._describe(engine.world.spawn(description, values, pose, parent))
+        new = SENSORS[description.type_id](description, values, pose, engine.options.seed)
+        new.parent, new.stream_id = parent, engine.streams.open()
+        return self._describe(engine.world.add(new))
+
+    def destroy_actor(self, actor_id: int) -> bool:
+        actor = self._find(actor_id, Actor)
+        if actor.description.type_id not in blueprints.LIBRARY:
+            raise Refusal(f"{actor.description.type_id} belongs to the level and cannot be destroyed")
+        self._engine.world.destroy(actor)
+        self._engine.streams.close(actor.stream_id)
+        return True
+
+    def set_actor_transform(self, actor_id: int, transform: list[Any]) -> None:
+        self._find(actor_id, Actor).mount = wire.read_transform(transform)
+
+    def set_actor_location(self, actor_id: int, location: list[float]) -> None:
+        actor = self._find(actor_id, Actor)
+        actor.mount = make_pose(finite(location), *angles_deg(actor.mount))
+
+    def set_actor_target_velocity(self, actor_id: int, velocity: list[float]) -> None:
+        mover = self._find(actor_id, Mover)
+        if mover.simulated:
+            mover.set_velocity(finite(velocity))
+
+    def set_actor_target_angular_velocity(self, actor_id: int, spin_deg_s: list[float]) -> None:
+        mover = self._find(actor_id, Mover)
+        if mover.simulated:
+            mover.extra_yaw_rate = math.radians(finite(spin_deg_s)[2])
+
+    def enable_actor_constant_velocity(self, actor_id: int, velocity: list[float]) -> None:
+        self._find(actor_id, Mover).constant_velocity = finite(velocity)
+
+    def disable_actor_constant_velocity(self, actor_id: int) -> None:
+        self._find(actor_id, Mover).constant_velocity = None
+
+    def add_actor_impulse(self, actor_id: int, impulse: list[float]) -> None:
+        mover = self._find(actor_id, Mover)
+        if mover.simulated:
+            mover.velocity = mover.velocity + finite(impulse) / mover.mass
+
+    def add_actor_force(self, actor_id: int, force: list[float]) -> None:
+        mover = self._find(actor_id, Mover)
+        mover.force = mover.force + finite(force)
+
+    def set_actor_simulate_physics(self, actor_id: int, enabled: bool) -> None:
+        actor = self._find(actor_id, Actor)
+        if isinstance(actor, Mover) and actor.simulated != enabled:
+            actor.simulated, actor.spin_deg_s = enabled, np.zeros(3)
+            actor.set_velocity(np.zeros(3))
+
+    def set_actor_collisions(self, actor_id: int, enabled: bool) -> None:
+        actor = self._find(actor_id, Actor)
+        actor.collides = enabled and actor.parts is not None
+
+    def set_actor_enable_gravity(self, actor_id: int, enabled: bool) -> None:
+        self._find(actor_id, Mover).has_gravity = enabled
+
+    def apply_control_to_walker(self, actor_id: int, control: list[Any]) -> None:
+        walker = self._find(actor_id, Walker)
+        walker.direction, walker.speed, walker.jump = wire.read_walker_control(control)
+
+    def set_walker_state(self, actor_id: int, transform: list[Any], speed: float) -> None:
+        """From the client's walker AI, which moves the walker itself."""
+        walker = self._find(actor_id, Walker)
+        walker.mount = wire.read_transform(transform)
+        walker.direction, walker.speed = walker.mount[:3, 0].tolist(), float(finite(speed))
+        walker.velocity = walker.mount[:3, 0] * walker.speed
+
+
+class VehicleCalls(_Calls):
+    def apply_control_to_vehicle(self, actor_id: int, control: list[Any]) -> None:
+        self._find(actor_id, Vehicle).command = wire.read_pedals(control)
+
+    def apply_ackermann_control_to_vehicle(self, actor_id: int, control: list[Any]) -> None:
+        self._find(actor_id, Vehicle).command = wire.read_ackermann(control)
+
+    def get_ackermann_controller_settings(self, actor_id: int) -> list[float]:
+        return self._find(actor_id, Vehicle).ackermann_gains
+
+    def apply_ackermann_controller_settings(self, actor_id: int, gains: list[float]) -> None:
+        self._find(actor_id, Vehicle).ackermann_gains = gains
+
+    def set_actor_autopilot(self, actor_id: int, enabled: bool) -> None:
+        self._find(actor_id, Vehicle)  # the Traffic Manager, in the client, does the driving
+
+    def get_physics_control(self, actor_id: int) -> list[Any]:
+        return wire.physics(self._find(actor_id, Vehicle))
+
+    def apply_physics_control(self, actor_id: int, control: list[Any]) -> None:
+        vehicle = self._find(actor_id, Vehicle)
+        vehicle.physics = wire.read_physics(control)
+        vehicle.mass = vehicle.physics.mass
+
+    def get_telemetry_data(self, actor_id: int) -> list[Any]:
+        return wire.telemetry(self._find(actor_id, Vehicle))
+
+    def get_wheel_steer_angle(self, actor_id: int, wheel: int) -> float:
+        return math.degrees(self._find(actor_id, Vehicle).wheel_angle_rad) if wheel < 2 else 0.0
+
+    def set_vehicle_light_state(self, actor_id: int, lamps: list[int] | int) -> None:
+        self._find(actor_id, Vehicle).lamps = lamps if isinstance(lamps, int) else lamps[0]
+
+    def get_vehicle_light_state(self, actor_id: int) -> list[int]:
+        return [self._find(actor_id, Vehicle).lamps]
+
+    def get_vehicle_light_states(self) -> list[Any]:
+        return [[vehicle.id, vehicle.lamps] for vehicle in self._engine.world.all(Vehicle)]
+
+
+class LightCalls(_Calls):
+    def set_traffic_light_state(self, actor_id: int, state: int) -> None:
+        self._find(actor_id, TrafficLight).state = state
+
+    def set_traffic_light_green_time(self, actor_id: int, seconds: float) -> None:
+        self._find(actor_id, TrafficLight).seconds[GREEN] = seconds
+
+    def set_traffic_light_yellow_time(self, actor_id: int, seconds: float) -> None:
+        self._find(actor_id, TrafficLight).seconds[YELLOW] = seconds
+
+    def set_traffic_light_red_time(self, actor_id: int, seconds: float) -> None:
+        self._find(actor_id, TrafficLight).seconds[RED] = seconds
+
+    def freeze_traffic_light(self, actor_id: int, frozen: bool) -> None:
+        self._find(actor_id, TrafficLight)
+        self.freeze_all_traffic_lights(frozen)  # as in CARLA, one freezes all
+
+    def freeze_all_traffic_lights(self, frozen: bool) -> None:
+        for group in self._engine.world.signals.groups.values():
+            group.frozen = frozen
+
+    def reset_traffic_light_group(self, actor_id: int) -> None:
+        self._find(actor_id, TrafficLight).group.reset()
+
+    def reset_all_traffic_lights(self) -> None:
+        for group in self._engine.world.signals.groups.values():
+            group.reset()
+
+    def get_group_traffic_lights(self, actor_id: int) -> list[int]:
+        return [light.id for light in self._find(actor_id, TrafficLight).group.lights]
+
+    def get_light_boxes(self, actor_id: int) -> list[Any]:
+        head = self._find(actor_id, TrafficLight).head
+        return [wire.world_box(head.pose, head.half)]

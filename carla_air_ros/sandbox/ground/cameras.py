@@ -1,0 +1,100 @@
+"""CARLA's cameras. All are ideal pinholes: the lens and film attributes are accepted and do nothing."""
+
+import numpy as np
+
+from ..pose import Array
+from ..scene.camera import MAX_SIDE_PX, View
+from . import wire
+from .sensor import Payload, Sensor, Shot
+
+
+class Camera(Sensor):
+    is_camera = is_rendered = True
+
+    def set_up(self) -> None:
+        self.require("image_size_x", 1, MAX_SIDE_PX)
+        self.require("image_size_y", 1, MAX_SIDE_PX)
+        self.require("fov", 0.1, 179)
+
+    def measure(self, shot: Shot) -> list[Payload]:
+        lens = self.values["image_size_x"], self.values["image_size_y"], self.values["fov"]
+        data = self.render(View(shot.frame, shot.pose, *lens), shot)
+        return [wire.image(*lens, data)] if data.size else []
+
+    def render(self, view: View, shot: Shot) -> Array:
+        return view.picture(4)
+
+
+class DepthCamera(Camera):
+    def render(self, view: View, shot: Shot) -> Array:
+        code = np.minimum(view.depth(1001.0) * np.float32(0xFFFFFF / 1000), 0xFFFFFF).astype(np.uint32)
+        return (code << 8 | 0xFF).byteswap()  # the most significant byte is blue, which comes first
+
+
+class SemanticCamera(Camera):
+    def render(self, view: View, shot: Shot) -> Array:
+        return view.paint(shot.frame.tags[:, None] * (1, 0, 0), 4)
+
+
+class InstanceCamera(Camera):
+    def render(self, view: View, shot: Shot) -> Array:
+        instances = shot.frame.instances
+        return view.paint(np.stack([shot.frame.tags, instances & 0xFF, instances >> 8], axis=1), 4)
+
+
+class NormalsCamera(Camera):
+    def render(self, view: View, shot: Shot) -> Array:
+        """R, G and B are right, up and forward in the view."""
+        return view.paint(127.5 * (shot.frame.normals @ shot.pose[:3, [1, 2, 0]] + 1) + 0.5, 4)
+
+
+class FlowCamera(Camera):
+    def render(self, view: View, shot: Shot) -> Array:
+        """Motion in a tick, on a screen that runs from -1 to 1, rightwards and upwards."""
+        return (view.flow_px(shot.previous_pose) * (2 / view.width, -2 / view.height)).astype("<f4")
+
+
+class EventCamera(Camera):
+    """An event for each threshold that a pixel's brightness crosses. A still picture sends nothing."""
+
+    def set_up(self) -> None:
+        super().set_up()
+        self.require("positive_threshold", 0.01, 255)
+        self.require("negative_threshold", 0.01, 255)
+        self.require("log_eps", 1e-9, 1)
+        self._before: Array | None = None
+
+    def render(self, view: View, shot: Shot) -> Array:
+        values = self.values
+        now = view.picture(3).reshape(-1, 3).astype(np.float32) @ np.array([0.114, 0.587, 0.299], np.float32)
+        if values["use_log"]:
+            now = np.log(values["log_eps"] + now / 255)
+        before, self._before = self._before, now
+        if before is None:
+            self._reference, self._last_ns = now.copy(), np.full(len(now), -(1 << 62))
+            return np.empty(0)
+        pixels = np.flatnonzero(now != before)
+        change = now[pixels] - self._reference[pixels]
+        rising = change > 0
+        threshold = np.where(rising, values["positive_threshold"], values["negative_threshold"])
+        spread = np.where(rising, values["sigma_positive_threshold"], values["sigma_negative_threshold"])
+        step = np.copysign(np.maximum(self.random.normal(threshold, np.abs(spread)), 0.01), change)
+        counts = (change / step).astype(int)
+        source = np.repeat(np.arange(len(pixels)), counts)
+        nth = np.arange(len(source)) - (np.cumsum(counts) - counts)[source] + 1
+        at = pixels[source]
+        share = np.clip(
+            (self._reference[at] + nth * step[source] - before[at]) / (now[at] - before[at]), 0, 1
+        )
+        self._reference[pixels] += counts * step
+        times_ns = ((shot.frame.seconds - (1 - share) * shot.dt) * 1e9).astype(np.int64)
+        kept = np.ones(len(at), bool)
+        for n in range(1, counts.max(initial=0) + 1 if values["refractory_period_ns"] else 0):
+            turn = np.flatnonzero(nth == n)
+            kept[turn] = times_ns[turn] - self._last_ns[at[turn]] >= values["refractory_period_ns"]
+            self._last_ns[at[turn[kept[turn]]]] = times_ns[turn[kept[turn]]]
+        order = np.flatnonzero(kept)[np.argsort(times_ns[kept])]
+        events = np.empty(len(order), wire.DVS_EVENT)
+        events["y"], events["x"] = np.divmod(at[order], view.width)
+        events["t"], events["polarity"] = times_ns[order], rising[source[order]]
+        return events

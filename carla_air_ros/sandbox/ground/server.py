@@ -1,0 +1,72 @@
+"""CARLA's RPC port. Calls run between ticks, one at a time, and each connection's in order."""
+
+import socket
+from typing import Any
+
+import msgpack
+
+from .. import rpc
+from ..engine import Engine
+from ..options import Refusal
+from . import wire
+from .actor_calls import ActorCalls, LightCalls, VehicleCalls
+from .world_calls import WorldCalls
+
+
+class CarlaServer:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._calls = rpc.calls_of(
+            *(kind(engine) for kind in (WorldCalls, ActorCalls, VehicleCalls, LightCalls))
+        )
+
+    def serve(self, listener: socket.socket) -> None:
+        rpc.accept(listener, self._converse)
+
+    def _converse(self, connection: rpc.Connection) -> None:
+        for request_id, method, arguments in connection.requests():
+            error = result = None
+            if method == "apply_batch" or method in self._calls:
+                with self._engine.lock:
+                    result = self._answer(method, arguments[1:])
+            else:
+                error = f"the sandbox does not serve '{method}'"
+                # The client drops the text of an error, and that of a call that wants no reply is never sent.
+                print(f"sandbox: CARLA's call '{method}' is not served", flush=True)
+            if arguments[:1] != [[True]]:
+                connection.send([msgpack.packb([1, request_id, error, result])])
+
+    def _answer(self, method: str, arguments: list[Any]) -> list[Any]:
+        call = self._calls.get(method, self._apply_batch)
+        try:
+            result = call(*arguments)
+        except Exception as error:
+            return wire.failure(rpc.explain(method, error), call.__annotations__["return"] is None)
+        return result if method == "apply_batch" else wire.value(result)
+
+    def _apply_batch(self, commands: list[Any], do_tick: bool) -> list[Any]:
+        responses = [self._command(*command[0]) for command in commands]
+        if do_tick:
+            self._engine.cue()
+        return responses
+
+    def _command(self, index: int, fields: list[Any]) -> list[Any]:
+        method = wire.BATCH_CALLS.get(index, "spawn_actor")
+        try:
+            if index == 0:
+                return wire.value(self._spawn(*fields))
+            if method not in self._calls:
+                raise Refusal(f"the sandbox does not serve '{method}'")
+            self._calls[method](*fields)
+            return wire.value(fields[0])
+        except Exception as error:
+            return wire.failure(rpc.explain(method, error), void=False)
+
+    def _spawn(self, description: list[Any], transform: list[Any], parent: list[Any], *rest: Any) -> int:
+        if parent[0]:
+            actor_id = self._calls["spawn_actor_with_parent"](description, transform, parent[1])[0]
+        else:
+            actor_id = self._calls["spawn_actor"](description, transform)[0]
+        for ((index, fields),) in rest[-1]:
+            self._command(index, [actor_id, *fields[1:]] if index else fields)
+        return actor_id

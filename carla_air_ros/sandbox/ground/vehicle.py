@@ -1,0 +1,140 @@
+"""Cars as kinematic bicycles. The origin is on the ground, midway between the axles."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..pose import Array, clamp
+from . import shapes
+from .actors import Description, Mover
+from .blueprints import Model
+
+_ENGINE_M_S2, _BRAKE_M_S2, _HAND_BRAKE_M_S2, _ROLLING_M_S2, _SIDE_GRIP_M_S2 = 5.0, 8.0, 6.0, 0.15, 9.0
+_PEAK_TORQUE, _BRAKE_TORQUE = 743.0, 1500.0
+_STEER_RATE = 5.0  # full locks a second
+
+
+class Pedals(NamedTuple):
+    throttle: float = 0.0
+    steer: float = 0.0
+    brake: float = 0.0
+    hand_brake: bool = False
+    reverse: bool = False
+    manual_gear_shift: bool = False
+    gear: int = 0
+
+
+class Ackermann(NamedTuple):
+    steer: float  # radians, to the right
+    steer_speed: float
+    speed: float
+    acceleration: float
+    jerk: float
+
+
+@dataclass
+class Physics:
+    """What the model obeys of a physics control. The rest is kept only to be read back."""
+
+    mass: float
+    drag: float
+    torque_curve: list[list[float]]
+    steering_curve: list[list[float]]  # km/h, and the share of the full lock that is left
+    max_steer_deg: float
+    brake_torque: float
+    as_sent: list[Any] | None = None
+
+
+class Vehicle(Mover):
+    def __init__(self, description: Description, pose: Array, model: Model, values: dict[str, Any]) -> None:
+        super().__init__(description, pose, model.mass)
+        half = (model.length / 2, model.width / 2, model.height / 2)
+        self.set_shape(model.tag, shapes.vehicle(model, values["color"]), half, half[2])
+        self.model, self.sticky = model, values["sticky_control"]
+        torque = [[0.0, _PEAK_TORQUE], [15000.0, _PEAK_TORQUE]]
+        steering = [[0.0, 1.0], [20.0, 0.9], [60.0, 0.8], [120.0, 0.7]]
+        self.physics = Physics(model.mass, 0.3, torque, steering, 70.0, _BRAKE_TORQUE)
+        self.command: Pedals | Ackermann = Pedals()
+        self.pedals = Pedals()  # as applied in the last step
+        self.ackermann_gains = [0.15, 0.0, 0.25, 0.01, 0.0, 0.01]
+        self.wheel_angle_rad = 0.0
+        self.lamps = 0
+        self.speed_limit_kmh = 30.0
+        self.light_id, self.light_state = 0, 2
+        self._steer = self._slip = 0.0
+
+    @property
+    def forward_speed(self) -> float:
+        return float(self.velocity @ self.mount[:3, 0])
+
+    def wheel_positions(self) -> Array:
+        """World metres: front left, front right, rear left, rear right."""
+        x, y = self.model.wheelbase / 2, self.model.width / 2 - 0.12
+        return (
+            np.array([(x, -y, 0.35, 1), (x, y, 0.35, 1), (-x, -y, 0.35, 1), (-x, y, 0.35, 1)]) @ self.pose.T
+        )[:, :3]
+
+    def _track(self, target: Ackermann, speed: float, dt: float, engine: float, drag: float) -> Pedals:
+        """Pedals for an Ackermann target. As in CARLA, the steering curve still narrows the angle."""
+        lock = math.radians(self.physics.max_steer_deg) or math.inf
+        steer = clamp(target.steer / lock, -1, 1)
+        if target.steer_speed:
+            most = abs(target.steer_speed) * dt / lock
+            steer = clamp(steer, self._steer - most, self._steer + most)
+        reverse = speed < -0.1 or (speed <= 0.1 and target.speed < 0)
+        wanted = (target.speed - speed) / max(0.3, dt) * (-1 if reverse else 1)
+        wanted = clamp(wanted, -abs(target.acceleration or 8.0), abs(target.acceleration or 3.0)) + drag
+        if target.speed == 0 and abs(speed) < 0.1:
+            return Pedals(0.0, steer, 1.0)
+        throttle, brake = clamp(wanted / (engine or math.inf), 0, 1), clamp(-wanted / _BRAKE_M_S2, 0, 1)
+        return Pedals(throttle, steer, brake, False, reverse)
+
+    def drive(self, dt: float, yaw_rad: float) -> tuple[float, float, float]:
+        vx, vy, _ = self.velocity.tolist()
+        physics, lightness = self.physics, self.model.mass / self.physics.mass
+        speed = vx * math.cos(yaw_rad) + vy * math.sin(yaw_rad)
+        sideways = vy * math.cos(yaw_rad) - vx * math.sin(yaw_rad)
+        engine = _ENGINE_M_S2 * lightness * max(y for _, y in physics.torque_curve) / _PEAK_TORQUE
+        drag = _ROLLING_M_S2 + 0.08 * abs(speed) + physics.drag * 0.005 * speed * speed
+
+        pedals = self.command
+        if isinstance(pedals, Ackermann):
+            pedals = self._track(pedals, speed, dt, engine, drag)
+        if not self.sticky:
+            self.command = Pedals()
+        reverse = pedals.gear < 0 if pedals.manual_gear_shift else pedals.reverse
+        gear = (
+            pedals.gear
+            if pedals.manual_gear_shift
+            else -1
+            if reverse
+            else int(pedals.throttle > 0 or speed > 0.1)
+        )
+        self.pedals = pedals._replace(gear=gear)
+        self._steer += clamp(clamp(pedals.steer, -1, 1) - self._steer, -_STEER_RATE * dt, _STEER_RATE * dt)
+        share = float(np.interp(abs(speed) * 3.6, *zip(*physics.steering_curve, strict=True)))
+        self.wheel_angle_rad = math.radians(clamp(self._steer * share * physics.max_steer_deg, -85, 85))
+        if not self.grounded:
+            return vx, vy, yaw_rad
+
+        speed += clamp(pedals.throttle, 0, 1) * engine * dt * (-1 if reverse else 1) * (gear != 0)
+        drag += clamp(pedals.brake, 0, 1) * _BRAKE_M_S2 * lightness * physics.brake_torque / _BRAKE_TORQUE
+        drag += pedals.hand_brake * _HAND_BRAKE_M_S2
+        speed -= clamp(speed, -drag * dt, drag * dt)
+        yaw_rate = speed * math.tan(self.wheel_angle_rad) / self.model.wheelbase
+        most = 1.5 * _SIDE_GRIP_M_S2 / max(abs(speed), 0.1)  # beyond their grip the front wheels plough
+        yaw_rate = clamp(yaw_rate, -most, most)
+        skid = sideways - self._slip  # what a crash or a target velocity has added
+        skid -= clamp(skid, -_SIDE_GRIP_M_S2 * dt, _SIDE_GRIP_M_S2 * dt)
+        self._slip = yaw_rate * self.model.wheelbase / 2  # the rear axle moves straight ahead
+        sideways, yaw = self._slip + skid, yaw_rad + yaw_rate * dt
+        return (
+            speed * math.cos(yaw) - sideways * math.sin(yaw),
+            speed * math.sin(yaw) + sideways * math.cos(yaw),
+            yaw,
+        )
+
+    def set_velocity(self, velocity: Array) -> None:
+        self.velocity, self._slip = velocity, 0.0

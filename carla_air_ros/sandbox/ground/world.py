@@ -1,0 +1,144 @@
+"""One episode: its actors, and the step that moves them and finds their collisions."""
+
+import itertools
+from collections import deque
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..options import Refusal
+from ..pose import Array, make_pose
+from ..scene import kernels
+from ..scene.frame import Body
+from ..scene.level import Level
+from ..scene.mesh import Tag
+from . import blueprints, shapes
+from .actors import Actor, Collision, Description, Mover, Walker
+from .signals import Signals
+from .vehicle import Vehicle
+
+Kind = TypeVar("Kind", bound=Actor)
+_ids = itertools.count(1)  # on through all episodes, so that an old handle never names a new actor
+
+
+class World:
+    def __init__(self, level: Level, episode_id: int) -> None:
+        self.level, self.episode_id = level, episode_id
+        self.seconds = 0.0
+        self.actors: dict[int, Actor] = {}
+        self.collisions: list[Collision] = []  # of the last step
+        self.weather: tuple[float, ...] = (5, 0, 0, 10, 235, 48, 2, 0.75, 0.1, 0, 1, 0.03, 0.0331, 0)
+        self.imu_gravity = 9.81
+        self.debug_shapes: deque[Any] = deque(maxlen=100)
+        self.spectator = self.add(Actor(Description("spectator"), make_pose((0, 0, 40), pitch=-45)))
+        self.signals = Signals(level)
+        for light in self.signals.lights:
+            self.add(light)
+
+    def add(self, actor: Kind) -> Kind:
+        actor.id = next(_ids)
+        self.actors[actor.id] = actor
+        return actor
+
+    def find(self, actor_id: int, kind: type[Kind]) -> Kind:
+        actor = self.actors.get(actor_id)
+        if actor is None:
+            raise Refusal(f"actor {actor_id} not found")
+        if not isinstance(actor, kind):
+            raise Refusal(f"actor {actor_id} ({actor.description.type_id}) is not a {kind.__name__.lower()}")
+        return actor
+
+    def all(self, kind: type[Kind]) -> list[Kind]:
+        return [actor for actor in self.actors.values() if isinstance(actor, kind)]
+
+    def spawn(
+        self, description: Description, values: dict[str, Any], pose: Array, parent: Actor | None
+    ) -> Actor:
+        """Anything but a sensor that streams."""
+        type_id = description.type_id
+        actor = Actor(description, pose)
+        if type_id in blueprints.VEHICLES:
+            actor = Vehicle(description, pose, blueprints.VEHICLES[type_id], values)
+        elif type_id.startswith("walker."):
+            actor = Walker(description, pose)
+            actor.set_shape(Tag.PEDESTRIAN, shapes.walker(int(type_id[-4:])), (0.19, 0.19, 0.93), 0)
+        elif half := blueprints.PROPS.get(type_id):
+            actor.set_shape(Tag.STATIC, shapes.prop(half), half, half[2])
+        actor.parent = parent
+        if isinstance(actor, Mover) and parent is None:
+            solids = np.vstack([self.solids()[1], self.level.scenery.solids])
+            if kernels.overlaps(np.array(actor.solid()), solids):
+                raise Refusal("Spawn failed because of collision at spawn position")
+        return self.add(actor)
+
+    def destroy(self, actor: Actor) -> None:
+        for child in self.actors.values():
+            if child.parent is actor:
+                child.mount, child.parent = child.pose, None
+        del self.actors[actor.id]
+
+    def solids(self) -> tuple[list[Actor], Array]:
+        actors = [actor for actor in self.actors.values() if actor.collides and actor.parent is None]
+        return actors, np.array([actor.solid() for actor in actors]).reshape(-1, 7)
+
+    def bodies(self) -> list[Body]:
+        return [
+            Body(
+                actor.id, actor.name, actor.tag, actor.parts, actor.pose, actor.previous_pose, actor.velocity
+            )
+            for actor in self.actors.values()
+            if actor.parts is not None
+        ]
+
+    def step(self, dt: float) -> None:
+        for actor in self.actors.values():
+            if actor.parts is not None:
+                actor.previous_pose = actor.pose
+        self.collisions = []
+        everyone = self.all(Mover)
+        movers = [mover for mover in everyone if mover.simulated and mover.parent is None]
+        if movers:
+            steps = int(np.ceil(dt / 0.0501))  # short enough that no car jumps through a wall
+            for _ in range(steps):
+                heights, normals = self.level.ground_below(
+                    np.array([m.mount[:3, 3] for m in movers]) + (0, 0, 1)
+                )
+                for mover, height, normal in zip(movers, heights.tolist(), normals.tolist(), strict=True):
+                    mover.step(dt / steps, height, normal)
+                self._collide()
+        for mover in everyone:
+            mover.acceleration = (mover.velocity - mover.previous_velocity) / dt
+            mover.previous_velocity = mover.velocity
+        self.signals.step(dt, self.all(Vehicle))
+
+    def _collide(self) -> None:
+        actors, solids = self.solids()
+        scenery = self.level.scenery
+        for number, actor in enumerate(actors):
+            if not (isinstance(actor, Mover) and actor.simulated):
+                continue
+            for index, *way, depth in kernels.overlaps(solids[number], solids):
+                other = actors[index]
+                if index > number or not (isinstance(other, Mover) and other.simulated):
+                    self._bump(actor, other, np.array(way), depth)
+            for index, *way, depth in kernels.overlaps(solids[number], scenery.solids):
+                self._bump(actor, scenery_actor(scenery.pieces[index].tag), np.array(way), depth)
+
+    def _bump(self, actor: Mover, other: Actor, way_out: Array, depth: float) -> None:
+        """An inelastic collision without spin."""
+        free = other if isinstance(other, Mover) and other.simulated else None
+        share = free.mass / (free.mass + actor.mass) if free else 1.0
+        closing = max(0.0, float((other.velocity - actor.velocity) @ way_out))
+        for mover, part in ((actor, share), (free, share - 1)):
+            if mover is not None:
+                mover.move_to(mover.mount[:3, 3] + part * depth * way_out)
+                mover.velocity = mover.velocity + part * closing * way_out
+        impulse = actor.mass * share * closing * way_out
+        self.collisions += [Collision(actor, other, impulse), Collision(other, actor, -impulse)]
+
+
+def scenery_actor(tag: int) -> Actor:
+    """How an event names something that is not an actor: by its class, with id 0."""
+    actor = Actor(Description(f"static.{Tag(tag).name.lower()}"), np.eye(4))
+    actor.tag = Tag(tag)
+    return actor

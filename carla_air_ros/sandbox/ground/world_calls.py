@@ -1,0 +1,133 @@
+"""CARLA's calls about the episode, the map and the weather. Each method has its call's name."""
+
+from typing import Any
+
+import numpy as np
+
+from ..engine import Engine
+from ..pose import finite, make_pose
+from . import wire
+from .streams import SNAPSHOTS
+
+_ANY_TAG = 255
+
+
+class WorldCalls:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._traffic_managers: dict[int, str] = {}
+
+    def version(self) -> str:
+        return wire.VERSION
+
+    def get_episode_info(self) -> list[Any]:
+        return [self._engine.world.episode_id, [wire.token(SNAPSHOTS, self._engine.streams.port)]]
+
+    def get_sensor_token(self, stream_id: int) -> list[bytes]:
+        if stream_id == SNAPSHOTS:
+            self._engine.streams.expect_snapshot_reader()
+        return [wire.token(stream_id, self._engine.streams.port)]
+
+    def is_sensor_enabled_for_ros(self, stream_id: int) -> bool:
+        return False
+
+    def get_episode_settings(self) -> list[Any]:
+        return self._engine.settings
+
+    def set_episode_settings(self, settings: list[Any]) -> int:
+        self._engine.configure(settings)
+        return self._engine.frame_number
+
+    def tick_cue(self) -> int:
+        return self._engine.cue()
+
+    def get_map_info(self) -> list[Any]:
+        level = self._engine.world.level
+        return [f"Carla/Maps/{level.name}", [wire.transform(pose) for pose in level.roads.spawn_points]]
+
+    def get_map_data(self) -> str:
+        return self._engine.world.level.opendrive
+
+    def get_required_files(self, folder: str) -> list[str]:
+        return []
+
+    def get_available_maps(self) -> list[str]:
+        return [f"/Game/Carla/Maps/{name}" for name in self._engine.atlas.names()]
+
+    def load_new_episode(self, name: str, reset_settings: bool, layers: int) -> None:
+        self._engine.load(name.rpartition("/")[2] or self._engine.world.level.name)
+        if reset_settings:
+            self._engine.configure(wire.DEFAULT_SETTINGS)
+
+    def copy_opendrive_to_file(self, text: str, parameters: list[Any]) -> None:
+        self._engine.atlas.uploaded = text
+
+    def query_lights_state(self, client: str) -> list[Any]:
+        return []  # street lamps that a client could switch
+
+    def get_weather_parameters(self) -> list[float]:
+        return [float(number) for number in self._engine.world.weather]
+
+    def set_weather_parameters(self, weather: list[float]) -> None:
+        self._engine.world.weather = tuple(finite(weather).reshape(14).tolist())
+
+    def get_imui_gravity(self) -> float:
+        return self._engine.world.imu_gravity
+
+    def set_imui_gravity(self, gravity: float) -> None:
+        self._engine.world.imu_gravity = float(finite(gravity))
+
+    def get_environment_objects(self, tag: int) -> list[Any]:
+        return [
+            [
+                wire.transform(piece.pose),
+                wire.world_box(piece.pose, piece.half),
+                number,
+                piece.name,
+                piece.tag,
+            ]
+            for number, piece in enumerate(self._engine.world.level.scenery.pieces, 1)
+            if tag in (_ANY_TAG, piece.tag)
+        ]
+
+    def get_all_level_BBs(self, tag: int) -> list[Any]:
+        return [entry[1] for entry in self.get_environment_objects(tag)] + [
+            wire.world_box(actor.pose @ make_pose(actor.box_centre), actor.box_half)
+            for actor in self._engine.world.actors.values()
+            if actor.parts is not None and tag in (_ANY_TAG, actor.tag)
+        ]
+
+    def project_point(self, start: list[float], direction: list[float], range_m: float) -> list[Any]:
+        frame, ray = self._engine.frame, finite(direction) / (np.linalg.norm(direction) or 1)
+        (distance,), (face,) = frame.cast(finite(start), ray[None], range_m)
+        if face < 0:
+            return [False, [[0.0, 0.0, 0.0], 0]]
+        return [True, [(start + distance * ray).tolist(), int(frame.tags[face])]]
+
+    def cast_ray(self, start: list[float], end: list[float]) -> list[Any]:
+        """The first surface only."""
+        way = finite(end) - start
+        hit, point = self.project_point(start, way.tolist(), float(np.linalg.norm(way)))
+        return [point] if hit else []
+
+    def draw_debug_shape(self, shape: list[Any]) -> None:
+        self._engine.world.debug_shapes.append(shape)
+
+    def sandbox_debug_shapes(self) -> list[Any]:
+        return list(self._engine.world.debug_shapes)
+
+    def is_traffic_manager_running(self, port: int) -> bool:
+        return port in self._traffic_managers
+
+    def get_traffic_manager_running(self, port: int) -> list[Any]:
+        return [self._traffic_managers[port], port] if port in self._traffic_managers else ["", 0]
+
+    def add_traffic_manager_running(self, address: list[Any]) -> bool:
+        host, port = address
+        if port in self._traffic_managers:
+            return False
+        self._traffic_managers[port] = host
+        return True
+
+    def destroy_traffic_manager(self, port: int) -> bool:
+        return self._traffic_managers.pop(port, None) is not None

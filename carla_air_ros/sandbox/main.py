@@ -1,0 +1,75 @@
+"""`python -m carla_air_ros sandbox`: start the engine and both servers, and wait for a signal."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from typing import NoReturn
+
+from .options import Options, Refusal, parse
+
+
+def main(argv: list[str]) -> int:
+    # Nothing needs saving, and an orderly interpreter exit would race the threads that are in native code.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: os._exit(0))
+    threading.excepthook = _crash
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its workers spin, and our matrices are small
+    sys.setswitchinterval(0.001)  # getters must not queue behind a tick
+    try:
+        _serve(parse(argv))
+    except Refusal as refusal:
+        print(f"sandbox: {refusal}", file=sys.stderr)
+        return 2
+
+
+def _crash(failure: threading.ExceptHookArgs) -> None:
+    """A simulator that has lost a thread would only hang its clients."""
+    traceback.print_exception(failure.exc_value)
+    os._exit(1)
+
+
+def _die_with(parent_pid: int) -> None:
+    while os.getppid() == parent_pid:
+        time.sleep(0.2)
+    os._exit(0)
+
+
+def _serve(options: Options) -> NoReturn:
+    from . import rpc
+    from .air.settings import load_settings
+
+    if options.parent_pid is not None:
+        rpc.spawn(_die_with, options.parent_pid)
+    settings = load_settings(options.settings)
+    carla_socket, stream_socket = rpc.bind_pair(options.host, options.carla_port)
+    airsim_socket = rpc.bind(options.host, options.airsim_port)
+
+    # These take a second or two, so they come after the checks.
+    from .air.server import AirSimServer
+    from .engine import Engine
+    from .ground.server import CarlaServer
+
+    engine = Engine(options, settings)
+    engine.warm_up()
+    gc.freeze()  # a full collection of numba's objects would stop the world for 0.1 s
+    engine.streams.serve(stream_socket)
+    CarlaServer(engine).serve(carla_socket)
+    airsim = AirSimServer(engine)
+    if options.airsim_delay:
+        threading.Timer(options.airsim_delay, airsim.serve, [airsim_socket]).start()
+    else:
+        airsim.serve(airsim_socket)
+    engine.start()
+    origin = " ".join(f"{value:g}" for value in engine.fleet.ned_origin)
+    print(
+        f"sandbox ready: CARLA on {options.host}:{carla_socket.getsockname()[1]}, "
+        f"AirSim on {options.host}:{airsim_socket.getsockname()[1]}, "
+        f"map {engine.world.level.name}, NED origin {origin}",
+        flush=True,
+    )
+    while True:
+        time.sleep(0.2)  # a signal that lands on another thread is handled only when this one wakes

@@ -1,0 +1,59 @@
+"""Poses as 4x4 matrices in CARLA's frame: x forward, y right, z up, metres."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .options import Refusal
+
+Array = NDArray[Any]
+GRAVITY = 9.81
+
+
+def make_pose(location: Sequence[float] | Array, pitch: float = 0, yaw: float = 0, roll: float = 0) -> Array:
+    """Angles are degrees: pitch lifts the nose, yaw turns right, roll lowers the right side."""
+    pitch, yaw, roll = math.radians(pitch), math.radians(yaw), math.radians(roll)
+    cp, sp = math.cos(pitch), math.sin(pitch)
+    cy, sy = math.cos(yaw), math.sin(yaw)
+    cr, sr = math.cos(roll), math.sin(roll)
+    return np.array(
+        [
+            [cp * cy, cy * sp * sr - sy * cr, -cy * sp * cr - sy * sr, location[0]],
+            [cp * sy, sy * sp * sr + cy * cr, cy * sr - sy * sp * cr, location[1]],
+            [sp, -cp * sr, cp * cr, location[2]],
+            [0.0, 0.0, 0.0, 1.0],
+        ]
+    )
+
+
+def angles_deg(pose: Array) -> tuple[float, float, float]:
+    """Pitch, yaw and roll."""
+    (xx, xy, _), (yx, yy, _), (zx, zy, zz) = pose[:3, :3].tolist()
+    level = math.hypot(xx, yx)
+    # Looking straight up or down, yaw and roll are one and the same turn.
+    yaw, roll = (math.atan2(yx, xx), math.atan2(-zy, zz)) if level > 1e-7 else (math.atan2(-xy, yy), 0.0)
+    return math.degrees(math.atan2(zx, level)), math.degrees(yaw), math.degrees(roll)
+
+
+def directions(azimuth_rad: Array, elevation_rad: Array) -> Array:
+    """Unit vectors, (n, 3), for angles that broadcast. Azimuth is to the right and elevation up."""
+    level = np.cos(elevation_rad)
+    axes = np.broadcast_arrays(
+        level * np.cos(azimuth_rad), level * np.sin(azimuth_rad), np.sin(elevation_rad)
+    )
+    return np.stack(axes, axis=-1).reshape(-1, 3)
+
+
+def finite(values: Any) -> Array:
+    """Numbers from a client. One NaN would spread to everything that its actor touches."""
+    array = np.array(values, dtype=float)
+    if not np.isfinite(array).all():
+        raise Refusal(f"not finite: {values}")
+    return array
+
+
+def clamp(value: float, low: float, high: float) -> float:
+    return low if value < low else high if value > high else value

@@ -1,0 +1,1 @@
+"""What there is to see and to hit: roads, scenery, rays and pictures. All in CARLA's frame."""

@@ -1,0 +1,100 @@
+"""The world at one tick. It never changes, so sensors can read it on any thread while the next is computed."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..pose import Array
+from . import kernels
+from .level import Level
+from .mesh import Mesh, Tag, boxes
+
+
+class Body(NamedTuple):
+    """Something that moves."""
+
+    actor_id: int  # 0 for a drone that has no actor
+    name: str
+    tag: Tag
+    parts: Array  # (n, 9): boxes in the body's frame, as centre, half sizes and RGB
+    pose: Array
+    previous_pose: Array
+    velocity: Array
+
+
+class Hits(NamedTuple):
+    ranges: Array  # infinity for a miss
+    faces: Array  # numbered through the level's mesh and on through the bodies'; -1 for a miss
+
+
+@dataclass(frozen=True)
+class Frame:
+    number: int
+    seconds: float
+    delta_s: float
+    level: Level
+    bodies: list[Body]
+    lights: list[int]  # 0 red, 1 yellow, 2 green, 3 off
+    weather: tuple[float, ...]
+    memo: dict[Any, Any] = field(default_factory=dict)  # work that sensors share
+
+    @cached_property
+    def _boxes(self) -> tuple[Array, Array, Array, Array]:
+        """Rotation, world centre, part and body number of every box."""
+        owners = np.repeat(np.arange(len(self.bodies)), [len(body.parts) for body in self.bodies])
+        poses = np.array([body.pose for body in self.bodies]).reshape(-1, 4, 4)[owners]
+        parts = np.concatenate([np.empty((0, 9)), *(body.parts for body in self.bodies)])
+        centres = (poses[:, :3, :3] @ parts[:, :3, None])[..., 0] + poses[:, :3, 3]
+        return np.ascontiguousarray(poses[:, :3, :3]), centres, parts, owners
+
+    @cached_property
+    def moving(self) -> Mesh:
+        rotations, centres, parts, owners = self._boxes
+        tags = np.array([body.tag for body in self.bodies], np.int64)[owners]
+        return boxes(rotations, centres, parts[:, 3:6], parts[:, 6:], tags, owners)
+
+    def cast(self, origin: Array, rays: Array, range_m: float, ignore: str = "") -> Hits:
+        """Cast unit rays from one point. They pass through the body named `ignore`."""
+        origin, rays = np.array(origin, float), np.ascontiguousarray(rays, float)
+        ranges, faces = self.level.rays.cast(origin, rays)
+        rotations, centres, parts, _ = self._boxes
+        halves, first = parts[:, 3:6].copy(), 0
+        for body in self.bodies:
+            own = slice(first, first + len(body.parts))
+            if body.name != ignore and np.abs(centres[first] - origin).max() < range_m + 12:
+                face = len(self.level.mesh) + 6 * first
+                kernels.cast_at_boxes(
+                    origin, rays, rotations[first], centres[own], halves[own], face, ranges, faces
+                )
+            first = own.stop
+        beyond = ranges > range_m
+        ranges[beyond], faces[beyond] = np.inf, -1
+        return Hits(ranges, faces)
+
+    # Tables with a row for each face, and a last one for a miss.
+
+    @cached_property
+    def tags(self) -> Array:
+        return np.concatenate([self.level.mesh.tags, self.moving.tags, [Tag.SKY]])
+
+    @cached_property
+    def normals(self) -> Array:
+        return np.concatenate([self.level.mesh.normals, self.moving.normals, np.zeros((1, 3))])
+
+    @cached_property
+    def body_numbers(self) -> Array:
+        """An index into `bodies`, or -1."""
+        return np.concatenate([np.full(len(self.level.mesh), -1), self.moving.owners, [-1]])
+
+    @cached_property
+    def actor_ids(self) -> Array:
+        return np.array([*(body.actor_id for body in self.bodies), 0])[self.body_numbers]
+
+    @cached_property
+    def instances(self) -> Array:
+        """16 bits that tell objects apart: the actor's id where there is one, and 0 for ground and sky."""
+        scenery = self.level.mesh.owners
+        bodies = np.array([body.actor_id or 0x7FFF - n for n, body in enumerate(self.bodies)], np.int64)
+        return np.concatenate([(0x8000 + scenery) * (scenery >= 0), bodies[self.moving.owners], [0]]) & 0xFFFF

@@ -1,0 +1,130 @@
+"""Buildings, trees, poles and signal heads, placed by a seed beside any road network."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..pose import Array, make_pose
+from . import kernels
+from .mesh import Colour, Mesh, Tag, boxes, quads
+from .roads import Lane, Roads, Signal
+
+_WALLS = (
+    (226, 208, 178), (196, 116, 92), (236, 230, 218), (168, 184, 198), (222, 180, 120),
+    (160, 104, 90), (184, 196, 172), (206, 200, 196), (214, 156, 134), (132, 150, 172),
+)  # fmt: skip
+_STEEL = (84, 90, 96)
+_PLAZA_M = 9.0  # kept free around each drone's start
+
+
+@dataclass(frozen=True)
+class Piece:
+    name: str
+    tag: Tag
+    pose: Array  # of its centre
+    half: Array
+
+
+class Scenery:
+    def __init__(self, roads: Roads, keep_free: list[Array], seed: int) -> None:
+        self.pieces: list[Piece] = []
+        self.meshes: list[Mesh] = []
+        self.solids = np.empty((0, 7))  # one for each piece
+        self.lamps: list[Mesh] = []  # red, yellow and green of each traffic light
+        self.heads: list[Piece] = []
+        self._random = np.random.default_rng(seed)
+        self._plazas = np.array([(*at[:2], 0, _PLAZA_M, _PLAZA_M, 1e4, 0) for at in keep_free]).reshape(-1, 7)
+        self._paved = _outline(roads.lanes)
+        self._driven = _outline([lane for lane in roads.lanes if lane.kind == "driving"])
+        for signal in roads.signals:
+            if signal.speed_limit_kmh is None:
+                self._add_traffic_light(signal)
+        verges = [lane for lane in roads.lanes if lane.outermost and not lane.in_junction]
+        for add, spacing in ((self._add_building, 3), (self._add_pole, 15), (self._add_tree, 6)):
+            for lane in verges:
+                edge = lane.edge(1)
+                for index in range(int(self._random.integers(spacing)), len(edge), spacing):
+                    x, y, _ = lane.outward[index]
+                    add(make_pose(edge[index], yaw=math.degrees(math.atan2(y, x))))
+
+    def _is_free(self, pose: Array, half: Array, margin_m: float, road: Array) -> bool:
+        solid = _solid(pose, half + margin_m)
+        if kernels.overlaps(solid, self.solids) or kernels.overlaps(solid, self._plazas):
+            return False
+        x, y = road[0] - pose[0, 3], road[1] - pose[1, 3]
+        near = np.abs(x * pose[0, 0] + y * pose[1, 0]) < solid[3]
+        return not (np.abs(x[near] * pose[0, 1] + y[near] * pose[1, 1]) < solid[4]).any()
+
+    def _add(self, tag: Tag, pose: Array, half: Array, colour: Colour) -> None:
+        owner = len(self.pieces)
+        self.pieces.append(Piece(f"{tag.name.title()}_{owner}", tag, pose, half))
+        self.solids = np.vstack([self.solids, _solid(pose, half)])
+        fields = (pose[:3, :3], pose[:3, 3], half, np.array(colour, float), int(tag), owner)
+        self.meshes.append(boxes(*(np.array([value]) for value in fields)))
+
+    def _add_building(self, verge: Array) -> None:
+        """`verge` is on the road's outer edge, with x pointing away from the road."""
+        floors = int(self._random.integers(2, 7))
+        half = np.array([self._random.uniform(4, 8), self._random.uniform(4, 10), 1.5 * floors + 0.5])
+        pose = verge @ make_pose((half[0] + self._random.uniform(1.5, 6), 0, half[2] - 0.1))
+        if not self._is_free(pose, half, 1.4, self._paved):
+            return
+        self._add(Tag.BUILDING, pose, half, _WALLS[self._random.integers(len(_WALLS))])
+        self.meshes[-1].colours[5] *= 0.62  # the roof
+        glass = (self._random.uniform(60, 85), self._random.uniform(90, 110), self._random.uniform(115, 145))
+        panes = []
+        for axis, sign in ((0, -1), (0, 1), (1, -1), (1, 1)):
+            edges = np.linspace(-half[1 - axis] + 0.5, half[1 - axis] - 0.5, int(half[1 - axis] / 2.2) + 2)
+            out = sign * (half[axis] + 0.002)  # as good as flush, for a lidar
+            for z in 3.0 * np.arange(floors) + 1.4 - half[2]:
+                for a, b in zip(edges[:-1] + 0.5, edges[1:] - 0.5, strict=True):
+                    outline = ((a, z), (b, z), (b, z + 1.4), (a, z + 1.4))
+                    panes.append([(t, out, up) if axis else (out, t, up) for t, up in outline])
+        corners = np.array(panes) @ pose[:3, :3].T
+        self.meshes.append(
+            quads(corners + pose[:3, 3], corners[:, 0], glass, Tag.BUILDING, len(self.pieces) - 1)
+        )
+
+    def _add_pole(self, verge: Array) -> None:
+        pose, half = verge @ make_pose((0.3, 0, 3)), np.array([0.09, 0.09, 3.05])
+        if self._is_free(pose, half, 1.0, self._driven):
+            self._add(Tag.POLE, pose, half, _STEEL)
+            self._add(Tag.POLE, pose @ make_pose((-0.6, 0, 3.1)), np.array([0.7, 0.12, 0.06]), _STEEL)
+
+    def _add_tree(self, verge: Array) -> None:
+        size, turn = self._random.uniform(0.9, 1.5), self._random.uniform(0, 90)
+        foot = verge @ make_pose((self._random.uniform(2, 4), 0, 0), yaw=turn)
+        crown, half = foot @ make_pose((0, 0, 2.4 + size)), np.full(3, size)
+        if self._is_free(crown, half, 0.4, self._paved):
+            leaves = (self._random.uniform(60, 110), self._random.uniform(125, 155), 66.0)
+            self._add(
+                Tag.VEGETATION, foot @ make_pose((0, 0, 1.2)), np.array([0.16, 0.16, 1.25]), (110, 82, 60)
+            )
+            self._add(Tag.VEGETATION, crown, half, leaves)
+            self._add(Tag.VEGETATION, crown @ make_pose((0, 0, 1.3 * size), yaw=45), half * 0.6, leaves)
+
+    def _add_traffic_light(self, signal: Signal) -> None:
+        foot, half = make_pose(signal.location, yaw=signal.stops[0][3]), np.array([0.08, 0.08, 1.7])
+        for _ in range(40):  # some maps put the signal over the lane, on an arm that we do not have
+            if self._is_free(foot @ make_pose((0, 0, 1.7)), half, 0.8, self._driven):
+                break
+            foot = foot @ make_pose((0, 0.5, 0))
+        self._add(Tag.POLE, foot @ make_pose((0, 0, 1.7)), half, _STEEL)
+        head = foot @ make_pose((0, 0, 4.0))
+        self._add(Tag.TRAFFIC_LIGHT, head, np.array([0.15, 0.22, 0.6]), (38, 40, 42))
+        self.heads.append(self.pieces[-1])
+        square = np.array(
+            [(-0.153, y, z) for y, z in ((-0.15, -0.15), (0.15, -0.15), (0.15, 0.15), (-0.15, 0.15))]
+        )
+        corners = np.array([square + (0, 0, z) for z in (0.38, 0, -0.38)]) @ head[:3, :3].T + head[:3, 3]
+        self.lamps.append(quads(corners, -head[:3, 0], (62, 62, 60), Tag.TRAFFIC_LIGHT, len(self.pieces) - 1))
+
+
+def _solid(pose: Array, half: Array) -> Array:
+    return np.array([*pose[:3, 3], *half, math.atan2(pose[1, 0], pose[0, 0])])
+
+
+def _outline(lanes: list[Lane]) -> Array:
+    """x and y of points that cover these lanes, (2, n)."""
+    return np.concatenate([lane.edge(side) for lane in lanes for side in (-1, -0.33, 0.33, 1)]).T[:2].copy()
