@@ -1,0 +1,1 @@
+"""Plain data to ROS messages and back: the one way in and out of the ROS graph."""

@@ -1,0 +1,113 @@
+"""A camera's topics: the image, its `camera_info`, and the compressed image."""
+
+import importlib.util
+import math
+from typing import NamedTuple
+
+import numpy as np
+from rclpy.qos import QoSProfile
+
+from carla_air_ros.messages.fields import Stamp
+from carla_air_ros.messages.hub import Group
+from carla_air_ros.messages.motion import header
+from carla_air_ros.messages.outlet import Outlet
+
+_BYTES_PER_PIXEL = {"bgra8": 4, "bgr8": 3, "rgb8": 3, "32FC1": 4, "32FC2": 8}
+_FORMATS = {
+    "jpeg": "bgr8; jpeg compressed bgr8",
+    "png": "bgr8; png compressed bgr8",
+    "depth": "16UC1; png compressed",
+}
+_JPEG_QUALITY = 90
+
+
+class Optics(NamedTuple):
+    """A pinhole camera with square pixels. `baseline_m` is its distance from the left one of a stereo pair."""
+
+    width: int
+    height: int
+    fov_deg: float
+    baseline_m: float = 0.0
+
+    @property
+    def focal_px(self) -> float:
+        return self.width / (2 * math.tan(math.radians(self.fov_deg) / 2))
+
+
+def _camera_info(optics: Optics) -> dict:
+    f, cx, cy = optics.focal_px, optics.width / 2, optics.height / 2
+    return {
+        "width": optics.width,
+        "height": optics.height,
+        "distortion_model": "plumb_bob",
+        "d": [0] * 5,
+        "k": [f, 0, cx, 0, f, cy, 0, 0, 1],
+        "r": [1, 0, 0, 0, 1, 0, 0, 0, 1],
+        "p": [f, 0, cx, 0 - f * optics.baseline_m, 0, f, cy, 0, 0, 0, 1, 0],
+    }
+
+
+class CameraOutlets:
+    """`compression` is `jpeg`, `png` (for labels), `depth` (a PNG of millimetres), or None."""
+
+    def __init__(
+        self,
+        group: Group,
+        image_name: str,
+        frame: str,
+        optics: Optics,
+        encoding: str,
+        compression: str | None,
+        image_qos: QoSProfile | None = None,
+    ) -> None:
+        self._encoding, self._compression = encoding, compression
+        self._shape = (optics.height, optics.width, -1)
+        fixed, stamp = header(group, frame), ("header.stamp",)
+        size = {
+            "width": optics.width,
+            "height": optics.height,
+            "step": optics.width * _BYTES_PER_PIXEL[encoding],
+        }
+        self.image = group.outlet(image_name, "sensor_msgs/msg/Image", image_qos)
+        self.image.with_template({**fixed, **size, "encoding": encoding}, stamp, "data")
+        # Upstream's two bridges differ: one puts it beside the image's topic, the other under it.
+        info_name = "camera_info" if image_name == "image" else f"{image_name}/camera_info"
+        self.info = group.outlet(info_name, "sensor_msgs/msg/CameraInfo")
+        self.info.with_template({**fixed, **_camera_info(optics)}, stamp)
+        self._compressed = Outlet(None)
+        if compression and importlib.util.find_spec("cv2") is None:
+            group.hub.warn("without OpenCV there are no `compressed` topics", key="cv2", period_s=1e9)
+        elif compression:
+            name = f"{image_name}/compressed"
+            self._compressed = group.outlet(name, "sensor_msgs/msg/CompressedImage", image_qos)
+            self._compressed.with_template({**fixed, "format": _FORMATS[compression]}, stamp, "data")
+
+    @property
+    def pixels_wanted(self) -> bool:
+        return self.image.wanted or self._compressed.wanted
+
+    @property
+    def wanted(self) -> bool:
+        return self.pixels_wanted or self.info.wanted
+
+    def send(self, stamp: Stamp, pixels: np.ndarray | None) -> None:
+        """`pixels` is contiguous and in the outlet's encoding, or None if only `camera_info` is wanted."""
+        if self.info.wanted:
+            self.info.send_values(*stamp)
+        if pixels is not None and self.image.wanted:
+            self.image.send_values(*stamp, blob=pixels)
+        if pixels is not None and self._compressed.wanted:
+            self._compressed.send_values(*stamp, blob=self._compress(pixels))
+
+    def _compress(self, pixels: np.ndarray) -> np.ndarray:
+        import cv2  # here, since it takes time and memory that most runs can do without
+
+        if self._compression == "depth":
+            millimetres = pixels.reshape(self._shape) * 1000 + 0.5
+            return cv2.imencode(".png", np.where(millimetres < 65536, millimetres, 0).astype(np.uint16))[1]
+        image = pixels.view(np.uint8).reshape(self._shape)
+        if self._encoding != "bgr8":
+            image = cv2.cvtColor(image, cv2.COLOR_RGB2BGR if self._encoding == "rgb8" else cv2.COLOR_BGRA2BGR)
+        if self._compression == "png":
+            return cv2.imencode(".png", image)[1]
+        return cv2.imencode(".jpg", image, (cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY))[1]

@@ -1,0 +1,98 @@
+"""Message objects from plain values, and plain values from message objects."""
+
+import functools
+import importlib
+import math
+from typing import Any
+
+from carla_air_ros.frames import Pose, Quaternion, Vector
+
+Stamp = tuple[int, int]
+
+# Far beyond any world or vehicle, and small enough that sums and squares stay finite in the simulators' float32.
+MAX_MAGNITUDE = 1e9
+
+
+class BadInput(Exception):
+    """A command that must not reach the simulator. The text says why."""
+
+
+def stamp_of(time_ns: int) -> Stamp:
+    return divmod(time_ns, 1_000_000_000)
+
+
+@functools.cache
+def find_type(name: str) -> Any:
+    """The class of `package/msg/Name`, `package/srv/Name` or `package/Name`, or None without the package."""
+    package, *kind, short_name = name.split("/")
+    try:
+        return getattr(importlib.import_module(f"{package}.{kind[0] if kind else 'msg'}"), short_name, None)
+    except ModuleNotFoundError:
+        return None
+
+
+@functools.cache
+def field_types(message_type: Any) -> dict[str, tuple[str, str]]:
+    """Each field's element type, and whether it is `one`, an `array` of fixed length or a `sequence`."""
+    fields = {}
+    for name, text in message_type.get_fields_and_field_types().items():
+        shape = "sequence" if text.startswith("sequence<") else "array" if text.endswith("]") else "one"
+        element = text.removeprefix("sequence<")
+        fields[name] = (element[: min(i for c in "<>,[" if (i := (element + c).find(c)) >= 0)], shape)
+    return fields
+
+
+def fill(message: Any, values: Any) -> Any:
+    """Set fields from nested dicts. A tuple stands for a message's first fields, in order."""
+    types = field_types(type(message))
+    for name, value in values.items() if isinstance(values, dict) else zip(types, values, strict=False):
+        element, shape = types[name]
+        if "/" in element and shape == "one":
+            fill(getattr(message, name), value)
+        elif "/" in element:
+            setattr(message, name, [fill(find_type(element)(), item) for item in value])
+        elif element in ("float", "double") and isinstance(value, list | tuple):
+            setattr(message, name, [float(item) for item in value])
+        elif element in ("float", "double") and shape == "one":
+            setattr(message, name, float(value))
+        else:
+            setattr(message, name, value)
+    return message
+
+
+def build(type_name: str, values: Any) -> Any:
+    return fill(find_type(type_name)(), values)
+
+
+def check_numbers(message: Any, path: str = "") -> None:
+    """Refuse a message that holds NaN, infinity or an absurd magnitude anywhere but in a covariance."""
+    for name, (element, shape) in field_types(type(message)).items():
+        if ("/" not in element and element not in ("float", "double")) or name == "covariance":
+            continue
+        value = getattr(message, name)
+        for item in [value] if shape == "one" else value:
+            if "/" in element:
+                check_numbers(item, f"{path}{name}.")
+            elif not abs(item) <= MAX_MAGNITUDE:
+                raise BadInput(f"{path}{name} is {item}")
+
+
+def vector_of(message: Any) -> Vector:
+    return (message.x, message.y, message.z)
+
+
+def quaternion_of(message: Any) -> Quaternion:
+    """Normalised. All zeros, as an unset field of other client libraries has, is no rotation."""
+    norm = math.hypot(message.x, message.y, message.z, message.w)
+    if norm < 1e-9:
+        return Pose().orientation
+    return (message.x / norm, message.y / norm, message.z / norm, message.w / norm)
+
+
+def pose_of(message: Any) -> Pose:
+    return Pose(vector_of(message.position), quaternion_of(message.orientation))
+
+
+def seconds_of(message: Any) -> float:
+    """Of a Time or a Duration."""
+    return message.sec + message.nanosec / 1e9

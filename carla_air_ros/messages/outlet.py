@@ -1,0 +1,66 @@
+"""A publisher that knows whether anyone reads it, and counts what it sends and drops."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from rclpy.exceptions import InvalidHandle
+from rclpy.impl.implementation_singleton import rclpy_implementation
+from rclpy.publisher import Publisher
+from rclpy.qos import DurabilityPolicy, QoSProfile
+
+from carla_air_ros.messages.cdr import Template
+from carla_air_ros.messages.fields import fill
+
+
+def stream(depth: int = 10) -> QoSProfile:
+    return QoSProfile(depth=depth)
+
+
+def latched(depth: int = 10) -> QoSProfile:
+    return QoSProfile(depth=depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+
+class Outlet:
+    """Any thread may use it. Without a publisher (its package is absent, or it is closed) it does nothing."""
+
+    def __init__(self, publisher: Publisher | None) -> None:
+        self.publisher = publisher
+        self.type: Any = publisher.msg_type if publisher else None
+        self.topic = publisher.topic_name if publisher else ""
+        self.sent = 0
+        self.dropped = 0
+        self._template: Template | None = None
+
+    @property
+    def wanted(self) -> bool:
+        publisher = self.publisher
+        try:
+            return publisher is not None and publisher.get_subscription_count() > 0
+        except InvalidHandle:
+            return False
+
+    def with_template(self, fixed: Any, slots: Sequence[str], blob: str | None = None) -> "Outlet":
+        """Prepare `send_values`: the fields that never change, and the names of those that do."""
+        if self.type is not None:
+            self._template = Template(fill(self.type(), fixed), slots, blob)
+        return self
+
+    def send_values(self, *values: Any, blob: Any = None) -> None:
+        if self._template is not None:
+            self.send_raw(self._template.pack(values, blob))
+
+    def send(self, fields: Any) -> None:
+        """The slower way, for messages that are rare or change their shape."""
+        if self.publisher is not None:
+            self.send_raw(fill(self.type(), fields))
+
+    def send_raw(self, message: Any) -> None:
+        if (publisher := self.publisher) is None:
+            return
+        with contextlib.suppress(InvalidHandle):
+            try:
+                publisher.publish(message)
+                self.sent += 1
+            except rclpy_implementation.RCLError:  # a reliable writer that is full
+                self.dropped += 1

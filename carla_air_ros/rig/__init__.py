@@ -1,0 +1,1 @@
+"""objects.json and AirSim's settings.json, as validated descriptions."""

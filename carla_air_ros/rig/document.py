@@ -1,0 +1,79 @@
+"""Reads a JSON document, so that every complaint names the file and the place."""
+
+import contextlib
+import json
+import math
+from pathlib import Path
+from typing import Any, NoReturn
+
+from carla_air_ros.errors import ConfigError
+
+MAX_FILE_BYTES = 4_000_000
+
+
+class Section:
+    """One JSON object, and the words that lead the user to it."""
+
+    def __init__(self, value: Any, place: str) -> None:
+        self.place = place
+        if not isinstance(value, dict):
+            self.refuse(f"expected an object in braces, found {json.dumps(value)[:40]}")
+        self.values: dict[str, Any] = value
+
+    def refuse(self, cause: str) -> NoReturn:
+        raise ConfigError(f"{self.place}: {cause}")
+
+    def number(self, key: str, default: float = 0.0) -> float:
+        """A finite number, in quotes or not."""
+        value = self.values.get(key)
+        if value is None:
+            return default
+        with contextlib.suppress(ValueError):
+            if math.isfinite(number := float(str(value))):
+                return number
+        self.refuse(f"'{key}' is {json.dumps(value, ensure_ascii=False)[:40]}, which is not a number")
+
+    def flag(self, key: str, default: bool) -> bool:
+        return str(self.values.get(key, default)).lower() in ("true", "1")
+
+    def section(self, key: str) -> "Section":
+        value = self.values.get(key)
+        return Section({} if value is None else value, f"{self.place}, {key}")
+
+    def sections(self, key: str) -> list["Section"]:
+        """The objects in a list."""
+        items = self.values.get(key)
+        if not isinstance(items, list | None):
+            self.refuse(f"'{key}' must be a list in square brackets")
+        return [Section(item, f"{self.place}, {key}[{index}]") for index, item in enumerate(items or [])]
+
+
+def parse(data: bytes, source: str) -> Section:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for key, value in pairs:
+            if values.setdefault(key, value) != value and value == value:
+                raise ConfigError(f"{source}: one object gives '{key}' two different values")
+        return values
+
+    try:
+        return Section(json.loads(data, object_pairs_hook=without_repeats), source)
+    except json.JSONDecodeError as error:
+        raise ConfigError(
+            f"{source}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}"
+        ) from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{source}: not in an encoding of JSON; save it as UTF-8") from None
+    except (RecursionError, ValueError) as error:
+        raise ConfigError(f"{source}: not valid JSON: {error}") from None
+
+
+def read(path: Path) -> Section:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise ConfigError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 1_000_000} MB")
+    return parse(data, str(path))

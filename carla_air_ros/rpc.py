@@ -1,0 +1,101 @@
+"""A thin msgpack-rpc client, for AirSim and for the Traffic Manager."""
+
+import contextlib
+import itertools
+import select
+import socket
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import msgpack
+
+
+class RemoteError(Exception):
+    """The server refused a call. The connection is still good."""
+
+
+class Socket:
+    """The sending half of a connection. Trouble with the connection is an `OSError`."""
+
+    def __init__(self, host: str, port: int, timeout_s: float) -> None:
+        self.timeout_s = timeout_s
+        self._socket = socket.create_connection((host, port), timeout_s)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._ids = itertools.count(1)
+
+    def _request(self, method: str, arguments: Sequence[Any]) -> tuple[int, bytes]:
+        call_id = next(self._ids) % 2**32
+        return call_id, msgpack.packb([0, call_id, method, arguments], use_bin_type=True)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # wakes a thread that is reading
+        self._socket.close()
+
+
+class Connection(Socket):
+    """For one thread. Calls may overlap and end in any order; replies are read while that thread waits."""
+
+    def __init__(self, host: str, port: int, timeout_s: float) -> None:
+        super().__init__(host, port, timeout_s)
+        self._unpacker = msgpack.Unpacker(raw=False)
+        self._pending: dict[int, tuple[str, Future]] = {}
+        self._readable = select.poll()
+        self._readable.register(self._socket, select.POLLIN)
+
+    def send_all(self, calls: Sequence[Sequence[Any]]) -> list[Future]:
+        """Start several calls, each a method and its arguments, in one write."""
+        futures: list[Future] = []
+        requests = []
+        for method, *arguments in calls:
+            call_id, request = self._request(method, arguments)
+            requests.append(request)
+            futures.append(Future())
+            self._pending[call_id] = (method, futures[-1])
+        if requests:
+            self._socket.sendall(b"".join(requests))
+        return futures
+
+    def send(self, method: str, *arguments: Any) -> Future:
+        return self.send_all([(method, *arguments)])[0]
+
+    def receive(self, timeout_s: float = 0.0) -> None:
+        """Complete the calls whose replies are here, or come within the timeout."""
+        if not self._readable.poll(timeout_s * 1000):
+            return
+        data = self._socket.recv(1 << 16)
+        if not data:
+            raise ConnectionError("the server closed the connection")
+        self._unpacker.feed(data)
+        try:
+            replies = [
+                (self._pending.pop(number), error, value) for _, number, error, value in self._unpacker
+            ]
+        except (ValueError, TypeError, KeyError) as error:
+            raise ConnectionError("the server does not speak msgpack-rpc") from error
+        for (method, future), refusal, value in replies:
+            if refusal is None:
+                future.set_result(value)
+            else:
+                future.set_exception(RemoteError(f"{method}: {refusal}"))
+
+    def wait(self, future: Future, timeout_s: float | None = None) -> Any:
+        timeout_s = self.timeout_s if timeout_s is None else timeout_s
+        deadline = time.monotonic() + timeout_s
+        while not future.done():
+            remaining_s = deadline - time.monotonic()
+            if remaining_s <= 0:
+                raise TimeoutError(f"no reply within {timeout_s:g} s")
+            self.receive(remaining_s)
+        return future.result()
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        return self.wait(self.send(method, *arguments))
+
+    def close(self) -> None:
+        super().close()
+        pending, self._pending = self._pending, {}
+        for method, future in pending.values():
+            future.set_exception(ConnectionError(f"{method}: the connection was closed"))

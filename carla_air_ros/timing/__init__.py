@@ -1,0 +1,1 @@
+"""When the world ticks, and how the drones' time keeps up with it."""

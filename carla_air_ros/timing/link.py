@@ -1,0 +1,119 @@
+"""What the two nodes tell each other: by direct call in one process, and over hidden topics when apart.
+
+The ground node asks, and the aerial node answers in order. Arguments and answers are what JSON can hold.
+"""
+
+import itertools
+import json
+import os
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from carla_air_ros.frames import Motion, Pose
+from carla_air_ros.messages.hub import Hub
+from carla_air_ros.messages.outlet import latched, stream
+from carla_air_ros.workers import finished
+
+# The version is in the name, so that nodes of releases that do not understand each other never meet.
+PREFIX = "carla/_link/v1"
+_TEXT = "std_msgs/msg/String"
+_DEPTH = 100
+
+Answerer = Callable[[str, dict[str, Any]], Future]
+
+
+class Fleet(NamedTuple):
+    """What the aerial node has. `default` is the drone that has a CARLA actor."""
+
+    connected: bool = False
+    drones: tuple[str, ...] = ()
+    default: str = ""
+
+
+def pose_from(plain: Any) -> Pose:
+    return Pose(tuple(plain[0]), tuple(plain[1]))
+
+
+def motion_from(plain: Any) -> Motion:
+    return Motion(pose_from(plain[0]), *map(tuple, plain[1:]))
+
+
+class GroundEnd:
+    """Answers are None while there is no aerial node, or it has no simulator."""
+
+    def __init__(self, hub: Hub) -> None:
+        self.answerer: Answerer | None = None
+        self.announced = Fleet()
+        self._pending: dict[int, Future] = {}
+        self._numbers = itertools.count(
+            int.from_bytes(os.urandom(5), "little")
+        )  # not those of an earlier run
+        group = hub.group(PREFIX)
+        self._requests = group.outlet("request", _TEXT, stream(_DEPTH))
+        group.listen("reply", _TEXT, self._on_reply, stream(_DEPTH))
+        group.listen("fleet", _TEXT, self._on_fleet, latched(1))
+
+    @property
+    def fleet(self) -> Fleet:
+        return self.announced if self.answerer or self._requests.wanted else Fleet()
+
+    def ask(self, method: str, **arguments: Any) -> Future:
+        if not self.fleet.connected:
+            return finished(None)
+        if answerer := self.answerer:
+            return answerer(method, arguments)
+        number = next(self._numbers)
+        future = self._pending[number] = Future()
+        if (lost := self._pending.pop(number - 100 * _DEPTH, None)) is not None:
+            lost.set_result(None)
+        self._requests.send({"data": json.dumps([number, method, arguments])})
+        return future
+
+    def _on_reply(self, message: Any) -> None:
+        number, error, value = json.loads(message.data)
+        if (future := self._pending.pop(number, None)) is None:
+            return
+        if error is None:
+            future.set_result(value)
+        else:
+            future.set_exception(RuntimeError(error))
+
+    def _on_fleet(self, message: Any) -> None:
+        connected, drones, default = json.loads(message.data)
+        self.announced = Fleet(connected, tuple(drones), default)
+        for number in list(self._pending) if not connected else ():
+            if (future := self._pending.pop(number, None)) is not None:
+                future.set_result(None)
+
+
+class AerialEnd:
+    def __init__(self, hub: Hub, answerer: Answerer, ground: GroundEnd | None) -> None:
+        self._answerer, self._ground = answerer, ground
+        if ground is not None:
+            ground.answerer = answerer
+            return
+        group = hub.group(PREFIX)
+        self._replies = group.outlet("reply", _TEXT, stream(_DEPTH))
+        self._fleet = group.outlet("fleet", _TEXT, latched(1))
+        group.listen("request", _TEXT, self._on_request, stream(_DEPTH))
+
+    @property
+    def has_ground(self) -> bool:
+        return self._ground is not None or self._replies.wanted
+
+    def announce(self, fleet: Fleet) -> None:
+        if self._ground is not None:
+            self._ground.announced = fleet
+        else:
+            self._fleet.send({"data": json.dumps(fleet)})
+
+    def _on_request(self, message: Any) -> None:
+        number, method, arguments = json.loads(message.data)
+
+        def reply(outcome: Future) -> None:
+            error = outcome.exception()
+            answer = [str(error), None] if error else [None, outcome.result()]
+            self._replies.send({"data": json.dumps([number, *answer])})
+
+        self._answerer(method, arguments).add_done_callback(reply)

@@ -1,0 +1,166 @@
+"""The loop that ticks the world: paced or not, paused or stepped, with the drones free or in lockstep."""
+
+import collections
+import concurrent.futures
+import time
+from concurrent.futures import Future
+from typing import Any, Protocol
+
+from carla_air_ros.parameters import GroundParameters
+from carla_air_ros.timing.link import GroundEnd
+from carla_air_ros.workers import Inbox
+
+IDLE_PERIOD_S = 0.05
+COMMAND_WAIT_S = 1.0
+# Ticks that fell behind by less are made up for, which keeps the two clocks together through a hiccup.
+MAX_CATCH_UP_S = 0.25
+AERIAL_WAIT_S = 1.0
+AERIAL_RETRY_S = 5.0
+
+
+class World(Protocol):
+    """What the loop needs of the ground side."""
+
+    def all_commanded(self) -> bool:
+        """Whether every ego vehicle got a command since the last tick."""
+
+    def before_tick(self) -> None:
+        """Apply what must act on the coming tick."""
+
+    def tick(self) -> dict[str, Any]:
+        """Tick, publish the state, and say what the aerial node must know of it."""
+
+    def await_sensors(self, lag_ticks: int) -> None:
+        """Return when the samples of all ticks but the last `lag_ticks` are published."""
+
+    def idle(self) -> None:
+        """Keep watch while paused."""
+
+
+class AerialTicks:
+    """Passes ticks on. An aerial node that does not answer is not waited for, nor sent more, for a while."""
+
+    def __init__(self, link: GroundEnd) -> None:
+        self._link = link
+        self._last: Future | None = None
+        self._sent_at = 0.0
+
+    @property
+    def busy(self) -> bool:
+        return self._last is not None and not self._last.done()
+
+    @property
+    def wants_preparing(self) -> bool:
+        """Whether the last tick's answer asked to hear of the next one beforehand."""
+        last = self._last
+        return last is not None and last.done() and last.exception() is None and bool(last.result())
+
+    def send(self, tick: dict[str, Any], stepped: bool) -> None:
+        if stepped or not self.busy or time.monotonic() > self._sent_at + AERIAL_RETRY_S:
+            self._last, self._sent_at = self._link.ask("tick", stepped=stepped, **tick), time.monotonic()
+
+    def wait(self, timeout_s: float) -> None:
+        if self._last is not None and not self._last.done():
+            wait_for(self._link, self._last, self._sent_at + timeout_s - time.monotonic())
+
+
+def wait_for(link: GroundEnd, answer: Future, timeout_s: float) -> None:
+    """Wait for the aerial node's answer, unless that node goes away."""
+    deadline = time.monotonic() + timeout_s
+    while not answer.done() and link.fleet.connected and (remaining_s := deadline - time.monotonic()) > 0:
+        concurrent.futures.wait([answer], min(remaining_s, 0.1))
+
+
+class TickLoop:
+    """All of its methods are for the thread that runs it, which others reach through the inbox."""
+
+    def __init__(self, world: World, inbox: Inbox, link: GroundEnd, parameters: GroundParameters) -> None:
+        self._world, self._inbox, self._link, self._parameters = world, inbox, link, parameters
+        self._aerial = AerialTicks(link)
+        self._steps: collections.deque[list] = collections.deque()  # ticks left, and the future to finish
+        self._drones_held = False
+        self.paused = False
+
+    def pause(self) -> None:
+        """Returns when both worlds stand still, and the last tick's data is out."""
+        self.paused = True
+        self._hold_drones(True)
+        self._world.await_sensors(0)
+        self._end_steps("the simulation was paused before the last step")
+
+    def play(self) -> None:
+        self.paused = False
+        self._end_steps("the simulation was set to play before the last step")
+
+    def step(self, ticks: int) -> Future:
+        """Tick a paused world. The future is done when the last tick's data is published."""
+        done: Future = Future()
+        self._steps.append([ticks, done])
+        return done
+
+    def _end_steps(self, reason: str) -> None:
+        while self._steps:
+            self._steps.popleft()[1].set_exception(RuntimeError(reason))
+
+    def _ask(self, method: str, timeout_s: float, **arguments: Any) -> None:
+        wait_for(self._link, self._link.ask(method, **arguments), timeout_s)
+
+    def _hold_drones(self, held: bool) -> None:
+        if held != self._drones_held:
+            self._drones_held = held
+            self._ask("hold", self._parameters.timeout, held=held)
+
+    def run(self) -> None:
+        factor = self._parameters.real_time_factor
+        period_s = self._parameters.fixed_delta_seconds / factor if factor else 0.0
+        due = time.monotonic()
+        try:
+            while not self._inbox.closed:
+                if self._steps:
+                    self._take_step()
+                    due = time.monotonic()
+                elif self.paused:
+                    self._inbox.run_until(
+                        time.monotonic() + IDLE_PERIOD_S, lambda: not self.paused or bool(self._steps)
+                    )
+                    self._world.idle()
+                    due = time.monotonic()
+                elif self._wait_until(due):
+                    self._tick(self._parameters.lockstep, lag_ticks=1 if period_s else 0)
+                    due = max(due + period_s, time.monotonic() - MAX_CATCH_UP_S)
+        finally:
+            if self._drones_held:
+                self._ask("hold", AERIAL_WAIT_S, held=False)
+
+    def _wait_until(self, due: float) -> bool:
+        """Obey commands until the next tick is due, and say whether it is still to be made."""
+        self._inbox.run_until(due, lambda: self.paused)
+        if self._parameters.synchronous_mode_wait_for_vehicle_control_command:
+            deadline = time.monotonic() + COMMAND_WAIT_S
+            self._inbox.run_until(deadline, lambda: self.paused or self._world.all_commanded())
+        return not self.paused and not self._inbox.closed
+
+    def _take_step(self) -> None:
+        step = self._steps[0]
+        if step[0] > 0:
+            self._tick(stepped=True, lag_ticks=0)
+            step[0] -= 1
+        if step[0] == 0:
+            self._steps.popleft()[1].set_result(None)
+        self._inbox.run_until(0.0)
+
+    def _tick(self, stepped: bool, lag_ticks: int) -> None:
+        timeout_s = self._parameters.timeout
+        self._world.before_tick()
+        if stepped:
+            self._drones_held = True
+            self._ask("prepare", timeout_s, step_s=self._parameters.fixed_delta_seconds)
+        else:
+            self._hold_drones(False)
+            self._aerial.wait(AERIAL_WAIT_S)  # it reads poses that the next tick would change
+            if self._aerial.wants_preparing:
+                self._ask("prepare", AERIAL_WAIT_S, step_s=None)
+        self._aerial.send(self._world.tick(), stepped)
+        self._world.await_sensors(0 if stepped else lag_ticks)
+        if stepped:
+            self._aerial.wait(timeout_s)

@@ -1,0 +1,62 @@
+"""Maps AirSim's time onto CARLA's, anchored at each tick."""
+
+import collections
+from typing import NamedTuple
+
+_ANCHORS_KEPT = 400
+_RATE_SPAN_TICKS = 10
+
+
+class Anchor(NamedTuple):
+    """A tick, on both clocks."""
+
+    air_ns: int
+    stamp_ns: int
+
+
+class TimeMap:
+    """One thread adds anchors; others may read."""
+
+    def __init__(self) -> None:
+        self._anchors: collections.deque[Anchor] = collections.deque(maxlen=_ANCHORS_KEPT)
+        # The last anchor, CARLA's seconds for each of AirSim's, and the step in nanoseconds; replaced as one.
+        self.now: tuple[Anchor, float, int] | None = None
+
+    def anchor(self, air_ns: int, stamp_ns: int, step_ns: int) -> None:
+        self._anchors.append(Anchor(air_ns, stamp_ns))
+        earlier = self._anchors[-min(len(self._anchors), _RATE_SPAN_TICKS + 1)]
+        rate = (stamp_ns - earlier.stamp_ns) / (air_ns - earlier.air_ns) if air_ns > earlier.air_ns else 1.0
+        self.now = (self._anchors[-1], rate, step_ns)
+
+    def nearest_tick(self, air_ns: int) -> Anchor | None:
+        """The tick closest to a past instant, or None if that lies before all known ticks."""
+        later = None
+        for anchor in reversed(self._anchors):
+            if anchor.air_ns <= air_ns:
+                return later if later and later.air_ns - air_ns < air_ns - anchor.air_ns else anchor
+            later = anchor
+        return None
+
+
+class Stamper:
+    """Gives one sensor's samples strictly rising stamps, never a whole tick ahead of the clock."""
+
+    def __init__(self, time_map: TimeMap) -> None:
+        self._map = time_map
+        self._last: Anchor | None = None
+
+    def stamp_ns(self, air_ns: int) -> int | None:
+        """The stamp of the next sample, or None if it has to wait for another tick."""
+        if self._map.now is None:
+            return None
+        anchor, rate, step_ns = self._map.now
+        last = self._last
+        if last is not None and last.air_ns < air_ns < anchor.air_ns:
+            share = (air_ns - last.air_ns) / (anchor.air_ns - last.air_ns)
+            stamp_ns = last.stamp_ns + round(share * (anchor.stamp_ns - last.stamp_ns))
+        else:
+            stamp_ns = anchor.stamp_ns + round(rate * (air_ns - anchor.air_ns))
+        if stamp_ns >= anchor.stamp_ns + step_ns:
+            return None
+        self._last = Anchor(air_ns, max(stamp_ns, last.stamp_ns + 1 if last else 0))
+        return self._last.stamp_ns
