@@ -1,4 +1,4 @@
-"""The game thread: it ticks the world, shows the drones where their physics has them, and feeds the sensors."""
+"""The game thread: it ticks the world, moves the visible drones to their physics, and feeds the sensors."""
 
 import queue
 import threading

@@ -1,4 +1,4 @@
-"""Run the sandbox as a child process. It cannot be a thread: the `carla` client holds the GIL in some calls."""
+"""The sandbox as a child process. It cannot be a thread: the `carla` client holds the GIL in some calls."""
 
 import os
 import re
@@ -42,7 +42,7 @@ class Sandbox:
             self._flags += ["--ned-origin", *(f"{value:.9f}" for value in ned_origin)]
 
     def start(self) -> "Sandbox":
-        """Return once the sandbox serves, or raise RuntimeError with its message. A restart keeps the ports."""
+        """Return once the sandbox serves, or raise RuntimeError with its message. Restarts keep the ports."""
         if self._process is not None:
             raise RuntimeError("this sandbox has been started already")
         command = [sys.executable, "-m", "carla_air_ros", "sandbox", f"--parent-pid={os.getpid()}"]

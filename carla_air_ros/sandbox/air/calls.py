@@ -1,4 +1,4 @@
-"""AirSim's calls that act or wait. One that waits returns a function, which the server runs on a new thread."""
+"""AirSim's calls that act or wait. One that waits returns a function, which gets a thread of its own."""
 
 import math
 import time

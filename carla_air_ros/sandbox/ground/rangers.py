@@ -49,7 +49,8 @@ class SemanticLidar(Sensor):
             shot.frame.memo[key] = shot.frame.cast(
                 shot.pose[:3, 3], rays @ shot.pose[:3, :3].T, values["range"]
             )
-        return rays, *shot.frame.memo[key]
+        ranges, faces = shot.frame.memo[key]
+        return rays, ranges, faces
 
     def _cloud(self, kept: Array, points: Array) -> list[Payload]:
         counts = np.count_nonzero(kept.reshape(self.values["channels"], -1), axis=1)

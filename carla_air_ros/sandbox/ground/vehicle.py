@@ -114,7 +114,8 @@ class Vehicle(Mover):
         )
         self.pedals = pedals._replace(gear=gear)
         self._steer += clamp(clamp(pedals.steer, -1, 1) - self._steer, -_STEER_RATE * dt, _STEER_RATE * dt)
-        share = float(np.interp(abs(speed) * 3.6, *zip(*physics.steering_curve, strict=True)))
+        speeds_kmh, shares = zip(*physics.steering_curve, strict=True)
+        share = float(np.interp(abs(speed) * 3.6, speeds_kmh, shares))
         self.wheel_angle_rad = math.radians(clamp(self._steer * share * physics.max_steer_deg, -85, 85))
         if not self.grounded:
             return vx, vy, yaw_rad

@@ -149,8 +149,8 @@ def physics(vehicle: Vehicle) -> list[Any]:
     fields = list(
         own.as_sent
         or [
-            own.torque_curve, 15000.0, 1.0, 0.15, 2.0, 0.35, True, 0.0, 10.0, 9.0, [[1.0, 0.5, 0.65]], own.mass,
-            own.drag, [0.0, 0.0, 0.0], own.steering_curve,
+            own.torque_curve, 15000.0, 1.0, 0.15, 2.0, 0.35, True, 0.0, 10.0, 9.0, [[1.0, 0.5, 0.65]],
+            own.mass, own.drag, [0.0, 0.0, 0.0], own.steering_curve,
             [
                 [3.5, 0.25, lock, 35.0, own.brake_torque, 0.0 if lock else 3000.0, 3.0, 20.0, 3000.0]
                 for lock in (own.max_steer_deg, own.max_steer_deg, 0.0, 0.0)

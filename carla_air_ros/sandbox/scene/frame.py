@@ -1,5 +1,6 @@
-"""The world at one tick. It never changes, so sensors can read it on any thread while the next is computed."""
+"""The world at one tick. It never changes, so any thread can read it while the next is computed."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ from ..pose import Array
 from . import kernels
 from .level import Level
 from .mesh import Mesh, Tag, boxes
+
+_LARGEST_BODY_M = 6.0
 
 
 class Body(NamedTuple):
@@ -41,34 +44,23 @@ class Frame:
     memo: dict[Any, Any] = field(default_factory=dict)  # work that sensors share
 
     @cached_property
-    def _boxes(self) -> tuple[Array, Array, Array, Array]:
-        """Rotation, world centre, part and body number of every box."""
+    def moving(self) -> Mesh:
         owners = np.repeat(np.arange(len(self.bodies)), [len(body.parts) for body in self.bodies])
         poses = np.array([body.pose for body in self.bodies]).reshape(-1, 4, 4)[owners]
         parts = np.concatenate([np.empty((0, 9)), *(body.parts for body in self.bodies)])
         centres = (poses[:, :3, :3] @ parts[:, :3, None])[..., 0] + poses[:, :3, 3]
-        return np.ascontiguousarray(poses[:, :3, :3]), centres, parts, owners
-
-    @cached_property
-    def moving(self) -> Mesh:
-        rotations, centres, parts, owners = self._boxes
         tags = np.array([body.tag for body in self.bodies], np.int64)[owners]
-        return boxes(rotations, centres, parts[:, 3:6], parts[:, 6:], tags, owners)
+        return boxes(poses[:, :3, :3], centres, parts[:, 3:6], parts[:, 6:], tags, owners)
 
     def cast(self, origin: Array, rays: Array, range_m: float, ignore: str = "") -> Hits:
         """Cast unit rays from one point. They pass through the body named `ignore`."""
         origin, rays = np.array(origin, float), np.ascontiguousarray(rays, float)
         ranges, faces = self.level.rays.cast(origin, rays)
-        rotations, centres, parts, _ = self._boxes
-        halves, first = parts[:, 3:6].copy(), 0
+        face = len(self.level.mesh)
         for body in self.bodies:
-            own = slice(first, first + len(body.parts))
-            if body.name != ignore and np.abs(centres[first] - origin).max() < range_m + 12:
-                face = len(self.level.mesh) + 6 * first
-                kernels.cast_at_boxes(
-                    origin, rays, rotations[first], centres[own], halves[own], face, ranges, faces
-                )
-            first = own.stop
+            if body.name != ignore and math.dist(body.pose[:3, 3], origin) < range_m + _LARGEST_BODY_M:
+                kernels.cast_at_body(origin, rays, body.pose, body.parts, face, ranges, faces)
+            face += 6 * len(body.parts)
         beyond = ranges > range_m
         ranges[beyond], faces[beyond] = np.inf, -1
         return Hits(ranges, faces)

@@ -3,7 +3,8 @@
 import math
 
 import numpy as np
-from numba import float32, njit, uint8, uint64
+from numba import njit
+from numpy import float32, uint8, uint64
 
 from ..pose import Array
 
@@ -24,18 +25,28 @@ def project(
     outlines = np.empty((len(corners), 5, 2))
     planes = np.empty((len(corners), 5))
     local, normal = np.empty((4, 3)), np.empty(3)
-    count = 0
+    count, half_width, half_height = 0, width / 2 / focal, height / 2 / focal
     for face in range(len(corners)):
         offset = 0.0
         for k in range(3):
             offset += normals[face, k] * (corners[face, 0, k] - pose[k, 3])
         if offset > -1e-9:
             continue
+        outside = 15  # the sides of the view that every corner so far lies beyond
         for i in range(4):
             x, y = corners[face, i, 0] - pose[0, 3], corners[face, i, 1] - pose[1, 3]
             z = corners[face, i, 2] - pose[2, 3]
             for k in range(3):
                 local[i, k] = pose[0, k] * x + pose[1, k] * y + pose[2, k] * z
+            across, up = local[i, 0] * half_width, local[i, 0] * half_height
+            outside &= (
+                (local[i, 1] > across)
+                | (local[i, 1] < -across) << 1
+                | (local[i, 2] > up) << 2
+                | (local[i, 2] < -up) << 3
+            )
+        if outside:
+            continue
         points = 0
         left, right, top, bottom = np.inf, -np.inf, np.inf, -np.inf
         for i in range(4):
@@ -121,59 +132,70 @@ def fill(
         pixels, base = uint64(rows * width), uint64(top * width)
         if len(out) == 4 * width * height:
             words = out.view(np.uint32)
-            for at in range(pixels):
-                words[base + at] = band[at]
+            for n in range(pixels):
+                words[base + uint64(n)] = band[n]
         else:
-            for at in range(pixels):
-                byte = uint64(3) * (base + at)
-                out[byte] = uint8(band[at])
-                out[byte + uint64(1)] = uint8(band[at] >> 8)
-                out[byte + uint64(2)] = uint8(band[at] >> 16)
+            for n in range(pixels):
+                byte = uint64(3) * (base + uint64(n))
+                out[byte] = uint8(band[n])
+                out[byte + uint64(1)] = uint8(band[n] >> 8)
+                out[byte + uint64(2)] = uint8(band[n] >> 16)
         if len(near):
-            for at in range(pixels):
-                near[base + at] = band_near[at]
+            for n in range(pixels):
+                near[base + uint64(n)] = band_near[n]
+
+
+@njit(inline="always")
+def _entry(bounds: Array, box: int, x: float, y: float, z: float) -> tuple[float, float, int]:
+    """Where a ray from the origin enters and leaves a box, and by which face. x, y, z are 1 / direction."""
+    fx, fy, fz = int(x < 0), int(y < 0), int(z < 0)
+    tx, ty, tz = bounds[box, 0, fx] * x, bounds[box, 1, fy] * y, bounds[box, 2, fz] * z
+    leave = min(bounds[box, 0, 1 - fx] * x, bounds[box, 1, 1 - fy] * y, bounds[box, 2, 1 - fz] * z)
+    enter = max(tx, ty, tz)
+    return enter, leave, fx if enter == tx else 2 + fy if enter == ty else 4 + fz
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def cast_at_boxes(
-    origin: Array, rays: Array, rotation: Array, centres: Array, halves: Array, first_face: int, ranges: Array,
-    faces: Array,
-) -> None:  # fmt: skip
+def cast_at_body(
+    origin: Array, rays: Array, pose: Array, parts: Array, first_face: int, ranges: Array, faces: Array
+) -> None:
     """Shorten `ranges` where a ray enters one of a body's boxes, and note the face."""
-    starts = np.zeros((len(centres), 3))
-    radius = 0.0
-    for box in range(len(centres)):
-        apart = size = 0.0
-        for k in range(3):
-            apart += (centres[box, k] - centres[0, k]) ** 2
-            size += halves[box, k] ** 2
-            for i in range(3):
-                starts[box, k] += rotation[i, k] * (origin[i] - centres[box, i])
-        radius = max(radius, math.sqrt(apart) + math.sqrt(size))
-    x, y, z = centres[0, 0] - origin[0], centres[0, 1] - origin[1], centres[0, 2] - origin[2]
+    hull = len(parts)
+    bounds = np.empty((hull + 1, 3, 2))  # in the body's axes, about the rays' origin; last the box around all
+    radius = x = y = z = 0.0
+    for k in range(3):
+        start = 0.0
+        for i in range(3):
+            start += pose[i, k] * (origin[i] - pose[i, 3])
+        low, high = np.inf, -np.inf
+        for box in range(hull):
+            bounds[box, k, 0] = parts[box, k] - parts[box, 3 + k] - start
+            bounds[box, k, 1] = parts[box, k] + parts[box, 3 + k] - start
+            low, high = min(low, bounds[box, k, 0]), max(high, bounds[box, k, 1])
+        bounds[hull, k, 0], bounds[hull, k, 1] = low, high
+        middle, radius = (low + high) / 2, math.hypot(radius, (high - low) / 2)
+        x, y, z = x + pose[0, k] * middle, y + pose[1, k] * middle, z + pose[2, k] * middle
     tangent = x * x + y * y + z * z - radius * radius
     least = math.sqrt(tangent) if tangent > 0 else -np.inf
     for ray in range(len(rays)):
-        if rays[ray, 0] * x + rays[ray, 1] * y + rays[ray, 2] * z < least:
+        rx, ry, rz = rays[ray, 0], rays[ray, 1], rays[ray, 2]
+        if rx * x + ry * y + rz * z < least:
             continue  # it misses the sphere around the body
-        for box in range(len(centres)):
-            enter, leave, face = 0.0, ranges[ray], -1
-            for k in (2, 1, 0):
-                along = rotation[0, k] * rays[ray, 0] + rotation[1, k] * rays[ray, 1]
-                along += rotation[2, k] * rays[ray, 2]
-                half, per_metre = math.copysign(halves[box, k], along), 1 / along
-                if (-half - starts[box, k]) * per_metre > enter:
-                    enter, face = (-half - starts[box, k]) * per_metre, 2 * k + (along < 0)
-                leave = min(leave, (half - starts[box, k]) * per_metre)
-                if enter >= leave:
-                    break
-            if face >= 0 and enter < leave:
+        per_x = 1 / (pose[0, 0] * rx + pose[1, 0] * ry + pose[2, 0] * rz)
+        per_y = 1 / (pose[0, 1] * rx + pose[1, 1] * ry + pose[2, 1] * rz)
+        per_z = 1 / (pose[0, 2] * rx + pose[1, 2] * ry + pose[2, 2] * rz)
+        enter, leave, _ = _entry(bounds, hull, per_x, per_y, per_z)
+        if enter > leave or leave < 0:
+            continue
+        for box in range(hull):
+            enter, leave, face = _entry(bounds, box, per_x, per_y, per_z)
+            if 0 < enter < min(leave, ranges[ray]):
                 ranges[ray], faces[ray] = enter, first_face + 6 * box + face
 
 
 @njit(cache=True)
 def overlaps(solid: Array, others: Array) -> list[tuple[int, float, float, float, float]]:
-    """Which upright boxes does one cut into? For each: its index, the shortest way out (unit xyz), and how far.
+    """The upright boxes that one cuts into: index, shortest way out (unit xyz), and how far that is.
 
     A solid is its centre xyz, half sizes xyz, and yaw in radians.
     """

@@ -14,7 +14,6 @@ from .scenery import Scenery
 
 _TERRAIN_M = 12000.0
 _DOWN = np.array([0.0, 0.0, -1.0])
-_RAYS_AT_ONCE = 4096
 
 
 class RayCaster:
@@ -28,11 +27,8 @@ class RayCaster:
         """Range and face for each unit ray; infinity and -1 for a miss."""
         starts, ways = np.empty(rays.shape, np.float32), np.ascontiguousarray(rays, np.float32)
         starts[:] = origins
-        ranges, faces = np.empty(len(rays)), np.empty(len(rays), np.int64)
-        for first in range(0, len(rays), _RAYS_AT_ONCE):  # in batches, so that other threads get their turn
-            batch = slice(first, first + _RAYS_AT_ONCE)
-            hits = self._scene.run(starts[batch], ways[batch], output=1)
-            ranges[batch], faces[batch] = hits["tfar"], hits["primID"] >> 1
+        hits = self._scene.run(starts, ways, output=1)
+        ranges, faces = hits["tfar"].astype(float), hits["primID"].astype(np.int64) >> 1
         ranges[faces < 0] = np.inf
         return ranges, faces
 

@@ -82,6 +82,8 @@ class Roads:
         centres = np.array([(t.location.x, t.location.y, t.location.z) for t in transforms])
         yaws = np.radians([t.rotation.yaw for t in transforms])
         outward = np.stack([-np.sin(yaws), np.cos(yaws), np.zeros(len(yaws))], axis=1)
+        for end, neighbour in ((0, 1), (-1, -2)):  # overlap the next section, or a crack would show
+            centres[end] += 0.005 * (centres[end] - centres[neighbour])
         widths = np.array([waypoint.lane_width for waypoint in waypoints])
         lane = Lane(centres, outward, widths, kind, in_junction, outermost)
         self.lanes.append(lane)

@@ -117,7 +117,7 @@ def opendrive() -> str:
             onward[entry] = _Arm(bend, "start", 0).link, entry.lane_in
             onward[leave] = _Arm(bend, "end", 0).link, -leave.lane_in
             continue
-        inside = []
+        inside: list[str] = []
         for entry, leave in itertools.permutations(arms[node], 2):
             number, (start, length, curvature) = next(numbers), _turn(node, entry, leave)
             right = _lane(-1, "driving", links=(entry.lane_in, -leave.lane_in))
