@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import importlib.metadata
 import os
 import re
 import shutil
@@ -14,7 +15,7 @@ SHARED_MEMORY = Path("/dev/shm")
 MIB = 1 << 20
 # The profiles of config/ with their segments' sizes, the best first.
 SEGMENT_BYTES = {"fastdds.xml": 128 * MIB, "fastdds_small.xml": 16 * MIB}
-# Humble and Jazzy read the first name, Kilted the second.
+# Humble and Jazzy read the first name. Kilted, with rclpy 9, reads the second and warns of the first.
 PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 TRANSPORT_VARIABLES = ("FASTDDS_BUILTIN_TRANSPORTS", "ROS2_EASY_MODE")
 WORKING_FOLDER_PROFILES = ("DEFAULT_FASTRTPS_PROFILES.xml", "DEFAULT_FASTDDS_PROFILES.xml")
@@ -43,7 +44,9 @@ def use_large_shared_memory() -> None:
             file=sys.stderr,
         )
     if fitting:
-        os.environ.update(dict.fromkeys((*PROFILE_VARIABLES, CHOSEN), str(config_file(fitting[0]))))
+        rclpy_major = int(importlib.metadata.version("rclpy").split(".")[0])
+        variable = PROFILE_VARIABLES[1 if rclpy_major >= 9 else 0]
+        os.environ[variable] = os.environ[CHOSEN] = str(config_file(fitting[0]))
 
 
 def _honour_localhost_only() -> None:

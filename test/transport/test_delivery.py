@@ -1,0 +1,122 @@
+"""What the profile does to real Fast DDS processes, on one host and between two."""
+
+import os
+import signal
+
+import pytest
+
+TINY = ("--width", "16", "--height", "9")
+LOCALHOST = {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}
+SUBNET = {"ROS_AUTOMATIC_DISCOVERY_RANGE": "SUBNET"}
+needs_range = pytest.mark.skipif(os.environ.get("ROS_DISTRO") == "humble", reason="Humble has no ranges")
+
+
+def connect(publisher, *subscribers, cameras=1):
+    """Wait until images flow. The first are lost while the two sides are still matching."""
+    publisher.do(f"match {len(subscribers)}")
+    for _ in range(40):
+        tick = publisher.do("send 1")["tick"]
+        if all(subscriber.gets(tick, cameras, patience_s=1) for subscriber in subscribers):
+            return
+    pytest.fail(f"no images arrive: {[peer.noise for peer in (publisher, *subscribers)]}")
+
+
+def assert_all_arrive(publisher, subscriber, ticks, cameras=1):
+    """One tick at a time, so that only the transport can lose an image, and not a busy machine."""
+    for _ in range(ticks):
+        assert subscriber.gets(publisher.do("send 1")["tick"], cameras)
+
+
+@pytest.mark.parametrize("variables", [LOCALHOST, SUBNET, {"ROS_LOCALHOST_ONLY": "1"}], ids=str)
+def test_a_default_best_effort_subscriber_gets_every_image_though_it_sleeps_through_a_tick(
+    new_host, variables
+):
+    host = new_host()
+    publisher = host.peer("publish", "--large", "--cameras", "8", **variables)
+    subscriber = host.peer("subscribe", "--cameras", "8", **variables)
+    connect(publisher, subscriber, cameras=8)
+    assert_all_arrive(publisher, subscriber, ticks=5, cameras=8)
+
+    # Fast DDS's own segment keeps nothing for a subscriber that is off the CPU.
+    subscriber.process.send_signal(signal.SIGSTOP)
+    tick = publisher.do("send 1")["tick"]
+    subscriber.process.send_signal(signal.SIGCONT)
+    assert subscriber.gets(tick, 8)
+    assert not [line for line in publisher.noise if "Error" in line or "FASTRTPS" in line]
+
+
+def test_processes_that_all_have_the_profile_hear_each_other(new_host):
+    host = new_host()
+    subscribers = [host.peer("subscribe", "--large", **LOCALHOST) for _ in range(2)]
+    publisher = host.peer("publish", "--large", **LOCALHOST)
+    connect(publisher, *subscribers)
+    assert [peer.noise for peer in (publisher, *subscribers)] == [[], [], []]
+
+
+def test_a_stopped_reliable_subscriber_does_not_hold_up_the_others(new_host):
+    host = new_host()
+    publisher = host.peer("publish", "--large", **LOCALHOST)
+    stopped, running = (host.peer("subscribe", "--reliable", **LOCALHOST) for _ in range(2))
+    connect(publisher, stopped, running)
+    stopped.process.send_signal(signal.SIGSTOP)
+    assert_all_arrive(publisher, running, ticks=25)  # more than the history and the stopped one's queue hold
+
+
+def test_dockers_small_shm_gets_a_small_segment_and_a_hint(new_host):
+    host = new_host(shm="64m")
+    publisher = host.peer("publish", "--large", **LOCALHOST)
+    subscriber = host.peer("subscribe", **LOCALHOST)
+    connect(publisher, subscriber)
+    assert_all_arrive(publisher, subscriber, ticks=10)
+    assert host.segments_mib() == [16]
+    assert "--shm-size" in "".join(publisher.noise)
+
+
+def test_a_nearly_full_shm_keeps_the_defaults(new_host):
+    host = new_host(shm="12m")
+    publisher = host.peer("publish", "--large", *TINY, **LOCALHOST)
+    connect(publisher, host.peer("subscribe", "--reliable", **LOCALHOST))
+    assert host.segments_mib() == []
+
+
+def test_a_start_frees_the_segment_of_a_crashed_process_but_not_of_a_live_one(new_host):
+    host = new_host()
+    live, crashed = (host.peer("publish", "--large", **LOCALHOST) for _ in range(2))
+    assert len(host.segments_mib()) == 2
+    crashed.process.kill()
+    crashed.process.wait()
+    subscriber = host.peer("subscribe", "--large", **LOCALHOST)
+    assert len(host.segments_mib()) == 2
+    connect(live, subscriber)
+
+
+@pytest.mark.parametrize("variables", [{}, SUBNET], ids=str)
+def test_another_host_is_reached(two_hosts, variables):
+    near, far = two_hosts
+    publisher = near.peer("publish", "--large", *TINY, **variables)
+    connect(publisher, far.peer("subscribe", "--reliable", **variables))
+    assert near.segments_mib() and near.sent_packets()
+
+
+@needs_range
+def test_a_static_peer_is_reached_despite_localhost(two_hosts):
+    near, far = two_hosts
+    subscriber = far.peer("subscribe", "--reliable", **LOCALHOST)
+    publisher = near.peer("publish", "--large", *TINY, ROS_STATIC_PEERS="192.0.2.2", **LOCALHOST)
+    connect(publisher, subscriber)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [pytest.param(LOCALHOST, marks=needs_range), {"ROS_LOCALHOST_ONLY": "1", **SUBNET}],
+    ids=["range", "localhost_only"],
+)
+def test_no_packet_leaves_a_host_that_is_told_to_keep_to_itself(two_hosts, variables):
+    near, far = two_hosts
+    stranger = far.peer("subscribe", "--reliable", **SUBNET)
+    publisher = near.peer("publish", "--large", *TINY, **variables)
+    connect(publisher, near.peer("subscribe", "--large", "--reliable", **variables))
+    publisher.do("send 70")  # longer than the 3 s between announcements
+    assert far.sent_packets() > 0
+    assert near.sent_packets() == 0
+    assert stranger.reports.empty()
