@@ -1,5 +1,6 @@
 """Starts the bridge, and on request the sandbox and rviz2, all on simulation time."""
 
+import dataclasses
 import json
 import math
 import tempfile
@@ -13,9 +14,11 @@ from launch.actions import DeclareLaunchArgument, ExecuteProcess, LogInfo, Opaqu
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
+from carla_air_ros.errors import BridgeError, ConfigError
+from carla_air_ros.parameters import AerialParameters, GroundParameters
+
 PACKAGE = "carla_air_ros"
 SHARE = Path(get_package_share_directory(PACKAGE))
-CONFIGURATION_ERROR = 2
 RESPAWN_DELAY_S = 2.0
 
 
@@ -58,32 +61,21 @@ LAUNCH: Arguments = {
     "map": (file, "OpenDRIVE file for the sandbox"),
     "settings": (file, "AirSim settings.json for the sandbox"),
 }
-GROUND: Arguments = {
-    "host": (str, "CARLA's host"),
-    "port": (int, "CARLA's port"),
-    "timeout": (number, "Seconds to wait for an answer from CARLA"),
-    "passive": (boolean, "Leave settings and ticking to another client"),
-    "synchronous_mode": (boolean, "The bridge ticks the world"),
-    "synchronous_mode_wait_for_vehicle_control_command": (boolean, "Wait for a command before each tick"),
-    "fixed_delta_seconds": (number, "Simulated seconds in a tick"),
-    "town": (str, "Town to load, or an .xodr file"),
-    "register_all_sensors": (boolean, "Publish other clients' sensors too"),
-    "ego_vehicle_role_name": (str, "Role names of the ego vehicles, separated by commas"),
-    "objects_definition_file": (file, "The objects.json to spawn"),
-    "spawn_point_ego_vehicle": (str, "x,y,z,roll,pitch,yaw in metres and degrees"),
-    "spawn_sensors_only": (boolean, "Attach the sensors to vehicles that exist already"),
-    "lockstep": (boolean, "Advance the drone by one step for each tick"),
-    "real_time_factor": (number, "Simulated seconds for each second of wall time; 0 is unpaced"),
-    "traffic_vehicles": (int, "Number of background vehicles"),
-    "traffic_walkers": (int, "Number of background walkers"),
-    "seed": (int, "Seed of the bridge's random choices"),
-    "weather": (str, "Name of a CARLA weather preset"),
+READERS: dict[type, Callable[[str], Any]] = {bool: boolean, int: int, float: number}
+
+
+def arguments_of(parameters: type) -> Arguments:
+    """An argument for each of a node's parameters. The node itself checks ranges, and splits lists."""
+    return {
+        field.name: (READERS.get(type(field.default), str), field.metadata["meaning"])
+        for field in dataclasses.fields(parameters)
+    }
+
+
+GROUND = arguments_of(GroundParameters) | {
+    "spawn_point_ego_vehicle": (str, "x,y,z,roll,pitch,yaw in metres and degrees")
 }
-AERIAL: Arguments = {
-    "host_ip": (str, "AirSim's host; the same as host unless given"),
-    "host_port": (int, "AirSim's port"),
-    "imu_rate": (number, "Rate of the drone's IMU in Hz"),
-}
+AERIAL = arguments_of(AerialParameters)
 ARGUMENTS = LAUNCH | GROUND | AERIAL
 NODES = {"carla_ros_bridge": GROUND, "airsim_node": AERIAL}
 SANDBOX_FLAGS = {
@@ -135,10 +127,15 @@ def on_bridge_exit(event: Any, context: Any) -> list[Any]:
     """End the launch where a restart cannot help. A lost simulator or a crash is left to respawn."""
     if context.is_shutdown:
         return []
-    if event.returncode == CONFIGURATION_ERROR:
-        # Only an exception makes `ros2 launch` itself exit non-zero.
-        raise RuntimeError(f"{event.process_name} refused its configuration; its message is above")
-    return [Shutdown(reason="the bridge has finished")] if event.returncode == 0 else []
+    # A negative code is a signal: the `carla` module may abort the process when its server goes away.
+    if event.returncode == BridgeError.exit_code or event.returncode < 0:
+        return []
+    if event.returncode == 0:
+        return [Shutdown(reason="the bridge has finished")]
+    refused = event.returncode == ConfigError.exit_code
+    cause = "refused its configuration" if refused else f"exited with code {event.returncode}"
+    # Only an exception makes `ros2 launch` itself exit non-zero.
+    raise RuntimeError(f"{event.process_name} {cause}; its message is above")
 
 
 def on_sandbox_exit(event: Any, context: Any) -> list[Any]:

@@ -12,11 +12,12 @@ import rclpy
 from carla_air_ros.resources import config_file
 
 ROOT = Path(__file__).resolve().parents[2]
+COMMON = {"timeout": 7.5, "enable_stamped_cmd_vel": True, "frame_renames": "ego_vehicle=base_link,a=b"}
 GROUND = {
-    **{"host": "sim.local", "port": 2010, "timeout": 7.5, "passive": True, "synchronous_mode": False},
+    **{"host": "sim.local", "port": 2010, "passive": True, "synchronous_mode": False},
     **{"synchronous_mode_wait_for_vehicle_control_command": True, "fixed_delta_seconds": 0.025},
     **{"town": "Town03", "register_all_sensors": False, "ego_vehicle_role_name": "hero,ego_vehicle"},
-    **{"objects_definition_file": __file__, "spawn_point_ego_vehicle": "1,-2,3,0,0,90"},
+    **{"objects_definition_file": "nav2", "spawn_point_ego_vehicle": "1,-2,3,0,0,90"},
     **{"spawn_sensors_only": True, "lockstep": False, "real_time_factor": 0.0, "traffic_vehicles": 12},
     **{"traffic_walkers": 5, "seed": 0, "weather": "WetNoon"},
 }
@@ -63,10 +64,10 @@ def test_by_default_one_unnamed_process_gets_only_simulation_time(resolve, seen_
     ("composed", "ground", "aerial"), [(True, "bridge", "bridge"), (False, "carla_node", "airsim_node")]
 )
 def test_every_argument_reaches_its_node_with_its_type(resolve, seen_by, composed, ground, aerial):
-    processes = resolve(composed=composed, **GROUND, **AERIAL)
+    processes = resolve(composed=composed, **COMMON, **GROUND, **AERIAL)
     assert set(processes) == {ground, aerial}
-    assert typed(seen_by(processes[ground], "carla_ros_bridge")).items() >= typed(GROUND).items()
-    assert typed(seen_by(processes[aerial], "airsim_node")) == typed(AERIAL | {"use_sim_time": True})
+    assert typed(seen_by(processes[ground], "carla_ros_bridge")).items() >= typed(COMMON | GROUND).items()
+    assert typed(seen_by(processes[aerial], "airsim_node")) == typed(COMMON | AERIAL | {"use_sim_time": True})
 
 
 @pytest.mark.parametrize("text", ["1e3", "010", "1.20", "no", "[a, b]", "a: b # c", "Töwn 'x' \"y\""])
@@ -155,3 +156,5 @@ def test_only_a_lost_simulator_or_a_crash_is_left_to_respawn(on_exit):
     assert on_exit(0) == ["shutdown"]
     with pytest.raises(RuntimeError, match="bridge-1 refused its configuration"):
         on_exit(2)
+    with pytest.raises(RuntimeError, match="bridge-1 exited with code 127"):
+        on_exit(127)
