@@ -281,7 +281,7 @@ class CameraCalls(_Calls):
                     for name in ("camera_name", "image_type", "pixels_as_float", "compress")
                 }
                 fields |= {"camera_position": position, "camera_orientation": orientation, "message": ""}
-                # The stamp is that of the read-back, and so later than the pose.
+                engine.fleet.catch_up()  # the stamp is that of the read-back, and so later than the pose
                 fields |= {"width": lens.width, "height": lens.height, "time_stamp": engine.fleet.stamp_ns}
                 replies.append(wire.struct_with(fields, **data))
             return wire.array_of(replies)

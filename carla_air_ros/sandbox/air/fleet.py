@@ -18,6 +18,10 @@ from ..scene.mesh import Tag
 from .drone import HALF, PARTS, STEP_NS, Drone, Obstacles
 from .settings import Settings, VehicleSettings
 
+_NAP_S = 0.009  # waking for every step would cost more than the steps do
+_LONGEST_STALL_S = 1.0  # steps missed for longer than this are lost
+_LONGEST_BURST_S = 0.05  # a ClockSpeed that is too high must not lock the calls out
+
 
 class Fleet:
     """`lock` guards the drones. It is only ever held briefly, and may be taken under the engine's."""
@@ -29,7 +33,7 @@ class Fleet:
         self.drones: dict[str, Drone] = {}
         self.paused = False
         self._period_s = STEP_NS * 1e-9 / settings.clock_speed
-        self._due, self._pause_at = 0.0, math.inf
+        self._due, self._pause_at = math.inf, math.inf
         self._jitter = random.Random(options.seed)
         self._running = True
         self._actor: Actor | None = None
@@ -76,27 +80,36 @@ class Fleet:
         with self.lock:
             self.lock.wait_for(lambda: self.paused or self._pause_at == math.inf or not self._running)
 
+    def catch_up(self) -> None:
+        """Take the steps that are due. Every call and tick does so first, however late the thread is."""
+        with self.lock:
+            if self.paused or not self._running:
+                return
+            now = time.monotonic()
+            self._due = max(self._due, now - _LONGEST_STALL_S)
+            while self._due <= min(now, self._pause_at):
+                self._due += self._period_s
+                self.stamp_ns += STEP_NS
+                for drone in self.drones.values():
+                    drone.step(self.stamp_ns, self._obstacles)
+                if time.monotonic() > now + _LONGEST_BURST_S:
+                    break
+            if self._pause_at <= now and self._pause_at < self._due:
+                self.paused = True
+                self.lock.notify_all()
+
     def _run(self) -> None:
         while self._running:
             with self.lock:
-                now = time.monotonic()
-                if self.paused:
-                    self.lock.wait(1.0)
-                elif self._due <= min(now, self._pause_at):
-                    self._due = max(self._due, now - 1.0) + self._period_s  # a late step is made up for
-                    self.stamp_ns += STEP_NS
-                    for drone in self.drones.values():
-                        drone.step(self.stamp_ns, self._obstacles)
-                elif now >= self._pause_at:
-                    self.paused = True
-                    self.lock.notify_all()
-                else:
-                    self.lock.wait(min(max(self._due, now + 0.001), self._pause_at) - now)
+                self.catch_up()
+                wake = min(self._due + _NAP_S, self._pause_at)
+                self.lock.wait(1.0 if self.paused else max(wake - time.monotonic(), 1e-4))
 
     # The game thread
 
     def show(self, world: World) -> None:
         """Move each pawn to its physics, and tell the physics where the cars now are."""
+        self.catch_up()
         actors, solids = world.solids()
         self._obstacles = Obstacles(
             np.vstack([solids, self._level.scenery.solids]),

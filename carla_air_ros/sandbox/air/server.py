@@ -13,6 +13,7 @@ from .sensor_calls import SensorCalls
 
 class AirSimServer:
     def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         self._calls = rpc.calls_of(
             *(kind(engine) for kind in (SimulationCalls, FlightCalls, CameraCalls, SensorCalls))
         )
@@ -30,6 +31,7 @@ class AirSimServer:
         self._connections.add(connection)
         for request_id, method, arguments in connection.requests():
             if method in self._calls:
+                self._engine.fleet.catch_up()
                 self._answer(connection, request_id, method, self._calls[method], arguments)
             else:
                 connection.send(wire.reply(request_id, f"the sandbox does not serve '{method}'", None))

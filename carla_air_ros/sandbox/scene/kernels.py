@@ -127,8 +127,10 @@ def fill(
                 base = uint64((row - top) * width + left)
                 for i in range(right - left):
                     at, nearness = base + uint64(i), start + step * float32(np.int32(i))
-                    if nearness > band_near[at]:
-                        band_near[at], band[at] = nearness, value
+                    # An `if` would become masked stores, which are slow on AMD.
+                    wins = np.uint32(-np.int32(nearness > band_near[at]))
+                    band[at] ^= (band[at] ^ value) & wins
+                    band_near[at] = max(nearness, band_near[at])
         pixels, base = uint64(rows * width), uint64(top * width)
         if len(out) == 4 * width * height:
             words = out.view(np.uint32)
