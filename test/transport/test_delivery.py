@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from carla_air_ros.resources import config_file
+
 TINY = ("--width", "16", "--height", "9")
 LOCALHOST = {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}
 SUBNET = {"ROS_AUTOMATIC_DISCOVERY_RANGE": "SUBNET"}
@@ -53,13 +55,23 @@ def test_processes_that_all_have_the_profile_hear_each_other(new_host):
     assert [peer.noise for peer in (publisher, *subscribers)] == [[], [], []]
 
 
-def test_a_stopped_reliable_subscriber_does_not_hold_up_the_others(new_host):
+@pytest.mark.parametrize("fate", [signal.SIGSTOP, signal.SIGKILL], ids=["stopped", "killed"])
+def test_others_get_every_image_when_a_reliable_subscriber_falls_silent(new_host, fate):
     host = new_host()
+    silent, running = (host.peer("subscribe", "--reliable", **LOCALHOST) for _ in range(2))
     publisher = host.peer("publish", "--large", **LOCALHOST)
-    stopped, running = (host.peer("subscribe", "--reliable", **LOCALHOST) for _ in range(2))
-    connect(publisher, stopped, running)
-    stopped.process.send_signal(signal.SIGSTOP)
-    assert_all_arrive(publisher, running, ticks=25)  # more than the history and the stopped one's queue hold
+    connect(publisher, silent, running)
+    silent.process.send_signal(fate)
+    # More than the history and the segment hold, and past the 2 s after which its port counts as dead.
+    assert_all_arrive(publisher, running, ticks=60)
+
+
+def test_fast_dds_loads_the_users_profile_and_not_ours(new_host, tmp_path):
+    profile = tmp_path / "my profile.xml"
+    profile.write_text(config_file("fastdds.xml").read_text().replace("134217728", str(24 << 20)))
+    host = new_host()
+    host.peer("publish", "--large", FASTRTPS_DEFAULT_PROFILES_FILE=str(profile), **LOCALHOST)
+    assert host.segments_mib() == [24]
 
 
 def test_dockers_small_shm_gets_a_small_segment_and_a_hint(new_host):
