@@ -134,9 +134,9 @@ class ActorCalls(_Calls):
         walker.direction, walker.speed, walker.jump = wire.read_walker_control(control)
 
     def set_walker_state(self, actor_id: int, transform: list[Any], speed: float) -> None:
-        """From the client's walker AI, which moves the walker itself."""
+        """From the client's walker AI, which moves the walker itself, and says where its feet are."""
         walker = self._find(actor_id, Walker)
-        walker.mount = wire.read_transform(transform)
+        walker.mount = wire.read_transform(transform) @ make_pose((0, 0, walker.box_half[2]))
         walker.direction, walker.speed = walker.mount[:3, 0].tolist(), float(finite(speed))
         walker.velocity = walker.mount[:3, 0] * walker.speed
 

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..engine import Engine
+from ..options import Refusal
 from ..pose import finite, make_pose
-from . import wire
+from . import navigation, wire
 from .streams import SNAPSHOTS
 
 _ANY_TAG = 255
@@ -49,7 +50,13 @@ class WorldCalls:
         return self._engine.world.level.opendrive
 
     def get_required_files(self, folder: str) -> list[str]:
-        return []
+        return list(navigation.files(self._engine.world.level)) if folder == "Nav" else []
+
+    def request_file(self, name: str) -> bytes:
+        files = navigation.files(self._engine.world.level)
+        if name not in files:
+            raise Refusal(f"the sandbox has no file '{name}'")
+        return files[name]
 
     def get_available_maps(self) -> list[str]:
         return [f"/Game/Carla/Maps/{name}" for name in self._engine.atlas.names()]

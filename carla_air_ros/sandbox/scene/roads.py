@@ -54,6 +54,7 @@ class Roads:
             self.map = carla.Map(name, text)
             self.lanes: list[Lane] = []
             self.meshes: list[Mesh] = []
+            self.pavements: list[Array] = []  # (n, 2, 3) each: the inner and the outer edge
             for road in root.iterfind("road"):
                 self._add_road(road)
         except (ElementTree.ParseError, RuntimeError, ValueError, KeyError) as error:
@@ -93,8 +94,9 @@ class Roads:
             return np.stack([a[:-1], b[:-1], b[1:], a[1:]], axis=1)
 
         if kind == "sidewalk":
-            top = strip(lane.edge(-1, 0, KERB_M)[keep], lane.edge(1, 0, KERB_M)[keep])
-            self.meshes.append(quads(top, _UP, _PAVING, Tag.PAVEMENT))
+            inner, outer = lane.edge(-1, 0, KERB_M)[keep], lane.edge(1, 0, KERB_M)[keep]
+            self.pavements.append(np.stack([inner, outer], axis=1))
+            self.meshes.append(quads(strip(inner, outer), _UP, _PAVING, Tag.PAVEMENT))
             for side in (-1, 1):
                 kerb = strip(lane.edge(side, 0, -0.02)[keep], lane.edge(side, 0, KERB_M)[keep])
                 self.meshes.append(quads(kerb, side * outward[keep][:-1], _KERB, Tag.PAVEMENT))
