@@ -8,6 +8,7 @@ from unittest.mock import MagicMock
 
 import pytest
 import rclpy
+import yaml
 
 from carla_air_ros.resources import config_file
 
@@ -94,6 +95,8 @@ def test_a_preset_is_loaded_before_the_params_file(resolve, tmp_path, preset):
     (tmp_path / "mine.yaml").write_text(mine := "/**:\n  ros__parameters: {port: 3000}")
     files = resolve(preset=preset.stem, params_file="mine.yaml")["bridge"]["params_files"]
     assert files[1:] == [preset.read_text(), mine]
+    # A section that names a node would win over the user's `/**`, whatever the order of the files.
+    assert not [key for key in yaml.safe_load(preset.read_text()) if key.endswith(("_bridge", "airsim_node"))]
 
 
 def test_the_sandbox_gets_the_bridges_ports_and_no_ros_arguments(resolve, tmp_path):

@@ -71,7 +71,7 @@ def test_fast_dds_loads_the_users_profile_and_not_ours(new_host, tmp_path):
     profile.write_text(config_file("fastdds.xml").read_text().replace("134217728", str(24 << 20)))
     host = new_host()
     host.peer("publish", "--large", FASTRTPS_DEFAULT_PROFILES_FILE=str(profile), **LOCALHOST)
-    assert host.segments_mib() == [24]
+    assert host.segments_mib() == [pytest.approx(24, abs=2)]  # Fast DDS adds its bookkeeping
 
 
 def test_dockers_small_shm_gets_a_small_segment_and_a_hint(new_host):
