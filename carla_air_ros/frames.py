@@ -153,9 +153,12 @@ def carla_from_ros_rotation(q: Quaternion) -> Vector:
     return (roll, -pitch, -yaw)
 
 
-def carla_from_ros_steer(steer: float) -> float:
-    """CARLA steers to the right where ROS turns to the left."""
-    return -steer
+def ros_from_carla_yaw(angle: Any) -> Any:
+    """An azimuth or a steering angle: CARLA's grow to the right. The unit is kept."""
+    return -angle
+
+
+carla_from_ros_yaw = ros_from_carla_yaw
 
 
 def flu_from_frd_vector(v: Vector) -> Vector:

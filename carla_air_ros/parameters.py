@@ -70,6 +70,11 @@ class GroundParameters(CommonParameters):
     traffic_walkers: int = _parameter(0, "Background walkers to spawn.", 0, 2000)
     seed: int = _parameter(0, "Seed of spawn points, blueprints and traffic.", 0, 2**31 - 1)
 
+    @property
+    def ticks(self) -> bool:
+        """Whether the bridge makes the ticks."""
+        return self.synchronous_mode and not self.passive
+
 
 @dataclass(frozen=True)
 class AerialParameters(CommonParameters):

@@ -21,6 +21,7 @@ class Health(NamedTuple):
     subject: str
     values: dict[str, Any]
     warning: str = ""
+    is_logged: bool = False  # elsewhere, so that it need not be again
 
 
 class Diagnostics:
@@ -35,10 +36,8 @@ class Diagnostics:
         group.hub.node.create_timer(PERIOD_S, self._report, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
     def _topics(self) -> Health:
-        now, counts = (
-            time.monotonic(),
-            {outlet: (outlet.sent, outlet.dropped) for outlet in [*self._hub.outlets]},
-        )
+        now = time.monotonic()
+        counts = {outlet: (outlet.sent, outlet.dropped) for outlet in [*self._hub.outlets]}
         values, dropping = {}, []
         for outlet, (sent, dropped) in counts.items():
             sent_before, dropped_before = self._counts.get(outlet, (0, 0))
@@ -57,7 +56,7 @@ class Diagnostics:
     def _report(self) -> None:
         subjects = [*self._examine(), self._topics()]
         for health in subjects:
-            if health.warning:
+            if health.warning and not health.is_logged:
                 self._hub.warn(health.warning, key=health.subject, period_s=LOG_PERIOD_S)
         if self._outlet.wanted:
             status = [self._status(health) for health in subjects]

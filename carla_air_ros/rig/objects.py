@@ -168,6 +168,12 @@ class _Reader:
         return spec
 
 
+def parse_object(text: str, source: str) -> ObjectSpec:
+    """One object with its sensors, as it would stand in a rig's list."""
+    section = document.parse(text.encode(), source)
+    return _Reader(source).siblings([section], None, ())[0]
+
+
 def load(file: str) -> Rig:
     """Read a rig from a path, or one of the shipped ones by name."""
     path = config_file(f"{file or 'default'}.rig.json") if file in ("", *SHIPPED) else Path(file).expanduser()

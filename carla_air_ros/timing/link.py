@@ -24,11 +24,12 @@ Answerer = Callable[[str, dict[str, Any]], Future]
 
 
 class Fleet(NamedTuple):
-    """What the aerial node has. `default` is the drone that has a CARLA actor."""
+    """What the aerial node has. `default` is the drone that has a CARLA actor, `frames` its sensors'."""
 
     connected: bool = False
     drones: tuple[str, ...] = ()
     default: str = ""
+    frames: tuple[str, ...] = ()
 
 
 def pose_from(plain: Any) -> Pose:
@@ -46,9 +47,8 @@ class GroundEnd:
         self.answerer: Answerer | None = None
         self.announced = Fleet()
         self._pending: dict[int, Future] = {}
-        self._numbers = itertools.count(
-            int.from_bytes(os.urandom(5), "little")
-        )  # not those of an earlier run
+        # Replies to an earlier run must match nothing.
+        self._numbers = itertools.count(int.from_bytes(os.urandom(5), "little"))
         group = hub.group(PREFIX)
         self._requests = group.outlet("request", _TEXT, stream(_DEPTH))
         group.listen("reply", _TEXT, self._on_reply, stream(_DEPTH))
@@ -80,8 +80,8 @@ class GroundEnd:
             future.set_exception(RuntimeError(error))
 
     def _on_fleet(self, message: Any) -> None:
-        connected, drones, default = json.loads(message.data)
-        self.announced = Fleet(connected, tuple(drones), default)
+        connected, drones, default, frames = json.loads(message.data)
+        self.announced = Fleet(connected, tuple(drones), default, tuple(frames))
         for number in list(self._pending) if not connected else ():
             if (future := self._pending.pop(number, None)) is not None:
                 future.set_result(None)

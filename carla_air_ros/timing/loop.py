@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Protocol
 
@@ -29,6 +30,15 @@ class World(Protocol):
 
     def tick(self) -> dict[str, Any]:
         """Tick, publish the state, and say what the aerial node must know of it."""
+
+    def listen(self, take: Callable[[Any], None]) -> None:
+        """Have the snapshots of ticks that others make passed on, from any thread."""
+
+    def take(self, snapshot: Any) -> dict[str, Any]:
+        """As `tick`, for such a snapshot."""
+
+    def set_running(self, is_running: bool) -> None:
+        """Announce a pause, or its end."""
 
     def await_sensors(self, lag_ticks: int) -> None:
         """Return when the samples of all ticks but the last `lag_ticks` are published."""
@@ -85,11 +95,18 @@ class TickLoop:
         """Returns when both worlds stand still, and the last tick's data is out."""
         self.paused = True
         self._hold_drones(True)
-        self._world.await_sensors(0)
+        self.settle()
+        self._world.set_running(False)
         self._end_steps("the simulation was paused before the last step")
+
+    def settle(self) -> None:
+        """Returns when the last tick's data is out."""
+        self._world.await_sensors(0)
+        self._aerial.wait(AERIAL_WAIT_S)
 
     def play(self) -> None:
         self.paused = False
+        self._world.set_running(True)
         self._end_steps("the simulation was set to play before the last step")
 
     def step(self, ticks: int) -> Future:

@@ -1,0 +1,1 @@
+"""The ground node: CARLA's world, actors and sensors."""

@@ -1,0 +1,106 @@
+"""The ground side's frames."""
+
+import math
+
+from carla_air_ros import frames
+from carla_air_ros.errors import ConfigError
+from carla_air_ros.frames import Motion, Pose
+from carla_air_ros.ground.entities import Entity, Origin
+from carla_air_ros.ground.population import measured_pose
+from carla_air_ros.ground.stage import Stage
+from carla_air_ros.ground.tick import Tick
+from carla_air_ros.messages.tf import Edge, TransformTree, body_edges
+from carla_air_ros.names import MAP
+from carla_air_ros.rig import kinds
+from carla_air_ros.timing.link import Fleet
+
+# A body that is this far from where its velocity would have taken it was teleported.
+JUMP_M = 1.0
+MOUNT_TOLERANCE_M, MOUNT_TOLERANCE_RAD = 0.002, 0.001
+
+
+def _has_frame(entity: Entity) -> bool:
+    return entity.actor is not None and bool(
+        entity.parts or entity.origin in (Origin.RIG, Origin.SERVICE) or _has_framed_child(entity)
+    )
+
+
+def _has_framed_child(entity: Entity) -> bool:
+    return any(child.actor is None or _has_frame(child) for child in entity.children.values())
+
+
+def _can_move(sensor: Entity) -> bool:
+    is_loose = sensor.parent is None and sensor.origin is Origin.FOREIGN
+    return is_loose or any(child.type_id == kinds.CONTROL for child in sensor.children.values())
+
+
+def _mount(entity: Entity, pose: Pose) -> Edge:
+    return Edge(entity.parent.link if entity.parent else MAP, entity.link, pose)
+
+
+class FrameTree:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._tree = TransformTree(stage.hub.group())
+        self._laid_out_for: tuple[int, Fleet] | None = None
+        self._bodies: list[Entity] = []
+        self._movable: list[Entity] = []
+        self._foreign_mounts: list[Entity] = []
+        self.poses: dict[str, Pose] = {}  # of the bodies, in `map`
+
+    def _lay_out(self, fleet: Fleet) -> None:
+        framed = list(filter(_has_frame, self._stage.entities))
+        for entity in framed:
+            _refuse_clash(entity, fleet)
+        # The aerial node publishes its own drones.
+        self._bodies = [e for e in framed if e.is_body and not e.parent and e.name not in fleet.drones]
+        mounted = [e for e in framed if e.parent or not e.is_body]
+        self._movable = list(filter(_can_move, mounted))
+        fixed = [entity for entity in mounted if entity not in self._movable]
+        self._foreign_mounts = [entity for entity in fixed if entity.origin is Origin.FOREIGN]
+        optical = [Edge(e.link, e.path, frames.OPTICAL_IN_LINK) for e in mounted if e.link != e.path]
+        self._tree.set_static([*(_mount(entity, entity.pose) for entity in fixed), *optical])
+
+    def publish(self, tick: Tick, last: Tick) -> None:
+        for entity in self._foreign_mounts:
+            if (pose := measured_pose(entity, tick)) and not _is_same(pose, entity.pose):
+                entity.pose, self._laid_out_for = pose, None
+        fleet = self._stage.link.fleet
+        if self._laid_out_for != (self._stage.entities.version, fleet):
+            self._laid_out_for = (self._stage.entities.version, fleet)
+            self._lay_out(fleet)
+        self.poses = {}
+        for body in self._bodies:
+            if motion := tick.motion(body.id):
+                self.poses[body.name] = motion.pose
+                _watch(body, motion, last, tick.seconds - last.seconds)
+        if self._tree.moving.wanted:
+            edges = [edge for name, pose in self.poses.items() for edge in body_edges(name, pose)]
+            edges += [_mount(e, pose) for e in self._movable if (pose := measured_pose(e, tick))]
+            self._tree.send(tick.stamp, edges)
+
+
+def _is_same(a: Pose, b: Pose) -> bool:
+    is_near = math.dist(a.position, b.position) < MOUNT_TOLERANCE_M
+    return is_near and frames.angle_between(a.orientation, b.orientation) < MOUNT_TOLERANCE_RAD
+
+
+def _watch(body: Entity, now: Motion, last: Tick, elapsed_s: float) -> None:
+    """Notice a teleport by anyone, and where a body comes to rest from its spawn point above the road."""
+    if (before := last.motion(body.id)) is None or body.type_id == kinds.DRONE:
+        return
+    reach_m = max(math.hypot(*now.velocity), math.hypot(*before.velocity)) * elapsed_s
+    if math.dist(now.pose.position, before.pose.position) > reach_m + JUMP_M:
+        body.jumped_after_frame = last.frame
+    elif reach_m < 1e-3 and math.dist(now.pose.position[:2], body.pose.position[:2]) < 0.01:
+        body.pose = Pose((*body.pose.position[:2], now.pose.position[2]), body.pose.orientation)
+
+
+def _refuse_clash(entity: Entity, fleet: Fleet) -> None:
+    if entity.root.type_id != kinds.DRONE:
+        if entity.origin is Origin.RIG and entity.path in fleet.drones:
+            raise ConfigError(f"the rig's id '{entity.path}' is also the name of one of AirSim's drones")
+    elif entity.path in fleet.drones and entity.path != fleet.default:
+        raise ConfigError(f"the rig's '{entity.path}' cannot carry sensors: only '{fleet.default}' can")
+    elif entity.origin is Origin.RIG and entity.path in fleet.frames:
+        raise ConfigError(f"the rig's '{entity.path}' has the name of a sensor in AirSim's settings")

@@ -1,0 +1,156 @@
+"""The ground node."""
+
+import contextlib
+from typing import Any
+
+from rclpy.node import Node
+
+from carla_air_ros import parameters
+from carla_air_ros.errors import BridgeError, ConfigError
+from carla_air_ros.ground import simulator
+from carla_air_ros.ground.autopilot import Autopilot
+from carla_air_ros.ground.background import spawn_background
+from carla_air_ros.ground.entity_services import EntityServices
+from carla_air_ros.ground.inputs import Inputs
+from carla_air_ros.ground.object_services import ObjectServices
+from carla_air_ros.ground.playback import Playback
+from carla_air_ros.ground.population import Population
+from carla_air_ros.ground.stage import Stage
+from carla_air_ros.ground.tick import Tick
+from carla_air_ros.ground.world import World
+from carla_air_ros.messages.diagnostics import Diagnostics, Health
+from carla_air_ros.messages.hub import Hub
+from carla_air_ros.names import FrameNames
+from carla_air_ros.parameters import GroundParameters
+from carla_air_ros.rig import objects
+from carla_air_ros.timing.follow import follow
+from carla_air_ros.timing.link import GroundEnd
+from carla_air_ros.timing.loop import TickLoop
+from carla_air_ros.timing.pace import PaceMeter
+from carla_air_ros.workers import Inbox, Worker, start_thread
+
+SLOW_SHARE = 0.9
+
+
+def _check(p: GroundParameters) -> None:
+    if p.lockstep and not p.ticks:
+        raise ConfigError("lockstep needs the bridge to tick: passive:=false and synchronous_mode:=true")
+    if p.ticks and p.fixed_delta_seconds < 0.001:
+        raise ConfigError("parameter fixed_delta_seconds must be at least 0.001 with synchronous_mode")
+    if p.passive and p.town:
+        raise ConfigError("a passive bridge loads no map: leave the parameter town empty")
+    if p.town.lower().endswith(".xodr"):
+        simulator.read_opendrive(p.town)
+    if p.weather:
+        simulator.weather_preset(p.weather)
+
+
+class CarlaNode(Node):
+    """Bridges CARLA. The options are those of `rclpy.node.Node`.
+
+    A bad parameter or rig raises `ConfigError` at once. Later failures are raised from the executor's
+    `spin`, as `BridgeError`. `destroy_node` leaves the world as it was found.
+    """
+
+    def __init__(self, node_name: str = "carla_ros_bridge", **options: Any) -> None:
+        super().__init__(node_name, **options)
+        self._thread = None
+        try:
+            self._settings = p = parameters.read(self, GroundParameters)
+            _check(p)
+            self._rig = self._read_rig()
+            self._hub = Hub(self, Inbox(), FrameNames(p.frame_renames, p.external_frames))
+        except ConfigError:
+            super().destroy_node()
+            raise
+        parameters.warn_of_unused(self)
+        self._link = GroundEnd(self._hub)
+        self._running: tuple[Stage, World, Population] | None = None
+        self._pace = PaceMeter()
+        self._diagnostics = Diagnostics(self._hub.group(), f"CARLA {p.host}:{p.port}", self._examine)
+        self._thread = start_thread("ground", self._run, self._hub.fail)
+
+    def _read_rig(self) -> objects.Rig:
+        rig = objects.load(self._settings.objects_definition_file)
+        for warning in rig.warnings:
+            self.get_logger().warning(warning)
+        for spec in rig.objects:
+            name = f"spawn_point_{spec.name}"
+            text = parameters.declare(self, name, "", "x,y,z,roll,pitch,yaw in place of the rig's.")
+            spec.pose = objects.pose_from_text(str(text), f"parameter {name}") or spec.pose
+        return rig
+
+    def _run(self) -> None:
+        p = self._settings
+        try:
+            if simulator.wait_for_server(self._hub, p):
+                with contextlib.ExitStack() as undo:
+                    self._serve(undo)
+        except RuntimeError as error:
+            raise BridgeError(f"lost CARLA at {p.host}:{p.port}: {error}") from None
+
+    def _serve(self, undo: contextlib.ExitStack) -> None:
+        hub, p = self._hub, self._settings
+        server = simulator.Simulator(hub, p)
+        worker, autopilot = Worker("ground sensors", hub.fail), Autopilot(hub, p)
+        stage = Stage(hub, p, self._link, server, autopilot, worker, Tick(server.world.get_snapshot()))
+        population = Population(stage)
+        undo.push(lambda kind, error, _: _leave(stage, population, error))
+        for spec in self._rig.objects:
+            population.vet(spec)
+        if not p.passive:
+            server.apply_settings()
+        if p.weather:
+            server.set_weather(simulator.weather_preset(p.weather))
+        stage.tick = Tick(server.world.get_snapshot())
+        world = World(stage, population)
+        population.spawn_rig(self._rig.objects)
+        spawn_background(stage, population)
+        loop = TickLoop(world, hub.inbox, self._link, p) if p.ticks else None
+        Inputs(stage)
+        ObjectServices(stage, population)
+        EntityServices(stage, population)
+        Playback(stage, population, loop)
+        self._running = (stage, world, population)
+        hub.info(f"connected to CARLA at {p.host}:{p.port}, on {server.map.name}")
+        loop.run() if loop else follow(world, hub.inbox, self._link)
+
+    def _examine(self) -> list[Health]:
+        p = self._settings
+        if self._running is None:
+            return [Health("connection", {}, f"CARLA at {p.host}:{p.port} is not ready. Start it.", True)]
+        stage, world, population = self._running
+        self._diagnostics.stamp_ns = stage.tick.stamp_ns
+        if not world.is_running:
+            self._pace.restart()
+        factor = self._pace.read(stage.tick.seconds)
+        warning = ""
+        if p.ticks and not p.lockstep and self._pace.is_settled and factor < SLOW_SHARE * p.real_time_factor:
+            warning = (
+                f"The world runs at {factor:.2f} times real time, short of {p.real_time_factor:g}. Read fewer "
+                "or smaller sensors, raise fixed_delta_seconds, or use lockstep:=true."
+            )
+        values = {"real_time_factor": factor, "frame": stage.tick.frame, "paused": not world.is_running}
+        health = [Health("clock", values, warning)]
+        if self._pace.is_settled and (missing := population.missing_hosts()):
+            names = ", ".join(f"{spec.name} ({spec.type_id})" for spec in missing)
+            health.append(
+                Health("rig", {}, f"The rig's sensors wait for {names}. Spawn it, or check the id.")
+            )
+        return health
+
+    def destroy_node(self) -> Any:
+        if self._thread is not None:
+            self._hub.inbox.close()
+            self._thread.join(3 * self._settings.timeout)
+        return super().destroy_node()
+
+
+def _leave(stage: Stage, population: Population, error: BaseException | None) -> None:
+    """Undo what the bridge did, unless the server is gone or the world is another."""
+    is_lost = isinstance(error, RuntimeError) or stage.simulator.world.id != stage.simulator.episode
+    stage.autopilot.close(grace_s=0.0 if is_lost else 2.0)
+    if not is_lost:
+        population.remove_all()
+        stage.simulator.restore()
+    stage.sensor_worker.stop()

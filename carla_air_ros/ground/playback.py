@@ -1,0 +1,124 @@
+"""Play, pause, step and reset: `carla/control` and the `simulation_interfaces` services share one state."""
+
+from typing import Any
+
+from carla_air_ros.frames import Motion
+from carla_air_ros.ground import results
+from carla_air_ros.ground.entities import Origin
+from carla_air_ros.ground.population import Population
+from carla_air_ros.ground.results import DONE, FAILED, UNSUPPORTED, Refused
+from carla_air_ros.ground.stage import Stage
+from carla_air_ros.messages.fields import BadInput
+from carla_air_ros.timing.loop import TickLoop, wait_for
+from carla_air_ros.workers import then
+
+_STOPPED, _PLAYING, _PAUSED = 0, 1, 2
+_ALREADY_IN_STATE, _INCORRECT_TRANSITION = 101, 103
+_SCOPE_STATE, _SCOPE_SPAWNED, _SCOPE_ALL = 2, 4, 255
+_FEATURES = (
+    *("SPAWNING", "DELETING", "ENTITY_CATEGORIES", "SPAWNING_RESOURCE_STRING", "ENTITY_STATE_GETTING"),
+    *("ENTITY_STATE_SETTING", "SIMULATION_RESET", "SIMULATION_RESET_STATE", "SIMULATION_RESET_SPAWNED"),
+    "SIMULATION_STATE_GETTING",
+)
+_TICKER_FEATURES = (
+    *("SIMULATION_STATE_SETTING", "SIMULATION_STATE_PAUSE"),
+    *("STEP_SIMULATION_SINGLE", "STEP_SIMULATION_MULTIPLE"),
+)
+
+
+class Playback:
+    """Without a loop, another client or the server makes the ticks."""
+
+    def __init__(self, stage: Stage, population: Population, loop: TickLoop | None) -> None:
+        self._stage, self._population, self._own_loop = stage, population, loop
+        self._stopped_at_frame = -1
+        group = stage.hub.group()
+        group.command("carla/control", "carla_msgs/msg/CarlaControl", self._control)
+        results.serve(group, "get_simulator_features", self._features)
+        results.serve(group, "get_simulation_state", lambda _: {**DONE, "state": (self._state,)})
+        results.serve(group, "set_simulation_state", self._set_state)
+        results.serve(group, "step_simulation", self._step)
+        results.serve(group, "reset_simulation", lambda request: self.reset(request.scope))
+
+    @property
+    def _loop(self) -> TickLoop:
+        if self._own_loop is None:
+            raise Refused(UNSUPPORTED, "the bridge does not tick; use passive:=false synchronous_mode:=true")
+        return self._own_loop
+
+    @property
+    def _state(self) -> int:
+        if self._own_loop is None or not self._own_loop.paused:
+            return _PLAYING
+        return _STOPPED if self._stopped_at_frame == self._stage.tick.frame else _PAUSED
+
+    def _control(self, message: Any) -> None:
+        try:
+            loop = self._loop
+        except Refused as error:
+            raise BadInput(str(error)) from None
+        if message.command not in (message.PLAY, message.PAUSE, message.STEP_ONCE):
+            raise BadInput(f"there is no command {message.command}")
+        if message.command == message.PLAY:
+            loop.play()
+        elif message.command == message.PAUSE or not loop.paused:
+            loop.pause()
+        if message.command == message.STEP_ONCE:
+            loop.step(1)
+
+    def _features(self, _: Any) -> dict:
+        known = self._stage.hub.find_type("simulation_interfaces/msg/SimulatorFeatures", "")
+        names = (*_FEATURES, *(_TICKER_FEATURES if self._own_loop else ()))
+        info = "A uri is a CARLA blueprint or airsim.drone. A resource string is one object of a rig."
+        return {"features": ([getattr(known, name) for name in names], ["carla_blueprint", "json"], info)}
+
+    def _set_state(self, request: Any) -> dict:
+        wanted, loop = request.state.state, self._loop
+        if wanted not in (_STOPPED, _PLAYING, _PAUSED):
+            raise Refused(UNSUPPORTED, "only stopped, playing and paused can be set")
+        if wanted == self._state:
+            return {"result": (_ALREADY_IN_STATE, "the simulation is in that state already")}
+        if (self._state, wanted) == (_STOPPED, _PAUSED):
+            raise Refused(_INCORRECT_TRANSITION, "a stopped simulation can be played or stepped, not paused")
+        loop.play() if wanted == _PLAYING else loop.pause()
+        self._stopped_at_frame = self._stage.tick.frame if wanted == _STOPPED else -1
+        return self.reset(_SCOPE_ALL) if wanted == _STOPPED else DONE
+
+    def _step(self, request: Any) -> Any:
+        if not self._loop.paused:
+            raise Refused(FAILED, "the simulation must be paused first, by set_simulation_state")
+        return then(self._loop.step(request.steps), lambda _: DONE)
+
+    def reset(self, scope: int) -> dict:
+        """It makes no tick, so the next tick's data is the first to show it."""
+        stage = self._stage
+        if scope in (0, _SCOPE_ALL):
+            scope = _SCOPE_STATE | _SCOPE_SPAWNED
+        if scope & ~(_SCOPE_STATE | _SCOPE_SPAWNED):
+            raise Refused(UNSUPPORTED, "the clock never runs backwards; reset the state or what was spawned")
+        if self._own_loop is not None:
+            self._own_loop.settle()
+        for entity in stage.entities if scope & _SCOPE_SPAWNED else ():
+            if entity.origin is Origin.SERVICE and entity.id in stage.entities.by_id:
+                self._population.remove(entity)
+        if scope & _SCOPE_STATE:
+            self._restore_state()
+        return DONE
+
+    def _restore_state(self) -> None:
+        stage, world = self._stage, self._stage.simulator.world
+        stage.autopilot.wait()
+        drones = stage.link.ask("reset")
+        for entity in stage.entities:
+            if entity.origin is not Origin.FOREIGN or entity.is_ego:
+                for part in entity.parts:
+                    part.reset()
+                if entity.is_body:
+                    entity.place(stage.tick.frame, Motion(entity.pose))
+        world.get_settings()  # a round trip: the teleports have been done
+        stage.first_frame = world.get_snapshot().frame + 1
+        flushed = stage.sensor_worker.submit(lambda: None)
+        wait_for(stage.link, drones, stage.parameters.timeout)
+        flushed.result(stage.parameters.timeout)
+        if stage.link.fleet.connected:
+            drones.result(0)

@@ -1,0 +1,130 @@
+"""The small pseudo sensors, and the pseudo actor that moves its parent."""
+
+import math
+from typing import Any
+
+import carla
+from rclpy.serialization import serialize_message
+
+from carla_air_ros import frames
+from carla_air_ros.frames import Motion, Pose, Vector
+from carla_air_ros.ground import convert
+from carla_air_ros.ground.entities import Entity, Part
+from carla_air_ros.ground.stage import Stage
+from carla_air_ros.ground.tick import Tick
+from carla_air_ros.ground.vehicle_commands import VehicleCommands
+from carla_air_ros.messages.fields import fill, pose_of, vector_of
+from carla_air_ros.messages.hub import Group
+from carla_air_ros.messages.motion import OdometryOutlet
+from carla_air_ros.messages.outlet import latched
+from carla_air_ros.names import MAP
+
+
+class Odometry(Part):
+    def __init__(self, stage: Stage, entity: Entity, group: Group) -> None:
+        self._body = entity.parent or entity
+        self._odometry = OdometryOutlet(group, "", MAP, self._body.link)
+
+    def on_tick(self, tick: Tick) -> None:
+        if self._odometry.outlet.wanted and (motion := tick.motion(self._body.id)):
+            self._odometry.send(tick.stamp, motion)
+
+
+class Speedometer(Part):
+    def __init__(self, stage: Stage, entity: Entity, group: Group) -> None:
+        self._body = entity.parent or entity
+        self._outlet = group.outlet("", "std_msgs/msg/Float32").with_template({}, ("data",))
+
+    def on_tick(self, tick: Tick) -> None:
+        if self._outlet.wanted and (motion := tick.motion(self._body.id)):
+            self._outlet.send_values(frames.unrotate(motion.pose.orientation, motion.velocity)[0])
+
+
+class OpenDriveMap(Part):
+    def __init__(self, stage: Stage, entity: Entity, group: Group) -> None:
+        group.outlet("", "std_msgs/msg/String", latched()).send((stage.simulator.map.to_opendrive(),))
+
+
+class ActorList(Part):
+    def __init__(self, stage: Stage, entity: Entity, group: Group) -> None:
+        self._entities = stage.entities
+        self._outlet = group.outlet("", "carla_msgs/msg/CarlaActorList")
+        self._version, self._message = -1, b""
+
+    def on_tick(self, tick: Tick) -> None:
+        if not self._outlet.wanted:
+            return
+        if self._version != self._entities.version:
+            actors = [
+                (e.id, e.parent.id if e.parent else 0, e.type_id, e.attributes.get("role_name", "None"))
+                for e in self._entities
+                if e.is_seen
+            ]
+            self._message = serialize_message(fill(self._outlet.type(), (actors,)))
+            self._version = self._entities.version
+        self._outlet.send_raw(self._message)
+
+
+class TrafficLights(Part):
+    def __init__(self, stage: Stage, entity: Entity, group: Group) -> None:
+        self._entities = stage.entities
+        self._info = group.outlet("info", "carla_msgs/msg/CarlaTrafficLightInfoList", latched())
+        self._status = group.outlet("status", "carla_msgs/msg/CarlaTrafficLightStatusList", latched())
+        self._version = -1
+        self._lights: list[Entity] = []
+        self._states: list[tuple[int, int]] = []
+
+    def on_tick(self, tick: Tick) -> None:
+        if self._version != self._entities.version:
+            self._version = self._entities.version
+            lights = [entity for entity in self._entities if isinstance(entity.actor, carla.TrafficLight)]
+            if lights != self._lights:
+                self._lights = lights
+                self._info.send(([self._describe(light) for light in lights],))
+        if (states := [(light.id, int(light.actor.state)) for light in self._lights]) != self._states:
+            self._states = states
+            self._status.send((states,))
+
+    @staticmethod
+    def _describe(light: Entity) -> tuple:
+        volume = light.actor.trigger_volume
+        return (light.id, light.pose, (convert.vector_of(volume.location), convert.size_of(volume)))
+
+
+class Control(Part):
+    """Moves a body in `map`, or a sensor in its parent."""
+
+    def __init__(self, stage: Stage, entity: Entity, group: Group) -> None:
+        self._stage, self._target = stage, entity.parent or entity
+        self._mount = self._target.pose
+        self._glide: tuple[Vector, Vector] | None = None
+        group.command("set_transform", "geometry_msgs/msg/Pose", lambda pose: self._move(pose_of(pose)))
+        group.command("set_target_velocity", "geometry_msgs/msg/Twist", self._set_velocity)
+
+    def _move(self, pose: Pose) -> None:
+        self._mount = pose
+        self._target.actor.set_transform(convert.to_transform(pose))
+        if self._target.parent is None:
+            self._target.jumped_after_frame = self._stage.tick.frame
+
+    def _set_velocity(self, twist: Any) -> None:
+        target, linear, angular = self._target, vector_of(twist.linear), vector_of(twist.angular)
+        if not target.is_body:  # a sensor has no physics, so the bridge moves it at each tick
+            self._glide = (linear, angular) if any((*linear, *angular)) else None
+        elif not any(isinstance(part, VehicleCommands) and part.is_overridden for part in target.parts):
+            heading = (self._stage.tick.motion(target.id) or Motion(target.pose)).pose.orientation
+            target.actor.set_target_velocity(convert.to_vector(frames.rotate(heading, linear)))
+            target.actor.set_target_angular_velocity(convert.to_rate_deg_s(frames.rotate(heading, angular)))
+
+    def before_tick(self, last: Tick) -> None:
+        if self._glide is not None:
+            shift, turn_rad = (frames.add(frames.ZERO, rate, last.step_s) for rate in self._glide)
+            angle_rad = math.hypot(*turn_rad)
+            axis = frames.add(frames.ZERO, turn_rad, math.sin(angle_rad / 2) / (angle_rad or 1.0))
+            self._mount = frames.compose(self._mount, Pose(shift, (*axis, math.cos(angle_rad / 2))))
+            self._target.actor.set_transform(convert.to_transform(self._mount))
+
+    def reset(self) -> None:
+        self._glide = None
+        if not self._target.is_body:
+            self._move(self._target.pose)

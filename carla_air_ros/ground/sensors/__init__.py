@@ -1,0 +1,1 @@
+"""CARLA's sensors, a file for each family."""

@@ -1,0 +1,106 @@
+"""CARLA's cameras."""
+
+from typing import Any
+
+import numpy as np
+
+from carla_air_ros.ground.sensors.base import Sensor
+from carla_air_ros.ground.tick import Tick
+from carla_air_ros.messages.camera import CameraOutlets, Optics
+from carla_air_ros.messages.cloud import CloudOutlet, point_type
+from carla_air_ros.messages.hub import Group
+
+FAR_PLANE_M = 1000.0
+_FAR_CODE = 2**24 - 1
+# CityScapes colours, 0xRRGGBB, by CARLA's tag.
+CLASS_COLOURS = (
+    *(0x000000, 0x804080, 0xF423E8, 0x464646, 0x66669C, 0xBE9999, 0x999999, 0xFAAA1E, 0xDCDC00, 0x6B8E23),
+    *(0x98FB98, 0x4682B4, 0xDC143C, 0xFF0000, 0x00008E, 0x000046, 0x003C64, 0x005064, 0x0000E6, 0x770B20),
+    *(0x6EBEA0, 0xAA7832, 0x375A50, 0x2D3C96, 0x9DEA32, 0x510051, 0x966464, 0xE6968C, 0xB4A5B4),
+)
+_BGRA_OF_TAG = np.array([*CLASS_COLOURS, *[0] * (256 - len(CLASS_COLOURS))], "<u4") | np.uint32(0xFF000000)
+
+
+def depth_m(bgra: Any) -> np.ndarray:
+    """Planar depth. What is beyond the far plane, such as the sky, is +inf (REP 117)."""
+    codes = np.frombuffer(bgra, ">u4") >> 8
+    metres = codes.view(np.int32).astype(np.float32)
+    metres *= np.float32(FAR_PLANE_M / _FAR_CODE)
+    metres[codes == _FAR_CODE] = np.inf
+    return metres
+
+
+def class_colours(bgra: Any) -> np.ndarray:
+    return _BGRA_OF_TAG.take(np.frombuffer(bgra, np.uint8)[2::4])
+
+
+class Camera(Sensor):
+    encoding = "bgra8"
+    compression: str | None = "jpeg"
+
+    def set_up(self, group: Group) -> None:
+        entity = self.entity
+        width, height = int(entity.number("image_size_x")), int(entity.number("image_size_y"))
+        self.optics = Optics(width, height, entity.number("fov"), entity.baseline_m)
+        self.outlets = CameraOutlets(
+            group, "image", entity.path, self.optics, self.encoding, self.compression
+        )
+        self.outlet = self.outlets.image
+
+    @property
+    def wanted(self) -> bool:
+        return self.outlets.wanted
+
+    def pixels(self, raw: Any) -> np.ndarray:
+        return np.frombuffer(raw, np.uint8)
+
+    def publish(self, tick: Tick, data: Any) -> None:
+        self.outlets.send(tick.stamp, self.pixels(data.raw_data) if self.outlets.pixels_wanted else None)
+
+
+class LosslessCamera(Camera):
+    """Instance ids and normals, in which every bit counts."""
+
+    compression = "png"
+
+
+class SemanticCamera(LosslessCamera):
+    def pixels(self, raw: Any) -> np.ndarray:
+        return class_colours(raw)
+
+
+class DepthCamera(Camera):
+    encoding, compression = "32FC1", "depth"
+
+    def pixels(self, raw: Any) -> np.ndarray:
+        return depth_m(raw)
+
+
+class FlowCamera(Camera):
+    encoding, compression = "32FC2", None
+
+
+class EventCamera(Camera):
+    encoding, compression = "bgr8", "png"
+    is_periodic = False
+    _SENT = point_type(13, x=("<u2", 0), y=("<u2", 2), t=("<i8", 4), pol=("u1", 12))
+    _PUBLISHED = point_type(13, x=("<u2", 0), y=("<u2", 2), t=("<f8", 4), pol=("i1", 12))
+
+    def set_up(self, group: Group) -> None:
+        super().set_up(group)
+        self._events = CloudOutlet(group, "events", self.entity.path, self._PUBLISHED)
+
+    @property
+    def wanted(self) -> bool:
+        return self.outlets.wanted or self._events.outlet.wanted
+
+    def pixels(self, raw: Any) -> np.ndarray:
+        events = np.frombuffer(raw, self._SENT)
+        bgr = np.zeros((self.optics.height, self.optics.width, 3), np.uint8)
+        bgr[events["y"], events["x"], 2 * events["pol"]] = 255
+        return bgr
+
+    def publish(self, tick: Tick, data: Any) -> None:
+        super().publish(tick, data)
+        if self._events.outlet.wanted:
+            self._events.send(tick.stamp, np.frombuffer(data.raw_data, self._SENT).astype(self._PUBLISHED))

@@ -1,0 +1,73 @@
+"""CARLA's IMU and GNSS."""
+
+import math
+from typing import Any
+
+from carla_air_ros import frames
+from carla_air_ros.geo import METRES_PER_DEGREE
+from carla_air_ros.ground import convert
+from carla_air_ros.ground.sensors.base import Sensor
+from carla_air_ros.ground.tick import Tick
+from carla_air_ros.messages.hub import Group
+from carla_air_ros.messages.motion import covariance, fix_outlet, imu_outlet
+
+# The accelerometer is a second difference of position, so a start or a teleport spoils two samples.
+SPOILT_SAMPLES = 2
+
+
+class Imu(Sensor):
+    def set_up(self, group: Group) -> None:
+        gyro, accel = (
+            [self.entity.number(f"noise_{kind}_stddev_{axis}") ** 2 for axis in "xyz"]
+            for kind in ("gyro", "accel")
+        )
+        self.outlet = imu_outlet(group, "", self.entity.path, gyro, accel)
+        self._spoilt, self._last_frame = SPOILT_SAMPLES, -1
+
+    @property
+    def wanted(self) -> bool:
+        return True  # unheard, its history would go stale
+
+    def publish(self, tick: Tick, data: Any) -> None:
+        if self._last_frame <= self.entity.root.jumped_after_frame < tick.frame:
+            self._spoilt = SPOILT_SAMPLES
+        self._last_frame = tick.frame
+        if self._spoilt:
+            self._spoilt -= 1
+        elif self.outlet.wanted:
+            orientation, gyro = convert.pose_of(data.transform).orientation, data.gyroscope
+            rate = frames.ros_from_carla_rate((gyro.x, gyro.y, gyro.z))
+            if self.entity.parent and (parent := tick.motion(self.entity.parent.id)):
+                rate = frames.add(rate, _mount_error(parent, orientation), -1.0)
+            self.outlet.send_values(*tick.stamp, *orientation, *rate, *convert.vector_of(data.accelerometer))
+
+
+def _mount_error(parent: frames.Motion, orientation: frames.Quaternion) -> frames.Vector:
+    """CARLA turns the parent's rate by the mount where it should turn it back. Its noise is not in this."""
+    mount = frames.multiply(frames.inverse(parent.pose.orientation), orientation)
+    rate = frames.unrotate(parent.pose.orientation, parent.angular_velocity)
+    return frames.add(frames.rotate(mount, rate), frames.unrotate(mount, rate), -1.0)
+
+
+class Gnss(Sensor):
+    """CARLA's own fix mirrors the map north to south, so only its noise is kept."""
+
+    def set_up(self, group: Group) -> None:
+        self.outlet = fix_outlet(group, "", self.entity.path)
+        axes = ("lon", "lat", "alt")
+        east_deg, north_deg, up_m = (self.entity.number(f"noise_{axis}_stddev") for axis in axes)
+        narrowing = math.cos(math.radians(self.stage.simulator.geography.origin.latitude_deg))
+        spread_m = (east_deg * METRES_PER_DEGREE * narrowing, north_deg * METRES_PER_DEGREE, up_m)
+        self._covariance = covariance([metres**2 for metres in spread_m])
+        self._is_noisy = any(spread_m) or any(self.entity.number(f"noise_{axis}_bias") for axis in axes)
+
+    def publish(self, tick: Tick, data: Any) -> None:
+        simulator, location = self.stage.simulator, data.transform.location
+        fix: frames.Vector = simulator.geography.fix(convert.vector_of(location))
+        if self._is_noisy:
+            exact = simulator.map.transform_to_geolocation(location)
+            measured = (data.latitude, data.longitude, data.altitude)
+            fix = frames.add(
+                fix, frames.add(measured, (exact.latitude, exact.longitude, exact.altitude), -1.0)
+            )
+        self.outlet.send_values(*tick.stamp, 0, *fix, *self._covariance)

@@ -1,0 +1,69 @@
+"""One instant of CARLA's world."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from carla_air_ros import frames
+from carla_air_ros.frames import Motion
+from carla_air_ros.ground import convert
+from carla_air_ros.messages.fields import stamp_of
+
+
+class Tick:
+    """Reads each actor's motion from the snapshot on demand, and once."""
+
+    def __init__(self, snapshot: Any) -> None:
+        timestamp = snapshot.timestamp
+        self.snapshot = snapshot
+        self.frame: int = timestamp.frame
+        self.seconds: float = timestamp.elapsed_seconds
+        self.step_s: float = timestamp.delta_seconds
+        self.stamp_ns = round(self.seconds * 1e9)
+        self.stamp = stamp_of(self.stamp_ns)
+        self._motions: dict[int, Motion | None] = {}
+        self._crowd: tuple[Sequence[int], np.ndarray] | None = None
+
+    def motion(self, actor_id: int) -> Motion | None:
+        if actor_id not in self._motions:
+            state = self.snapshot.find(actor_id)
+            self._motions[actor_id] = None if state is None else convert.motion_of(state)
+        return self._motions[actor_id]
+
+    def motions(self, actor_ids: Sequence[int]) -> np.ndarray:
+        """A row for each of many actors: position, orientation, both velocities, acceleration."""
+        if self._crowd is None or self._crowd[0] is not actor_ids:
+            numbers: list[float] = []
+            for state in map(self.snapshot.find, actor_ids):
+                transform = state.get_transform()
+                p, r = transform.location, transform.rotation
+                v, w, a = state.get_velocity(), state.get_angular_velocity(), state.get_acceleration()
+                numbers += (
+                    p.x,
+                    p.y,
+                    p.z,
+                    r.roll,
+                    r.pitch,
+                    r.yaw,
+                    v.x,
+                    v.y,
+                    v.z,
+                    w.x,
+                    w.y,
+                    w.z,
+                    a.x,
+                    a.y,
+                    a.z,
+                )
+            columns = np.array(numbers).reshape(-1, 5, 3).transpose(1, 2, 0)
+            position, rpy_deg, velocity, rate_deg_s, acceleration = columns
+            converted = (
+                *frames.ros_from_carla_vector(position),
+                *frames.ros_from_carla_rotations(rpy_deg),
+                *frames.ros_from_carla_vector(velocity),
+                *frames.ros_from_carla_rate(np.radians(rate_deg_s)),
+                *frames.ros_from_carla_vector(acceleration),
+            )
+            self._crowd = (actor_ids, np.array(converted).T)
+        return self._crowd[1]

@@ -1,0 +1,51 @@
+"""The Traffic Manager's own process. It aborts when its server goes away, and must not take the bridge along.
+
+Each line of input is a JSON order: a frame to wait for, vehicles to take and to release, and whether to step.
+Each is answered by an empty line, as is the start. The process ends with its input.
+"""
+
+import json
+import os
+import socket
+import sys
+import time
+
+import carla
+
+from carla_air_ros.rpc import Connection
+
+
+def serve(host: str, port: int, timeout_s: float, seed: int) -> None:
+    answers = os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(2, 1)  # the carla module prints
+    client = carla.Client(host, port, 1)
+    client.set_timeout(timeout_s)
+    world = client.get_world()
+    with socket.create_server(("127.0.0.1", 0)) as probe:  # 8000 is often another client's
+        own_port = probe.getsockname()[1]
+    manager = client.get_trafficmanager(own_port)
+    manager.set_synchronous_mode(True)
+    manager.set_random_device_seed(seed)
+    # Python can step it only by ticking the world, which is not ours to do. Its RPC server can.
+    stepper = Connection("127.0.0.1", own_port, timeout_s)
+    answers.write(b"\n")
+    for line in sys.stdin:
+        frame, take, release, step = json.loads(line)
+        deadline = time.monotonic() + timeout_s
+        while world.get_snapshot().frame < frame and time.monotonic() < deadline:
+            time.sleep(0.0005)
+        for actor_ids, enabled in ((release, False), (take, True)):
+            for vehicle in world.get_actors(actor_ids) if actor_ids else ():
+                vehicle.set_autopilot(enabled, own_port)
+        if step:
+            stepper.call("synchronous_tick")
+        answers.write(b"\n")
+    manager.shut_down()
+
+
+if __name__ == "__main__":
+    try:
+        serve(*json.loads(sys.argv[1]))
+    except (RuntimeError, OSError) as error:
+        print(f"Traffic Manager: {error}", file=sys.stderr, flush=True)
+    os._exit(0)  # the module's threads can abort an orderly exit

@@ -1,0 +1,120 @@
+"""Every way to drive an ego vehicle or a walker. Of pedals and speed commands, the latest wins."""
+
+from collections.abc import Callable
+from typing import Any
+
+import carla
+
+from carla_air_ros import frames
+from carla_air_ros.frames import Vector
+from carla_air_ros.ground import convert
+from carla_air_ros.ground.driver import Driver, Target, steering_for_rad
+from carla_air_ros.ground.entities import Entity, Part
+from carla_air_ros.ground.stage import Stage
+from carla_air_ros.ground.tick import Tick
+from carla_air_ros.ground.vehicle_state import CONTROL_FIELDS, VehicleState
+from carla_air_ros.messages.commands import take_cmd_vel
+from carla_air_ros.messages.fields import BadInput, vector_of
+from carla_air_ros.messages.hub import Group
+from carla_air_ros.messages.outlet import latched
+from carla_air_ros.names import MAP
+
+_CONTROL = "carla_msgs/msg/CarlaEgoVehicleControl"
+
+
+class VehicleCommands(Part):
+    def __init__(self, stage: Stage, entity: Entity, group: Group, state: VehicleState) -> None:
+        self._stage, self._entity, self._state = stage, entity, state
+        self.is_overridden = False
+        self.is_commanded = False  # since the last tick
+        self._target: Callable[[float], Target] | None = None  # given the wheelbase
+        self._expires_at_s = 0.0
+        self._driver: Driver | None = None
+        group.command("vehicle_control_cmd", _CONTROL, lambda control: self._press(control, manual=False))
+        group.command(
+            "vehicle_control_cmd_manual", _CONTROL, lambda control: self._press(control, manual=True)
+        )
+        group.command("vehicle_control_manual_override", "std_msgs/msg/Bool", self._override, latched(1))
+        group.command("enable_autopilot", "std_msgs/msg/Bool", lambda on: self._set_autopilot(on.data))
+        group.command("ackermann_cmd", "ackermann_msgs/msg/AckermannDrive", self._on_ackermann)
+        take_cmd_vel(group, stage.parameters.enable_stamped_cmd_vel, self._on_twist)
+
+    def _press(self, control: Any, manual: bool) -> None:
+        if manual == self.is_overridden:
+            self._let_go()
+            self.is_commanded = True
+            values = {field: getattr(control, field) for field in CONTROL_FIELDS}
+            self._entity.actor.apply_control(carla.VehicleControl(**values))
+
+    def _override(self, message: Any) -> None:
+        self.is_overridden = message.data
+        if self.is_overridden:
+            self._expires_at_s = 0.0
+
+    def _set_autopilot(self, enabled: bool) -> None:
+        autopilot, entity = self._stage.autopilot, self._entity
+        if enabled:
+            self._let_go()
+            autopilot.take(entity.id)
+        elif autopilot.drives(entity.id):
+            autopilot.release(entity.id)
+            entity.actor.apply_control(carla.VehicleControl())
+
+    def _on_ackermann(self, drive: Any) -> None:
+        target = Target(drive.speed, drive.steering_angle, drive.acceleration, drive.steering_angle_velocity)
+        self._track(lambda _: target)
+
+    def _on_twist(self, frame: str, linear: Vector, angular: Vector) -> None:
+        name = self._entity.name
+        if frame in (MAP, f"{name}/odom") and (motion := self._stage.tick.motion(self._entity.id)):
+            linear = frames.unrotate(motion.pose.orientation, linear)
+        elif frame not in ("", name):
+            raise BadInput(f"the frame '{frame}' is neither this car's, its odom nor map")
+        self._track(
+            lambda wheelbase_m: Target(linear[0], steering_for_rad(angular[2], linear[0], wheelbase_m))
+        )
+
+    def _track(self, target: Callable[[float], Target]) -> None:
+        if self.is_overridden:
+            raise BadInput("vehicle_control_manual_override is on")
+        if self._stage.autopilot.drives(self._entity.id):
+            raise BadInput("the autopilot drives; send false to enable_autopilot")
+        self._target, self.is_commanded = target, True
+        self._expires_at_s = self._stage.tick.seconds + self._stage.parameters.command_timeout
+
+    def _let_go(self) -> None:
+        self._target = self._driver = None
+
+    def before_tick(self, last: Tick) -> None:
+        self.is_commanded = False
+        if self._target is None or not (chassis := self._state.chassis):
+            return
+        if last.seconds > self._expires_at_s - 1e-6:
+            self._let_go()
+            self._entity.actor.apply_control(carla.VehicleControl(brake=1.0))
+        elif motion := self._entity.placed or last.motion(self._entity.id):
+            speed_m_s = frames.unrotate(motion.pose.orientation, motion.velocity)[0]
+            yaw_rate = frames.unrotate(motion.pose.orientation, motion.angular_velocity)[2]
+            self._driver = self._driver or Driver(chassis, speed_m_s)
+            target = self._target(chassis.wheelbase_m)
+            throttle, brake, steer, reverse = self._driver.pedals(target, speed_m_s, yaw_rate, last.step_s)
+            control = carla.VehicleControl(throttle, frames.carla_from_ros_yaw(steer), brake, reverse=reverse)
+            self._entity.actor.apply_control(control)
+
+    def reset(self) -> None:
+        self._let_go()
+        self._set_autopilot(False)
+        self._entity.actor.apply_control(carla.VehicleControl(brake=1.0))
+
+
+class WalkerCommands(Part):
+    def __init__(self, entity: Entity, group: Group) -> None:
+        self._entity = entity
+        group.command("walker_control_cmd", "carla_msgs/msg/CarlaWalkerControl", self._walk)
+
+    def _walk(self, command: Any) -> None:
+        direction = convert.to_vector(vector_of(command.direction))
+        self._entity.actor.apply_control(carla.WalkerControl(direction, command.speed, command.jump))
+
+    def reset(self) -> None:
+        self._entity.actor.apply_control(carla.WalkerControl())

@@ -1,0 +1,82 @@
+"""An ego vehicle's `vehicle_status` and `vehicle_info`."""
+
+import math
+from typing import Any
+
+from carla_air_ros import frames
+from carla_air_ros.frames import Pose, Vector
+from carla_air_ros.ground import convert
+from carla_air_ros.ground.driver import Chassis
+from carla_air_ros.ground.entities import Entity, Part
+from carla_air_ros.ground.tick import Tick
+from carla_air_ros.messages.hub import Group
+from carla_air_ros.messages.motion import header
+from carla_air_ros.messages.outlet import latched
+from carla_air_ros.names import MAP
+
+CONTROL_FIELDS = ("throttle", "steer", "brake", "hand_brake", "reverse", "gear", "manual_gear_shift")
+_PHYSICS_FIELDS = (
+    *("max_rpm", "moi", "damping_rate_full_throttle", "damping_rate_zero_throttle_clutch_engaged"),
+    *("damping_rate_zero_throttle_clutch_disengaged", "use_gear_autobox", "gear_switch_time"),
+    *("clutch_strength", "mass", "drag_coefficient"),
+)
+_WHEEL_FIELDS = ("tire_friction", "damping_rate", "max_brake_torque", "max_handbrake_torque")
+
+
+def _wheel_in_body(wheel: Any, body: Pose) -> Vector:
+    """CARLA gives it in the world, in centimetres."""
+    in_map = frames.add(frames.ZERO, convert.vector_of(wheel.position), 0.01)
+    return frames.relative(body, Pose(in_map)).position
+
+
+class VehicleState(Part):
+    """`chassis` is known from the vehicle's first tick on."""
+
+    def __init__(self, entity: Entity, group: Group) -> None:
+        self._entity = entity
+        self.chassis: Chassis | None = None
+        self._info = group.outlet("vehicle_info", "carla_msgs/msg/CarlaEgoVehicleInfo", latched())
+        self._status = group.outlet("vehicle_status", "carla_msgs/msg/CarlaEgoVehicleStatus")
+        slots = ("header.stamp", "velocity", "acceleration.linear", "orientation", "control.header.stamp")
+        self._status.with_template(header(group, MAP), (*slots, *(f"control.{f}" for f in CONTROL_FIELDS)))
+
+    def on_tick(self, tick: Tick) -> None:
+        if (motion := tick.motion(self._entity.id)) is None:
+            return
+        if self.chassis is None:
+            self._describe(motion.pose)
+        if self._status.wanted:
+            control = self._entity.actor.get_control()
+            state = (math.hypot(*motion.velocity), *motion.acceleration, *motion.pose.orientation)
+            applied = (getattr(control, field) for field in CONTROL_FIELDS)
+            self._status.send_values(*tick.stamp, *state, *tick.stamp, *applied)
+
+    def _describe(self, pose: Pose) -> None:
+        entity = self._entity
+        physics = entity.actor.get_physics_control()
+        wheels = [
+            {
+                **{field: getattr(wheel, field) for field in _WHEEL_FIELDS},
+                "max_steer_angle": math.radians(wheel.max_steer_angle),
+                "radius": wheel.radius / 100,
+                "position": _wheel_in_body(wheel, pose),
+            }
+            for wheel in physics.wheels
+        ]
+        ahead_m = [wheel["position"][0] for wheel in wheels]
+        curve = [(point.x, point.y) for point in physics.steering_curve] or [(0.0, 1.0)]
+        self.chassis = Chassis(
+            wheelbase_m=max(ahead_m, default=0.0) - min(ahead_m, default=0.0),
+            lock_rad=max((wheel["max_steer_angle"] for wheel in wheels), default=0.0),
+            steering_curve=([x for x, _ in curve], [y for _, y in curve]),
+        )
+        self._info.send(
+            {
+                "id": entity.id,
+                "type": entity.type_id,
+                "rolename": entity.attributes.get("role_name", ""),
+                "wheels": wheels,
+                "center_of_mass": convert.vector_of(physics.center_of_mass),
+                **{field: getattr(physics, field) for field in _PHYSICS_FIELDS},
+            }
+        )

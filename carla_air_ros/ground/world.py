@@ -1,0 +1,141 @@
+"""The ground side at each tick: clock, frames, state, and the wait for its sensors."""
+
+import collections
+import time
+from collections.abc import Callable
+from typing import Any
+
+from carla_air_ros.errors import BridgeError
+from carla_air_ros.ground.entities import Entity, Part
+from carla_air_ros.ground.frame_tree import FrameTree
+from carla_air_ros.ground.population import Population
+from carla_air_ros.ground.sensors.base import Sensor
+from carla_air_ros.ground.stage import Stage
+from carla_air_ros.ground.tick import Tick
+from carla_air_ros.ground.vehicle_commands import VehicleCommands
+from carla_air_ros.messages.outlet import latched
+from carla_air_ros.rig import kinds
+
+SENSOR_WAIT_S = 1.0
+PROBE_PERIOD_S = 1.0
+
+
+class World:
+    def __init__(self, stage: Stage, population: Population) -> None:
+        self._stage, self._population = stage, population
+        self._frames = FrameTree(stage)
+        self._clock = (
+            stage.hub.group().outlet("clock", "rosgraph_msgs/msg/Clock").with_template({}, ("clock",))
+        )
+        group, carla_map = stage.hub.group("carla"), stage.simulator.map
+        self._status = group.outlet("status", "carla_msgs/msg/CarlaStatus")
+        slots = ("frame", "fixed_delta_seconds", "synchronous_mode", "synchronous_mode_running")
+        self._status.with_template({}, slots)
+        info = group.outlet("world_info", "carla_msgs/msg/CarlaWorldInfo", latched())
+        info.send((carla_map.name, carla_map.to_opendrive()))
+        self._version = -1
+        self._parts: list[Part] = []
+        self._sensors: list[Sensor] = []
+        self._placeable: list[Entity] = []
+        self._drone: Entity | None = None
+        self._recent: collections.deque[Tick] = collections.deque(maxlen=2)
+        self._heard_at = time.monotonic()
+        self.is_running = True
+
+    def parts(self) -> list[Part]:
+        entities = self._stage.entities
+        if self._version != entities.version:
+            self._version = entities.version
+            self._parts = [part for entity in entities for part in entity.parts]
+            self._sensors = [part for part in self._parts if isinstance(part, Sensor)]
+            self._placeable = [entity for entity in entities if entity.is_body]
+            self._drone = next((entity for entity in entities if entity.type_id == kinds.DRONE), None)
+        return self._parts
+
+    def all_commanded(self) -> bool:
+        return all(part.is_commanded for part in self.parts() if isinstance(part, VehicleCommands))
+
+    def before_tick(self) -> None:
+        stage = self._stage
+        for part in self.parts():
+            part.poll()
+            part.before_tick(stage.tick)
+
+    def tick(self) -> dict[str, Any]:
+        stage, simulator = self._stage, self._stage.simulator
+        stage.autopilot.wait()
+        if (opening_s := stage.streams_open_at - time.monotonic()) > 0:
+            time.sleep(opening_s)
+        expected = stage.tick.frame + 1
+        if simulator.world.tick() != expected and not simulator.world.get_settings().synchronous_mode:
+            stage.hub.warn("another client switched synchronous mode off; switching it on again")
+            simulator.apply_settings()
+        return self.take(simulator.world.get_snapshot())
+
+    def listen(self, take: Callable[[Any], None]) -> None:
+        """Have each snapshot of a world that others tick passed on, from a thread of the carla module."""
+        self._stage.simulator.world.on_tick(take)
+
+    def take(self, snapshot: Any) -> dict[str, Any]:
+        stage = self._stage
+        self._check_episode(snapshot.id)
+        last, tick = stage.tick, Tick(snapshot)
+        stage.tick, self._heard_at = tick, time.monotonic()
+        self._recent.append(tick)
+        self._clock.send_values(*tick.stamp)
+        self._population.follow(tick)
+        self._frames.publish(tick, last)
+        for part in self.parts():
+            part.on_tick(tick)
+        for entity in self._placeable:
+            entity.placed = None if entity.is_seen else entity.placed
+        self.publish_status()
+        stage.history.add(tick.frame, tick)  # only now may sensors follow, with their frames in place
+        stage.autopilot.step(tick)
+        stage.hub.report_left_out()
+        drone = tick.motion(self._drone.id) if self._drone else None
+        return {
+            "episode": stage.simulator.episode,
+            "frame": tick.frame,
+            "stamp_ns": tick.stamp_ns,
+            "step_ns": round(tick.step_s * 1e9),
+            "origin": stage.simulator.geography.origin,
+            "drone": drone.pose if drone else None,
+            "bodies": self._frames.poses,
+        }
+
+    def _check_episode(self, episode: int) -> None:
+        if episode != self._stage.simulator.episode:
+            p = self._stage.parameters
+            raise BridgeError(f"CARLA at {p.host}:{p.port} has begun a new episode; start the bridge again")
+
+    def publish_status(self) -> None:
+        if self._status.wanted:
+            settings = self._stage.simulator.settings
+            is_synchronous = settings.synchronous_mode
+            timing = (settings.fixed_delta_seconds or 0.0, is_synchronous, is_synchronous and self.is_running)
+            self._status.send_values(self._stage.tick.frame, *timing)
+
+    def set_running(self, is_running: bool) -> None:
+        self.is_running = is_running
+        self.publish_status()
+
+    def await_sensors(self, lag_ticks: int) -> None:
+        if len(self._recent) <= lag_ticks:
+            return
+        self.parts()
+        tick, done = self._recent[-1 - lag_ticks], self._stage.sample_done
+        with done:
+            if not done.wait_for(lambda: not any(s.owes(tick) for s in self._sensors), SENSOR_WAIT_S):
+                for sensor in self._sensors:
+                    if sensor.owes(tick):
+                        sensor.give_up()
+
+    def idle(self) -> None:
+        for part in self.parts():
+            part.poll()
+        if time.monotonic() > self._heard_at + PROBE_PERIOD_S:
+            simulator = self._stage.simulator
+            simulator.settings = simulator.world.get_settings()  # raises if the server has gone
+            self._check_episode(simulator.world.get_snapshot().id)
+            self._heard_at = time.monotonic()

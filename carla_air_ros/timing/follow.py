@@ -1,0 +1,31 @@
+"""The loop for a world that another client ticks, or that runs by itself."""
+
+import collections
+import time
+from typing import Any
+
+from carla_air_ros.timing.link import GroundEnd
+from carla_air_ros.timing.loop import IDLE_PERIOD_S, AerialTicks, World
+from carla_air_ros.workers import Inbox
+
+MAX_WAITING_TICKS = 8
+
+
+def follow(world: World, inbox: Inbox, link: GroundEnd) -> None:
+    aerial = AerialTicks(link)
+    snapshots: collections.deque[Any] = collections.deque(maxlen=MAX_WAITING_TICKS)
+
+    def arrive(snapshot: Any) -> None:
+        snapshots.append(snapshot)
+        inbox.post(lambda: None)
+
+    world.listen(arrive)
+    while not inbox.closed:
+        inbox.run_until(time.monotonic() + IDLE_PERIOD_S, lambda: bool(snapshots))
+        if snapshots:
+            tick = world.take(snapshots.popleft())
+            world.before_tick()
+            aerial.wait(IDLE_PERIOD_S)
+            aerial.send({**tick, "is_followed": True}, stepped=False)
+        else:
+            world.idle()
