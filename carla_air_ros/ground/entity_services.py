@@ -17,6 +17,7 @@ from carla_air_ros.names import MAP, MAX_TOKEN_LENGTH, TOKEN_RULE, as_token, is_
 from carla_air_ros.rig import kinds, objects
 from carla_air_ros.rig.objects import ObjectSpec
 from carla_air_ros.timing.link import motion_from
+from carla_air_ros.timing.loop import TickLoop
 from carla_air_ros.workers import then
 
 _NAME_NOT_UNIQUE, _NAME_INVALID, _UNSUPPORTED_FORMAT, _NO_RESOURCE, _NAMESPACE_INVALID = range(101, 106)
@@ -31,8 +32,8 @@ def _category(entity: Entity) -> int:
 
 
 class EntityServices:
-    def __init__(self, stage: Stage, population: Population) -> None:
-        self._stage, self._population = stage, population
+    def __init__(self, stage: Stage, population: Population, loop: TickLoop | None) -> None:
+        self._stage, self._population, self._loop = stage, population, loop
         group = stage.hub.group()
         results.serve(group, "get_entities", self._list)
         results.serve(group, "get_entity_state", self._get_state)
@@ -134,7 +135,10 @@ class EntityServices:
         spec.pose = frames.compose(frame, pose_of(request.initial_pose.pose))
         spawned = {**DONE, "entity_name": name}
         if spec.type_id == kinds.DRONE:
-            return then(self._ask_aerial("spawn", name=name, pose=spec.pose), lambda _: spawned)
+            added = self._ask_aerial("spawn", name=name, pose=spec.pose)
+            if self._loop is not None and self._loop.paused and not added.done():
+                self._loop.step(1)  # AirSim adds a drone only within a tick
+            return then(added, lambda _: spawned)
         try:
             self._population.vet(spec)
         except ConfigError as error:

@@ -109,7 +109,7 @@ class CarlaNode(Node):
         loop = TickLoop(world, hub.inbox, self._link, p) if p.ticks else None
         Inputs(stage)
         ObjectServices(stage, population)
-        EntityServices(stage, population)
+        EntityServices(stage, population, loop)
         Playback(stage, population, loop)
         self._running = (stage, world, population)
         hub.info(f"connected to CARLA at {p.host}:{p.port}, on {server.map.name}")

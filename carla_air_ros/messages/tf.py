@@ -1,5 +1,7 @@
 """One node's share of the TF tree."""
 
+import functools
+import threading
 from typing import NamedTuple
 
 from carla_air_ros.frames import Pose
@@ -31,8 +33,8 @@ class TransformTree:
         self.moving = group.outlet("tf", TF_MESSAGE, stream(100))
         self._static = group.outlet("tf_static", TF_MESSAGE, latched(1))
         self._static_edges: list[Edge] = []
-        self._elements: dict[tuple[str, str], Element] = {}
-        self._rows: Rows | None = None
+        self._rows = functools.lru_cache(maxsize=64)(self._lay_out)
+        self._packing = threading.Lock()
 
     def _fields(self, parent: str, child: str) -> dict:
         return {
@@ -54,13 +56,11 @@ class TransformTree:
         edges = self._own(edges)
         if not edges or self.moving.type is None:
             return
-        keys = [edge[:2] for edge in edges]
-        if self._rows is None or keys != list(self._elements):
-            self._elements = {key: self._elements.get(key) or self._element(*key) for key in keys}
-            self._rows = Rows(self.moving.type(), (), [self._elements[key] for key in keys])
         poses = [(*edge.pose.position, *edge.pose.orientation) for edge in edges]
-        self.moving.send_raw(self._rows.pack((), (stamp, poses)))
+        with self._packing:
+            message = self._rows(tuple(edge[:2] for edge in edges)).pack((), (stamp, poses))
+        self.moving.send_raw(message)
 
-    def _element(self, parent: str, child: str) -> Element:
-        prototype = build("geometry_msgs/TransformStamped", self._fields(parent, child))
-        return Element(prototype, ("header.stamp", "transform"))
+    def _lay_out(self, pairs: tuple[tuple[str, str], ...]) -> Rows:
+        prototypes = [build("geometry_msgs/TransformStamped", self._fields(*pair)) for pair in pairs]
+        return Rows(self.moving.type(), (), [Element(p, ("header.stamp", "transform")) for p in prototypes])

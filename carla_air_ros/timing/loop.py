@@ -88,7 +88,7 @@ class TickLoop:
         self._world, self._inbox, self._link, self._parameters = world, inbox, link, parameters
         self._aerial = AerialTicks(link)
         self._steps: collections.deque[list] = collections.deque()  # ticks left, and the future to finish
-        self._drones_held = False
+        self._drones_held = self._told_connected = False
         self.paused = False
 
     def pause(self) -> None:
@@ -123,8 +123,9 @@ class TickLoop:
         wait_for(self._link, self._link.ask(method, **arguments), timeout_s)
 
     def _hold_drones(self, held: bool) -> None:
-        if held != self._drones_held:
-            self._drones_held = held
+        is_connected = self._link.fleet.connected  # one that connects during a pause must stop too
+        if (held, is_connected) != (self._drones_held, self._told_connected):
+            self._drones_held, self._told_connected = held, is_connected
             self._ask("hold", self._parameters.timeout, held=held)
 
     def run(self) -> None:
@@ -137,6 +138,7 @@ class TickLoop:
                     self._take_step()
                     due = time.monotonic()
                 elif self.paused:
+                    self._hold_drones(True)
                     self._inbox.run_until(
                         time.monotonic() + IDLE_PERIOD_S, lambda: not self.paused or bool(self._steps)
                     )

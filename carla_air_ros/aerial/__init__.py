@@ -1,0 +1,1 @@
+"""The aerial node: AirSim's drones and their sensors."""

@@ -1,0 +1,36 @@
+"""A drone with its pilot and all its sensors."""
+
+from carla_air_ros.aerial.commands import DroneCommands, Locator
+from carla_air_ros.aerial.drone import Drone
+from carla_air_ros.aerial.pilot import Pilot
+from carla_air_ros.aerial.sensors import readings
+from carla_air_ros.aerial.sensors.cameras import Cameras
+from carla_air_ros.aerial.sensors.imu import Imu
+from carla_air_ros.aerial.sensors.lidar import Lidar
+from carla_air_ros.aerial.stage import Stage
+from carla_air_ros.rig.document import Section
+from carla_air_ros.rig.settings import SensorSpec
+
+_READINGS: dict[str, type[readings.Reading]] = {
+    "environment": readings.Environment,
+    "barometer": readings.Barometer,
+    "magnetometer": readings.Magnetometer,
+    "gps": readings.Gps,
+    "distance": readings.Distance,
+    "lidar": Lidar,
+}
+
+
+class Aircraft:
+    def __init__(self, stage: Stage, drone: Drone, locate: Locator) -> None:
+        self.drone = drone
+        self.pilot = Pilot(drone, stage.rpc, stage.parameters, stage.settings.clock_speed)
+        self.cameras = Cameras(stage, drone)
+        specs = [SensorSpec("environment", "environment", Section({}, "")), *drone.spec.sensors]
+        self.readings = [_READINGS[s.kind](drone, s, stage.time_map) for s in specs if s.kind in _READINGS]
+        self.imus = [Imu(drone, spec, stage.time_map) for spec in specs if spec.kind == "imu"]
+        DroneCommands(self.pilot, locate, stage.parameters.enable_stamped_cmd_vel)
+
+    def close(self) -> None:
+        self.cameras.close()
+        self.drone.group.close()

@@ -1,0 +1,87 @@
+"""One drone: where it is, its frames, and the topics of its true state."""
+
+import math
+
+from carla_air_ros import frames
+from carla_air_ros.aerial import wire
+from carla_air_ros.aerial.tick import AirTick
+from carla_air_ros.aerial.wire import Struct
+from carla_air_ros.frames import Motion, Pose, Vector
+from carla_air_ros.geo import Fix, Geography
+from carla_air_ros.messages.hub import Group
+from carla_air_ros.messages.motion import OdometryOutlet, covariance, fix_outlet, header
+from carla_air_ros.messages.tf import Edge
+from carla_air_ros.names import MAP, as_token
+from carla_air_ros.rig.settings import DroneSpec
+
+# The physics is read a little after the tick, and so is ahead of the pawn by up to this.
+READ_DELAY_S = 0.2
+_EXACT = covariance([0.0] * 3)
+
+
+class Drone:
+    """`name` is its frame and its topics' prefix; AirSim knows it as `spec.name`."""
+
+    def __init__(self, spec: DroneSpec, name: str, home: Fix, group: Group) -> None:
+        self.spec, self.name, self.home, self.group = spec, name, home, group
+        self.origin_in_map: Vector = frames.ZERO
+        self.geography = Geography(Fix(0.0, 0.0, 0.0))
+        self.start = Pose()  # in `map`
+        self.motion = Motion(Pose())  # with the visible pawn's pose
+        self.physics = Motion(Pose())
+        self.placed: Motion | None = None  # what it was set to since the last tick
+        self.fresh_after_air_ns = 0  # samples up to this are from before a reset
+        self.mounts: list[Edge] = [Edge(name, f"{name}/base_frd", frames.FRD_IN_FLU)]
+        self._taken = {"odom", "odom_ned", "base_frd"}
+        self._collided_ns: int | None = None
+        self._odometry = OdometryOutlet(group, "odometry", MAP, name)
+        self._odometry_ned = OdometryOutlet(group, "odom_local_ned", f"{name}/odom_ned", f"{name}/base_frd")
+        self._fix = fix_outlet(group, "global_gps", name)
+        self._collision = group.outlet("collision", "geometry_msgs/msg/PointStamped")
+        self._collision.with_template(header(group, MAP), ("header.stamp", "point"))
+
+    def new_frame(self, wanted: str, kind: str) -> str:
+        """A legal name that none of its frames has yet, with or without `_link`."""
+        token = as_token(wanted, kind)
+        while {token, f"{token}_link"} & self._taken:
+            token = f"{token.rstrip('_')}_{kind}"
+        self._taken |= {token, f"{token}_link"}
+        return token
+
+    @property
+    def ned_frame(self) -> Pose:
+        return Pose(self.origin_in_map, frames.FRD_IN_FLU.orientation)
+
+    @property
+    def gap_m(self) -> float:
+        """How much farther the visible drone is from its physics than its speed explains."""
+        apart_m = math.dist(self.motion.pose.position, self.physics.pose.position)
+        return max(0.0, apart_m - READ_DELAY_S * math.hypot(*self.physics.velocity))
+
+    def update(self, state: Struct, pawn_in_map: Pose) -> None:
+        kinematics = state["kinematics_estimated"]
+        pose = frames.map_from_ned_pose(wire.pose_of(kinematics), self.origin_in_map)
+        body_rate = frames.flu_from_frd_vector(wire.vector_of(kinematics["angular_velocity"]))
+        self.physics = Motion(
+            pose,
+            frames.map_from_ned_vector(wire.vector_of(kinematics["linear_velocity"])),
+            frames.rotate(pose.orientation, body_rate),
+            frames.map_from_ned_vector(wire.vector_of(kinematics["linear_acceleration"])),
+        )
+        self.motion, self.placed = self.physics._replace(pose=pawn_in_map), None
+
+    def publish(self, tick: AirTick, state: Struct) -> None:
+        stamp, motion = tick.stamp, self.motion
+        if self._odometry.outlet.wanted:
+            self._odometry.send(stamp, motion)
+        if self._odometry_ned.outlet.wanted:
+            pose_ned = frames.ned_from_map_pose(motion.pose, self.origin_in_map)
+            self._odometry_ned.send(stamp, Motion(pose_ned, *map(frames.ned_from_map_vector, motion[1:])))
+        if self._fix.wanted:
+            self._fix.send_values(*stamp, 0, *self.geography.fix(motion.pose.position), *_EXACT)
+        # By its time, since `simGetCollisionInfo` would clear the flag for other clients.
+        collision, last_ns = state["collision"], self._collided_ns
+        self._collided_ns = collision["time_stamp"]
+        if last_ns is not None and collision["time_stamp"] > max(last_ns, self.fresh_after_air_ns):
+            point = frames.compose(self.ned_frame, Pose(wire.vector_of(collision["impact_point"])))
+            self._collision.send_values(*stamp, *point.position)

@@ -1,0 +1,95 @@
+"""All drones of one AirSim: which there are, and where their NED origins lie in `map`."""
+
+from carla_air_ros import frames
+from carla_air_ros.aerial import wire
+from carla_air_ros.aerial.aircraft import Aircraft
+from carla_air_ros.aerial.drone import Drone
+from carla_air_ros.aerial.stage import Stage
+from carla_air_ros.frames import Pose, Vector
+from carla_air_ros.geo import AirSimGeography, Fix, Geography
+from carla_air_ros.messages.fields import BadInput
+from carla_air_ros.messages.tf import Edge
+from carla_air_ros.names import MAP, as_token
+from carla_air_ros.timing.link import Fleet
+
+PREFIX = "airsim_node"
+_RESERVED = {MAP, "all_robots", "group_of_robots"}
+# A home point is the body's centre at its spawn; the origin is lower by half the body's height.
+_MOST_HALF_HEIGHT_M = 0.5
+
+
+class Hangar:
+    """`fleet` has the default drone first."""
+
+    def __init__(self, stage: Stage, geography: Geography) -> None:
+        self._stage, self._geography = stage, geography
+        self._airsim_geography = AirSimGeography(stage.settings.origin)
+        self._home_to_origin: Vector = frames.ZERO
+        self.fleet: dict[str, Aircraft] = {}
+        self.bodies: dict[str, Pose] = {}  # all vehicles at the last tick, in `map`
+
+    def _home_in_map(self, home: Fix) -> Vector:
+        return frames.map_from_ned_vector(self._airsim_geography.position_ned(home))
+
+    def calibrate(self, default_origin_in_map: Vector | None) -> None:
+        """Only the default drone can be measured. The others lie as far from it as their home points do."""
+        drones = [aircraft.drone for aircraft in self.fleet.values()]
+        if default_origin_in_map is not None:
+            self._home_to_origin = frames.add(default_origin_in_map, self._home_in_map(drones[0].home), -1.0)
+        for drone in drones:
+            self._place(drone)
+        self._publish_mounts()
+
+    def _place(self, drone: Drone) -> None:
+        drone.origin_in_map = frames.add(self._home_in_map(drone.home), self._home_to_origin)
+        half_height_m = min(max(-self._home_to_origin[2], 0.0), _MOST_HALF_HEIGHT_M)
+        attitude = frames.flu_from_frd_pose(drone.spec.start_ned).orientation
+        drone.start = Pose(frames.add(drone.origin_in_map, (0.0, 0.0, half_height_m)), attitude)
+
+    def _publish_mounts(self) -> None:
+        drones = [aircraft.drone for aircraft in self.fleet.values()]
+        origins = [Edge(MAP, f"{drone.name}/odom_ned", drone.ned_frame) for drone in drones]
+        self._stage.tree.set_static([*origins, *(edge for drone in drones for edge in drone.mounts)])
+
+    def add(self, airsim_name: str) -> Aircraft:
+        stage = self._stage
+        for aircraft in self.fleet.values():
+            if aircraft.drone.spec.name == airsim_name:
+                return aircraft
+        name = as_token(airsim_name, "drone")
+        while name in self.fleet or name in _RESERVED:
+            name = f"{name.rstrip('_')}_{len(self.fleet) + 1}"
+        home = wire.fix_of(stage.rpc.call("getHomeGeoPoint", airsim_name))
+        drone = Drone(stage.settings.drone(airsim_name), name, home, stage.hub.group(f"{PREFIX}/{name}"))
+        drone.geography = self._geography
+        self._place(drone)
+        self.fleet[name] = Aircraft(stage, drone, self.locate)
+        return self.fleet[name]
+
+    def add_later(self, airsim_name: str) -> Aircraft:
+        """One that was not in the settings."""
+        aircraft = self.add(airsim_name)
+        self._publish_mounts()
+        return aircraft
+
+    @property
+    def summary(self) -> Fleet:
+        default = next(iter(self.fleet.values())).drone
+        return Fleet(True, tuple(self.fleet), default.name, tuple(edge.child for edge in default.mounts))
+
+    def locate(self, frame: str) -> Pose:
+        """In `map`, of the frames that commands may name."""
+        body, _, suffix = frame.partition("/")
+        if frame == MAP or (body in self.bodies and suffix == "odom"):
+            return Pose()
+        if frame in self.bodies:
+            return self.bodies[frame]
+        if body in self.fleet and suffix == "odom_ned":
+            return self.fleet[body].drone.ned_frame
+        if body in self.bodies and body in self.fleet and suffix == "base_frd":
+            return frames.compose(self.bodies[body], frames.FRD_IN_FLU)
+        raise BadInput(f"the frame '{frame}' is neither map, nor a vehicle's own, odom, odom_ned or base_frd")
+
+    def close(self) -> None:
+        for aircraft in self.fleet.values():
+            aircraft.close()

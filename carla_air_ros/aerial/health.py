@@ -1,0 +1,75 @@
+"""What the aerial node says in `diagnostics`."""
+
+import collections
+
+from carla_air_ros.aerial.session import Session
+from carla_air_ros.aerial.tick import AirTick
+from carla_air_ros.messages.diagnostics import Health
+
+WINDOW_REPORTS = 4
+RATE_TOLERANCE = 0.05
+MAX_GAP_M = 0.5
+IMU_SHORTFALL = 0.9
+
+
+class Examiner:
+    """Of one session. It is called once a second, from the executor."""
+
+    def __init__(self, session: Session, imu_rate: float) -> None:
+        self._session, self._imu_rate = session, imu_rate
+        self._marks: collections.deque[tuple[AirTick, dict]] = collections.deque(maxlen=WINDOW_REPORTS)
+        self._reports = 0
+
+    def examine(self) -> list[Health]:
+        session = self._session
+        self._reports += 1
+        if session.first is None or session.last is None:
+            waiting = "No tick has come. Start the ground node in this namespace, or let the simulation play."
+            return [Health("clock", {}, waiting, is_logged=self._reports < 10)]
+        imus = [imu.outlet for aircraft in session.fleet for imu in aircraft.imus]
+        self._marks.append((session.last, {outlet: outlet.sent for outlet in imus if outlet.wanted}))
+        return [self._clock(session.first, session.last), self._imus(), self._poses()]
+
+    def _spans_s(self) -> tuple[float, float]:
+        """Of the window, on AirSim's clock and on CARLA's. Zero until it is full."""
+        then, now = self._marks[0 if len(self._marks) == WINDOW_REPORTS else -1][0], self._marks[-1][0]
+        return (now.air_ns - then.air_ns) / 1e9, (now.stamp_ns - then.stamp_ns) / 1e9
+
+    def _clock(self, first: AirTick, last: AirTick) -> Health:
+        air_s, ground_s = self._spans_s()
+        rate = air_s / ground_s if ground_s else 1.0
+        skew_s = ((last.air_ns - first.air_ns) - (last.stamp_ns - first.stamp_ns)) / 1e9
+        warning = (
+            f"The drones' time runs at {rate:.2f} times the clock's, so their twists do not match their "
+            "motion. Use lockstep:=true, or keep real time with ClockSpeed and real_time_factor at 1."
+        )
+        is_off = abs(rate - 1) > RATE_TOLERANCE and abs(air_s - ground_s) > 0.1
+        return Health("clock", {"skew_s": skew_s, "air_rate": rate}, warning if is_off else "")
+
+    def _imus(self) -> Health:
+        air_s, before, now = self._spans_s()[0], self._marks[0][1], self._marks[-1][1]
+        rates = {
+            o.topic: (sent - before[o]) / air_s for o, sent in now.items() if o in before and air_s > 0.5
+        }
+        warning = ""
+        if rates and min(rates.values()) < IMU_SHORTFALL * self._imu_rate:
+            warning = (
+                f"A drone's IMU gives {min(rates.values()):.0f} samples a second, short of "
+                f"{self._imu_rate:g}. Lower imu_rate or AirSim's ClockSpeed, or free a processor core."
+            )
+        return Health("imu", rates, warning)
+
+    def _poses(self) -> Health:
+        gaps = {aircraft.drone.name: aircraft.drone.gap_m for aircraft in self._session.fleet}
+        warning = ""
+        if parted := [name for name, gap_m in gaps.items() if gap_m > MAX_GAP_M]:
+            warning = (
+                f"The visible drone and its physics have parted: {', '.join(parted)}. CARLA-Air lifts a drone "
+                "onto whatever is above it; fly out from under it. TF and images follow the visible one."
+            )
+        elif not self._session.is_measured:
+            warning = (
+                "CARLA has no airsim.drone actor, so the NED origin is taken from AirSim's home point. "
+                "Check that both ports belong to one CARLA-Air."
+            )
+        return Health("poses", {f"{name} gap_m": gap_m for name, gap_m in gaps.items()}, warning)

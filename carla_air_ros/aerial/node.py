@@ -1,0 +1,136 @@
+"""The aerial node."""
+
+import contextlib
+import time
+from concurrent.futures import Future
+from typing import Any
+
+from rclpy.node import Node
+
+from carla_air_ros import parameters
+from carla_air_ros.aerial.health import Examiner
+from carla_air_ros.aerial.session import Session
+from carla_air_ros.aerial.stage import Stage
+from carla_air_ros.errors import ConfigError
+from carla_air_ros.messages.diagnostics import Diagnostics, Health
+from carla_air_ros.messages.hub import Hub
+from carla_air_ros.messages.tf import TransformTree
+from carla_air_ros.names import FrameNames
+from carla_air_ros.parameters import AerialParameters
+from carla_air_ros.rig import settings
+from carla_air_ros.rpc import Connection, RemoteError
+from carla_air_ros.timing.link import AerialEnd, Fleet
+from carla_air_ros.workers import Inbox, start_thread
+
+RETRY_S = 0.25
+IDLE_PERIOD_S = 0.05
+
+
+class AirSimNode(Node):
+    """Bridges AirSim, and reconnects by itself. The options are those of `rclpy.node.Node`.
+
+    `ground` is a `CarlaNode` of the same process. Without it, the ground node of the same namespace is
+    reached over ROS. A bad parameter raises `ConfigError` at once, and bad settings from the executor's `spin`.
+    """
+
+    def __init__(self, node_name: str = "airsim_node", *, ground: Any = None, **options: Any) -> None:
+        super().__init__(node_name, **options)
+        self._thread = None
+        try:
+            self._settings = p = parameters.read(self, AerialParameters)
+            self._hub = Hub(self, Inbox(), FrameNames(p.frame_renames, p.external_frames))
+        except ConfigError:
+            super().destroy_node()
+            raise
+        if ground is None:
+            parameters.warn_of_unused(self, other_prefixes=["spawn_point_"])
+        self._address = f"{p.host_ip}:{p.host_port}"
+        self._session: Session | None = None
+        self._examiner: Examiner | None = None
+        self._tree = TransformTree(self._hub.group())
+        self._link = AerialEnd(self._hub, self._answer, ground._link if ground else None)
+        self._diagnostics = Diagnostics(self._hub.group(), f"AirSim {self._address}", self._examine)
+        self._thread = start_thread("aerial", self._run, self._hub.fail)
+
+    def _answer(self, method: str, arguments: dict[str, Any]) -> Future:
+        def run() -> Any:
+            session = self._session
+            try:
+                return getattr(session, method)(**arguments) if session else None
+            except (OSError, RemoteError) as error:
+                self._lose(session, error)
+                return None
+            except Exception as error:
+                if method in ("tick", "prepare", "hold"):  # nobody reads what these raise
+                    self._hub.fail(error)
+                raise
+
+        return self._hub.inbox.submit(run)
+
+    def _connect(self) -> None:
+        hub, p = self._hub, self._settings
+        with contextlib.ExitStack() as undo:
+            rpc = undo.enter_context(contextlib.closing(Connection(p.host_ip, p.host_port, p.timeout)))
+            found = settings.parse(
+                rpc.call("getSettingsString"), f"the settings of AirSim at {self._address}"
+            )
+            stage = Stage(
+                hub, p, found, rpc, self._tree, lambda e: hub.inbox.post(lambda: self._lose(session, e))
+            )
+            session = self._session = Session(stage, self._link)
+            undo.pop_all()
+        self._examiner = Examiner(session, p.imu_rate)
+        self._link.announce(Fleet(connected=True))
+        hub.info(f"connected to AirSim at {self._address}")
+        for note in found.notes:
+            hub.info(note)
+
+    def _lose(self, session: Session | None, error: Exception) -> None:
+        """End a session because of an error on any of its threads, unless it has ended already."""
+        if session is None or session is not self._session:
+            return
+        if not isinstance(error, OSError | RemoteError):
+            raise error
+        self._hub.warn(f"lost AirSim at {self._address}: {error}")
+        self._end_session(undo=session.is_held)
+
+    def _end_session(self, undo: bool) -> None:
+        session, self._session, self._examiner = self._session, None, None
+        if session is not None:
+            with contextlib.suppress(OSError, RemoteError):
+                if undo:
+                    session.leave()
+            self._link.announce(Fleet())
+            session.close()
+
+    def _run(self) -> None:
+        inbox = self._hub.inbox
+        try:
+            while not inbox.closed:
+                try:
+                    if self._session is None:
+                        self._connect()
+                    inbox.run_until(time.monotonic() + IDLE_PERIOD_S)
+                    if self._session is not None:
+                        self._session.idle()
+                except (OSError, RemoteError, UnicodeError) as error:
+                    if self._session is None:
+                        self._hub.warn(f"waiting for AirSim at {self._address} ({error})", "waiting", 10.0)
+                    self._lose(self._session, error)
+                    inbox.run_until(time.monotonic() + RETRY_S)
+        finally:
+            self._end_session(undo=True)
+            inbox.run_until(0.0)  # questions that are still waiting get their None
+
+    def _examine(self) -> list[Health]:
+        session, examiner = self._session, self._examiner
+        if session is None or examiner is None:
+            return [Health("connection", {}, f"AirSim at {self._address} is not ready. Start it.", True)]
+        self._diagnostics.stamp_ns = session.last.stamp_ns if session.last else 0
+        return examiner.examine()
+
+    def destroy_node(self) -> Any:
+        if self._thread is not None:
+            self._hub.inbox.close()
+            self._thread.join(3 * self._settings.timeout)
+        return super().destroy_node()

@@ -1,0 +1,1 @@
+"""AirSim's sensors, a file for each family."""

@@ -1,0 +1,171 @@
+"""Takes one drone's images. AirSim renders a request at the next tick, and does not say which that was."""
+
+import math
+import threading
+from concurrent.futures import Future
+
+from carla_air_ros import frames
+from carla_air_ros.aerial import wire
+from carla_air_ros.aerial.drone import Drone
+from carla_air_ros.aerial.sensors.camera import Camera, Channel
+from carla_air_ros.aerial.sensors.image_link import ImageLink
+from carla_air_ros.aerial.stage import Stage
+from carla_air_ros.aerial.tick import AirTick
+from carla_air_ros.aerial.wire import Struct
+from carla_air_ros.frames import Pose, Quaternion
+from carla_air_ros.messages.fields import BadInput
+from carla_air_ros.messages.tf import Edge
+from carla_air_ros.rpc import RemoteError
+from carla_air_ros.workers import start_thread
+
+MATCH_M = 0.005
+ACKNOWLEDGE_WAIT_S = 0.25
+TICK_WAIT_S = 0.5
+IMAGE_WAIT_S = 3.0
+MISSES_UNTIL_MOVED = 3
+
+
+class Cameras:
+    """One request is under way at a time. Its reply is published from a thread of its own."""
+
+    def __init__(self, stage: Stage, drone: Drone) -> None:
+        self._stage, self._drone = stage, drone
+        encoding = "rgb8" if stage.parameters.is_vulkan else "bgr8"
+        self._cameras = [Camera(drone, spec, encoding) for spec in drone.spec.cameras]
+        self._channels = [channel for camera in self._cameras for channel in camera.channels]
+        self._link: ImageLink | None = None
+        self._asked: tuple[list[Channel], int, bool] = ([], 0, False)  # what, after which frame, if surely
+        self._is_idle = threading.Event()
+        self._is_idle.set()
+        self._is_awaited = False
+        self._next_stamp_ns = 0
+        self._misses = 0
+        self._aims: dict[Camera, Quaternion] = {}
+        self._aiming: dict[Camera, Future] = {}
+        self._unaimed: dict[Camera, Quaternion] = {}  # as they were before the first command
+
+    def wanted(self) -> list[Channel]:
+        return [c for c in self._channels if c.outlets.pixels_wanted or not c.camera.mount_is_known]
+
+    def request(self, last: AirTick, before_next_tick: bool) -> None:
+        """With `before_next_tick`, no tick is made until `await_acknowledgement` has returned."""
+        if last.stamp_ns < self._next_stamp_ns or not (channels := self.wanted()):
+            return
+        if not self._is_idle.is_set():
+            for channel in channels:
+                channel.outlets.image.dropped += 1
+            return
+        parameters = self._stage.parameters
+        if self._link is None:
+            self._link = ImageLink(parameters.host_ip, parameters.host_port, parameters.timeout)
+            start_thread(f"{self._drone.name} images", self._read, self._stage.fail)
+        self._next_stamp_ns = (
+            last.stamp_ns + round(parameters.update_airsim_img_response_every_n_sec * 1e9) - 1000
+        )
+        self._asked, self._is_awaited = (channels, last.frame, before_next_tick), True
+        self._is_idle.clear()
+        self._link.request([channel.request for channel in channels], self._drone.spec.name)
+
+    def await_acknowledgement(self) -> None:
+        if self._link is not None and self._is_awaited:
+            self._link.is_acknowledged.wait(ACKNOWLEDGE_WAIT_S)
+
+    def await_images(self) -> None:
+        """Once for each request, so that one that is never answered does not slow every tick."""
+        if self._is_awaited:
+            self._is_awaited = False
+            self._is_idle.wait(IMAGE_WAIT_S)
+
+    def on_tick(self, tick: AirTick) -> list[Edge]:
+        """The edges of the cameras at rest. Those that take images send theirs with each, as measured."""
+        self._send_aims()
+        at_work = {channel.camera for channel in self.wanted()}
+        if not self._is_idle.is_set():
+            at_work.update(channel.camera for channel in self._asked[0])
+        with self._stage.publishing:
+            for channel in self._channels:
+                if channel.camera not in at_work:
+                    channel.outlets.send(tick.stamp, None)
+            return [
+                e for camera in self._cameras if camera not in at_work for e in camera.edges(tick.stamp_ns)
+            ]
+
+    def _read(self) -> None:
+        while link := self._link:
+            try:
+                self._publish(link.next_images())
+            except RemoteError as error:
+                self._stage.hub.warn(f"{self._drone.name}: {error}", key="images")
+            self._is_idle.set()
+
+    def _publish(self, images: list[Struct]) -> None:
+        stage, drone, channels = self._stage, self._drone, self._asked[0]
+        poses = [_pose_in_map(drone, image) for image in images]
+        tick = self._find_tick(channels[0].camera, poses[0]) if len(images) == len(channels) else None
+        with stage.publishing:
+            if tick is None or tick.frame < stage.first_frame:
+                for channel in channels if tick is None else ():
+                    channel.outlets.image.dropped += 1
+                return
+            edges = []
+            for camera, pose in {c.camera: pose for c, pose in zip(channels, poses, strict=True)}.items():
+                camera.mount, camera.mount_is_known = frames.relative(tick.poses[drone.name], pose), True
+                edges += camera.edges(tick.stamp_ns)
+            stage.tree.send(tick.stamp, edges)
+        for channel, image in zip(channels, images, strict=True):
+            with stage.publishing:
+                if tick.frame >= stage.first_frame:
+                    channel.publish(tick.stamp, image)
+
+    def _find_tick(self, camera: Camera, seen_from: Pose) -> AirTick | None:
+        """The first tick since the request at which the camera was where the image says."""
+        history, name = self._stage.history, self._drone.name
+        _, after_frame, is_sure = self._asked
+        ticks: list[AirTick] = []
+        for _ in range(1 if is_sure else 2):
+            history.wait_for((ticks[-1].frame if ticks else after_frame) + 1, TICK_WAIT_S)
+            ticks = history.after(after_frame)
+            for tick in ticks:
+                position = frames.compose(tick.poses[name], camera.mount).position
+                if math.dist(position, seen_from.position) < MATCH_M:
+                    self._misses = 0
+                    return tick
+        self._misses += 1
+        is_moved = is_sure or not camera.mount_is_known or self._misses >= MISSES_UNTIL_MOVED
+        return ticks[0] if ticks and is_moved else None
+
+    def aim(self, camera_name: str, orientation_in_body: Quaternion) -> None:
+        camera = next((c for c in self._cameras if camera_name in (c.spec.name, c.token)), None)
+        if camera is None or not (camera.mount_is_known or camera.channels):
+            raise BadInput(
+                f"AirSim's settings give no position of {self._drone.name}'s camera '{camera_name}'"
+            )
+        self._unaimed.setdefault(camera, camera.mount.orientation)
+        self._aims[camera] = orientation_in_body
+        self._send_aims()
+
+    def _send_aims(self) -> None:
+        """Each call blocks a server thread until the next tick, so only the latest of a camera's waits."""
+        for camera in [c for c, call in self._aiming.items() if call.done()]:
+            if error := self._aiming.pop(camera).exception():
+                self._stage.hub.warn(f"{camera.frame}: {error}", key="gimbal")
+        for camera in [c for c in self._aims if c not in self._aiming and c.mount_is_known]:
+            camera.mount = Pose(camera.mount.position, self._aims.pop(camera))
+            pose = wire.to_pose(frames.frd_from_flu_pose(camera.mount))
+            call = ("simSetCameraPose", camera.spec.name, pose, self._drone.spec.name, False)
+            self._aiming[camera] = self._stage.rpc.send(*call)
+
+    def reset(self) -> None:
+        self._aims = dict(self._unaimed)
+        self._unaimed.clear()
+        self._send_aims()
+
+    def close(self) -> None:
+        link, self._link = self._link, None
+        if link is not None:
+            link.close()
+
+
+def _pose_in_map(drone: Drone, image: Struct) -> Pose:
+    pose_ned = Pose(wire.vector_of(image["camera_position"]), wire.quaternion_of(image["camera_orientation"]))
+    return frames.map_from_ned_pose(pose_ned, drone.origin_in_map)

@@ -1,0 +1,18 @@
+"""One of CARLA's ticks, as the aerial side knows it."""
+
+from dataclasses import dataclass
+
+from carla_air_ros.frames import Pose
+from carla_air_ros.messages.fields import Stamp, stamp_of
+
+
+@dataclass(frozen=True)
+class AirTick:
+    frame: int
+    stamp_ns: int
+    air_ns: int  # AirSim's time
+    poses: dict[str, Pose]  # of all drones and ground bodies, in `map`
+
+    @property
+    def stamp(self) -> Stamp:
+        return stamp_of(self.stamp_ns)
