@@ -162,7 +162,7 @@ def test_a_lapsed_command_becomes_a_position_hold(fresh):
 def test_the_ground_clamp_lifts_the_pawn_and_not_the_physics(fresh):
     sim = fresh("--ground-clamp", airsim={"ClockSpeed": 5})
     trees = sim.world.get_environment_objects(carla.CityObjectLabel.Vegetation)
-    crown = max((tree.bounding_box for tree in trees), key=lambda box: box.extent.x)
+    crown = max((tree.bounding_box for tree in trees), key=lambda box: box.extent.y)
     below = xyz(crown.location + crown.rotation.get_forward_vector() * 0.8 * crown.extent.x) * (1, 1, 0)
     sim.hover_at(below + (0, 0, 1))
     assert ORIGIN[2] - sim.kinematics("position")[2] == pytest.approx(1, abs=0.1)

@@ -55,7 +55,7 @@ class Frame:
     def cast(self, origin: Array, rays: Array, range_m: float, ignore: str = "") -> Hits:
         """Cast unit rays from one point. They pass through the body named `ignore`."""
         origin, rays = np.array(origin, float), np.ascontiguousarray(rays, float)
-        ranges, faces = self.level.rays.cast(origin, rays)
+        ranges, faces = self.level.rays.cast(origin, rays, range_m)
         face = len(self.level.mesh)
         for body in self.bodies:
             if body.name != ignore and math.dist(body.pose[:3, 3], origin) < range_m + _LARGEST_BODY_M:

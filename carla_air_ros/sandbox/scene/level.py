@@ -23,11 +23,11 @@ class RayCaster:
         mesh_construction.TriangleMesh(self._scene, np.ascontiguousarray(triangles, np.float32))
         self.cast(np.zeros(3), _DOWN[None])  # Embree builds its tree now, while there is one thread
 
-    def cast(self, origins: Array, rays: Array) -> tuple[Array, Array]:
+    def cast(self, origins: Array, rays: Array, range_m: float = 1e9) -> tuple[Array, Array]:
         """Range and face for each unit ray; infinity and -1 for a miss."""
         starts, ways = np.empty(rays.shape, np.float32), np.ascontiguousarray(rays, np.float32)
         starts[:] = origins
-        hits = self._scene.run(starts, ways, output=1)
+        hits = self._scene.run(starts, ways, np.full(len(ways), min(range_m, 1e9), np.float32), output=1)
         ranges, faces = hits["tfar"].astype(float), hits["primID"].astype(np.int64) >> 1
         ranges[faces < 0] = np.inf
         return ranges, faces
@@ -43,8 +43,8 @@ class Level:
         self._ground = join([*roads.meshes, terrain])
         self._ground_rays = RayCaster(self._ground)
         # The lamps come first, so that light n has the faces 3n to 3n + 2.
-        self.mesh = join([*self.scenery.lamps, *self.scenery.meshes, self._ground])
-        self.rays = RayCaster(self.mesh)
+        solid = join([*self.scenery.lamps, *self.scenery.meshes, self._ground])
+        self.mesh, self.rays = join([solid, *self.scenery.windows]), RayCaster(solid)
 
     def ground_below(self, points: Array) -> tuple[Array, Array]:
         """Height and normal of the road, pavement or terrain under each point."""

@@ -1,4 +1,4 @@
-"""Buildings, trees, poles and signal heads, placed by a seed beside any road network."""
+"""Buildings, trees, hedges, poles and signal heads, placed by a seed beside any road network."""
 
 import math
 from dataclasses import dataclass
@@ -30,6 +30,7 @@ class Scenery:
     def __init__(self, roads: Roads, keep_free: list[Array], seed: int) -> None:
         self.pieces: list[Piece] = []
         self.meshes: list[Mesh] = []
+        self.windows: list[Mesh] = []  # as good as flush with their walls, so rays skip them
         self.solids = np.empty((0, 7))  # one for each piece
         self.lamps: list[Mesh] = []  # red, yellow and green of each traffic light
         self.heads: list[Piece] = []
@@ -41,8 +42,14 @@ class Scenery:
             if signal.speed_limit_kmh is None:
                 self._add_traffic_light(signal)
         verges = [lane for lane in roads.lanes if lane.outermost and not lane.in_junction]
-        for add, spacing in ((self._add_building, 3), (self._add_pole, 15), (self._add_tree, 6)):
-            for lane in verges:
+        corners = [lane for lane in roads.lanes if lane.in_junction and lane.kind == "sidewalk"]
+        for add, spacing, lanes in (
+            (self._add_building, 3, verges),
+            (self._add_pole, 15, verges),
+            (self._add_tree, 6, verges),
+            (self._add_hedge, 2, verges + corners),
+        ):
+            for lane in lanes:
                 edge = lane.edge(1)
                 for index in range(int(self._random.integers(spacing)), len(edge), spacing):
                     x, y, _ = lane.outward[index]
@@ -76,13 +83,13 @@ class Scenery:
         panes = []
         for axis, sign in ((0, -1), (0, 1), (1, -1), (1, 1)):
             edges = np.linspace(-half[1 - axis] + 0.5, half[1 - axis] - 0.5, int(half[1 - axis] / 2.2) + 2)
-            out = sign * (half[axis] + 0.002)  # as good as flush, for a lidar
+            out = sign * (half[axis] + 0.002)
             for z in 3.0 * np.arange(floors) + 1.4 - half[2]:
                 for a, b in zip(edges[:-1] + 0.5, edges[1:] - 0.5, strict=True):
                     outline = ((a, z), (b, z), (b, z + 1.4), (a, z + 1.4))
                     panes.append([(t, out, up) if axis else (out, t, up) for t, up in outline])
         corners = np.array(panes) @ pose[:3, :3].T
-        self.meshes.append(
+        self.windows.append(
             quads(corners + pose[:3, 3], corners[:, 0], glass, Tag.BUILDING, len(self.pieces) - 1)
         )
 
@@ -103,6 +110,16 @@ class Scenery:
             )
             self._add(Tag.VEGETATION, crown, half, leaves)
             self._add(Tag.VEGETATION, crown @ make_pose((0, 0, 1.3 * size), yaw=45), half * 0.6, leaves)
+
+    def _add_hedge(self, verge: Array) -> None:
+        """Square to the street. Without such faces, scan matching locks on to the rings on the ground."""
+        shift, half_height, green = self._random.uniform((-0.6, 1.1, 105), (0.6, 1.5, 140))
+        for half_length in (5.0, 3.0, 2.0, 1.2, 0.6):
+            pose = verge @ make_pose((half_length + 0.4, shift, half_height - 0.05))
+            half = np.array([half_length, 0.15, half_height])
+            if self._is_free(pose, half, 0.05, self._paved):
+                self._add(Tag.VEGETATION, pose, half, (0.58 * green, green, 62.0))
+                return
 
     def _add_traffic_light(self, signal: Signal) -> None:
         foot, half = make_pose(signal.location, yaw=signal.stops[0][3]), np.array([0.08, 0.08, 1.7])
