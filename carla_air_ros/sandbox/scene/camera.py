@@ -75,7 +75,9 @@ class View:
                 for mesh in (frame.level.mesh, frame.moving)
             )
             moving[0][:] += len(frame.level.mesh)
-            frame.memo[key] = [np.concatenate(pair) for pair in zip(moving, still, strict=True)]
+            polygons = [np.concatenate(pair) for pair in zip(moving, still, strict=True)]
+            near_first = np.argsort(-polygons[2][:, 8])
+            frame.memo[key] = [field.take(near_first, axis=0) for field in polygons]
         self._faces, self._outlines, self._planes = frame.memo[key]
 
     def _fill(self, values: Array, sky: Array, channels: int, near: Array = _NO_DEPTH) -> Array:

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 from numba import njit
-from numpy import float32, uint8, uint64
+from numpy import float32, uint8, uint32, uint64
 
 from ..pose import Array
 
 NEAR_M = 0.1
 _BAND_ROWS = 16  # this many rows of depth and colour stay in the cache
+_TILE_PX = 16
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -18,12 +19,12 @@ def project(
 ) -> tuple[Array, Array, Array]:
     """Cull, clip and project quads. For each that is left: its index, outline in pixels, and depth plane.
 
-    An outline has five points, the last ones repeated. A plane is (a, b, c, first row, end row), where
-    1 / depth = a u + b v + c.
+    An outline has five points, the last ones repeated. A plane is a, b and c of 1 / depth = a u + b v + c,
+    then the first and end row, the first and end column, and the greatest and least 1 / depth.
     """
     faces = np.empty(len(corners), np.int64)
     outlines = np.empty((len(corners), 5, 2))
-    planes = np.empty((len(corners), 5))
+    planes = np.empty((len(corners), 9))
     local, normal = np.empty((4, 3)), np.empty(3)
     count, half_width, half_height = 0, width / 2 / focal, height / 2 / focal
     for face in range(len(corners)):
@@ -49,6 +50,7 @@ def project(
             continue
         points = 0
         left, right, top, bottom = np.inf, -np.inf, np.inf, -np.inf
+        largest, smallest = 0.0, np.inf
         for i in range(4):
             j = (i + 1) % 4
             for crossing in range(2):
@@ -64,6 +66,7 @@ def project(
                 for slot in range(points, 5):
                     outlines[count, slot, 0], outlines[count, slot, 1] = u, v
                 points += 1
+                largest, smallest = max(largest, scale), min(smallest, scale)
                 left, right, top, bottom = min(left, u), max(right, u), min(top, v), max(bottom, v)
         if points < 3 or right < 0 or left > width or bottom < 0 or top > height:
             continue
@@ -77,6 +80,8 @@ def project(
         planes[count, 0], planes[count, 1] = a, b
         planes[count, 2] = normal[0] - a * width / 2 - b * height / 2
         planes[count, 3], planes[count, 4] = first, end
+        planes[count, 5], planes[count, 6] = max(left, 0.0), min(right, width)
+        planes[count, 7], planes[count, 8] = largest / focal, smallest / focal
         faces[count] = face
         count += 1
     return faces[:count], outlines[:count], planes[:count]
@@ -89,20 +94,34 @@ def fill(
     """Give each pixel the 32-bit value of the nearest polygon at its centre, or else its row's `sky`.
 
     `out` is bytes, three or four for each pixel. `near` gets 1 / depth, unless it is empty.
+    Polygons may come in any order, but those that come after what hides them are skipped.
     Indices are unsigned because only then do the loops vectorise.
     """
     height = len(sky)
     band_near = np.empty(_BAND_ROWS * width, np.float32)
     band = np.empty(_BAND_ROWS * width, np.uint32)
     lefts, rights = np.empty(_BAND_ROWS), np.empty(_BAND_ROWS)
+    cover = np.empty(
+        width // _TILE_PX + 1
+    )  # for each tile of the band, a 1 / depth that all its pixels reach
     for top in range(0, height, _BAND_ROWS):
         rows = min(_BAND_ROWS, height - top)
-        band_near[:] = 0
+        band_near[:], cover[:] = 0, 0
         for row in range(rows):
             band[row * width : (row + 1) * width] = sky[top + row]
         for polygon in range(len(planes)):
             first, end = max(int(planes[polygon, 3]), top), min(int(planes[polygon, 4]), top + rows)
             if first >= end:
+                continue
+            a, b, c = planes[polygon, 0], planes[polygon, 1], planes[polygon, 2]
+            per_tile, nearest = a * _TILE_PX, planes[polygon, 7]
+            peak = c + max(b * first, b * end) + max(per_tile, 0.0)  # of the plane, in tile 0
+            low, high = int(planes[polygon, 5]) // _TILE_PX, int(planes[polygon, 6]) // _TILE_PX
+            while low <= high and min(peak + per_tile * low, nearest) < cover[low]:
+                low += 1
+            while low <= high and min(peak + per_tile * high, nearest) < cover[high]:
+                high -= 1
+            if low > high:
                 continue
             for row in range(_BAND_ROWS):
                 lefts[row], rights[row] = width, 0.0
@@ -117,20 +136,26 @@ def fill(
                 for row in range(max(first, math.ceil(v0 - 0.5)), min(end, math.ceil(v1 - 0.5))):
                     u = u0 + (row + 0.5 - v0) * slope
                     lefts[row - top], rights[row - top] = min(lefts[row - top], u), max(rights[row - top], u)
-            value, step = values[polygon], float32(planes[polygon, 0])
+            value, step = values[polygon], float32(a)
+            start_px, end_px = low * _TILE_PX, min((high + 1) * _TILE_PX, width)
+            inner_left, inner_right = 0, width if end - first == rows else 0
             for row in range(first, end):
-                left = math.ceil(max(lefts[row - top], 0.0) - 0.5)
-                right = math.ceil(min(rights[row - top], width) - 0.5)
-                start = float32(
-                    planes[polygon, 0] * (left + 0.5) + planes[polygon, 1] * (row + 0.5) + planes[polygon, 2]
-                )
+                left = math.ceil(max(lefts[row - top], start_px) - 0.5)
+                right = math.ceil(min(rights[row - top], end_px) - 0.5)
+                inner_left, inner_right = max(inner_left, left), min(inner_right, right)
+                start = float32(a * (left + 0.5) + b * (row + 0.5) + c)
                 base = uint64((row - top) * width + left)
                 for i in range(right - left):
                     at, nearness = base + uint64(i), start + step * float32(np.int32(i))
-                    # An `if` would become masked stores, which are slow on AMD.
-                    wins = np.uint32(-np.int32(nearness > band_near[at]))
-                    band[at] ^= (band[at] ^ value) & wins
+                    # Any plainer choice is compiled to a masked store, which is slow on AMD.
+                    wins = nearness > band_near[at]
+                    band[at] = band[at] & (value if wins else uint32(0xFFFFFFFF)) | (
+                        value if wins else uint32(0)
+                    )
                     band_near[at] = max(nearness, band_near[at])
+            trough = c + min(b * first, b * end) + min(per_tile, 0.0)
+            for tile in range((inner_left + _TILE_PX - 1) // _TILE_PX, inner_right // _TILE_PX):
+                cover[tile] = max(cover[tile], trough + per_tile * tile)
         pixels, base = uint64(rows * width), uint64(top * width)
         if len(out) == 4 * width * height:
             words = out.view(np.uint32)
