@@ -106,7 +106,7 @@ P = TypeVar("P", bound=CommonParameters)
 
 def _convert(field: dataclasses.Field, value: Any) -> Any:
     """Launch files and command lines guess types, so 20, 20.0 and "20" all mean the same here."""
-    default = field.default
+    default: Any = field.default
     if isinstance(default, tuple):
         items = value if isinstance(value, list | tuple) else str(value).split(",")
         return tuple(text for item in items if (text := str(item).strip()))

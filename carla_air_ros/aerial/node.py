@@ -30,7 +30,7 @@ class AirSimNode(Node):
     """Bridges AirSim, and reconnects by itself. The options are those of `rclpy.node.Node`.
 
     `ground` is a `CarlaNode` of the same process. Without it, the ground node of the same namespace is
-    reached over ROS. A bad parameter raises `ConfigError` at once, and bad settings from the executor's `spin`.
+    reached over ROS. A bad parameter raises `ConfigError` at once; bad settings raise it from `spin`.
     """
 
     def __init__(self, node_name: str = "airsim_node", *, ground: Any = None, **options: Any) -> None:

@@ -74,7 +74,7 @@ class Session:
                 aircraft.pilot.act()
 
     def prepare(self, step_s: float | None) -> bool:
-        """The next tick waits for this: advance the physics if it is stepped, and ask for that tick's images."""
+        """The next tick waits for this: advance the physics if it is stepped, and ask for images."""
         last, fleet = self.last, self.fleet
         if step_s is not None:
             self.hold(True)
@@ -83,8 +83,9 @@ class Session:
             self._imus.physics_runs.set()
             self._stepper.advance(Anchor(last.air_ns, last.stamp_ns) if last else None, round(step_s * 1e9))
             self._imus.physics_runs.clear()
-        for aircraft in fleet if last else ():
-            aircraft.cameras.request(last, before_next_tick=True)
+        if last is not None:
+            for aircraft in fleet:
+                aircraft.cameras.request(last, before_next_tick=True)
         for aircraft in fleet:
             aircraft.cameras.await_acknowledgement()
         return True

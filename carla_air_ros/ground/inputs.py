@@ -30,7 +30,7 @@ class Inputs:
             raise BadInput(f"its frame is '{header.frame_id}', not '{self._stage.hub.frames.public(MAP)}'")
 
     def _set_weather(self, message: Any) -> None:
-        values = {name: getattr(message, name) for name in field_types(type(message))}
+        values = {name: getattr(message, name) for name in field_types(message.__class__)}
         self._stage.simulator.set_weather(carla.WeatherParameters(**values))
 
     def _place_ego(self, message: Any) -> None:

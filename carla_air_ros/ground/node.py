@@ -127,8 +127,8 @@ class CarlaNode(Node):
         warning = ""
         if p.ticks and not p.lockstep and self._pace.is_settled and factor < SLOW_SHARE * p.real_time_factor:
             warning = (
-                f"The world runs at {factor:.2f} times real time, short of {p.real_time_factor:g}. Read fewer "
-                "or smaller sensors, raise fixed_delta_seconds, or use lockstep:=true."
+                f"The world runs at {factor:.2f} times real time, short of {p.real_time_factor:g}. Read "
+                "fewer or smaller sensors, raise fixed_delta_seconds, or use lockstep:=true."
             )
         values = {"real_time_factor": factor, "frame": stage.tick.frame, "paused": not world.is_running}
         health = [Health("clock", values, warning)]

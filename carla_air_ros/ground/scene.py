@@ -125,7 +125,8 @@ class Markers(_Crowd):
         return Element(build("visualization_msgs/Marker", fields), ("header.stamp", "pose"))
 
     def lay_out(self, bodies: list[Entity]) -> None:
-        self._centres = tuple(np.array([body.box[0].position for body in bodies]).reshape(-1, 3).T)
+        x, y, z = np.array([body.box[0].position for body in bodies]).reshape(-1, 3).T
+        self._centres = (x, y, z)
 
     def columns(self, tick: Tick, motion: np.ndarray) -> tuple:
         body = Pose(tuple(motion.T[:3]), tuple(motion.T[3:7]))

@@ -22,7 +22,7 @@ _JPEG_QUALITY = 90
 
 
 class Optics(NamedTuple):
-    """A pinhole camera with square pixels. `baseline_m` is its distance from the left one of a stereo pair."""
+    """A pinhole camera with square pixels. `baseline_m` is its distance from a stereo pair's left one."""
 
     width: int
     height: int
@@ -105,7 +105,7 @@ class CameraOutlets:
         if self._compression == "depth":
             millimetres = pixels.reshape(self._shape) * 1000 + 0.5
             return cv2.imencode(".png", np.where(millimetres < 65536, millimetres, 0).astype(np.uint16))[1]
-        image = pixels.view(np.uint8).reshape(self._shape)
+        image: np.ndarray = pixels.view(np.uint8).reshape(self._shape)
         if self._encoding != "bgr8":
             image = cv2.cvtColor(image, cv2.COLOR_RGB2BGR if self._encoding == "rgb8" else cv2.COLOR_BGRA2BGR)
         if self._compression == "png":

@@ -39,7 +39,7 @@ class _Layout:
         self.data += struct.pack("<" + code, value)
 
     def _walk(self, message: Any, prefix: str, outer_slot: str | None) -> None:
-        for name, (element, shape) in field_types(type(message)).items():
+        for name, (element, shape) in field_types(message.__class__).items():
             path, value = prefix + name, getattr(message, name)
             slot = path if path in self.numbers else outer_slot
             if shape == "sequence":
@@ -58,7 +58,7 @@ class _Layout:
 
 
 class Template:
-    """One message. `blob` names a sequence of bytes that only single bytes follow, such as an image's data."""
+    """One message. `blob` names a sequence of bytes that only single bytes follow, as an image's data."""
 
     def __init__(self, prototype: Any, slots: Sequence[str], blob: str | None = None) -> None:
         layout = _Layout(prototype, slots, blob)
@@ -115,7 +115,7 @@ class Element:
 
 
 class Rows:
-    """A message that ends in a sequence. Its elements have the same slots, each of one number size, or none."""
+    """A message that ends in a sequence. Elements have the same slots, each of one number size, or none."""
 
     def __init__(self, container: Any, slots: Sequence[str], elements: Sequence[Element]) -> None:
         self._container = Template(container, slots)
@@ -132,7 +132,7 @@ class Rows:
         self._rows = np.empty(len(varying), varying[0].row_type) if varying else None
 
     def pack(self, values: Sequence[Any], columns: Sequence[Any]) -> bytes:
-        """`values` fill the container's slots. Each column fills a slot of the elements: a row each, or one."""
+        """`values` fill the container's slots. Each column fills an elements' slot: a row each, or one."""
         if self._rows is not None:
             for slot, column in zip(self._rows.dtype.names or (), columns, strict=True):
                 self._rows[slot] = column

@@ -9,7 +9,7 @@ from carla_air_ros.frames import Pose, Quaternion, Vector
 
 Stamp = tuple[int, int]
 
-# Far beyond any world or vehicle, and small enough that sums and squares stay finite in the simulators' float32.
+# Far beyond any world or vehicle, yet sums and squares stay finite in the simulators' float32.
 MAX_MAGNITUDE = 1e9
 
 
@@ -44,7 +44,7 @@ def field_types(message_type: Any) -> dict[str, tuple[str, str]]:
 
 def fill(message: Any, values: Any) -> Any:
     """Set fields from nested dicts. A tuple stands for a message's first fields, in order."""
-    types = field_types(type(message))
+    types = field_types(message.__class__)
     for name, value in values.items() if isinstance(values, dict) else zip(types, values, strict=False):
         element, shape = types[name]
         if "/" in element and shape == "one":
@@ -66,7 +66,7 @@ def build(type_name: str, values: Any) -> Any:
 
 def check_numbers(message: Any, path: str = "") -> None:
     """Refuse a message that holds NaN, infinity or an absurd magnitude anywhere but in a covariance."""
-    for name, (element, shape) in field_types(type(message)).items():
+    for name, (element, shape) in field_types(message.__class__).items():
         if ("/" not in element and element not in ("float", "double")) or name == "covariance":
             continue
         value = getattr(message, name)

@@ -88,7 +88,7 @@ class Hub:
 
 
 class Group:
-    """The endpoints under one prefix, which are closed together. Names are relative to the node's namespace."""
+    """The endpoints under one prefix, closed together. Names are relative to the node's namespace."""
 
     def __init__(self, hub: Hub, prefix: str) -> None:
         self.hub = hub
@@ -125,7 +125,7 @@ class Group:
     def command(
         self, name: str, type_name: str, obey: Callable[[Any], None], qos: QoSProfile | None = None
     ) -> None:
-        """Subscribe to a command. `obey` runs in the inbox, on sane numbers only, and may raise `BadInput`."""
+        """Subscribe to a command. `obey` runs in the inbox, on sane numbers, and may raise `BadInput`."""
         topic = self._name(name)
 
         def run(message: Any) -> None:
@@ -168,14 +168,16 @@ class Group:
             service_type, full_name, respond, callback_group=ReentrantCallbackGroup()
         )
         # A request that is under way still needs the service for its response, so it goes a turn later.
-        self._destroyers.append(lambda: hub.node.executor.create_task(hub.node.destroy_service, service))
+        node: Any = hub.node
+        self._destroyers.append(lambda: node.executor.create_task(node.destroy_service, service))
 
     def close(self) -> None:
         self._closed = True
         for outlet in self._outlets:
             publisher, outlet.publisher = outlet.publisher, None
             del self.hub.outlets[outlet]
-            self.hub.node.destroy_publisher(publisher)
+            if publisher is not None:
+                self.hub.node.destroy_publisher(publisher)
         for destroy in self._destroyers:
             self.hub.call_on_executor(destroy)  # it may be waiting on them
         self._outlets, self._destroyers = [], []

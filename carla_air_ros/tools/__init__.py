@@ -1,0 +1,1 @@
+"""Programs that use the bridge as any ROS client does."""
