@@ -24,6 +24,7 @@ def shared_sandbox():
 def sim(shared_sandbox):
     with contextlib.closing(Session(shared_sandbox)) as session:
         yield session
+        session.air("simPause", False)
 
 
 @pytest.fixture

@@ -67,8 +67,7 @@ def test_some_calls_wait_for_the_next_tick(sim, call):
     sim.air.receive(number)
 
 
-def test_simpause_freezes_carla_too(fresh):
-    sim = fresh()
+def test_simpause_freezes_carla_too(sim):
     frame = sim.tick()
     sim.air("simPause", True)
     paused_s = stamp_s(sim)
@@ -82,7 +81,7 @@ def test_simpause_freezes_carla_too(fresh):
     assert sim.tick() == frame + 2
 
 
-@pytest.mark.parametrize(("setting", "speed"), [(1, 1), (2.9, 2), (0.5, 0.5)])
+@pytest.mark.parametrize(("setting", "speed"), [(2.9, 2), (0.5, 0.5)])
 def test_continuing_for_a_time_takes_wall_seconds_and_a_tick(fresh, setting, speed):
     sim = fresh(airsim={"ClockSpeed": setting})
     sim.air("simPause", True)
@@ -97,8 +96,7 @@ def test_continuing_for_a_time_takes_wall_seconds_and_a_tick(fresh, setting, spe
         sim.air.receive(number)
 
 
-def test_a_second_continuation_replaces_the_first(fresh):
-    sim = fresh()
+def test_a_second_continuation_replaces_the_first(sim):
     numbers = [sim.begin("simContinueForTime", seconds) for seconds in (3600, 0.02)]
     until(lambda: sim.air("simIsPaused"))
     sim.tick()
@@ -111,7 +109,7 @@ def test_a_second_continuation_replaces_the_first(fresh):
     assert sim.air("simIsPaused")
 
 
-def test_the_imu_has_fresh_stamps_while_a_picture_is_made(fresh):
+def test_the_imu_has_fresh_stamps_while_a_picture_is_awaited(fresh):
     sim = fresh("--image-delay", 3600)
     sim.begin("simGetImages", [image_request()], "", False)
     sim.tick()

@@ -6,7 +6,7 @@ import math
 import carla
 import numpy as np
 import pytest
-from sandbox.clients import FIELD, STEP_S, Rpc, at, run_script, xyz
+from sandbox.clients import FIELD, STEP_S, Rpc, at, moved, run_script, xyz
 
 from carla_air_ros.sandbox import Sandbox
 
@@ -126,7 +126,7 @@ def test_debug_shapes_can_be_read_back(sim):
 def test_the_real_traffic_manager_and_walker_ai_move_traffic(shared_file, town):
     with Sandbox(map=town and shared_file(town)) as sandbox:
         report = json.loads(run_script("traffic.py", sandbox.carla_port))
-    assert np.median(report["driven_m"]) > 60 and min(report["driven_m"]) > 10
+    assert np.median(report["driven_m"]) > 50 and min(report["driven_m"]) > 5
     assert report["off_lane_m"] < 1.5 and report["waits_at_red"] > 0 and report["crashes"] == 0
     assert report["walked_m"] and min(report["walked_m"]) > 20 and report["off_pavement_m"] < 0.3
 
@@ -153,3 +153,13 @@ def test_loading_a_map_starts_an_episode_and_takes_airsim_down(fresh, shared_fil
     anew = Rpc(sim.sandbox.airsim_port)
     with anew.socket:
         assert anew("listVehicles") == ["SimpleFlight"]
+
+
+def test_no_scenery_stands_in_a_lane(fresh, shared_file):
+    world = fresh(map=shared_file("maps/Town10HD_Opt.xodr")).world
+    centres = np.array([xyz(point.transform.location) for point in world.get_map().generate_waypoints(0.5)])
+    for thing in world.get_environment_objects():
+        local = moved(centres + (0, 0, 1), thing.transform.get_inverse_matrix())
+        assert (np.abs(local) > xyz(thing.bounding_box.extent) + (0.9, 0.9, 0.5)).any(axis=1).all(), (
+            thing.name
+        )

@@ -56,12 +56,12 @@ def test_the_default_drone_has_carla_airs_camera(sim):
 
 
 def test_it_tilts_into_a_command_and_follows_it_with_a_lag(fresh):
-    sim = fresh(airsim={"ClockSpeed": 0.5})
+    sim = fresh(airsim={"ClockSpeed": 3})
     sim.hover_at(FIELD + (0, 0, 30), yaw=90)
     sim.air("simPause", True)
     start_ns = sim.state()["timestamp"]
     sim.begin("moveByVelocityBodyFrame", 1.0, 0, 0, 1e6, *FREE_YAW, "")
-    sim.begin("simContinueForTime", 0.6)
+    sim.begin("simContinueForTime", 0.1)
     until(lambda: sim.air("simIsPaused"))
     state = sim.state()
     north, east, _ = xyz(state["kinematics_estimated"]["linear_velocity"])

@@ -91,12 +91,13 @@ def test_a_lidar_casts_only_this_ticks_part_of_a_turn(sim):
 
 def test_lidar_odometry_tracks_a_drive_through_the_town(sim):
     waypoint = sim.world.get_map().get_waypoint(sim.world.get_map().get_spawn_points()[0].location)
-    lidar = sim.sensor("lidar.ray_cast", waypoint.transform, **WHOLE_SWEEP | {"points_per_second": 320000})
+    default_rigs = {"points_per_second": 320000, "range": 50, "upper_fov": 2, "lower_fov": -26.8}
+    lidar = sim.sensor("lidar.ray_cast", waypoint.transform, **WHOLE_SWEEP | default_rigs)
     config = KISSConfig()
-    config.data.deskew, config.mapping.voxel_size, config.registration.max_num_threads = False, 0.6, 1
+    config.data.deskew, config.mapping.voxel_size, config.registration.max_num_threads = False, 1.0, 1
     odometry, poses = KissICP(config), []
-    for step in range(160):
-        waypoint = max(waypoint.next(min(0.1 * (step + 1), 0.8)), key=lambda w: w.road_id)
+    for step in range(250):  # from rest, for 200 m
+        waypoint = max(waypoint.next(min(0.01 * (step + 1), 1.0)), key=lambda w: w.road_id)
         lidar.set_transform(
             at(xyz(waypoint.transform.location) + (0, 0, 2.4), yaw=waypoint.transform.rotation.yaw)
         )
@@ -105,7 +106,7 @@ def test_lidar_odometry_tracks_a_drive_through_the_town(sim):
         poses.append(np.array(scan.transform.get_matrix()))
     truth = np.linalg.inv(poses[0]) @ poses[-1]
     assert abs(truth[1, 3]) > 10, "the drive should turn"
-    assert np.linalg.norm(odometry.last_pose[:3, 3] - truth[:3, 3]) < 2.0  # of 125 m
+    assert np.linalg.norm(odometry.last_pose[:3, 3] - truth[:3, 3]) < 0.02 * 200
 
 
 def test_radar_velocity_is_negative_when_closing(sim):

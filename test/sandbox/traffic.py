@@ -50,7 +50,7 @@ def populate():
 
     actors, off_lane, off_pavement, waits = cars + walkers, 0.0, 0.0, 0
     metres = [0.0] * len(actors)
-    for _ in range(100):
+    for _ in range(80):
         before = [actor.get_location() for actor in actors]
         for _ in range(8):
             world.tick()

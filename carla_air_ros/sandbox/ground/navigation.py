@@ -17,7 +17,8 @@ _TWO_TRIANGLES = bytes([0, 1, 2, 0b000101, 0, 2, 3, 0b010100])  # with their out
 
 def _polygons(strips: list[Array]) -> tuple[Array, list[list[int]]]:
     """Vertices, and clockwise quads that share them wherever one strip continues another."""
-    vertices, quads = np.empty((0, 3)), []
+    vertices = np.empty((0, 3))
+    quads: list[list[int]] = []
     for strip in strips:
         if len(quads) + len(strip) > _MOST_QUADS:
             break

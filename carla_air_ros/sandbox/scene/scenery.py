@@ -55,13 +55,12 @@ class Scenery:
                     x, y, _ = lane.outward[index]
                     add(make_pose(edge[index], yaw=math.degrees(math.atan2(y, x))))
 
+    def _has_room(self, pose: Array, half: Array) -> bool:
+        solid = _solid(pose, half)
+        return not (kernels.overlaps(solid, self.solids) or kernels.overlaps(solid, self._plazas))
+
     def _is_free(self, pose: Array, half: Array, margin_m: float, road: Array) -> bool:
-        solid = _solid(pose, half + margin_m)
-        if kernels.overlaps(solid, self.solids) or kernels.overlaps(solid, self._plazas):
-            return False
-        x, y = road[0] - pose[0, 3], road[1] - pose[1, 3]
-        near = np.abs(x * pose[0, 0] + y * pose[1, 0]) < solid[3]
-        return not (np.abs(x[near] * pose[0, 1] + y[near] * pose[1, 1]) < solid[4]).any()
+        return self._has_room(pose, half + margin_m) and not _covers(pose, half + margin_m, road)
 
     def _add(self, tag: Tag, pose: Array, half: Array, colour: Colour) -> None:
         owner = len(self.pieces)
@@ -117,7 +116,8 @@ class Scenery:
         for half_length in (5.0, 3.0, 2.0, 1.2, 0.6):
             pose = verge @ make_pose((half_length + 0.4, shift, half_height - 0.05))
             half = np.array([half_length, 0.15, half_height])
-            if self._is_free(pose, half, 0.05, self._paved):
+            # So thin a thing would fit between the points that stand for a road.
+            if self._has_room(pose, half + 0.05) and not _covers(pose, half + (0, 0.9, 0), self._paved):
                 self._add(Tag.VEGETATION, pose, half, (0.58 * green, green, 62.0))
                 return
 
@@ -140,6 +140,12 @@ class Scenery:
 
 def _solid(pose: Array, half: Array) -> Array:
     return np.array([*pose[:3, 3], *half, math.atan2(pose[1, 0], pose[0, 0])])
+
+
+def _covers(pose: Array, half: Array, points: Array) -> bool:
+    x, y = points[0] - pose[0, 3], points[1] - pose[1, 3]
+    near = np.abs(x * pose[0, 0] + y * pose[1, 0]) < half[0]
+    return bool((np.abs(x[near] * pose[0, 1] + y[near] * pose[1, 1]) < half[1]).any())
 
 
 def _outline(lanes: list[Lane]) -> Array:
