@@ -1,0 +1,15 @@
+# For LIO-SAM: a 10 Hz, 32-beam lidar of 1800 columns, and a 200 Hz IMU at the same place, with the same axes.
+# LIO-SAM publishes odom -> base_link itself. Ground truth stays on /carla/ego_vehicle/odometry.
+/**:
+  ros__parameters:
+    objects_definition_file: lio
+    fixed_delta_seconds: 0.005
+    max_substep_delta_time: 0.002
+    frame_renames:
+      - ego_vehicle=base_link
+      - ego_vehicle/odom=odom
+      - ego_vehicle/lidar=lidar
+      - ego_vehicle/imu=imu_link
+      - ego_vehicle/gnss=navsat_link
+    external_frames:
+      - base_link

@@ -1,0 +1,148 @@
+"""Sharing the simulator: others' ticks, vehicles, sensors and drones."""
+
+import carla
+import numpy as np
+import pytest
+
+from support.ros import ns
+from support.system import CAR, DRONE, System, matrix, true_matrix
+from support.tree import Tree
+
+EYE = {"type": "sensor.camera.depth", "id": "eye", "image_size_x": 32, "image_size_y": 24}
+ODOMETRY = {"type": "sensor.pseudo.odom", "id": "odometry"}
+CAMERA = {"X": 0.2, "Y": 0.1, "Z": -0.1, "CaptureSettings": [{"ImageType": 0, "FOV_Degrees": 80}]}
+SETTINGS = {"Vehicles": {"SimpleFlight": {"VehicleType": "SimpleFlight", "Cameras": {"nose": CAMERA}}}}
+
+
+def test_others_vehicles_and_sensors_get_topics_as_they_come_and_lose_them_as_they_go():
+    with System(rig="empty") as system:
+        ros, tree = system.ros, Tree(system.ros)
+        system.pause()
+        hero = system.spawn("vehicle.audi.tt", (400, 300, 0.1), 35, role_name="hero")
+        roles = ("eye", "eye", "", "9 bad/name")
+        eyes = [
+            system.spawn(EYE["type"], (1, 0.4, 2), 20, hero, role_name=role, image_size_x=32)
+            for role in roles
+        ]
+        system.spawn("vehicle.audi.a2", (420, 300, 0.1), role_name="autopilot")
+        system.step(2)
+        names = ["eye", f"eye_{eyes[1].id}", f"depth_{eyes[2].id}", "depth_9_bad_name"]
+        for image in system.capture(*(ros.listen(f"/carla/hero/{name}/image") for name in names)):
+            assert tree.in_map(f"{image.header.frame_id}_link", ns(image)) == pytest.approx(
+                true_matrix(eyes[0]), abs=1e-3
+            )
+        ros.send("/carla/hero/vehicle_control_cmd", {"throttle": 0.5})
+        system.step_until(lambda: hero.get_velocity().length() > 0.2)
+        assert not any("autopilot/" in topic for topic in ros.topics())
+
+        for actor in (*eyes, hero):
+            actor.destroy()
+        system.step(2)
+        ros.forget()
+        ros.wait(
+            lambda: not any(ros.node.count_publishers(t) for t in ros.topics() if t.startswith("/carla/hero"))
+        )
+
+
+def test_spawn_sensors_only_waits_for_the_vehicle_and_leaves_it_alive():
+    rig = [{"type": "vehicle.audi.tt", "id": "mine", "sensors": [EYE, ODOMETRY]}]
+    with System(rig=rig, spawn_sensors_only=True, register_all_sensors=False) as system:
+        car = system.spawn("vehicle.audi.tt", (400, 300, 0.1), role_name="mine")
+        theirs = system.spawn("sensor.other.gnss", (0, 0, 1), parent=car, role_name="theirs")
+        assert system.ros.one("/carla/mine/eye/image").width == 32
+        assert system.ros.one("/carla/mine/odometry").pose.pose.position.y == pytest.approx(300)
+        assert "/carla/mine/theirs" not in system.ros.topics()
+        system.stop()
+        system.world.wait_for_tick()
+        system.world.wait_for_tick()
+        left = {a.id for a in system.world.get_actors() if a.type_id.startswith(("sensor", "vehicle"))}
+        assert left == {car.id, theirs.id}
+
+
+def test_a_passive_bridge_follows_another_clients_ticks_and_changes_no_setting():
+    rig = [{"type": "vehicle.audi.tt", "id": "ego_vehicle", "sensors": [EYE, ODOMETRY]}]
+    with System(rig=rig, settings=SETTINGS, passive=True, start=False) as system:
+        ros, world, truth = system.ros, system.world, {}
+        world.apply_settings(carla.WorldSettings(synchronous_mode=True, fixed_delta_seconds=0.08))
+        drone = system.actor("airsim.drone")
+        system.launch()
+        ros.wait(lambda: "connected to CARLA" in system.log and "connected to AirSim" in system.log)
+        clock = ros.listen("/clock")
+
+        def tick():
+            world.tick()
+            truth[system.now_ns()] = true_matrix(drone)
+            return ros.wait(lambda: not clock or ns(clock[-1]) == system.now_ns())
+
+        ros.wait(lambda: tick() and "NED origin is at" in system.log)
+        tree = Tree(ros)
+        heard = [
+            ros.listen(topic) for topic in (f"{CAR}/eye/image", f"{DRONE}/odometry", f"{DRONE}/nose/Scene")
+        ]
+        ros.wait(
+            lambda: (
+                ros.send(f"{DRONE}/cmd_vel", {"linear": (2, 1, 3)}) or (tick() and min(map(len, heard)) > 15)
+            )
+        )
+        assert np.diff([ns(message) for message in clock]) == pytest.approx(80_000_000, abs=5)
+        assert {ns(message) for messages in heard for message in messages} <= set(truth)
+        for odometry in heard[1]:
+            assert matrix(odometry.pose.pose) == pytest.approx(truth[ns(odometry)], abs=1e-4)
+        for image in heard[2][3:]:
+            mount = np.linalg.inv(truth[ns(image)]) @ tree.of(image)
+            assert mount[:3, 3] == pytest.approx((0.2, -0.1, 0.1), abs=0.006)
+        assert ros.call("/set_simulation_state", {"state.state": 2}).result.result == 0  # unsupported
+        system.stop()
+        assert (world.get_settings().synchronous_mode, world.get_settings().fixed_delta_seconds) == (
+            True,
+            0.08,
+        )
+
+
+def test_without_synchronous_mode_the_server_ticks_and_the_autopilot_drives():
+    with System(synchronous_mode=False, traffic_vehicles=1) as system:
+        assert not system.world.get_settings().synchronous_mode
+        clock, status = system.ros.listen("/clock"), system.ros.one("/carla/status")
+        cloud, odometry = system.ros.one(f"{CAR}/lidar"), system.ros.one(f"{DRONE}/odometry")
+        system.ros.wait(lambda: system.actor("traffic_1").get_velocity().length() > 1)
+        assert {ns(cloud), ns(odometry)} <= {ns(message) for message in clock}
+        assert not status.synchronous_mode
+
+
+def test_synchronous_mode_comes_back_when_another_client_switches_it_off():
+    with System(rig="empty") as system:
+        system.world.apply_settings(carla.WorldSettings())
+        system.ros.wait(lambda: "switched synchronous mode off" in system.log)
+        system.ros.wait(lambda: system.world.get_settings().synchronous_mode)
+
+
+def test_each_tick_can_wait_for_the_egos_command():
+    with System(synchronous_mode_wait_for_vehicle_control_command=True, real_time_factor=0) as system:
+        status = system.ros.listen(f"{CAR}/vehicle_status")
+        for percent in range(1, 21):
+            system.ros.send(f"{CAR}/vehicle_control_cmd", {"throttle": percent / 100})
+            system.ros.wait(lambda p=percent: status and round(100 * status[-1].control.throttle) == p)
+        assert (
+            len([s for s in status if 0.015 < s.control.throttle < 0.195]) <= 20
+        )  # one tick for each, or so
+
+
+def test_the_ground_clamp_is_reported_and_does_not_shift_the_origin():
+    with System(
+        rig="empty", sandbox={"options": ["--ground-clamp"], "ned_origin": (23.5, -17.25, 24.5)}
+    ) as system:
+        tree, health = Tree(system.ros), system.ros.listen("/diagnostics")
+        crown = max(
+            system.world.get_level_bbs(carla.CityObjectLabel.Vegetation),
+            key=lambda b: b.location.z - b.extent.z,
+        )
+        under = (crown.location.x + 0.7 * crown.extent.x, -crown.location.y, 0.8)
+        system.place("SimpleFlight", under)
+        warning = system.ros.wait(
+            lambda: [s for m in health for s in m.status if "have parted" in s.message]
+        )[0]
+        assert warning.level == b"\x01" and float(warning.values[0].value) > 0.5
+        system.stop()
+        system.start()  # calibrates while the drone is lifted
+        assert "(23.500, 17.250, 24.500)" in system.log
+        assert tree.in_map("SimpleFlight/odom_ned", 0)[:3, 3] == pytest.approx((23.5, 17.25, 24.5), abs=1e-3)
