@@ -1,5 +1,6 @@
 """`python -m carla_air_ros sandbox`: start the engine and both servers, and wait for a signal."""
 
+import ctypes
 import gc
 import os
 import signal
@@ -11,6 +12,8 @@ from typing import NoReturn
 
 from .options import Options, Refusal, parse
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
 
 def main(argv: list[str]) -> int:
     # Nothing needs saving, and an orderly interpreter exit would race the threads that are in native code.
@@ -19,6 +22,9 @@ def main(argv: list[str]) -> int:
     threading.excepthook = _crash
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its workers spin, and our matrices are small
     sys.setswitchinterval(0.001)  # getters must not queue behind a tick
+    # Let malloc keep the images' memory: faulting it in anew costs over 1 ms a tick.
+    ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
     try:
         _serve(parse(argv))
     except Refusal as refusal:

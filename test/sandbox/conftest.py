@@ -9,11 +9,6 @@ from sandbox.clients import ORIGIN, Session
 from carla_air_ros.sandbox import Sandbox
 
 
-@pytest.fixture(autouse=True)
-def private_carla_cache(monkeypatch, tmp_path):
-    monkeypatch.setenv("CARLA_CACHE_DIR", str(tmp_path))
-
-
 @pytest.fixture(scope="module")
 def shared_sandbox():
     with Sandbox(ned_origin=ORIGIN) as sandbox:
