@@ -17,7 +17,7 @@ NAME = MANIFEST.findtext("name")
 SANDBOX = ["numba", "embreex"]
 DEMO = [*SANDBOX, "rich", "opencv-python-headless"]
 TEST = [
-    *("pytest", "pytest-timeout", "hypothesis", "psutil"),
+    *("pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "psutil"),
     *("rosbags", "kiss-icp", "scipy", "pyyaml", "matplotlib"),
     *("ruff", "mypy", "import-linter"),
 ]

@@ -1,15 +1,22 @@
 """What every test shares: a private ROS domain on this host, and the optional outside data."""
 
+import atexit
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
+
+from support.domains import new_domain
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("CARLA_AIR_ROS_DATA", ROOT.parent / "shared" / "data"))
 
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
-os.environ["ROS_DOMAIN_ID"] = str(20 + os.getpid() % 80)
+os.environ["ROS_DOMAIN_ID"] = str(new_domain())
+os.environ["CARLA_CACHE_DIR"] = tempfile.mkdtemp(prefix="carla_cache_")
+atexit.register(shutil.rmtree, os.environ["CARLA_CACHE_DIR"], ignore_errors=True)
 if os.environ.get("ROS_DISTRO") == "humble":
     os.environ["ROS_LOCALHOST_ONLY"] = "1"
 
@@ -24,3 +31,12 @@ def shared_file():
         return DATA / name
 
     return find
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share running processes stay on one worker."""
+    for item in items:
+        shared = getattr(item, "callspec", None) and item.callspec.params.get("running")
+        group = shared if "contract" in item.path.parts else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(str(group)))

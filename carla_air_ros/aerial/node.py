@@ -5,28 +5,23 @@ import time
 from concurrent.futures import Future
 from typing import Any
 
-from rclpy.node import Node
-
 from carla_air_ros import parameters
 from carla_air_ros.aerial.health import Examiner
 from carla_air_ros.aerial.session import Session
 from carla_air_ros.aerial.stage import Stage
-from carla_air_ros.errors import ConfigError
 from carla_air_ros.messages.diagnostics import Diagnostics, Health
-from carla_air_ros.messages.hub import Hub
+from carla_air_ros.messages.node import BridgeNode
 from carla_air_ros.messages.tf import TransformTree
-from carla_air_ros.names import FrameNames
 from carla_air_ros.parameters import AerialParameters
 from carla_air_ros.rig import settings
 from carla_air_ros.rpc import Connection, RemoteError
 from carla_air_ros.timing.link import AerialEnd, Fleet
-from carla_air_ros.workers import Inbox, start_thread
 
 RETRY_S = 0.25
 IDLE_PERIOD_S = 0.05
 
 
-class AirSimNode(Node):
+class AirSimNode(BridgeNode[AerialParameters]):
     """Bridges AirSim, and reconnects by itself. The options are those of `rclpy.node.Node`.
 
     `ground` is a `CarlaNode` of the same process. Without it, the ground node of the same namespace is
@@ -34,14 +29,11 @@ class AirSimNode(Node):
     """
 
     def __init__(self, node_name: str = "airsim_node", *, ground: Any = None, **options: Any) -> None:
-        super().__init__(node_name, **options)
-        self._thread = None
-        try:
-            self._settings = p = parameters.read(self, AerialParameters)
-            self._hub = Hub(self, Inbox(), FrameNames(p.frame_renames, p.external_frames))
-        except ConfigError:
-            super().destroy_node()
-            raise
+        self._ground = ground
+        super().__init__(node_name, AerialParameters, options)
+
+    def _set_up(self) -> None:
+        p, ground = self._settings, self._ground
         if ground is None:
             parameters.warn_of_unused(self, other_prefixes=["spawn_point_"])
         self._address = f"{p.host_ip}:{p.host_port}"
@@ -50,7 +42,6 @@ class AirSimNode(Node):
         self._tree = TransformTree(self._hub.group())
         self._link = AerialEnd(self._hub, self._answer, ground._link if ground else None)
         self._diagnostics = Diagnostics(self._hub.group(), f"AirSim {self._address}", self._examine)
-        self._thread = start_thread("aerial", self._run, self._hub.fail)
 
     def _answer(self, method: str, arguments: dict[str, Any]) -> Future:
         def run() -> Any:
@@ -128,9 +119,3 @@ class AirSimNode(Node):
             return [Health("connection", {}, f"AirSim at {self._address} is not ready. Start it.", True)]
         self._diagnostics.stamp_ns = session.last.stamp_ns if session.last else 0
         return examiner.examine()
-
-    def destroy_node(self) -> Any:
-        if self._thread is not None:
-            self._hub.inbox.close()
-            self._thread.join(3 * self._settings.timeout)
-        return super().destroy_node()

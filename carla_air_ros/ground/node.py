@@ -3,8 +3,6 @@
 import contextlib
 from typing import Any
 
-from rclpy.node import Node
-
 from carla_air_ros import parameters
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.ground import simulator
@@ -19,15 +17,14 @@ from carla_air_ros.ground.stage import Stage
 from carla_air_ros.ground.tick import Tick
 from carla_air_ros.ground.world import World
 from carla_air_ros.messages.diagnostics import Diagnostics, Health
-from carla_air_ros.messages.hub import Hub
-from carla_air_ros.names import FrameNames
+from carla_air_ros.messages.node import BridgeNode
 from carla_air_ros.parameters import GroundParameters
 from carla_air_ros.rig import objects
 from carla_air_ros.timing.follow import follow
 from carla_air_ros.timing.link import GroundEnd
 from carla_air_ros.timing.loop import TickLoop
 from carla_air_ros.timing.pace import PaceMeter
-from carla_air_ros.workers import Inbox, Worker, start_thread
+from carla_air_ros.workers import Worker
 
 SLOW_SHARE = 0.9
 
@@ -45,7 +42,7 @@ def _check(p: GroundParameters) -> None:
         simulator.weather_preset(p.weather)
 
 
-class CarlaNode(Node):
+class CarlaNode(BridgeNode[GroundParameters]):
     """Bridges CARLA. The options are those of `rclpy.node.Node`.
 
     A bad parameter or rig raises `ConfigError` at once. Later failures are raised from the executor's
@@ -53,22 +50,17 @@ class CarlaNode(Node):
     """
 
     def __init__(self, node_name: str = "carla_ros_bridge", **options: Any) -> None:
-        super().__init__(node_name, **options)
-        self._thread = None
-        try:
-            self._settings = p = parameters.read(self, GroundParameters)
-            _check(p)
-            self._rig = self._read_rig()
-            self._hub = Hub(self, Inbox(), FrameNames(p.frame_renames, p.external_frames))
-        except ConfigError:
-            super().destroy_node()
-            raise
+        super().__init__(node_name, GroundParameters, options)
+
+    def _set_up(self) -> None:
+        p = self._settings
+        _check(p)
+        self._rig = self._read_rig()
         parameters.warn_of_unused(self)
         self._link = GroundEnd(self._hub)
         self._running: tuple[Stage, World, Population] | None = None
         self._pace = PaceMeter()
         self._diagnostics = Diagnostics(self._hub.group(), f"CARLA {p.host}:{p.port}", self._examine)
-        self._thread = start_thread("ground", self._run, self._hub.fail)
 
     def _read_rig(self) -> objects.Rig:
         rig = objects.load(self._settings.objects_definition_file)
@@ -138,12 +130,6 @@ class CarlaNode(Node):
                 Health("rig", {}, f"The rig's sensors wait for {names}. Spawn it, or check the id.")
             )
         return health
-
-    def destroy_node(self) -> Any:
-        if self._thread is not None:
-            self._hub.inbox.close()
-            self._thread.join(3 * self._settings.timeout)
-        return super().destroy_node()
 
 
 def _leave(stage: Stage, population: Population, error: BaseException | None) -> None:

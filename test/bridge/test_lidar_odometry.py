@@ -10,6 +10,8 @@ from support.ros import coordinates, ns, points
 from support.system import CAR, System, matrix, moved
 from support.tree import Tree
 
+SPINNER = {"points_per_second": 160_000, "upper_fov": 10, "lower_fov": -20}
+
 
 def rig(**attributes):
     lidar = {"type": "sensor.lidar.ray_cast", "id": "lidar", "spawn_point": {"z": 2.4}, "range": 80}
@@ -72,7 +74,7 @@ def test_deskewing_by_time_makes_a_wall_flat_at_10_m_s():
 
 
 def test_kiss_icp_ends_a_200_m_drive_with_turns_within_2_percent():
-    with System(rig=rig(), real_time_factor=0) as system:
+    with System(rig=rig(**SPINNER), settings={"ClockSpeed": 10}, real_time_factor=0) as system:
         ros, carla_map = system.ros, system.world.get_map()
         system.pause()
         clouds, odometry = ros.listen(f"{CAR}/lidar"), ros.listen(f"{CAR}/odometry")
@@ -99,6 +101,7 @@ def test_kiss_icp_ends_a_200_m_drive_with_turns_within_2_percent():
             assert system.now_ns() < 100e9
 
         config = KISSConfig()
+        config.registration.max_num_threads = 1
         config.data.max_range, config.data.min_range, config.mapping.voxel_size = 80.0, 4.0, 0.8
         kiss = KissICP(config)
         for cloud in clouds:

@@ -10,13 +10,16 @@ import carla
 import pytest
 
 from carla_air_ros.sandbox import Sandbox
+from support.domains import new_domain
 from support.ros import Ros
-from support.system import CAR, DRONE, Program, System, new_domain
+from support.system import CAR, DRONE, Program, System
 
 
 def description(world):
     actors = {actor.id for actor in world.get_actors()}
-    return actors, str(world.get_settings()), str(world.get_weather())
+    settings = world.get_settings()
+    timing = ("synchronous_mode", "fixed_delta_seconds", "max_substep_delta_time", "max_substeps")
+    return actors, [getattr(settings, name) for name in timing], str(world.get_weather())
 
 
 def car(*sensors, **keys):

@@ -40,7 +40,10 @@ def test_others_vehicles_and_sensors_get_topics_as_they_come_and_lose_them_as_th
         system.step(2)
         ros.forget()
         ros.wait(
-            lambda: not any(ros.node.count_publishers(t) for t in ros.topics() if t.startswith("/carla/hero"))
+            lambda: (
+                [t for t in ros.topics() if t.startswith("/carla/hero")]
+                == ["/carla/hero/vehicle_control_cmd"]
+            )
         )
 
 

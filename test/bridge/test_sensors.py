@@ -97,7 +97,7 @@ SETTINGS = {
             "VehicleType": "SimpleFlight",
             "Cameras": {
                 "nose": {"X": 0.4, "Y": 0.15, "Z": 0.1, "Pitch": -22, "Yaw": 6, "CaptureSettings": CAPTURES},
-                "3": {"CaptureSettings": CAPTURES[1:2]},
+                "bottom_center": {"CaptureSettings": CAPTURES[1:2]},
             },
             "Sensors": {
                 "world": LIDAR,
@@ -209,7 +209,7 @@ def test_the_drones_image_types(system):
 
 
 def test_a_built_in_camera_without_a_position_has_its_mount_measured(system):
-    depth, info = capture(system, f"{DRONE}/camera_3", "DepthPlanar", "DepthPlanar/camera_info")
+    depth, info = capture(system, f"{DRONE}/bottom_center", "DepthPlanar", "DepthPlanar/camera_info")
     assert system.tree.of(depth)[:3, 2] == pytest.approx((0, 0, -1), abs=0.01)
     seen = moved(system.tree.of(depth), unprojected(depth, info).reshape(-1, 3))
     assert np.median(seen[:, 2]) == pytest.approx(0, abs=0.02)

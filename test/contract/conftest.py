@@ -36,14 +36,14 @@ def running(request, shared_file):
 
 
 def _begins_a_straight(lane):
-    """Of 40 m, with another lane to its left, and not along map's x, where a missing rotation would hide."""
-    ahead = [lane, *(point for metres in range(4, 44, 4) for point in lane.next(metres))]
+    """Of 32 m, with another lane to its left, and not heading east, where a missing rotation would hide."""
+    ahead = [lane, *(point for metres in range(4, 36, 4) for point in lane.next(metres))]
     heading = lane.transform.rotation.yaw
     is_straight = all(not p.is_junction and abs(p.transform.rotation.yaw - heading) < 0.5 for p in ahead)
     left = lane.get_left_lane()
     return (
         is_straight
-        and abs(np.sin(np.radians(heading))) > 0.9
+        and np.cos(np.radians(heading)) < 0.1
         and left
         and left.lane_type == carla.LaneType.Driving
     )

@@ -74,7 +74,7 @@ def test_car_and_drone_at_one_spot_report_one_fix_and_one_heading(system):
     ros.wait(lambda: late_fixes and ns(late_fixes[-1]) > ns(fix) - 500_000_000)
     for drone_fix in (fix, late_fixes[-1], air.geo_point):
         assert metres_between(drone_fix, car_fix) < 0.05
-    assert 150_000_000 <= ns(fix) - ns(late_fixes[-1])  # it was captured that long ago
+    assert ns(fix) - ns(late_fixes[-1]) >= 150_000_000  # it was captured that long ago
     assert late_fixes[-1].status.status == 0 and late_fixes[-1].position_covariance[0] > 0
     headings = [np.sign(m.orientation.w) * xyz(m.orientation) for m in (imus[-1], car_imu)]
     assert headings[0] == pytest.approx(headings[1], abs=0.005)

@@ -1,7 +1,6 @@
 """A sandbox, a bridge and a ROS client, as separate processes, with the simulator's own clients for truth."""
 
 import contextlib
-import itertools
 import json
 import os
 import signal
@@ -16,15 +15,11 @@ from scipy.spatial.transform import Rotation
 
 from carla_air_ros.rpc import Connection
 from carla_air_ros.sandbox import Sandbox
+from support.domains import new_domain
 from support.ros import PAUSED, PLAYING, Ros, ns
 
 CAR, DRONE = "/carla/ego_vehicle", "/airsim_node/SimpleFlight"
 MIRROR = np.diag([1.0, -1.0, 1.0, 1.0])
-_domains = itertools.count(os.getpid())
-
-
-def new_domain():
-    return 20 + next(_domains) % 80
 
 
 def matrix(pose):
@@ -185,7 +180,7 @@ class System:
         end_ns = self.now_ns() + round(seconds * 1e9)
         while (last_ns := self.now_ns()) < end_ns:
             each_tick()
-            self.ros.wait(lambda: self.now_ns() > last_ns)  # noqa: B023
+            self.ros.wait(lambda: self.now_ns() > last_ns)
 
     def capture(self, *heard):
         """Step until all these topics have a message of one tick, and return those."""

@@ -18,7 +18,7 @@ from carla_air_ros.messages.tf import Edge
 from carla_air_ros.rpc import RemoteError
 from carla_air_ros.workers import start_thread
 
-MATCH_M = 0.005
+MATCH_M = 0.001
 ACKNOWLEDGE_WAIT_S = 0.25
 TICK_WAIT_S = 0.5
 IMAGE_WAIT_S = 3.0

@@ -1,0 +1,45 @@
+"""What both nodes have: parameters, a hub, and one thread that owns the simulator."""
+
+import threading
+from typing import Any, Generic, TypeVar
+
+from rclpy.node import Node
+
+from carla_air_ros import parameters
+from carla_air_ros.errors import ConfigError
+from carla_air_ros.messages.hub import Hub
+from carla_air_ros.names import FrameNames
+from carla_air_ros.workers import Inbox, start_thread
+
+P = TypeVar("P", bound=parameters.CommonParameters)
+
+
+class BridgeNode(Node, Generic[P]):
+    def __init__(self, node_name: str, kind: type[P], options: dict[str, Any]) -> None:
+        # ROS names the clock absolutely, but each namespace has its own.
+        arguments = [*(options.pop("cli_args", None) or ()), "--ros-args", "-r", "/clock:=clock"]
+        super().__init__(node_name, cli_args=arguments, **options)
+        self._thread: threading.Thread | None = None
+        try:
+            self._settings: P = parameters.read(self, kind)
+            names = FrameNames(self._settings.frame_renames, self._settings.external_frames)
+            self._hub = Hub(self, Inbox(), names)
+            self._set_up()
+        except ConfigError:
+            self.destroy_node()
+            raise
+        self._thread = start_thread(node_name, self._run, self._hub.fail)
+
+    def _set_up(self) -> None:
+        """Check what can be checked without the simulator."""
+        raise NotImplementedError
+
+    def _run(self) -> None:
+        """Serve the simulator until the hub's inbox is closed."""
+        raise NotImplementedError
+
+    def destroy_node(self) -> Any:
+        if self._thread is not None:
+            self._hub.inbox.close()
+            self._thread.join(3 * self._settings.timeout)
+        return super().destroy_node()

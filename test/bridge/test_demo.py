@@ -1,0 +1,58 @@
+"""The demo, as a user starts it."""
+
+import os
+import re
+import subprocess
+import sys
+
+import cv2
+import pytest
+
+from support.system import System
+
+
+def demo(domain_id, *arguments):
+    command = [sys.executable, "-m", "carla_air_ros", "demo", *map(str, arguments)]
+    environment = {**os.environ, "ROS_DOMAIN_ID": str(domain_id), "COLUMNS": "160"}
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment
+    )
+
+
+def test_aimed_at_a_host_it_drives_flies_above_the_car_saves_its_picture_and_cleans_up(tmp_path):
+    with System(start=False) as system:
+        ports = ("--carla-port", system.sandbox.carla_port, "--airsim-port", system.sandbox.airsim_port)
+        process = demo(system.domain_id, "--host", "127.0.0.1", *ports, "--output", tmp_path / "a b.png")
+        try:
+            car, drone = system.actor(), system.actor("airsim.drone")
+
+            def is_escorted():
+                apart = drone.get_location() - car.get_location()
+                return car.get_velocity().length() > 5 and apart.length() < 15 and apart.z > 6
+
+            system.ros.wait(is_escorted, 120)
+            system.run(1.0)
+        finally:
+            process.send_signal(2)
+            output, _ = process.communicate(timeout=60)
+        assert process.returncode == 0 and "real-time factor" in output
+        assert re.search(r"/carla/ego_vehicle/lidar +[1-9]", output)
+        picture = cv2.imread(str(tmp_path / "a b.png"))
+        panels = picture[30:360, :480], picture[30:360, 480:960], picture[30:360, 960:], picture[390:, :660]
+        assert all(panel.std() > 10 for panel in panels)
+        system.world.wait_for_tick()
+        system.world.wait_for_tick()
+        assert not system.world.get_actors().filter("vehicle.*")
+
+
+@pytest.mark.parametrize(
+    "arguments, cause",
+    [
+        (["--map", "no.xodr"], "cannot read no.xodr"),
+        (["--output", "no/such.png"], "folder that exists"),
+        (["--rig", "empty"], "needs a vehicle"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, cause):
+    process = demo(os.environ["ROS_DOMAIN_ID"], *arguments)
+    assert cause in process.communicate(timeout=60)[0] and process.returncode == 2

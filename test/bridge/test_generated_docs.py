@@ -1,0 +1,64 @@
+"""The docs' tables of topics and parameters come from a running bridge. REWRITE_DOCS=1 updates them."""
+
+import dataclasses
+import os
+import re
+from pathlib import Path
+
+from carla_air_ros.parameters import AerialParameters, CommonParameters, GroundParameters
+from support.system import System
+
+DOCS = Path(__file__).parents[2] / "docs"
+NODES = ("carla_ros_bridge", "airsim_node")
+
+
+def table(heads, rows):
+    return "".join(f"| {' | '.join(row)} |\n" for row in (heads, ["---"] * len(heads), *rows))
+
+
+def is_current(page, block, text):
+    pattern = re.compile(f"(?<=<!-- generated: {block} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    if os.environ.get("REWRITE_DOCS"):
+        (DOCS / page).write_text(pattern.sub(lambda _: text, (DOCS / page).read_text()))
+    assert pattern.search((DOCS / page).read_text())[0] == text
+
+
+def test_the_topics_page_lists_the_default_graph():
+    with System() as system:
+        node = system.ros.node
+        system.ros.one("/airsim_node/SimpleFlight/odometry")
+        system.run(1.0)
+        rows, services = [], set()
+        for topic, type_name in sorted(system.ros.topics().items()):
+            for way, find in (
+                ("out", node.get_publishers_info_by_topic),
+                ("in", node.get_subscriptions_info_by_topic),
+            ):
+                ends = [end for end in find(topic) if end.node_name in NODES]
+                if ends and "/_" not in topic and (topic, way) != ("/clock", "in"):
+                    latched = ", latched" if ends[0].qos_profile.durability.name == "TRANSIENT_LOCAL" else ""
+                    qos = ends[0].qos_profile.reliability.name.lower() + latched
+                    rows.append((f"`{topic}`", way, type_name.replace("/msg/", "/"), qos))
+        for name in NODES:
+            offered = node.get_service_names_and_types_by_node(name, "/")
+            own = [(n, t) for n, (t,) in offered if not t.startswith(("rcl_interfaces", "type_description"))]
+            services |= {(f"`{n}`", t.replace("/srv/", "/")) for n, t in own}
+    is_current("topics.md", "topics", table(("topic", "way", "type", "QoS"), rows))
+    is_current("topics.md", "services", table(("service", "type"), sorted(services)))
+
+
+def test_the_configuration_page_lists_every_parameter():
+    def row(field):
+        default = field.default
+        shown = ",".join(default) if isinstance(default, tuple) else str(default)
+        shown = shown.lower() if isinstance(default, bool) else shown.replace(",", ", ")
+        return (f"`{field.name}`", shown, field.metadata["meaning"])
+
+    common = dataclasses.fields(CommonParameters)
+    for block, kind in (
+        ("both", CommonParameters),
+        ("ground", GroundParameters),
+        ("aerial", AerialParameters),
+    ):
+        fields = [field for field in dataclasses.fields(kind) if block == "both" or field not in common]
+        is_current("configuration.md", block, table(("parameter", "default", "meaning"), map(row, fields)))

@@ -1,0 +1,39 @@
+"""AirSim's time on CARLA's clock."""
+
+import itertools
+import random
+
+from carla_air_ros.timing.time_map import Stamper, TimeMap
+
+STEP_NS, EPOCH_NS = 50_000_000, 1_700_000_000 * 10**9
+
+
+def stamps_for(tick_air_ns):
+    """A sample every 6 ms of AirSim's time. Gives each one's stamp, and the clock when it was stamped."""
+    time_map, waiting, stamped = TimeMap(), [], []
+    stamper = Stamper(time_map)
+    ticks = [(air_ns, n * STEP_NS) for n, air_ns in enumerate(tick_air_ns, 1)]
+    for air_ns, stamp_ns in sorted(
+        [*ticks, *((t, 0) for t in range(ticks[0][0] + 1, ticks[-1][0], 6_000_000))]
+    ):
+        if stamp_ns:
+            time_map.anchor(EPOCH_NS + air_ns, stamp_ns, STEP_NS)
+        else:
+            waiting.append(air_ns)
+        while waiting and (stamp := stamper.stamp_ns(EPOCH_NS + waiting[0])) is not None:
+            stamped.append((waiting.pop(0), stamp, time_map.now[0].stamp_ns))
+    assert not waiting
+    return stamped
+
+
+def test_at_half_speed_stamps_are_half_as_far_apart():
+    stamped = stamps_for(range(0, 20 * 10**8, 10**8))
+    assert all(abs(stamp_ns - STEP_NS - air_ns / 2) < 2 for air_ns, stamp_ns, _ in stamped[40:])
+
+
+def test_through_stalls_stamps_rise_and_stay_within_a_tick_of_the_clock():
+    chance = random.Random(5)
+    gaps_ns = [chance.choice((3, 48, 51, 54, 400)) * 10**6 for _ in range(300)]
+    stamped = stamps_for(list(itertools.accumulate(gaps_ns)))
+    assert all(a[1] < b[1] for a, b in itertools.pairwise(stamped))
+    assert all(abs(stamp_ns - clock_ns) <= STEP_NS for _, stamp_ns, clock_ns in stamped)
