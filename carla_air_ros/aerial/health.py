@@ -65,7 +65,7 @@ class Examiner:
         if parted := [name for name, gap_m in gaps.items() if gap_m > MAX_GAP_M]:
             warning = (
                 f"The visible drone and its physics have parted: {', '.join(parted)}. CARLA-Air lifts a "
-                "drone onto whatever is above it; fly out from under it. TF and images follow the visible one."
+                "drone onto whatever is above it; fly out from under it. TF and images follow what is seen."
             )
         elif not self._session.is_measured:
             warning = (

@@ -21,7 +21,7 @@ class Escort:
         self._publishers: dict[str, Any] = {}
         self._placing: Any = None
         placer = find_type("simulation_interfaces/srv/SetEntityState")
-        self._placer = node.create_client(placer, "set_entity_state") if placer else None
+        self._placer: Any = node.create_client(placer, "set_entity_state") if placer else None
         self._steps = 0
 
     def _send(self, topic: str, type_name: str, fields: Any) -> None:

@@ -34,6 +34,7 @@ def _plan(cloud: Any) -> np.ndarray:
 
 
 def _panel(label: str, message: Any, size_px: tuple[int, int]) -> np.ndarray:
+    panel: np.ndarray
     if message is None:
         panel, label = np.zeros((size_px[1], size_px[0], 3), np.uint8), f"{label}: none"
     else:

@@ -58,9 +58,7 @@ def measured(system, actor):
 def test_a_steering_angle_turns_the_car_as_a_bicycle(system, speed):
     hold(system, f"{CAR}/ackermann_cmd", {"speed": speed, "steering_angle": 0.2}, 4)
     velocity, yaw_rate = measured(system, system.ego)
-    print(
-        f"speed {velocity[0]:.3f}, yaw rate {yaw_rate / (speed * np.tan(0.2) / WHEELBASE_M):.3f} of the model's"
-    )
+    print(f"yaw rate: {yaw_rate / (speed * np.tan(0.2) / WHEELBASE_M):.3f} of the model's")
     assert velocity[0] == pytest.approx(speed, abs=0.1)
     assert yaw_rate == pytest.approx(speed * np.tan(0.2) / WHEELBASE_M, rel=0.1)
 

@@ -49,9 +49,10 @@ def test_poses_compose_as_matrices_do():
 
 
 def test_the_optical_frame_has_z_ahead_x_right_and_y_down():
-    assert pytest.approx(
-        np.array([(0, -1, 0), (0, 0, -1), (1, 0, 0)])
-    ) == axes(frames.OPTICAL_IN_LINK.orientation).T
+    assert (
+        pytest.approx(np.array([(0, -1, 0), (0, 0, -1), (1, 0, 0)]))
+        == axes(frames.OPTICAL_IN_LINK.orientation).T
+    )
 
 
 def test_the_published_attitude_of_roll_10_pitch_20_and_yaw_30():

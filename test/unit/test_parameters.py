@@ -1,5 +1,6 @@
 """Parameters as they come from command lines and files."""
 
+import socket
 import subprocess
 import sys
 
@@ -32,9 +33,10 @@ def test_a_bad_value_is_named_before_any_simulator_is_sought(setting, cause):
 
 
 def test_a_misspelt_name_gets_a_suggestion():
-    _, output = run(
-        "--ros-args", "-p", "lock_step:=true", "-p", "imu_rate:=0", "-p", "host:=127.0.0.1", "-p", "port:=9"
-    )
+    with socket.socket() as unopened:
+        unopened.bind(("127.0.0.1", 0))
+        port = f"port:={unopened.getsockname()[1]}"
+        _, output = run("--ros-args", "-p", "lock_step:=true", "-p", "imu_rate:=0", "-p", port)
     assert "unknown parameter 'lock_step' is ignored; did you mean 'lockstep'?" in output
 
 
