@@ -19,7 +19,7 @@ def table(heads, rows):
 def is_current(page, block, text):
     pattern = re.compile(f"(?<=<!-- generated: {block} -->\n).*?(?=<!-- end -->)", re.DOTALL)
     if os.environ.get("REWRITE_DOCS"):
-        (DOCS / page).write_text(pattern.sub(lambda _: text, (DOCS / page).read_text()))
+        (DOCS / page).write_text(pattern.sub(lambda _: text, (DOCS / page).read_text(), count=1))
     assert pattern.search((DOCS / page).read_text())[0] == text
 
 
