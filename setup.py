@@ -16,6 +16,7 @@ NAME = MANIFEST.findtext("name")
 
 SANDBOX = ["numba", "embreex"]
 DEMO = [*SANDBOX, "rich", "opencv-python-headless"]
+CHECK = ["mcap", "matplotlib"]
 TEST = [
     *("pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "psutil"),
     *("rosbags", "kiss-icp", "scipy", "pyyaml", "matplotlib"),
@@ -61,6 +62,7 @@ setup(
     extras_require={
         "sandbox": SANDBOX,
         "demo": DEMO,
+        "check": CHECK,
         "jazzy": ros_wheels(
             "jazzy",
             *("ament-cmake-ros", "ament-cmake-gmock", "ament-cmake-gtest", "ament-cmake-pytest"),

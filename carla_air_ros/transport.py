@@ -14,7 +14,7 @@ from carla_air_ros.resources import config_file
 SHARED_MEMORY = Path("/dev/shm")
 MIB = 1 << 20
 # The profiles of config/ with their segments' sizes, the best first.
-SEGMENT_BYTES = {"fastdds.xml": 128 * MIB, "fastdds_small.xml": 16 * MIB}
+SEGMENT_BYTES = {"fastdds.xml": 64 * MIB, "fastdds_small.xml": 16 * MIB}
 # Humble and Jazzy read the first name. Kilted, with rclpy 9, reads the second and warns of the first.
 PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 TRANSPORT_VARIABLES = ("FASTDDS_BUILTIN_TRANSPORTS", "ROS2_EASY_MODE")

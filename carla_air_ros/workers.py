@@ -90,14 +90,10 @@ class Worker(Inbox):
 
     def __init__(self, name: str, fail: Callable[[Exception], None]) -> None:
         super().__init__()
-        self._thread = start_thread(name, self._work, fail)
+        start_thread(name, self._work, fail)
 
     def _work(self) -> None:
         while not self.closed:
             job, arguments = self._jobs.get()
             job(*arguments)
             del job, arguments  # they may hold an image
-
-    def stop(self, timeout_s: float = 2.0) -> None:
-        self.close()
-        self._thread.join(timeout_s)

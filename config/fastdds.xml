@@ -1,6 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!--
-  A shared-memory segment of 128 MiB: four ticks of eight 1280x720 cameras.
+  A shared-memory segment of 64 MiB: two ticks of eight 1280x720 cameras.
 
   Fast DDS sends through the first shared-memory transport in its list, and ROS appends its own transports
   after this one. Naming no network transport here leaves discovery, and its limits, to ROS.
@@ -10,7 +10,7 @@
     <transport_descriptor>
       <transport_id>large_shared_memory</transport_id>
       <type>SHM</type>
-      <segment_size>134217728</segment_size>
+      <segment_size>67108864</segment_size>
       <!-- In fragments of 64 kB. On Humble it also limits how many the segment holds. -->
       <port_queue_capacity>4096</port_queue_capacity>
     </transport_descriptor>

@@ -24,7 +24,6 @@ from carla_air_ros.timing.follow import follow
 from carla_air_ros.timing.link import GroundEnd
 from carla_air_ros.timing.loop import TickLoop
 from carla_air_ros.timing.pace import PaceMeter
-from carla_air_ros.workers import Worker
 
 SLOW_SHARE = 0.9
 
@@ -84,8 +83,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
     def _serve(self, undo: contextlib.ExitStack) -> None:
         hub, p = self._hub, self._settings
         server = simulator.Simulator(hub, p)
-        worker, autopilot = Worker("ground sensors", hub.fail), Autopilot(hub, p)
-        stage = Stage(hub, p, self._link, server, autopilot, worker, Tick(server.world.get_snapshot()))
+        stage = Stage(hub, p, self._link, server, Autopilot(hub, p), Tick(server.world.get_snapshot()))
         population = Population(stage)
         undo.push(lambda kind, error, _: _leave(stage, population, error))
         for spec in self._rig.objects:
@@ -139,4 +137,3 @@ def _leave(stage: Stage, population: Population, error: BaseException | None) ->
     if not is_lost:
         population.remove_all()
         stage.simulator.restore()
-    stage.sensor_worker.stop()

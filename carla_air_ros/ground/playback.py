@@ -7,6 +7,7 @@ from carla_air_ros.ground import results
 from carla_air_ros.ground.entities import Origin
 from carla_air_ros.ground.population import Population
 from carla_air_ros.ground.results import DONE, FAILED, UNSUPPORTED, Refused
+from carla_air_ros.ground.sensors.base import Sensor
 from carla_air_ros.ground.stage import Stage
 from carla_air_ros.messages.fields import BadInput
 from carla_air_ros.timing.loop import TickLoop, wait_for
@@ -117,8 +118,9 @@ class Playback:
                     entity.place(stage.tick.frame, Motion(entity.pose))
         world.get_settings()  # a round trip: the teleports have been done
         stage.first_frame = world.get_snapshot().frame + 1
-        flushed = stage.sensor_worker.submit(lambda: None)
+        for part in (part for entity in stage.entities for part in entity.parts):
+            if isinstance(part, Sensor):
+                part.flush()
         wait_for(stage.link, drones, stage.parameters.timeout)
-        flushed.result(stage.parameters.timeout)
         if stage.link.fleet.connected:
             drones.result(0)

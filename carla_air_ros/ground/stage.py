@@ -11,7 +11,6 @@ from carla_air_ros.messages.hub import Hub
 from carla_air_ros.parameters import GroundParameters
 from carla_air_ros.timing.history import History
 from carla_air_ros.timing.link import GroundEnd
-from carla_air_ros.workers import Worker
 
 TICKS_KEPT = 64
 
@@ -23,7 +22,6 @@ class Stage:
     link: GroundEnd
     simulator: Simulator
     autopilot: Autopilot
-    sensor_worker: Worker
     tick: Tick  # the latest
     entities: Entities = field(default_factory=Entities)
     history: History[Tick] = field(default_factory=lambda: History(TICKS_KEPT))

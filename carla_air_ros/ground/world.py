@@ -9,9 +9,11 @@ from carla_air_ros.errors import BridgeError
 from carla_air_ros.ground.entities import Entity, Part
 from carla_air_ros.ground.frame_tree import FrameTree
 from carla_air_ros.ground.population import Population
+from carla_air_ros.ground.pseudo import Odometry
 from carla_air_ros.ground.sensors.base import Sensor
 from carla_air_ros.ground.stage import Stage
 from carla_air_ros.ground.tick import Tick
+from carla_air_ros.ground.ticker import Ticker
 from carla_air_ros.ground.vehicle_commands import VehicleCommands
 from carla_air_ros.messages.outlet import latched
 from carla_air_ros.rig import kinds
@@ -33,6 +35,7 @@ class World:
         self._status.with_template({}, slots)
         info = group.outlet("world_info", "carla_msgs/msg/CarlaWorldInfo", latched())
         info.send((carla_map.name, carla_map.to_opendrive()))
+        self._ticker: Ticker | None = None
         self._version = -1
         self._parts: list[Part] = []
         self._sensors: list[Sensor] = []
@@ -47,6 +50,7 @@ class World:
         if self._version != entities.version:
             self._version = entities.version
             self._parts = [part for entity in entities for part in entity.parts]
+            self._parts.sort(key=lambda part: not isinstance(part, Odometry))  # planners wait for it
             self._sensors = [part for part in self._parts if isinstance(part, Sensor)]
             self._placeable = [entity for entity in entities if entity.is_body]
             self._drone = next((entity for entity in entities if entity.type_id == kinds.DRONE), None)
@@ -66,11 +70,18 @@ class World:
         stage.autopilot.wait()
         if (opening_s := stage.streams_open_at - time.monotonic()) > 0:
             time.sleep(opening_s)
-        expected = stage.tick.frame + 1
-        if simulator.world.tick() != expected and not simulator.world.get_settings().synchronous_mode:
+        self._ticker = self._ticker or Ticker(simulator, stage.parameters.timeout)
+        if self._ticker.discard_waiting():
+            self._keep_settings()
+        return self.take(self._ticker.tick())
+
+    def _keep_settings(self) -> None:
+        stage, simulator = self._stage, self._stage.simulator
+        self._check_episode(simulator.world.get_snapshot().id)
+        if self._ticker is not None and not simulator.world.get_settings().synchronous_mode:
             stage.hub.warn("another client switched synchronous mode off; switching it on again")
             simulator.apply_settings()
-        return self.take(simulator.world.get_snapshot())
+            self._ticker.discard_waiting()
 
     def listen(self, take: Callable[[Any], None]) -> None:
         """Have each snapshot of a world that others tick passed on, from a thread of the carla module."""

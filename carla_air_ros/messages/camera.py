@@ -19,6 +19,12 @@ _FORMATS = {
     "depth": "16UC1; png compressed",
 }
 _JPEG_QUALITY = 90
+_PART_PIXELS = 1 << 17
+
+
+def parts_of(pixels: int) -> list[slice]:
+    """An image in parts that fit the processor's cache, so that several steps make one pass over memory."""
+    return [slice(start, start + _PART_PIXELS) for start in range(0, pixels, _PART_PIXELS)]
 
 
 class Optics(NamedTuple):
@@ -62,6 +68,7 @@ class CameraOutlets:
     ) -> None:
         self._encoding, self._compression = encoding, compression
         self._shape = (optics.height, optics.width, -1)
+        self._size = optics.width * optics.height * _BYTES_PER_PIXEL[encoding]
         fixed, stamp = header(group, frame), ("header.stamp",)
         size = {
             "width": optics.width,
@@ -90,20 +97,25 @@ class CameraOutlets:
     def wanted(self) -> bool:
         return self.pixels_wanted or self.info.wanted
 
+    def canvas(self) -> np.ndarray:
+        """The bytes of the next image's pixels. Drawn on and passed to `send`, they need no copy."""
+        assert self.image.template is not None
+        return self.image.template.blob(self._size)
+
     def send(self, stamp: Stamp, pixels: np.ndarray | None) -> None:
         """`pixels` is contiguous and in the outlet's encoding, or None if only `camera_info` is wanted."""
         if self.info.wanted:
             self.info.send_values(*stamp)
         if pixels is not None and self.image.wanted:
-            self.image.send_values(*stamp, blob=pixels)
+            self.image.send_blob(*stamp, blob=pixels)
         if pixels is not None and self._compressed.wanted:
-            self._compressed.send_values(*stamp, blob=self._compress(pixels))
+            self._compressed.send_blob(*stamp, blob=self._compress(pixels))
 
     def _compress(self, pixels: np.ndarray) -> np.ndarray:
         import cv2  # here, since it takes time and memory that most runs can do without
 
         if self._compression == "depth":
-            millimetres = pixels.reshape(self._shape) * 1000 + 0.5
+            millimetres = pixels.view(np.float32).reshape(self._shape) * 1000 + 0.5
             return cv2.imencode(".png", np.where(millimetres < 65536, millimetres, 0).astype(np.uint16))[1]
         image: np.ndarray = pixels.view(np.uint8).reshape(self._shape)
         if self._encoding != "bgr8":

@@ -80,16 +80,32 @@ class Template:
             )
             for offset, first, codes in runs
         ]
+        self._buffer = self._message = self._blob = np.empty(0, np.uint8)
 
-    def pack(self, values: Sequence[Any], blob: Any = None) -> bytes:
-        """`values` are the numbers under each slot in turn. `blob` is any contiguous buffer."""
+    def pack(self, values: Sequence[Any]) -> bytes:
+        """`values` are the numbers under each slot in turn."""
         head = bytearray(self._head)
         for pack_into, offset, part in self._runs:
             pack_into(head, offset, *values[part])
-        if blob is None:
-            return bytes(head)
-        _COUNT.pack_into(head, len(head) - _COUNT.size, blob.nbytes)
-        return b"".join((head, blob, self._tail))
+        return bytes(head)
+
+    def blob(self, size: int) -> np.ndarray:
+        """The blob's place in the next message, for whoever can write its bytes straight there."""
+        start, end = len(self._head), len(self._head) + size
+        if len(self._buffer) < end + len(self._tail):
+            self._buffer = np.empty(end + len(self._tail) + size // 8, np.uint8)
+        self._message, self._blob = self._buffer[: end + len(self._tail)], self._buffer[start:end]
+        return self._blob
+
+    def pack_with_blob(self, values: Sequence[Any], blob: np.ndarray) -> np.ndarray:
+        """The message's bytes, which the next call overwrites. `blob` is any contiguous array."""
+        if blob is not self._blob:
+            self.blob(blob.nbytes)[:] = blob.reshape(-1).view(np.uint8)
+        message, start = self._message.data, len(self._head)
+        message[:start] = self.pack(values)
+        _COUNT.pack_into(message, start - _COUNT.size, blob.nbytes)
+        message[start + blob.nbytes :] = self._tail
+        return self._message
 
 
 class Element:

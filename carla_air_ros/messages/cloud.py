@@ -39,7 +39,7 @@ class CloudOutlet:
 
     def send(self, stamp: Stamp, points: np.ndarray) -> None:
         """`points` is contiguous, with one item or row for each point."""
-        self.outlet.send_values(*stamp, len(points), points.nbytes, blob=points.reshape(-1).view(np.uint8))
+        self.outlet.send_blob(*stamp, len(points), points.nbytes, blob=points)
 
 
 class ScanOutlet:

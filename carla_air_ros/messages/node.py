@@ -16,9 +16,10 @@ P = TypeVar("P", bound=parameters.CommonParameters)
 
 class BridgeNode(Node, Generic[P]):
     def __init__(self, node_name: str, kind: type[P], options: dict[str, Any]) -> None:
-        # ROS names the clock absolutely, but each namespace has its own.
-        arguments = [*(options.pop("cli_args", None) or ()), "--ros-args", "-r", "/clock:=clock"]
-        super().__init__(node_name, cli_args=arguments, **options)
+        super().__init__(node_name, **options)
+        # `use_sim_time` subscribes to the clock. These nodes have it from the source, without waking for it.
+        for subscription in list(self.subscriptions):
+            self.destroy_subscription(subscription)
         self._thread: threading.Thread | None = None
         try:
             self._settings: P = parameters.read(self, kind)

@@ -4,11 +4,13 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from rclpy.exceptions import InvalidHandle
 from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.publisher import Publisher
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
+from carla_air_ros.messages import native
 from carla_air_ros.messages.cdr import Template
 from carla_air_ros.messages.fields import fill
 
@@ -30,7 +32,7 @@ class Outlet:
         self.topic = publisher.topic_name if publisher else ""
         self.sent = 0
         self.dropped = 0
-        self._template: Template | None = None
+        self.template: Template | None = None
 
     @property
     def wanted(self) -> bool:
@@ -43,12 +45,20 @@ class Outlet:
     def with_template(self, fixed: Any, slots: Sequence[str], blob: str | None = None) -> "Outlet":
         """Prepare `send_values`: the fields that never change, and the names of those that do."""
         if self.type is not None:
-            self._template = Template(fill(self.type(), fixed), slots, blob)
+            self.template = Template(fill(self.type(), fixed), slots, blob)
         return self
 
-    def send_values(self, *values: Any, blob: Any = None) -> None:
-        if self._template is not None:
-            self.send_raw(self._template.pack(values, blob))
+    def send_values(self, *values: Any) -> None:
+        if self.template is not None:
+            self.send_raw(self.template.pack(values))
+
+    def send_blob(self, *values: Any, blob: np.ndarray) -> None:
+        """For large messages, from one thread at a time. Other threads run meanwhile."""
+        if (publisher := self.publisher) is not None and self.template is not None:
+            with contextlib.suppress(InvalidHandle):
+                is_sent = native.publish(publisher, self.template.pack_with_blob(values, blob))
+                self.sent += is_sent
+                self.dropped += not is_sent
 
     def send(self, fields: Any) -> None:
         """The slower way, for messages that are rare or change their shape."""

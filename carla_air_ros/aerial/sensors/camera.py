@@ -5,7 +5,7 @@ import numpy as np
 from carla_air_ros import frames
 from carla_air_ros.aerial.drone import Drone
 from carla_air_ros.aerial.wire import Struct
-from carla_air_ros.messages.camera import CameraOutlets, Optics
+from carla_air_ros.messages.camera import CameraOutlets, Optics, parts_of
 from carla_air_ros.messages.fields import Stamp
 from carla_air_ros.messages.outlet import stream
 from carla_air_ros.messages.tf import Edge
@@ -57,12 +57,17 @@ class Channel:
             self.outlets.image.dropped += 1  # AirSim sends an empty image now and then
             return
         if is_float:
-            pixels = pixels.astype("<f4")
-        if self._kind in _METRES:
-            pixels[pixels >= SKY_M] = np.inf
-        if self._depth_per_range is not None:
-            pixels *= self._depth_per_range
+            sent, pixels = pixels, self.outlets.canvas()
+            self._write_floats(sent, pixels.view("<f4"))
         self.outlets.send(stamp, pixels)
+
+    def _write_floats(self, sent: np.ndarray, values: np.ndarray) -> None:
+        for part in parts_of(len(values)):
+            values[part] = sent[part]
+            if self._kind in _METRES:
+                np.copyto(values[part], np.float32(np.inf), where=values[part] >= SKY_M)
+            if self._depth_per_range is not None:
+                values[part] *= self._depth_per_range[part]
 
 
 class Camera:

@@ -1,6 +1,7 @@
 """What all of CARLA's sensors share: they run only while read, and publish off the thread that ticks."""
 
 import collections
+import threading
 import time
 from typing import Any
 
@@ -9,6 +10,7 @@ from carla_air_ros.ground.stage import Stage
 from carla_air_ros.ground.tick import Tick
 from carla_air_ros.messages.hub import Group
 from carla_air_ros.messages.outlet import Outlet
+from carla_air_ros.workers import Worker
 
 MAX_WAITING_SAMPLES = 4
 TICK_WAIT_S = 0.5
@@ -30,13 +32,15 @@ class Sensor(Part):
         self._done_frame = 0
         self._done_at_s: float | None = None
         self._is_overdue = False
+        self._worker: Worker | None = None
+        self._publishing = threading.Lock()
         self.set_up(group)
 
     def set_up(self, group: Group) -> None:
         raise NotImplementedError
 
     def publish(self, tick: Tick, data: Any) -> None:
-        """Runs on the sensors' thread. `data.raw_data` is valid only as long as `data` lives."""
+        """Runs on the sensor's own thread. `data.raw_data` is valid only as long as `data` lives."""
         raise NotImplementedError
 
     @property
@@ -49,6 +53,7 @@ class Sensor(Part):
         self._is_listening = wanted
         if wanted:
             self._done_frame, self._done_at_s = self.stage.tick.frame, None
+            self._worker = self._worker or Worker(self.entity.path, self.stage.hub.fail)
             self.entity.actor.listen(self._arrive)
             self.stage.streams_open_at = time.monotonic() + STREAM_OPENING_S
         else:
@@ -58,21 +63,29 @@ class Sensor(Part):
         if self._is_listening:
             self._is_listening = False
             self.entity.actor.stop()
+        if self._worker is not None:
+            self._worker.close()
+
+    def flush(self) -> None:
+        """Returns when no sample is being published."""
+        with self._publishing:
+            pass
 
     def _arrive(self, data: Any) -> None:
         """Runs on a thread of the carla module, which the snapshots need too."""
         if self.is_periodic and len(self._waiting) >= MAX_WAITING_SAMPLES:
             self.outlet.dropped += 1
-        else:
+        elif self._worker is not None:
             self._waiting.append(data)
-            self.stage.sensor_worker.post(self._handle)
+            self._worker.post(self._handle)
 
     def _handle(self) -> None:
         data, stage = self._waiting.popleft(), self.stage
         frame = data.frame
         tick = stage.history.wait_for(frame, TICK_WAIT_S)
-        if tick is not None and frame >= stage.first_frame and self._is_listening:
-            self.publish(tick, data)
+        with self._publishing:
+            if tick is not None and frame >= stage.first_frame and self._is_listening:
+                self.publish(tick, data)
         with stage.sample_done:
             self._done_frame, self._done_at_s, self._is_overdue = frame, data.timestamp, False
             stage.sample_done.notify_all()

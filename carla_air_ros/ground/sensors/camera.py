@@ -6,7 +6,7 @@ import numpy as np
 
 from carla_air_ros.ground.sensors.base import Sensor
 from carla_air_ros.ground.tick import Tick
-from carla_air_ros.messages.camera import CameraOutlets, Optics
+from carla_air_ros.messages.camera import CameraOutlets, Optics, parts_of
 from carla_air_ros.messages.cloud import CloudOutlet, point_type
 from carla_air_ros.messages.hub import Group
 
@@ -21,17 +21,19 @@ CLASS_COLOURS = (
 _BGRA_OF_TAG = np.array([*CLASS_COLOURS, *[0] * (256 - len(CLASS_COLOURS))], "<u4") | np.uint32(0xFF000000)
 
 
-def depth_m(bgra: Any) -> np.ndarray:
+def write_depth_m(bgra: np.ndarray, metres: np.ndarray) -> None:
     """Planar depth. What is beyond the far plane, such as the sky, is +inf (REP 117)."""
-    codes = np.frombuffer(bgra, ">u4") >> 8
-    metres = codes.view(np.int32).astype(np.float32)
-    metres *= np.float32(FAR_PLANE_M / _FAR_CODE)
-    metres[codes == _FAR_CODE] = np.inf
-    return metres
+    for part in parts_of(len(metres)):
+        codes = bgra.view(">u4")[part].astype(np.uint32)
+        codes >>= 8
+        metres[part] = codes.view(np.int32)
+        metres[part] *= np.float32(FAR_PLANE_M / _FAR_CODE)
+        np.copyto(metres[part], np.float32(np.inf), where=codes == _FAR_CODE)
 
 
-def class_colours(bgra: Any) -> np.ndarray:
-    return _BGRA_OF_TAG.take(np.frombuffer(bgra, np.uint8)[2::4])
+def write_class_colours(bgra: np.ndarray, colours: np.ndarray) -> None:
+    for part in parts_of(len(colours)):
+        _BGRA_OF_TAG.take(bgra[2::4][part], out=colours[part], mode="wrap")
 
 
 class Camera(Sensor):
@@ -51,11 +53,14 @@ class Camera(Sensor):
     def wanted(self) -> bool:
         return self.outlets.wanted
 
-    def pixels(self, raw: Any) -> np.ndarray:
-        return np.frombuffer(raw, np.uint8)
+    def draw(self, raw: np.ndarray, canvas: np.ndarray) -> None:
+        canvas[:] = raw
 
     def publish(self, tick: Tick, data: Any) -> None:
-        self.outlets.send(tick.stamp, self.pixels(data.raw_data) if self.outlets.pixels_wanted else None)
+        canvas = self.outlets.canvas() if self.outlets.pixels_wanted else None
+        if canvas is not None:
+            self.draw(np.frombuffer(data.raw_data, np.uint8), canvas)
+        self.outlets.send(tick.stamp, canvas)
 
 
 class LosslessCamera(Camera):
@@ -65,15 +70,15 @@ class LosslessCamera(Camera):
 
 
 class SemanticCamera(LosslessCamera):
-    def pixels(self, raw: Any) -> np.ndarray:
-        return class_colours(raw)
+    def draw(self, raw: np.ndarray, canvas: np.ndarray) -> None:
+        write_class_colours(raw, canvas.view("<u4"))
 
 
 class DepthCamera(Camera):
     encoding, compression = "32FC1", "depth"
 
-    def pixels(self, raw: Any) -> np.ndarray:
-        return depth_m(raw)
+    def draw(self, raw: np.ndarray, canvas: np.ndarray) -> None:
+        write_depth_m(raw, canvas.view("<f4"))
 
 
 class FlowCamera(Camera):
@@ -94,11 +99,10 @@ class EventCamera(Camera):
     def wanted(self) -> bool:
         return self.outlets.wanted or self._events.outlet.wanted
 
-    def pixels(self, raw: Any) -> np.ndarray:
-        events = np.frombuffer(raw, self._SENT)
-        bgr = np.zeros((self.optics.height, self.optics.width, 3), np.uint8)
+    def draw(self, raw: np.ndarray, canvas: np.ndarray) -> None:
+        events, bgr = raw.view(self._SENT), canvas.reshape(self.optics.height, self.optics.width, 3)
+        bgr[:] = 0
         bgr[events["y"], events["x"], 2 * events["pol"]] = 255
-        return bgr
 
     def publish(self, tick: Tick, data: Any) -> None:
         super().publish(tick, data)

@@ -1,0 +1,166 @@
+"""One run: a sandbox, a bridge or the floor, and a reader, each in its own process."""
+
+import contextlib
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import carla
+import numpy as np
+import psutil
+
+from carla_air_ros.sandbox import Sandbox
+
+HERE = Path(__file__).parent
+SETTLE_S = 0.5
+# These topics do not have a message for every tick.
+IRREGULAR = ("dvs_front", "collision", "lane_invasion", "/gps/", "/imu/imu", "/tf", "/Scene", "/DepthPlanar")
+
+
+@dataclass
+class Result:
+    ticks_per_s: float
+    cpu_ms: float  # for each tick, of the bridge and its children
+    sandbox_cpu_ms: float
+    reader_cpu_ms: float
+    lost: float  # the share of messages that the reader did not get
+    rates_hz: dict
+    delays_ms: dict  # for each topic, from the end of a tick to the reader
+    peak_mb: float
+    growth_mb: float
+    commands: float | None
+
+    def delay_ms(self, percentile, topic=""):
+        delays = [
+            delay for name, delays in self.delays_ms.items() if name.endswith(topic) for delay in delays
+        ]
+        return float(np.percentile(delays, percentile)) if delays else float("nan")
+
+
+def _family(pids):
+    return [process for pid in pids for process in (psutil.Process(pid), *psutil.Process(pid).children(True))]
+
+
+def _usage(pids):
+    """CPU seconds, resident megabytes now, and at the peak."""
+    seconds = now_mb = peak_mb = 0.0
+    for process in _family(pids):
+        # The process's own CPU clock, which is finer than the ticks in /proc.
+        seconds += time.clock_gettime((~process.pid << 3) | 2)
+        status = dict(
+            line.split(":", 1) for line in Path(f"/proc/{process.pid}/status").read_text().splitlines()
+        )
+        now_mb += int(status["VmRSS"].split()[0]) * 1024 / 1e6
+        peak_mb += int(status["VmHWM"].split()[0]) * 1024 / 1e6
+    return np.array([seconds, now_mb, peak_mb])
+
+
+@contextlib.contextmanager
+def _child(*arguments, **options):
+    process = subprocess.Popen([sys.executable, *map(str, arguments)], text=True, **options)
+    try:
+        yield process
+    finally:
+        process.send_signal(signal.SIGINT)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+        process.kill()
+
+
+def _client(undo, script, argument):
+    process = undo.enter_context(
+        _child(HERE / script, argument, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    )
+    if process.stdout.readline() != "ready\n":
+        raise RuntimeError(f"{script} has ended")
+    return process
+
+
+def watch(world, pids, topics, seconds, sandbox_pids=(), commander=""):
+    """Measure the bridge that runs as these processes. Delays need the sandbox, on this machine."""
+    ended_at = {}
+
+    def note(snapshot):
+        ended_at[round(snapshot.timestamp.elapsed_seconds * 1000)] = snapshot.timestamp.platform_timestamp
+
+    with contextlib.ExitStack() as undo:
+        undo.callback(world.remove_on_tick, world.on_tick(note))
+        reader = _client(undo, "reader.py", topics)
+        for car in world.get_actors().filter("vehicle.tesla.*"):
+            car.set_target_velocity(car.get_transform().get_forward_vector())  # or the event camera is silent
+        commands = _client(undo, "commander.py", commander) if commander else None
+        time.sleep(SETTLE_S)
+        groups = (pids, sandbox_pids, [reader.pid])
+        start, before = time.monotonic(), [_usage(group) for group in groups]
+        time.sleep(seconds)
+        end, after = time.monotonic(), [_usage(group) for group in groups]
+        acted = json.loads(commands.communicate("")[0]) if commands else None
+        time.sleep(SETTLE_S)
+        notes = json.loads(reader.communicate("")[0])
+    ticks = {stamp: at for stamp, at in list(ended_at.items()) if start <= at < end}
+    delays = {
+        t: [1000 * (at - ticks[stamp]) for stamp, at in ns if stamp in ticks] for t, ns in notes.items()
+    }
+    regular = [
+        len(delays[topic])
+        for topic in notes
+        if any(stamp for stamp, _ in notes[topic]) and not any(word in topic for word in IRREGULAR)
+    ]
+    own, sandbox, reading = (1000 * (b - a)[0] / len(ticks) for a, b in zip(before, after, strict=True))
+    return Result(
+        ticks_per_s=len(ticks) / (end - start),
+        cpu_ms=own,
+        sandbox_cpu_ms=sandbox,
+        reader_cpu_ms=reading,
+        lost=1 - np.mean(regular) / len(ticks) if regular else 0.0,
+        rates_hz={t: sum(start <= at < end for _, at in ns) / (end - start) for t, ns in notes.items()},
+        delays_ms={
+            topic: found for topic, found in delays.items() if not topic.endswith(("/imu/imu", "/gps/gps"))
+        },
+        peak_mb=after[0][2],
+        growth_mb=(after[0] - before[0])[1],
+        commands=acted,
+    )
+
+
+def park_cars(world, count):
+    blueprint = world.get_blueprint_library().find("vehicle.audi.tt")
+    for number in range(count):
+        world.spawn_actor(
+            blueprint, carla.Transform(carla.Location(300 + 8 * (number % 25), 5 * (number // 25), 0))
+        )
+
+
+def run(load, seconds, ticks_per_s=20.0, floor=False):
+    """A rate of infinity is unpaced."""
+    with contextlib.ExitStack() as undo:
+        folder = Path(undo.enter_context(tempfile.TemporaryDirectory()))
+        rig, settings = folder / "rig.json", folder / "settings.json"
+        rig.write_text(json.dumps({"objects": load.objects}))
+        settings.write_text(json.dumps(load.settings))
+        sandbox = undo.enter_context(
+            Sandbox(settings=settings if load.settings else None, options=load.sandbox_options)
+        )
+        client = carla.Client("127.0.0.1", sandbox.carla_port, 1)
+        world = client.get_world()
+        park_cars(world, load.cars)
+        if floor:
+            ground = ("ground", sandbox.carla_port, rig, ticks_per_s)
+            commands = [(HERE / "floor.py", *(ground if load.objects else ("aerial", sandbox.airsim_port)))]
+        else:
+            values = {
+                "port": sandbox.carla_port,
+                "host_port": sandbox.airsim_port,
+                "objects_definition_file": rig,
+            }
+            values |= {"real_time_factor": ticks_per_s / 20 if ticks_per_s < np.inf else 0, **load.parameters}
+            options = [word for name, value in values.items() for word in ("-p", f"{name}:={value}")]
+            options += ["-p", "use_sim_time:=true", "--log-level", "error"]
+            commands = [("-m", "carla_air_ros", verb, "--ros-args", *options) for verb in load.verb.split()]
+        pids = [undo.enter_context(_child(*command)).pid for command in commands]
+        return watch(world, pids, load.topics, seconds, [sandbox.pid], load.commander)
