@@ -1,0 +1,29 @@
+"""The benchmarks still run. No time is asserted."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from support.domains import new_domain
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+
+
+def run(script, *arguments):
+    command = [sys.executable, BENCHMARKS / script, *arguments]
+    environment = {**os.environ, "ROS_DOMAIN_ID": str(new_domain())}
+    done = subprocess.run(command, capture_output=True, text=True, timeout=280, env=environment)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_speed_prints_its_table_and_draws_its_plot(tmp_path):
+    output = run("speed.py", "--brief", "--plot", tmp_path / "speed.png")
+    assert re.search(r"\| default rig( \| [\d.]+%?){10} \|", output), output
+    assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_calls_prints_the_papers_seven_rows():
+    assert len(re.findall(r"\| [a-z ]+ \| \d+ \| \d+ \|", run("calls.py", "--calls", "60"))) == 7
