@@ -14,6 +14,7 @@ VERBS = {
     "sandbox": ("sandbox.main:main", "run the headless stand-in simulator"),
     "demo": ("tools.demo:main", "drive a car and fly a drone, and show what is published"),
     "interfaces": ("interfaces.main:main", "build the message packages that this environment lacks"),
+    "check": ("tools.check.main:main", "examine a running bridge, a bag or the simulator itself"),
 }
 
 
