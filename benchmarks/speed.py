@@ -200,9 +200,7 @@ def main():
     )
     parser.add_argument("--carla-port", type=int, default=2000, help="of the sandbox, with --attach")
     options = parser.parse_args()
-    print(
-        f"{psutil.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, load {os.getloadavg()[0]:.1f}"
-    )
+    print(f"{psutil.cpu_count()} cores, Python {platform.python_version()}, load {os.getloadavg()[0]:.1f}")
     if options.attach:
         return attach(options.attach, options.carla_port, options.seconds, options.rounds)
     benchmark = (

@@ -1,6 +1,8 @@
 """`python -m carla_air_ros VERB`, and the entry point behind `ros2 run carla_air_ros VERB`."""
 
 import importlib
+import os
+import signal
 import sys
 from pathlib import Path
 
@@ -16,6 +18,7 @@ VERBS = {
     "interfaces": ("interfaces.main:main", "build the message packages that this environment lacks"),
     "check": ("tools.check.main:main", "examine a running bridge, a bag or the simulator itself"),
 }
+_ENDED_BY_SIGNAL = ("bridge", "carla_node", "airsim_node", "demo")
 
 
 def _usage() -> str:
@@ -24,6 +27,9 @@ def _usage() -> str:
 
 
 def _run(verb: str, arguments: list[str]) -> int:
+    if verb in _ENDED_BY_SIGNAL:
+        for number in (signal.SIGINT, signal.SIGTERM):  # until the verb, once imported, has its own handlers
+            signal.signal(number, lambda *_: os._exit(0))
     module, function = VERBS[verb][0].split(":")
     try:
         return int(getattr(importlib.import_module(f"carla_air_ros.{module}"), function)(arguments))

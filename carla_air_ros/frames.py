@@ -48,6 +48,10 @@ def add(a: Vector, b: Vector, b_scale: float = 1.0) -> Vector:
     return (a[0] + b_scale * b[0], a[1] + b_scale * b[1], a[2] + b_scale * b[2])
 
 
+def cross(a: Vector, b: Vector) -> Vector:
+    return (a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0])
+
+
 def multiply(a: Quaternion, b: Quaternion) -> Quaternion:
     """The rotation b, then a. Written out, since this and `rotate` run per tick, on scalars and on arrays."""
     ax, ay, az, aw = a

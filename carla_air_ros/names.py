@@ -51,9 +51,16 @@ class FrameNames:
                 raise ConfigError(f"frame_renames: two frames would be called '{match[2]}'")
             self._public[match[1]] = match[2]
         self._own = {public: own for own, public in self._public.items()}
+        self.aliases = set(self._own) - set(self._public)  # the names that no other frame can have
+        self.unmatched = {*self._public, *map(self.own, external)}  # named by the user, and not yet met
         self._external = {self.own(frame) for frame in external}
 
     def public(self, own: str) -> str:
+        if own in self.aliases:
+            raise ConfigError(
+                f"frame_renames: '{self._own[own]}' cannot be called '{own}', as another frame is"
+            )
+        self.unmatched.discard(own)
         return self._public.get(own, own)
 
     def own(self, public: str) -> str:
@@ -61,4 +68,5 @@ class FrameNames:
 
     def is_external(self, own: str) -> bool:
         """Whether another node publishes the edge from this frame's parent."""
+        self.unmatched.discard(own)
         return own in self._external

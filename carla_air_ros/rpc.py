@@ -40,7 +40,7 @@ class Connection(Socket):
 
     def __init__(self, host: str, port: int, timeout_s: float) -> None:
         super().__init__(host, port, timeout_s)
-        self._unpacker = msgpack.Unpacker(raw=False)
+        self._unpacker = msgpack.Unpacker(raw=False, unicode_errors="replace")
         self._pending: dict[int, tuple[str, Future]] = {}
         self._readable = select.poll()
         self._readable.register(self._socket, select.POLLIN)
@@ -57,6 +57,11 @@ class Connection(Socket):
         if requests:
             self._socket.sendall(b"".join(requests))
         return futures
+
+    @property
+    def unanswered(self) -> int:
+        self.receive()
+        return len(self._pending)
 
     def send(self, method: str, *arguments: Any) -> Future:
         return self.send_all([(method, *arguments)])[0]

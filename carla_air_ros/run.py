@@ -17,6 +17,7 @@ from rclpy.utilities import remove_ros_args
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.parameters import AerialParameters, GroundParameters
 from carla_air_ros.transport import use_large_shared_memory
+from carla_air_ros.watchdog import Watchdog
 
 
 def _ground() -> Iterator[Any]:
@@ -53,6 +54,16 @@ def _init(verb: str, arguments: list[str]) -> None:
         raise ConfigError(f"unknown argument '{stray[0]}'; give parameters as --ros-args -p NAME:=VALUE")
 
 
+def _watchdog(verb: str, p: GroundParameters | AerialParameters) -> Watchdog:
+    server = (
+        f"CARLA at {p.host}:{p.port}"
+        if isinstance(p, GroundParameters)
+        else f"AirSim at {p.host_ip}:{p.host_port}"
+    )
+    patience_s = 2 * p.timeout + 5
+    return Watchdog(patience_s, f"{verb}: lost {server}: the process froze for {patience_s:g} s")
+
+
 def _run(verb: str, arguments: list[str], kinds: list[type], make: Callable[[], Iterator[Any]]) -> int:
     if {"-h", "--help"} & set(arguments):
         print(_usage(verb, kinds))
@@ -66,7 +77,9 @@ def _run(verb: str, arguments: list[str], kinds: list[type], make: Callable[[], 
         for node in make():
             nodes.append(node)
             executor.add_node(node)
+        watchdog = _watchdog(verb, nodes[0]._settings)
         while not signals:
+            watchdog.feed()
             executor.spin_once(0.25)
     except ModuleNotFoundError:
         raise

@@ -15,7 +15,7 @@ DATA = Path(os.environ.get("CARLA_AIR_ROS_DATA", ROOT.parent / "shared" / "data"
 
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
 os.environ["ROS_DOMAIN_ID"] = str(new_domain())
-os.environ["CARLA_CACHE_DIR"] = tempfile.mkdtemp(prefix="carla_cache_")
+os.environ["CARLA_CACHE_DIR"] = os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="carla_air_ros_test_")
 atexit.register(shutil.rmtree, os.environ["CARLA_CACHE_DIR"], ignore_errors=True)
 if os.environ.get("ROS_DISTRO") == "humble":
     os.environ["ROS_LOCALHOST_ONLY"] = "1"

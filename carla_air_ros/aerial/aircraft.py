@@ -24,7 +24,7 @@ _READINGS: dict[str, type[readings.Reading]] = {
 class Aircraft:
     def __init__(self, stage: Stage, drone: Drone, locate: Locator) -> None:
         self.drone = drone
-        self.pilot = Pilot(drone, stage.rpc, stage.parameters, stage.settings.clock_speed)
+        self.pilot = Pilot(drone, stage)
         self.cameras = Cameras(stage, drone)
         specs = [SensorSpec("environment", "environment", Section({}, "")), *drone.spec.sensors]
         self.readings = [_READINGS[s.kind](drone, s, stage.time_map) for s in specs if s.kind in _READINGS]
@@ -32,5 +32,6 @@ class Aircraft:
         DroneCommands(self.pilot, locate, stage.parameters.enable_stamped_cmd_vel)
 
     def close(self) -> None:
+        self.pilot.close()
         self.cameras.close()
         self.drone.group.close()

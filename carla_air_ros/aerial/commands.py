@@ -32,7 +32,7 @@ def obey_vel_cmd(pilot: Pilot, command: Any, in_body: bool) -> None:
     """Upstream's command: z is down, a positive yaw rate is clockwise, and it lasts one short span."""
     velocity = frames.map_from_ned_vector(vector_of(command.twist.linear))
     if in_body:
-        velocity = frames.rotate(_level(pilot.drone.physics.pose), velocity)
+        velocity = frames.rotate(_level(pilot.drone.latest.pose), velocity)
     pilot.nudge(Setpoint(velocity, frames.map_from_ned_yaw(command.twist.angular.z)), VEL_CMD_S)
 
 
@@ -90,7 +90,7 @@ class DroneCommands:
         named = None if frame in ("", drone.name) else self._locate(frame).orientation
 
         def guide() -> Setpoint:
-            axes = named or _level((drone.placed or drone.physics).pose)
+            axes = named or _level(drone.latest.pose)
             return Setpoint(frames.rotate(axes, linear), frames.rotate(axes, angular)[2])
 
         self._pilot.keep_velocity(guide)
@@ -119,7 +119,7 @@ class DroneCommands:
             pilot.stop()
             return
         if waypoints[0].at_s > pilot.now_s:
-            here = self._drone.placed or self._drone.physics
+            here = self._drone.latest
             heading = frames.yaw_of(here.pose.orientation)
             waypoints.insert(0, Waypoint(pilot.now_s, here.pose.position, heading, here.velocity))
         pilot.follow(waypoints)

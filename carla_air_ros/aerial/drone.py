@@ -53,6 +53,11 @@ class Drone:
         return Pose(self.origin_in_map, frames.FRD_IN_FLU.orientation)
 
     @property
+    def latest(self) -> Motion:
+        """Of its physics, or as it has been placed since."""
+        return self.placed or self.physics
+
+    @property
     def gap_m(self) -> float:
         """How much farther the visible drone is from its physics than its speed explains."""
         apart_m = math.dist(self.motion.pose.position, self.physics.pose.position)

@@ -10,10 +10,11 @@ from carla_air_ros.geo import AirSimGeography, Fix, Geography
 from carla_air_ros.messages.fields import BadInput
 from carla_air_ros.messages.tf import Edge
 from carla_air_ros.names import MAP, as_token
+from carla_air_ros.rig import kinds
 from carla_air_ros.timing.link import Fleet
 
 PREFIX = "airsim_node"
-_RESERVED = {MAP, "all_robots", "group_of_robots"}
+_RESERVED = {MAP, *kinds.DRONE_GROUPS}
 # A home point is the body's centre at its spawn; the origin is lower by half the body's height.
 _MOST_HALF_HEIGHT_M = 0.5
 
@@ -26,7 +27,7 @@ class Hangar:
         self._airsim_geography = AirSimGeography(stage.settings.origin)
         self._home_to_origin: Vector = frames.ZERO
         self.fleet: dict[str, Aircraft] = {}
-        self.bodies: dict[str, Pose] = {}  # all vehicles at the last tick, in `map`
+        self.bodies: dict[str, Pose] = {}  # the ground's, in `map`
 
     def _home_in_map(self, home: Fix) -> Vector:
         return frames.map_from_ned_vector(self._airsim_geography.position_ned(home))
@@ -79,15 +80,17 @@ class Hangar:
 
     def locate(self, frame: str) -> Pose:
         """In `map`, of the frames that commands may name."""
-        body, _, suffix = frame.partition("/")
-        if frame == MAP or (body in self.bodies and suffix == "odom"):
-            return Pose()
-        if frame in self.bodies:
-            return self.bodies[frame]
-        if body in self.fleet and suffix == "odom_ned":
-            return self.fleet[body].drone.ned_frame
-        if body in self.bodies and body in self.fleet and suffix == "base_frd":
-            return frames.compose(self.bodies[body], frames.FRD_IN_FLU)
+        body = frame.split("/")[0]
+        known = {MAP: Pose()}
+        if body in self.fleet:
+            drone = self.fleet[body].drone
+            pose = (drone.placed or drone.motion).pose
+            known |= {body: pose, f"{body}/odom": Pose(), f"{body}/odom_ned": drone.ned_frame}
+            known[f"{body}/base_frd"] = frames.compose(pose, frames.FRD_IN_FLU)
+        elif body in self.bodies:
+            known |= {body: self.bodies[body], f"{body}/odom": Pose()}
+        if frame in known:
+            return known[frame]
         raise BadInput(f"the frame '{frame}' is neither map, nor a vehicle's own, odom, odom_ned or base_frd")
 
     def close(self) -> None:

@@ -9,6 +9,7 @@ from carla_air_ros import parameters
 from carla_air_ros.aerial.health import Examiner
 from carla_air_ros.aerial.session import Session
 from carla_air_ros.aerial.stage import Stage
+from carla_air_ros.ledger import Ledger
 from carla_air_ros.messages.diagnostics import Diagnostics, Health
 from carla_air_ros.messages.node import BridgeNode
 from carla_air_ros.messages.tf import TransformTree
@@ -66,10 +67,17 @@ class AirSimNode(BridgeNode[AerialParameters]):
                 rpc.call("getSettingsString"), f"the settings of AirSim at {self._address}"
             )
             stage = Stage(
-                hub, p, found, rpc, self._tree, lambda e: hub.inbox.post(lambda: self._lose(session, e))
+                hub,
+                p,
+                found,
+                rpc,
+                self._ledger,
+                self._tree,
+                lambda e: hub.inbox.post(lambda: self._lose(session, e)),
             )
             session = self._session = Session(stage, self._link)
             undo.pop_all()
+        session.idle()
         self._examiner = Examiner(session, p.imu_rate)
         self._link.announce(Fleet(connected=True))
         hub.info(f"connected to AirSim at {self._address}")
@@ -83,19 +91,19 @@ class AirSimNode(BridgeNode[AerialParameters]):
         if not isinstance(error, OSError | RemoteError):
             raise error
         self._hub.warn(f"lost AirSim at {self._address}: {error}")
-        self._end_session(undo=session.is_held)
+        self._end_session()
 
-    def _end_session(self, undo: bool) -> None:
+    def _end_session(self) -> None:
         session, self._session, self._examiner = self._session, None, None
         if session is not None:
-            with contextlib.suppress(OSError, RemoteError):
-                if undo:
-                    session.leave()
             self._link.announce(Fleet())
             session.close()
 
     def _run(self) -> None:
         inbox = self._hub.inbox
+        ledger = self._ledger = Ledger("airsim", self._address, self._hub.warn)
+        for entries in ledger.abandoned(lambda entries: entries["address"] == self._address):
+            ledger.note(**entries)
         try:
             while not inbox.closed:
                 try:
@@ -110,7 +118,11 @@ class AirSimNode(BridgeNode[AerialParameters]):
                     self._lose(self._session, error)
                     inbox.run_until(time.monotonic() + RETRY_S)
         finally:
-            self._end_session(undo=True)
+            with contextlib.suppress(OSError, RemoteError):
+                if self._session is not None:
+                    self._session.leave()
+            self._end_session()
+            ledger.close(is_settled=not (ledger.entries.get("paused") or ledger.entries.get("had_control")))
             inbox.run_until(0.0)  # questions that are still waiting get their None
 
     def _examine(self) -> list[Health]:

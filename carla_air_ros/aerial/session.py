@@ -27,6 +27,7 @@ from carla_air_ros.workers import start_thread, then
 ROLL_CALL_PERIOD_S = 2.0
 PROBE_PERIOD_S = 1.0
 TICKS_UNTIL_NO_ACTOR = 20
+SPARE_SERVER_THREADS = 4  # beside one for each vehicle of the settings
 
 
 class Session:
@@ -35,7 +36,7 @@ class Session:
     def __init__(self, stage: Stage, link: AerialEnd) -> None:
         self._stage, self._link, self._rpc = stage, link, stage.rpc
         p, clock_speed = stage.parameters, stage.settings.clock_speed
-        self._stepper = Stepper(stage.rpc, clock_speed)
+        self._stepper = Stepper(stage.rpc, clock_speed, stage.ledger)
         self._imus = ImuPoller(Connection(p.host_ip, p.host_port, p.timeout), p.imu_rate, clock_speed)
         self._calibration = Calibration()
         self._ticks_without_actor = 0
@@ -79,16 +80,22 @@ class Session:
         if step_s is not None:
             self.hold(True)
             for aircraft in fleet:
-                aircraft.pilot.act()
+                aircraft.pilot.act(step_s)
             self._imus.physics_runs.set()
             self._stepper.advance(Anchor(last.air_ns, last.stamp_ns) if last else None, round(step_s * 1e9))
             self._imus.physics_runs.clear()
         if last is not None:
-            for aircraft in fleet:
-                aircraft.cameras.request(last, before_next_tick=True)
+            self._request_images(last, before_next_tick=True)
         for aircraft in fleet:
             aircraft.cameras.await_acknowledgement()
         return True
+
+    def _request_images(self, last: AirTick, before_next_tick: bool) -> None:
+        """Each call that waits holds one of the server's few threads. One must stay free for the getters."""
+        cameras = sorted((aircraft.cameras for aircraft in self.fleet), key=lambda c: c.asked_after_frame)
+        threads = len(self._stage.settings.drones) + SPARE_SERVER_THREADS - 1 - self._rpc.unanswered
+        for own in cameras:
+            own.request(last, before_next_tick, has_thread=sum(c.is_busy for c in cameras) < threads)
 
     def tick(self, stepped: bool, episode: int, is_followed: bool = False, **ground: Any) -> bool:
         """Publish a tick's data. The answer says whether the next one should be prepared."""
@@ -96,6 +103,7 @@ class Session:
             raise ConnectionError("CARLA has begun a new episode")
         self._episode, self._heard_at = episode, time.monotonic()
         self._stepper.finish()
+        self._stepper.end_old_pause(ticks_passed=1)
         actor = pose_from(ground["drone"]) if ground["drone"] else None
         hangar = self._calibrated(actor, Fix(*ground["origin"]), is_exact=not is_followed)
         if hangar is None:
@@ -105,10 +113,10 @@ class Session:
             aircraft.pilot.now_s = tick.stamp_ns / 1e9
             if stepped:
                 aircraft.cameras.await_images()
-                continue
-            aircraft.pilot.act()
-            if is_followed:
-                aircraft.cameras.request(tick, before_next_tick=False)
+            else:
+                aircraft.pilot.act()
+        if is_followed:
+            self._request_images(tick, before_next_tick=False)
         self._call_roll(hangar)
         self._stage.hub.report_left_out()
         return any(aircraft.cameras.wanted() for aircraft in self.fleet)
@@ -163,7 +171,7 @@ class Session:
             drone.update(rpc.wait(state), pose)
             poses[drone.name] = pose
         tick = AirTick(ground["frame"], ground["stamp_ns"], states[0].result()["timestamp"], poses)
-        self.first, self.last, hangar.bodies = self.first or tick, tick, poses
+        self.first, self.last, hangar.bodies = self.first or tick, tick, dict(poses)
         stage.time_map.anchor(tick.air_ns, tick.stamp_ns, ground["step_ns"])
         # Until the ground node has heard of a drone, it may still publish that one's frame itself.
         edges = [
@@ -201,6 +209,7 @@ class Session:
 
     def idle(self) -> None:
         self._rpc.receive()
+        self._stepper.end_old_pause(ticks_passed=0)
         if self.is_held and not self._link.has_ground:
             self.hold(False)
         if time.monotonic() > self._heard_at + PROBE_PERIOD_S:
@@ -209,11 +218,18 @@ class Session:
 
     def reset(self) -> bool:
         """By teleport: AirSim's own `reset` can hang, and makes the drone run away."""
+        if self.hangar is None:
+            raise BadInput("the drones cannot be reset before their first tick")
         with self._stage.publishing, self._imus.lock:
             self._stage.first_frame = self.last.frame + 1 if self.last else 0
             for aircraft in self.fleet:
                 aircraft.pilot.place(Motion(aircraft.drone.start))
                 aircraft.cameras.reset()
+        return True
+
+    def place_bodies(self, bodies: dict[str, Any]) -> bool:
+        if self.hangar is not None:
+            self.hangar.bodies |= {name: pose_from(pose) for name, pose in bodies.items()}
         return True
 
     def _aircraft(self, name: str) -> Aircraft:
@@ -260,6 +276,7 @@ class Session:
         self._stepper.hold(False)
         for aircraft in self.fleet:
             aircraft.pilot.release()
+        self._stage.ledger.note(had_control={})
 
     def close(self) -> None:
         self._imus.close()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from carla_air_ros.aerial.tick import AirTick
+from carla_air_ros.ledger import Ledger
 from carla_air_ros.messages.hub import Hub
 from carla_air_ros.messages.tf import TransformTree
 from carla_air_ros.parameters import AerialParameters
@@ -22,6 +23,7 @@ class Stage:
     parameters: AerialParameters
     settings: Settings
     rpc: Connection
+    ledger: Ledger
     tree: TransformTree
     fail: Callable[[Exception], None]  # for the errors of other threads
     history: History[AirTick] = field(default_factory=lambda: History(TICKS_KEPT))

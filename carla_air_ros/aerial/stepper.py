@@ -3,11 +3,13 @@
 import time
 from concurrent.futures import Future
 
+from carla_air_ros.ledger import Ledger
 from carla_air_ros.rpc import Connection
 from carla_air_ros.timing.time_map import Anchor
 
 PHYSICS_STEP_NS = 3_000_000
 MOST_TOP_UPS = 2
+DOUBTFUL_TICKS = 2
 _POLL_S = 0.0005
 _START_S = 0.02
 
@@ -18,8 +20,9 @@ class Stepper:
     That call runs the physics for a span of wall time, waits for a frame, and then pauses the game again.
     """
 
-    def __init__(self, rpc: Connection, clock_speed: float) -> None:
-        self._rpc, self._clock_speed = rpc, clock_speed
+    def __init__(self, rpc: Connection, clock_speed: float, ledger: Ledger) -> None:
+        self._rpc, self._clock_speed, self._ledger = rpc, clock_speed, ledger
+        self._doubtful_ticks = DOUBTFUL_TICKS if ledger.entries.get("paused") else 0
         self._continuing: list[Future] = []
         self._base: Anchor | None = None
         self.is_held = False
@@ -28,7 +31,18 @@ class Stepper:
         if held != self.is_held:
             self.finish()
             self.is_held, self._base = held, None
+            self._ledger.note(paused=True)
             self._rpc.call("simPause", held)
+            self._ledger.note(paused=held or self._doubtful_ticks > 0)
+
+    def end_old_pause(self, ticks_passed: int) -> None:
+        """One that a dead run or a lost connection left. Its last step may yet pause again, at a tick."""
+        if self._doubtful_ticks > 0 and not self.is_held:
+            self._rpc.call("simPause", False)
+            self._doubtful_ticks -= ticks_passed
+            self._ledger.note(paused=self._doubtful_ticks > 0)
+        elif ticks_passed:
+            self._doubtful_ticks = 0
 
     def _look(self) -> tuple[bool, int]:
         is_paused = self._rpc.call("simIsPaused")  # first, so that the time is that of the pause

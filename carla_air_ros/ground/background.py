@@ -34,8 +34,9 @@ class Stroll(Part):
         self._due_s = 0.0
 
     def before_tick(self, last: Tick) -> None:
-        if last.seconds < self._due_s or not (motion := self._walker.placed or last.motion(self._walker.id)):
+        if last.seconds < self._due_s:
             return
+        motion = self._walker.motion(last)
         self._due_s = last.seconds + STEERING_PERIOD_S
         x, y, _ = frames.add(convert.vector_of(self._goal.transform.location), motion.pose.position, -1.0)
         if (distance_m := math.hypot(x, y)) > 1.0:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from carla_air_ros import frames
 from carla_air_ros.frames import Motion, Pose, Vector
 from carla_air_ros.ground import convert
 from carla_air_ros.ground.tick import Tick
@@ -98,6 +99,19 @@ class Entity:
         for child in list(self.children.values()):
             yield from child.walk()
         yield self
+
+    def motion(self, last: Tick) -> Motion:
+        """As of the last tick, or as it has been placed since."""
+        return self.placed or last.motion(self.id) or Motion(self.pose)
+
+    def carried_motion(self, tick: Tick) -> Motion | None:
+        """CARLA knows no velocities of a sensor, so they are those of its place on its body."""
+        own, body = tick.motion(self.id), tick.motion(self.root.id)
+        if own is None or body is None or own is body:
+            return own
+        arm = frames.add(own.pose.position, body.pose.position, -1.0)
+        velocity = frames.add(body.velocity, frames.cross(body.angular_velocity, arm))
+        return Motion(own.pose, velocity, body.angular_velocity)
 
     def place(self, last_frame: int, motion: Motion) -> None:
         """Teleport a body, with its velocities."""

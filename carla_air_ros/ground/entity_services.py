@@ -34,6 +34,7 @@ def _category(entity: Entity) -> int:
 class EntityServices:
     def __init__(self, stage: Stage, population: Population, loop: TickLoop | None) -> None:
         self._stage, self._population, self._loop = stage, population, loop
+        self._coming_drones: dict[str, Future] = {}
         group = stage.hub.group()
         results.serve(group, "get_entities", self._list)
         results.serve(group, "get_entity_state", self._get_state)
@@ -60,16 +61,13 @@ class EntityServices:
 
         return then(self._stage.link.ask(method, **arguments), required)
 
-    def _motion(self, body: Entity) -> Motion:
-        return body.placed or self._stage.tick.motion(body.id) or Motion(body.pose)
-
     def _frame_in_map(self, header: Any, refusal: int) -> Pose:
         name = self._stage.hub.frames.own(header.frame_id)
         if name in ("", MAP):
             return Pose()
         if name not in self._bodies():
             raise Refused(refusal, f"the frame '{header.frame_id}' is neither map nor a ground entity's")
-        return self._motion(self._body(name)).pose
+        return self._body(name).motion(self._stage.tick).pose
 
     def _list(self, request: Any) -> dict:
         filters = request.filters
@@ -92,7 +90,7 @@ class EntityServices:
             return then(
                 self._ask_aerial("get_state", name=request.entity), lambda m: response(motion_from(m))
             )
-        return response(self._motion(self._body(request.entity)))
+        return response(self._body(request.entity).motion(self._stage.tick))
 
     def _set_state(self, request: Any) -> Any:
         state = request.state
@@ -102,8 +100,10 @@ class EntityServices:
         )
         motion = Motion(frames.compose(frame, pose_of(state.pose)), *velocities)
         if self._is_drone(request.entity):
+            self._stage.announce_teleports(drone_too=request.entity == self._stage.link.fleet.default)
             return then(self._ask_aerial("set_state", name=request.entity, motion=motion), lambda _: DONE)
         self._body(request.entity).place(self._stage.tick.frame, motion)
+        self._stage.announce_teleports(drone_too=False)
         return DONE
 
     def _delete(self, request: Any) -> dict:
@@ -119,7 +119,10 @@ class EntityServices:
         if not is_token(name) and not request.allow_renaming:
             raise Refused(_NAME_INVALID, f"'{name}' is not a legal name: {TOKEN_RULE}")
         name = as_token(name, "entity")
-        taken = {*self._stage.entities.taken_names(None), *self._stage.link.fleet.drones}
+        taken = self._stage.entities.taken_names(None) | self._stage.reserved_names()
+        taken |= {
+            name for name, added in self._coming_drones.items() if not added.done() or not added.exception()
+        }
         taken |= kinds.reserved_names(spec.type_id, None)
         if name in taken and not request.allow_renaming:
             raise Refused(_NAME_NOT_UNIQUE, f"the name '{name}' is taken")
@@ -136,6 +139,7 @@ class EntityServices:
         spawned = {**DONE, "entity_name": name}
         if spec.type_id == kinds.DRONE:
             added = self._ask_aerial("spawn", name=name, pose=spec.pose)
+            self._coming_drones[name] = added
             if self._loop is not None and self._loop.paused and not added.done():
                 self._loop.step(1)  # AirSim adds a drone only within a tick
             return then(added, lambda _: spawned)

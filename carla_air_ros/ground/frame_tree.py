@@ -51,7 +51,7 @@ class FrameTree:
     def _lay_out(self, fleet: Fleet) -> None:
         framed = list(filter(_has_frame, self._stage.entities))
         for entity in framed:
-            _refuse_clash(entity, fleet)
+            _refuse_clash(entity, fleet, self._stage.parameters.objects_definition_file)
         # The aerial node publishes its own drones.
         self._bodies = [e for e in framed if e.is_body and not e.parent and e.name not in fleet.drones]
         mounted = [e for e in framed if e.parent or not e.is_body]
@@ -96,11 +96,14 @@ def _watch(body: Entity, now: Motion, last: Tick, elapsed_s: float) -> None:
         body.pose = Pose((*body.pose.position[:2], now.pose.position[2]), body.pose.orientation)
 
 
-def _refuse_clash(entity: Entity, fleet: Fleet) -> None:
+def _refuse_clash(entity: Entity, fleet: Fleet, file: str) -> None:
     if entity.root.type_id != kinds.DRONE:
         if entity.origin is Origin.RIG and entity.path in fleet.drones:
-            raise ConfigError(f"the rig's id '{entity.path}' is also the name of one of AirSim's drones")
-    elif entity.path in fleet.drones and entity.path != fleet.default:
-        raise ConfigError(f"the rig's '{entity.path}' cannot carry sensors: only '{fleet.default}' can")
+            raise ConfigError(f"{file}: the id '{entity.path}' is also the name of one of AirSim's drones")
+    elif entity.origin is Origin.RIG and fleet.default not in ("", entity.root.name):
+        name = entity.root.name
+        raise ConfigError(
+            f"{file}: its airsim.drone has the id '{name}', but the default drone is '{fleet.default}'"
+        )
     elif entity.origin is Origin.RIG and entity.path in fleet.frames:
-        raise ConfigError(f"the rig's '{entity.path}' has the name of a sensor in AirSim's settings")
+        raise ConfigError(f"{file}: '{entity.path}' has the name of a sensor in AirSim's settings")

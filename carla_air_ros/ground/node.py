@@ -1,14 +1,16 @@
 """The ground node."""
 
 import contextlib
+import time
 from typing import Any
 
 from carla_air_ros import parameters
 from carla_air_ros.errors import BridgeError, ConfigError
-from carla_air_ros.ground import simulator
+from carla_air_ros.ground import borrowed, simulator
 from carla_air_ros.ground.autopilot import Autopilot
 from carla_air_ros.ground.background import spawn_background
 from carla_air_ros.ground.entity_services import EntityServices
+from carla_air_ros.ground.health import Examiner
 from carla_air_ros.ground.inputs import Inputs
 from carla_air_ros.ground.object_services import ObjectServices
 from carla_air_ros.ground.playback import Playback
@@ -16,16 +18,16 @@ from carla_air_ros.ground.population import Population
 from carla_air_ros.ground.stage import Stage
 from carla_air_ros.ground.tick import Tick
 from carla_air_ros.ground.world import World
+from carla_air_ros.ledger import Ledger
 from carla_air_ros.messages.diagnostics import Diagnostics, Health
 from carla_air_ros.messages.node import BridgeNode
 from carla_air_ros.parameters import GroundParameters
 from carla_air_ros.rig import objects
 from carla_air_ros.timing.follow import follow
 from carla_air_ros.timing.link import GroundEnd
-from carla_air_ros.timing.loop import TickLoop
-from carla_air_ros.timing.pace import PaceMeter
+from carla_air_ros.timing.loop import TickLoop, wait_for
 
-SLOW_SHARE = 0.9
+AERIAL_START_S = 5.0
 
 
 def _check(p: GroundParameters) -> None:
@@ -33,6 +35,8 @@ def _check(p: GroundParameters) -> None:
         raise ConfigError("lockstep needs the bridge to tick: passive:=false and synchronous_mode:=true")
     if p.ticks and p.fixed_delta_seconds < 0.001:
         raise ConfigError("parameter fixed_delta_seconds must be at least 0.001 with synchronous_mode")
+    if 0 < p.max_substep_delta_time * simulator.MAX_SUBSTEPS < p.fixed_delta_seconds:
+        raise ConfigError(f"CARLA allows {simulator.MAX_SUBSTEPS} substeps a tick: lower fixed_delta_seconds")
     if p.passive and p.town:
         raise ConfigError("a passive bridge loads no map: leave the parameter town empty")
     if p.town.lower().endswith(".xodr"):
@@ -57,8 +61,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
         self._rig = self._read_rig()
         parameters.warn_of_unused(self)
         self._link = GroundEnd(self._hub)
-        self._running: tuple[Stage, World, Population] | None = None
-        self._pace = PaceMeter()
+        self._examiner: Examiner | None = None
         self._diagnostics = Diagnostics(self._hub.group(), f"CARLA {p.host}:{p.port}", self._examine)
 
     def _read_rig(self) -> objects.Rig:
@@ -77,15 +80,17 @@ class CarlaNode(BridgeNode[GroundParameters]):
             if simulator.wait_for_server(self._hub, p):
                 with contextlib.ExitStack() as undo:
                     self._serve(undo)
-        except RuntimeError as error:
+        except (RuntimeError, OSError) as error:
             raise BridgeError(f"lost CARLA at {p.host}:{p.port}: {error}") from None
 
     def _serve(self, undo: contextlib.ExitStack) -> None:
         hub, p = self._hub, self._settings
-        server = simulator.Simulator(hub, p)
+        ledger = Ledger("carla", f"{p.host}:{p.port}", hub.warn)
+        undo.callback(lambda: ledger.close(is_settled="episode" not in ledger.entries))
+        server = simulator.Simulator(hub, p, ledger, self._release_drones)
         stage = Stage(hub, p, self._link, server, Autopilot(hub, p), Tick(server.world.get_snapshot()))
         population = Population(stage)
-        undo.push(lambda kind, error, _: _leave(stage, population, error))
+        undo.push(lambda kind, error, _: _leave(stage, population, ledger, error))
         for spec in self._rig.objects:
             population.vet(spec)
         if not p.passive:
@@ -101,39 +106,37 @@ class CarlaNode(BridgeNode[GroundParameters]):
         ObjectServices(stage, population)
         EntityServices(stage, population, loop)
         Playback(stage, population, loop)
-        self._running = (stage, world, population)
+        self._examiner = Examiner(stage, world, population)
         hub.info(f"connected to CARLA at {p.host}:{p.port}, on {server.map.name}")
         loop.run() if loop else follow(world, hub.inbox, self._link)
 
+    def _release_drones(self) -> None:
+        link, deadline = self._link, time.monotonic() + AERIAL_START_S
+        while not link.fleet.connected and time.monotonic() < deadline and not self._hub.inbox.closed:
+            self._hub.inbox.run_until(time.monotonic() + 0.05)
+        wait_for(link, link.ask("hold", held=False), self._settings.timeout)
+
     def _examine(self) -> list[Health]:
         p = self._settings
-        if self._running is None:
+        if self._examiner is None:
             return [Health("connection", {}, f"CARLA at {p.host}:{p.port} is not ready. Start it.", True)]
-        stage, world, population = self._running
-        self._diagnostics.stamp_ns = stage.tick.stamp_ns
-        if not world.is_running:
-            self._pace.restart()
-        factor = self._pace.read(stage.tick.seconds)
-        warning = ""
-        if p.ticks and not p.lockstep and self._pace.is_settled and factor < SLOW_SHARE * p.real_time_factor:
-            warning = (
-                f"The world runs at {factor:.2f} times real time, short of {p.real_time_factor:g}. Read "
-                "fewer or smaller sensors, raise fixed_delta_seconds, or use lockstep:=true."
-            )
-        values = {"real_time_factor": factor, "frame": stage.tick.frame, "paused": not world.is_running}
-        health = [Health("clock", values, warning)]
-        if self._pace.is_settled and (missing := population.missing_hosts()):
-            names = ", ".join(f"{spec.name} ({spec.type_id})" for spec in missing)
-            health.append(
-                Health("rig", {}, f"The rig's sensors wait for {names}. Spawn it, or check the id.")
-            )
-        return health
+        self._diagnostics.stamp_ns = self._examiner.stamp_ns
+        return self._examiner.examine()
 
 
-def _leave(stage: Stage, population: Population, error: BaseException | None) -> None:
-    """Undo what the bridge did, unless the server is gone or the world is another."""
-    is_lost = isinstance(error, RuntimeError) or stage.simulator.world.id != stage.simulator.episode
-    stage.autopilot.close(grace_s=0.0 if is_lost else 2.0)
-    if not is_lost:
+def _leave(stage: Stage, population: Population, ledger: Ledger, error: BaseException | None) -> None:
+    """Undo what the bridge did. If the server is silent, that is left to the next start."""
+    simulator = stage.simulator
+    is_same_world = simulator.is_same_episode
+    stage.autopilot.close(grace_s=2.0 if is_same_world and not isinstance(error, RuntimeError) else 0.0)
+    if not is_same_world:  # a map load can keep the settings; a server that has restarted does not answer
+        simulator.client.set_timeout(1.0)
+        with contextlib.suppress(RuntimeError):
+            if "settings" in ledger.entries and simulator.world.get_settings() == simulator.settings:
+                borrowed.restore(simulator.world, {"settings": ledger.entries["settings"]})
+    elif isinstance(error, RuntimeError):
+        return
+    else:
         population.remove_all()
-        stage.simulator.restore()
+        borrowed.restore(simulator.world, ledger.entries)
+    ledger.close(is_settled=True)

@@ -26,12 +26,13 @@ class ObjectServices:
             raise BadInput(f"there is no actor {request.attach_to} to attach to")
         if request.type == kinds.DRONE:
             raise BadInput("a drone is added by the service spawn_entity")
-        if parent is None and request.id in self._stage.link.fleet.drones:
-            raise BadInput(f"'{request.id}' is the name of a drone")
+        if parent is None and request.id in self._stage.reserved_names():
+            raise BadInput(f"'{request.id}' is the name of a drone, or of a renamed frame")
         pose = None if request.random_pose else pose_of(request.transform)
         attributes = {pair.key: pair.value for pair in request.attributes}
         spec = ObjectSpec(request.type, request.id, f"object '{request.id}'", pose, attributes)
-        objects.check(spec, parent.type_id if parent else None, entities.taken_names(parent))
+        rides = parent is not None and parent.root.type_id == kinds.DRONE
+        objects.check(spec, parent.type_id if parent else None, entities.taken_names(parent), rides)
         self._population.vet(spec)
         return (self._population.spawn(spec, parent, Origin.SERVICE).id,)
 

@@ -34,7 +34,7 @@ class Playback:
         self._stage, self._population, self._own_loop = stage, population, loop
         self._stopped_at_frame = -1
         group = stage.hub.group()
-        group.command("carla/control", "carla_msgs/msg/CarlaControl", self._control)
+        group.command("carla/control", "carla_msgs/msg/CarlaControl", self._control, is_request=True)
         results.serve(group, "get_simulator_features", self._features)
         results.serve(group, "get_simulation_state", lambda _: {**DONE, "state": (self._state,)})
         results.serve(group, "set_simulation_state", self._set_state)
@@ -77,7 +77,7 @@ class Playback:
         wanted, loop = request.state.state, self._loop
         if wanted not in (_STOPPED, _PLAYING, _PAUSED):
             raise Refused(UNSUPPORTED, "only stopped, playing and paused can be set")
-        if wanted == self._state:
+        if wanted == self._state and wanted != _STOPPED and not loop.is_stepping:
             return {"result": (_ALREADY_IN_STATE, "the simulation is in that state already")}
         if (self._state, wanted) == (_STOPPED, _PAUSED):
             raise Refused(_INCORRECT_TRANSITION, "a stopped simulation can be played or stepped, not paused")
@@ -98,6 +98,7 @@ class Playback:
         if scope & ~(_SCOPE_STATE | _SCOPE_SPAWNED):
             raise Refused(UNSUPPORTED, "the clock never runs backwards; reset the state or what was spawned")
         if self._own_loop is not None:
+            self._own_loop.end_steps("the simulation was reset before the last step")
             self._own_loop.settle()
         for entity in stage.entities if scope & _SCOPE_SPAWNED else ():
             if entity.origin is Origin.SERVICE and entity.id in stage.entities.by_id:
@@ -116,11 +117,12 @@ class Playback:
                     part.reset()
                 if entity.is_body:
                     entity.place(stage.tick.frame, Motion(entity.pose))
+        stage.announce_teleports(drone_too=True)
         world.get_settings()  # a round trip: the teleports have been done
         stage.first_frame = world.get_snapshot().frame + 1
         for part in (part for entity in stage.entities for part in entity.parts):
             if isinstance(part, Sensor):
                 part.flush()
         wait_for(stage.link, drones, stage.parameters.timeout)
-        if stage.link.fleet.connected:
-            drones.result(0)
+        if stage.link.connections and not (drones.done() and drones.result()):
+            raise Refused(FAILED, "the ground was reset, but the aerial node has no AirSim")

@@ -86,13 +86,14 @@ class Population:
         for pose in poses:
             try:
                 transform = convert.to_transform(pose)
-                return simulator.world.spawn_actor(
-                    blueprint, transform, parent.actor if parent else None
-                ), pose
+                return simulator.borrowed.spawn(blueprint, transform, parent.actor if parent else None), pose
             except RuntimeError as error:
                 if "time-out" in str(error):
                     raise
                 cause = str(error)
+        if parent is None and spec.pose is not None:
+            x, y, z = spec.pose.position
+            cause += f". Choose a place other than ({x:g}, {y:g}, {z:g}), as by spawn_point_{spec.name}"
         raise ConfigError(f"{spec.place}: could not be spawned: {cause}")
 
     def remove(self, top: Entity, is_gone: bool = False) -> None:
@@ -104,11 +105,13 @@ class Population:
                 part.close()
             if entity.group is not None:
                 entity.group.close()
-            if entity.actor is None or (entity is top and is_gone):
+            if entity.actor is None or entity.origin is Origin.FOREIGN:  # a live one is found again
                 continue
-            if entity.origin is not Origin.FOREIGN:  # else it is found again, as an orphan
+            if not (entity is top and is_gone):
                 self._destroyed.add(entity.id)
-                entity.actor.destroy()
+                if not entity.actor.destroy():
+                    self._stage.simulator.world.get_settings()  # raises if the cause is a silent server
+            self._stage.simulator.borrowed.forget(entity.id)
 
     def remove_all(self) -> None:
         for root in list(self._entities.roots.values()):
@@ -165,7 +168,7 @@ class Population:
         taken = self._entities.taken_names(parent)
         taken |= kinds.reserved_names(type_id, parent.type_id if parent else None)
         if parent is None and type_id != kinds.DRONE:
-            taken |= {*self._stage.link.fleet.drones, *(spec.name for spec in self._hosts)}
+            taken |= {*self._stage.reserved_names(), *(spec.name for spec in self._hosts)}
         while kinds.names_of(type_id, name) & taken:
             name = f"{name.rstrip('_')}_{actor.id}"
         return name

@@ -7,7 +7,7 @@ import carla
 from rclpy.serialization import serialize_message
 
 from carla_air_ros import frames
-from carla_air_ros.frames import Motion, Pose, Vector
+from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.ground import convert
 from carla_air_ros.ground.entities import Entity, Part
 from carla_air_ros.ground.stage import Stage
@@ -26,7 +26,7 @@ class Odometry(Part):
         self._odometry = OdometryOutlet(group, "", MAP, self._body.link)
 
     def on_tick(self, tick: Tick) -> None:
-        if self._odometry.outlet.wanted and (motion := tick.motion(self._body.id)):
+        if self._odometry.outlet.wanted and (motion := self._body.carried_motion(tick)):
             self._odometry.send(tick.stamp, motion)
 
 
@@ -36,7 +36,7 @@ class Speedometer(Part):
         self._outlet = group.outlet("", "std_msgs/msg/Float32").with_template({}, ("data",))
 
     def on_tick(self, tick: Tick) -> None:
-        if self._outlet.wanted and (motion := tick.motion(self._body.id)):
+        if self._outlet.wanted and (motion := self._body.carried_motion(tick)):
             self._outlet.send_values(frames.unrotate(motion.pose.orientation, motion.velocity)[0])
 
 
@@ -106,13 +106,15 @@ class Control(Part):
         self._target.actor.set_transform(convert.to_transform(pose))
         if self._target.parent is None:
             self._target.jumped_after_frame = self._stage.tick.frame
+        if self._target.is_body:
+            self._target.placed = self._target.motion(self._stage.tick)._replace(pose=pose)
 
     def _set_velocity(self, twist: Any) -> None:
         target, linear, angular = self._target, vector_of(twist.linear), vector_of(twist.angular)
         if not target.is_body:  # a sensor has no physics, so the bridge moves it at each tick
             self._glide = (linear, angular) if any((*linear, *angular)) else None
         elif not any(isinstance(part, VehicleCommands) and part.is_overridden for part in target.parts):
-            heading = (self._stage.tick.motion(target.id) or Motion(target.pose)).pose.orientation
+            heading = target.motion(self._stage.tick).pose.orientation
             target.actor.set_target_velocity(convert.to_vector(frames.rotate(heading, linear)))
             target.actor.set_target_angular_velocity(convert.to_rate_deg_s(frames.rotate(heading, angular)))
 

@@ -3,18 +3,25 @@
 import math
 import socket
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import carla
 
+from carla_air_ros import dialect
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.geo import Fix, Geography
+from carla_air_ros.ground import borrowed
+from carla_air_ros.ledger import Ledger
 from carla_air_ros.messages.hub import Hub
 from carla_air_ros.names import suggestion
 from carla_air_ros.parameters import GroundParameters
 
 RETRY_S = 0.25
+# A dead run's last step may still pause the game once, at the first frame.
+FRAMES_TO_SETTLE = 3
+MAX_SUBSTEPS = 16
 LOAD_TIMEOUT_S = 600.0
 MAX_MAP_BYTES = 200_000_000
 
@@ -57,24 +64,44 @@ def wait_for_server(hub: Hub, parameters: GroundParameters) -> bool:
 class Simulator:
     """Its calls raise `RuntimeError` when the server is silent."""
 
-    def __init__(self, hub: Hub, parameters: GroundParameters) -> None:
+    def __init__(
+        self, hub: Hub, parameters: GroundParameters, ledger: Ledger, release_drones: Callable[[], None]
+    ) -> None:
         self._hub, self._parameters = hub, parameters
-        self._found_settings: Any = None
-        self._found_weather: Any = None
+        if doubt := dialect.require_match(parameters.host, parameters.port, parameters.timeout):
+            hub.warn(doubt)
         self.client = carla.Client(parameters.host, parameters.port)
         self.client.set_timeout(parameters.timeout)
         server, client = self.client.get_server_version(), self.client.get_client_version()
         if server != client:
             hub.warn(f"the server's version is {server} and the carla module's {client}; going on")
         self.world = self.client.get_world()
+        self._clean_up(ledger, release_drones)
         self.map = self.world.get_map()
         if parameters.town:
             self._load(parameters.town)
         self.episode: int = self.world.id
+        self.borrowed = borrowed.Borrowed(ledger, self.world)
         origin = self.map.transform_to_geolocation(carla.Location())
         self.geography = Geography(Fix(origin.latitude, origin.longitude, origin.altitude))
         self.blueprints = self.world.get_blueprint_library()
         self.settings = self.world.get_settings()
+
+    def _clean_up(self, ledger: Ledger, release_drones: Callable[[], None]) -> None:
+        """After runs that died. Those of an earlier episode left nothing that outlived it."""
+        world, address = self.world, ledger.entries["address"]
+        if not self._parameters.passive and any(
+            e.get("episode") == world.id and "settings" in e for e in ledger.alive()
+        ):
+            raise ConfigError(f"another bridge runs CARLA at {address}; end it, or use passive:=true")
+        for entries in ledger.abandoned(lambda e: e.get("episode") == world.id or e["address"] == address):
+            if entries.get("episode") == world.id:
+                release_drones()  # their pause freezes CARLA too
+                count = borrowed.remove_leftovers(world, entries)
+                borrowed.restore(world, entries)
+                for _ in range(0 if world.get_settings().synchronous_mode else FRAMES_TO_SETTLE):
+                    world.wait_for_tick(self._parameters.timeout)
+                self._hub.warn(f"an earlier run died: removed its {count} actors, and restored the settings")
 
     def _load(self, town: str) -> None:
         is_file = town.lower().endswith(".xodr")
@@ -93,26 +120,29 @@ class Simulator:
         self.client.set_timeout(self._parameters.timeout)
         self.map = self.world.get_map()
 
+    @property
+    def is_same_episode(self) -> bool:
+        return self.world.get_snapshot().id == self.episode
+
+    def probe(self) -> None:
+        """Raises if the server is silent."""
+        self.settings = self.world.get_settings()
+
     def apply_settings(self) -> None:
         parameters, settings = self._parameters, self.world.get_settings()
-        self._found_settings = self._found_settings or self.world.get_settings()
+        self.borrowed.settings()
         settings.synchronous_mode = parameters.synchronous_mode
         settings.fixed_delta_seconds = parameters.fixed_delta_seconds or None
         if parameters.max_substep_delta_time:
             settings.max_substep_delta_time = parameters.max_substep_delta_time
         # Physics would otherwise cover only a part of each tick.
-        substeps = math.ceil(parameters.fixed_delta_seconds / settings.max_substep_delta_time - 1e-6)
+        step_s = parameters.fixed_delta_seconds
+        settings.max_substep_delta_time = max(settings.max_substep_delta_time, step_s / MAX_SUBSTEPS)
+        substeps = math.ceil(step_s / settings.max_substep_delta_time - 1e-6)
         settings.max_substeps = max(settings.max_substeps, substeps)
         self.world.apply_settings(settings)
         self.settings = settings
 
     def set_weather(self, weather: Any) -> None:
-        self._found_weather = self._found_weather or self.world.get_weather()
+        self.borrowed.weather()
         self.world.set_weather(weather)
-
-    def restore(self) -> None:
-        if self._found_weather is not None:
-            self.world.set_weather(self._found_weather)
-        if self._found_settings is not None:
-            self.world.apply_settings(self._found_settings)
-        self.world.get_settings()  # a round trip, so that the calls without a reply have left

@@ -1,9 +1,14 @@
 """Makes ticks, and receives their snapshots."""
 
+import contextlib
+import math
 import queue
+from collections.abc import Callable
 from typing import Any
 
 from carla_air_ros.ground.simulator import Simulator
+
+WAIT_SLICE_S = 2.0
 
 
 class Ticker:
@@ -21,9 +26,13 @@ class Ticker:
             self._snapshots.get()
         return count > 0
 
-    def tick(self) -> Any:
+    def tick(self, is_closing: Callable[[], bool]) -> Any:
+        """Its snapshot, or None if none came."""
         self._client.apply_batch([], True)
-        try:
-            return self._snapshots.get(timeout=self._timeout_s)
-        except queue.Empty:
-            raise RuntimeError(f"no tick within {self._timeout_s:g} s") from None
+        slices = math.ceil(self._timeout_s / WAIT_SLICE_S)
+        for _ in range(slices):
+            with contextlib.suppress(queue.Empty):
+                return self._snapshots.get(timeout=self._timeout_s / slices)
+            if is_closing():
+                break
+        return None

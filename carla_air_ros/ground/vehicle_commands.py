@@ -9,7 +9,7 @@ from carla_air_ros import frames
 from carla_air_ros.frames import Vector
 from carla_air_ros.ground import convert
 from carla_air_ros.ground.driver import Driver, Target, steering_for_rad
-from carla_air_ros.ground.entities import Entity, Part
+from carla_air_ros.ground.entities import Entity, Origin, Part
 from carla_air_ros.ground.stage import Stage
 from carla_air_ros.ground.tick import Tick
 from carla_air_ros.ground.vehicle_state import CONTROL_FIELDS, VehicleState
@@ -30,6 +30,7 @@ class VehicleCommands(Part):
         self._target: Callable[[float], Target] | None = None  # given the wheelbase
         self._expires_at_s = 0.0
         self._driver: Driver | None = None
+        self._has_driven = False
         group.command("vehicle_control_cmd", _CONTROL, lambda control: self._press(control, manual=False))
         group.command(
             "vehicle_control_cmd_manual", _CONTROL, lambda control: self._press(control, manual=True)
@@ -42,7 +43,7 @@ class VehicleCommands(Part):
     def _press(self, control: Any, manual: bool) -> None:
         if manual == self.is_overridden:
             self._let_go()
-            self.is_commanded = True
+            self.is_commanded = self._has_driven = True
             values = {field: getattr(control, field) for field in CONTROL_FIELDS}
             self._entity.actor.apply_control(carla.VehicleControl(**values))
 
@@ -55,6 +56,7 @@ class VehicleCommands(Part):
         autopilot, entity = self._stage.autopilot, self._entity
         if enabled:
             self._let_go()
+            self._has_driven = True
             autopilot.take(entity.id)
         elif autopilot.drives(entity.id):
             autopilot.release(entity.id)
@@ -66,8 +68,8 @@ class VehicleCommands(Part):
 
     def _on_twist(self, frame: str, linear: Vector, angular: Vector) -> None:
         name = self._entity.name
-        if frame in (MAP, f"{name}/odom") and (motion := self._stage.tick.motion(self._entity.id)):
-            linear = frames.unrotate(motion.pose.orientation, linear)
+        if frame in (MAP, f"{name}/odom"):
+            linear = frames.unrotate(self._entity.motion(self._stage.tick).pose.orientation, linear)
         elif frame not in ("", name):
             raise BadInput(f"the frame '{frame}' is neither this car's, its odom nor map")
         self._track(
@@ -79,7 +81,7 @@ class VehicleCommands(Part):
             raise BadInput("vehicle_control_manual_override is on")
         if self._stage.autopilot.drives(self._entity.id):
             raise BadInput("the autopilot drives; send false to enable_autopilot")
-        self._target, self.is_commanded = target, True
+        self._target, self.is_commanded, self._has_driven = target, True, True
         self._expires_at_s = self._stage.tick.seconds + self._stage.parameters.command_timeout
 
     def _let_go(self) -> None:
@@ -92,7 +94,8 @@ class VehicleCommands(Part):
         if last.seconds > self._expires_at_s - 1e-6:
             self._let_go()
             self._entity.actor.apply_control(carla.VehicleControl(brake=1.0))
-        elif motion := self._entity.placed or last.motion(self._entity.id):
+        else:
+            motion = self._entity.motion(last)
             speed_m_s = frames.unrotate(motion.pose.orientation, motion.velocity)[0]
             yaw_rate = frames.unrotate(motion.pose.orientation, motion.angular_velocity)[2]
             self._driver = self._driver or Driver(chassis, speed_m_s)
@@ -104,7 +107,12 @@ class VehicleCommands(Part):
     def reset(self) -> None:
         self._let_go()
         self._set_autopilot(False)
-        self._entity.actor.apply_control(carla.VehicleControl(brake=1.0))
+        self._entity.actor.apply_control(carla.VehicleControl())
+
+    def close(self) -> None:
+        """Another client's car lives on, and must not keep the bridge's last throttle."""
+        if self._has_driven and self._entity.origin is Origin.FOREIGN:
+            self._entity.actor.apply_control(carla.VehicleControl(brake=1.0))
 
 
 class WalkerCommands(Part):

@@ -1,6 +1,5 @@
 """The ground side at each tick: clock, frames, state, and the wait for its sensors."""
 
-import collections
 import time
 from collections.abc import Callable
 from typing import Any
@@ -41,9 +40,9 @@ class World:
         self._sensors: list[Sensor] = []
         self._placeable: list[Entity] = []
         self._drone: Entity | None = None
-        self._recent: collections.deque[Tick] = collections.deque(maxlen=2)
         self._heard_at = time.monotonic()
         self.is_running = True
+        self.is_stalled = False  # the server answers, but its ticks do not come
 
     def parts(self) -> list[Part]:
         entities = self._stage.entities
@@ -65,7 +64,7 @@ class World:
             part.poll()
             part.before_tick(stage.tick)
 
-    def tick(self) -> dict[str, Any]:
+    def tick(self) -> dict[str, Any] | None:
         stage, simulator = self._stage, self._stage.simulator
         stage.autopilot.wait()
         if (opening_s := stage.streams_open_at - time.monotonic()) > 0:
@@ -73,7 +72,11 @@ class World:
         self._ticker = self._ticker or Ticker(simulator, stage.parameters.timeout)
         if self._ticker.discard_waiting():
             self._keep_settings()
-        return self.take(self._ticker.tick())
+        snapshot = self._ticker.tick(lambda: stage.hub.inbox.closed)
+        if snapshot is None:
+            simulator.probe()
+        self.is_stalled = snapshot is None
+        return None if snapshot is None else self.take(snapshot)
 
     def _keep_settings(self) -> None:
         stage, simulator = self._stage, self._stage.simulator
@@ -92,7 +95,6 @@ class World:
         self._check_episode(snapshot.id)
         last, tick = stage.tick, Tick(snapshot)
         stage.tick, self._heard_at = tick, time.monotonic()
-        self._recent.append(tick)
         self._clock.send_values(*tick.stamp)
         self._population.follow(tick)
         self._frames.publish(tick, last)
@@ -131,22 +133,20 @@ class World:
         self.is_running = is_running
         self.publish_status()
 
-    def await_sensors(self, lag_ticks: int) -> None:
-        if len(self._recent) <= lag_ticks:
-            return
+    def await_sensors(self) -> None:
         self.parts()
-        tick, done = self._recent[-1 - lag_ticks], self._stage.sample_done
+        tick, done = self._stage.tick, self._stage.sample_done
         with done:
             if not done.wait_for(lambda: not any(s.owes(tick) for s in self._sensors), SENSOR_WAIT_S):
                 for sensor in self._sensors:
                     if sensor.owes(tick):
-                        sensor.give_up()
+                        sensor.give_up(tick)
 
     def idle(self) -> None:
         for part in self.parts():
             part.poll()
         if time.monotonic() > self._heard_at + PROBE_PERIOD_S:
             simulator = self._stage.simulator
-            simulator.settings = simulator.world.get_settings()  # raises if the server has gone
             self._check_episode(simulator.world.get_snapshot().id)
+            simulator.probe()
             self._heard_at = time.monotonic()

@@ -20,6 +20,7 @@ from carla_air_ros.names import FrameNames
 from carla_air_ros.workers import Inbox
 
 WARNING_PERIOD_S = 5.0
+MAX_WARNING_KEYS = 1000
 
 
 class Hub:
@@ -36,6 +37,19 @@ class Hub:
         self._warned_at: dict[str, float] = {}
         self._left_out: list[tuple[str, str]] = []
         self._reported_packages: set[str] = set()
+        self.command_subscriptions: dict[Any, None] = {}
+        self.peer: Hub | None = None  # the other node's, in the same process
+
+    def take_waiting_commands(self) -> None:
+        """The executor takes one message of a topic at a turn, so a request could overtake commands."""
+        for subscription in list(self.command_subscriptions):
+            with contextlib.suppress(InvalidHandle), subscription.handle:
+                for _ in range(subscription.qos_profile.depth):
+                    if (taken := subscription.handle.take_message(subscription.msg_type, False)) is None:
+                        break
+                    subscription.callback(taken[0])
+        if self.peer is not None:
+            self.peer.take_waiting_commands()
 
     def call_on_executor(self, call: Callable[[], Any]) -> None:
         self._calls.append(call)
@@ -63,6 +77,8 @@ class Hub:
             now = time.monotonic()
             if now < self._warned_at.get(key, -period_s) + period_s:
                 return
+            if len(self._warned_at) > MAX_WARNING_KEYS:
+                self._warned_at.clear()
             self._warned_at[key] = now
         self._logger.warning(text)
 
@@ -115,15 +131,23 @@ class Group:
         self.hub.outlets[outlet] = None
         return outlet
 
-    def listen(self, name: str, type_name: str, take: Callable[[Any], None], qos: QoSProfile) -> None:
+    def listen(self, name: str, type_name: str, take: Callable[[Any], None], qos: QoSProfile) -> Any:
         """Subscribe. `take` runs on the executor."""
         topic, node = self._name(name), self.hub.node
-        if (message_type := self.hub.find_type(type_name, topic)) is not None:
-            subscription = node.create_subscription(message_type, topic, take, qos)
-            self._destroyers.append(lambda: node.destroy_subscription(subscription))
+        if (message_type := self.hub.find_type(type_name, topic)) is None:
+            return None
+        subscription = node.create_subscription(message_type, topic, take, qos)
+        self._destroyers.append(lambda: self.hub.command_subscriptions.pop(subscription, None))
+        self._destroyers.append(lambda: node.destroy_subscription(subscription))
+        return subscription
 
     def command(
-        self, name: str, type_name: str, obey: Callable[[Any], None], qos: QoSProfile | None = None
+        self,
+        name: str,
+        type_name: str,
+        obey: Callable[[Any], None],
+        qos: QoSProfile | None = None,
+        is_request: bool = False,
     ) -> None:
         """Subscribe to a command. `obey` runs in the inbox, on sane numbers, and may raise `BadInput`."""
         topic = self._name(name)
@@ -137,7 +161,13 @@ class Group:
             except BadInput as error:
                 self.hub.warn(f"{topic}: dropped a message: {error}", key=topic)
 
-        self.listen(name, type_name, lambda message: self.hub.inbox.post(run, message), qos or stream())
+        def take(message: Any) -> None:
+            if is_request:
+                self.hub.take_waiting_commands()
+            self.hub.inbox.post(run, message)
+
+        if (subscription := self.listen(name, type_name, take, qos or stream())) and not is_request:
+            self.hub.command_subscriptions[subscription] = None
 
     def serve(
         self, name: str, type_name: str, answer: Callable[[Any], Any], refusal: Callable[[Exception], Any]
@@ -155,6 +185,7 @@ class Group:
             return answer(request)
 
         async def respond(request: Any, response: Any) -> Any:
+            hub.take_waiting_commands()
             ready = rclpy.task.Future(executor=hub.node.executor)
             outcome: concurrent.futures.Future = hub.inbox.submit(run, request)
             outcome.add_done_callback(lambda _: hub.call_on_executor(lambda: ready.set_result(True)))

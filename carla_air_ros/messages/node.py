@@ -42,5 +42,5 @@ class BridgeNode(Node, Generic[P]):
     def destroy_node(self) -> Any:
         if self._thread is not None:
             self._hub.inbox.close()
-            self._thread.join(3 * self._settings.timeout)
+            self._thread.join(2 * self._settings.timeout)
         return super().destroy_node()

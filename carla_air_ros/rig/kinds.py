@@ -3,6 +3,7 @@
 from carla_air_ros.names import MAP
 
 DRONE = "airsim.drone"
+DRONE_GROUPS = ("all_robots", "group_of_robots")
 CONTROL = "actor.pseudo.control"
 
 CAMERAS = tuple(

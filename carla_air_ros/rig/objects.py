@@ -71,7 +71,7 @@ def pose_from_text(text: str, place: str) -> Pose | None:
     return _pose(Section(dict(zip(_POSE_KEYS, numbers, strict=True)), place))
 
 
-def check(spec: ObjectSpec, parent_type_id: str | None, taken: set[str]) -> None:
+def check(spec: ObjectSpec, parent_type_id: str | None, taken: set[str], rides: bool) -> None:
     """Refuse an object that cannot go under this parent, beside siblings that have taken these names."""
     type_id, is_body = spec.type_id, spec.type_id.startswith(kinds.BODY_PREFIXES)
     known = (*kinds.SENSORS, *kinds.PSEUDO, kinds.DRONE)
@@ -90,7 +90,11 @@ def check(spec: ObjectSpec, parent_type_id: str | None, taken: set[str]) -> None
         cause = f"a {type_id} must be attached to something"
     elif parent_type_id is not None and (is_body or type_id == kinds.DRONE):
         cause = f"a {type_id} cannot be attached to anything"
-    elif parent_type_id == kinds.DRONE and type_id in kinds.NOT_ON_THE_DRONE:
+    elif (
+        rides
+        and type_id in kinds.NOT_ON_THE_DRONE
+        and (type_id != kinds.CONTROL or parent_type_id == kinds.DRONE)
+    ):
         cause = f"a {type_id} cannot ride the drone; use the topics under airsim_node"
     elif type_id == "sensor.other.lane_invasion" and not str(parent_type_id).startswith("vehicle."):
         cause = f"a {type_id} must be attached to a vehicle"
@@ -124,6 +128,7 @@ class _Reader:
     def __init__(self, source: str) -> None:
         self._source = source
         self._count = 0
+        self._rides = False  # whether the top-level object being read is the drone
         self.warnings: list[str] = []
 
     def siblings(self, sections: list[Section], parent: ObjectSpec | None, path: tuple) -> list[ObjectSpec]:
@@ -131,7 +136,8 @@ class _Reader:
         taken: set[str] = set()
         for section in sections:
             spec = self._object(section, path)
-            check(spec, parent.type_id if parent else None, taken)
+            self._rides = self._rides if parent else spec.type_id == kinds.DRONE
+            check(spec, parent.type_id if parent else None, taken, rides=self._rides and parent is not None)
             taken |= kinds.names_of(spec.type_id, spec.name)
             nested = [child for key in _CHILD_KEYS for child in section.sections(key)]
             spec.children = self.siblings(nested, spec, (*path, spec.name))

@@ -45,7 +45,9 @@ class GroundEnd:
 
     def __init__(self, hub: Hub) -> None:
         self.answerer: Answerer | None = None
+        self.hub = hub
         self.announced = Fleet()
+        self.connections = 0  # how often the aerial node has connected to AirSim
         self._pending: dict[int, Future] = {}
         # Replies to an earlier run must match nothing.
         self._numbers = itertools.count(int.from_bytes(os.urandom(5), "little"))
@@ -81,17 +83,22 @@ class GroundEnd:
 
     def _on_fleet(self, message: Any) -> None:
         connected, drones, default, frames = json.loads(message.data)
-        self.announced = Fleet(connected, tuple(drones), default, tuple(frames))
-        for number in list(self._pending) if not connected else ():
+        self.hear(Fleet(connected, tuple(drones), default, tuple(frames)))
+
+    def hear(self, fleet: Fleet) -> None:
+        """A fleet without drones is that of a connection that has just begun or ended."""
+        self.connections += fleet.connected and not (fleet.drones and self.announced.connected)
+        self.announced = fleet
+        for number in list(self._pending) if not fleet.drones else ():
             if (future := self._pending.pop(number, None)) is not None:
                 future.set_result(None)
 
 
 class AerialEnd:
     def __init__(self, hub: Hub, answerer: Answerer, ground: GroundEnd | None) -> None:
-        self._answerer, self._ground = answerer, ground
+        self._hub, self._answerer, self._ground = hub, answerer, ground
         if ground is not None:
-            ground.answerer = answerer
+            ground.answerer, ground.hub.peer = answerer, hub
             return
         group = hub.group(PREFIX)
         self._replies = group.outlet("reply", _TEXT, stream(_DEPTH))
@@ -104,7 +111,7 @@ class AerialEnd:
 
     def announce(self, fleet: Fleet) -> None:
         if self._ground is not None:
-            self._ground.announced = fleet
+            self._ground.hear(fleet)
         else:
             self._fleet.send({"data": json.dumps(fleet)})
 
@@ -116,4 +123,5 @@ class AerialEnd:
             answer = [str(error), None] if error else [None, outcome.result()]
             self._replies.send({"data": json.dumps([number, *answer])})
 
+        self._hub.take_waiting_commands()
         self._answerer(method, arguments).add_done_callback(reply)

@@ -28,8 +28,8 @@ class World(Protocol):
     def before_tick(self) -> None:
         """Apply what must act on the coming tick."""
 
-    def tick(self) -> dict[str, Any]:
-        """Tick, publish the state, and say what the aerial node must know of it."""
+    def tick(self) -> dict[str, Any] | None:
+        """Tick, publish the state, and say what the aerial node must know of it. None if no tick came."""
 
     def listen(self, take: Callable[[Any], None]) -> None:
         """Have the snapshots of ticks that others make passed on, from any thread."""
@@ -40,8 +40,8 @@ class World(Protocol):
     def set_running(self, is_running: bool) -> None:
         """Announce a pause, or its end."""
 
-    def await_sensors(self, lag_ticks: int) -> None:
-        """Return when the samples of all ticks but the last `lag_ticks` are published."""
+    def await_sensors(self) -> None:
+        """Return when the last tick's samples are published."""
 
     def idle(self) -> None:
         """Keep watch while paused."""
@@ -88,26 +88,37 @@ class TickLoop:
         self._world, self._inbox, self._link, self._parameters = world, inbox, link, parameters
         self._aerial = AerialTicks(link)
         self._steps: collections.deque[list] = collections.deque()  # ticks left, and the future to finish
-        self._drones_held = self._told_connected = False
+        self._drones_held = False
+        self._told_connection = 0
+        factor = parameters.real_time_factor
+        self._period_s = parameters.fixed_delta_seconds / factor if factor else 0.0
+        self._due = time.monotonic()
+        self._due_after_pause_s = 0.0
         self.paused = False
 
     def pause(self) -> None:
         """Returns when both worlds stand still, and the last tick's data is out."""
+        if not self.paused:
+            self._due_after_pause_s = self._due - time.monotonic()
         self.paused = True
         self._hold_drones(True)
         self.settle()
         self._world.set_running(False)
-        self._end_steps("the simulation was paused before the last step")
+        self.end_steps("the simulation was paused before the last step")
 
     def settle(self) -> None:
         """Returns when the last tick's data is out."""
-        self._world.await_sensors(0)
+        self._world.await_sensors()
         self._aerial.wait(AERIAL_WAIT_S)
 
     def play(self) -> None:
+        if self.paused:
+            self._hold_drones(self._parameters.lockstep)
+            # The drones need the rest of their tick's time, or each pause would add to the skew.
+            self._due = time.monotonic() + self._due_after_pause_s
         self.paused = False
         self._world.set_running(True)
-        self._end_steps("the simulation was set to play before the last step")
+        self.end_steps("the simulation was set to play before the last step")
 
     def step(self, ticks: int) -> Future:
         """Tick a paused world. The future is done when the last tick's data is published."""
@@ -115,7 +126,11 @@ class TickLoop:
         self._steps.append([ticks, done])
         return done
 
-    def _end_steps(self, reason: str) -> None:
+    @property
+    def is_stepping(self) -> bool:
+        return bool(self._steps)
+
+    def end_steps(self, reason: str) -> None:
         while self._steps:
             self._steps.popleft()[1].set_exception(RuntimeError(reason))
 
@@ -123,37 +138,32 @@ class TickLoop:
         wait_for(self._link, self._link.ask(method, **arguments), timeout_s)
 
     def _hold_drones(self, held: bool) -> None:
-        is_connected = self._link.fleet.connected  # one that connects during a pause must stop too
-        if (held, is_connected) != (self._drones_held, self._told_connected):
-            self._drones_held, self._told_connected = held, is_connected
+        connection = self._link.connections * self._link.fleet.connected  # a new one must be told again
+        if (held, connection) != (self._drones_held, self._told_connection):
+            self._drones_held, self._told_connection = held, connection
             self._ask("hold", self._parameters.timeout, held=held)
 
     def run(self) -> None:
-        factor = self._parameters.real_time_factor
-        period_s = self._parameters.fixed_delta_seconds / factor if factor else 0.0
-        due = time.monotonic()
         try:
             while not self._inbox.closed:
                 if self._steps:
                     self._take_step()
-                    due = time.monotonic()
                 elif self.paused:
                     self._hold_drones(True)
                     self._inbox.run_until(
                         time.monotonic() + IDLE_PERIOD_S, lambda: not self.paused or bool(self._steps)
                     )
                     self._world.idle()
-                    due = time.monotonic()
-                elif self._wait_until(due):
-                    self._tick(self._parameters.lockstep, lag_ticks=1 if period_s else 0)
-                    due = max(due + period_s, time.monotonic() - MAX_CATCH_UP_S)
+                elif self._wait_until_due():
+                    self._tick(self._parameters.lockstep)
+                    self._due = max(self._due + self._period_s, time.monotonic() - MAX_CATCH_UP_S)
         finally:
             if self._drones_held:
                 self._ask("hold", AERIAL_WAIT_S, held=False)
 
-    def _wait_until(self, due: float) -> bool:
+    def _wait_until_due(self) -> bool:
         """Obey commands until the next tick is due, and say whether it is still to be made."""
-        self._inbox.run_until(due, lambda: self.paused)
+        self._inbox.run_until(self._due, lambda: self.paused)
         if self._parameters.synchronous_mode_wait_for_vehicle_control_command:
             deadline = time.monotonic() + COMMAND_WAIT_S
             self._inbox.run_until(deadline, lambda: self.paused or self._world.all_commanded())
@@ -161,14 +171,14 @@ class TickLoop:
 
     def _take_step(self) -> None:
         step = self._steps[0]
-        if step[0] > 0:
-            self._tick(stepped=True, lag_ticks=0)
+        if step[0] > 0 and self._tick(stepped=True):
+            self._due_after_pause_s = self._period_s
             step[0] -= 1
         if step[0] == 0:
             self._steps.popleft()[1].set_result(None)
         self._inbox.run_until(0.0)
 
-    def _tick(self, stepped: bool, lag_ticks: int) -> None:
+    def _tick(self, stepped: bool) -> bool:
         timeout_s = self._parameters.timeout
         self._world.before_tick()
         if stepped:
@@ -179,7 +189,11 @@ class TickLoop:
             self._aerial.wait(AERIAL_WAIT_S)  # it reads poses that the next tick would change
             if self._aerial.wants_preparing:
                 self._ask("prepare", AERIAL_WAIT_S, step_s=None)
-        self._aerial.send(self._world.tick(), stepped)
-        self._world.await_sensors(0 if stepped else lag_ticks)
+        if (tick := self._world.tick()) is None:
+            return False
+        self._aerial.send(tick, stepped)
+        if stepped or not self._period_s:  # in real time, a sensor that falls behind loses samples instead
+            self._world.await_sensors()
         if stepped:
             self._aerial.wait(timeout_s)
+        return True

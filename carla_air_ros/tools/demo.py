@@ -111,6 +111,6 @@ def main(arguments: list[str]) -> int:
             options.output.write_bytes(picture_png(monitor))
         except OSError as error:
             raise BridgeError(f"cannot save {options.output}: {error.strerror}") from None
-        console.print(f"Heard {monitor.counts.total()} messages on {len(monitor.counts)} topics.")
+        console.print(f"\nHeard {monitor.counts.total()} messages on {len(monitor.counts)} topics.")
         console.print(f"Saved {options.output}")
     return 0

@@ -56,8 +56,10 @@ class Monitor:
         """Of the last few seconds."""
         clock = self.latest("/clock")
         now = (time.monotonic(), seconds_of(clock.clock) if clock else 0.0, self.counts.copy())
+        if self._marks and not self._marks[0][1]:  # from before the first clock
+            self._marks.clear()
         self._marks.append(now)
-        while len(self._marks) > 2 and (self._marks[1][0] < now[0] - WINDOW_S or not self._marks[0][1]):
+        while len(self._marks) > 2 and self._marks[1][0] < now[0] - WINDOW_S:
             self._marks.popleft()
         then = self._marks[0]
         span_s = max(now[0] - then[0], 1e-3)

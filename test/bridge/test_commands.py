@@ -12,6 +12,7 @@ RIG = [
         "type": "vehicle.tesla.model3",
         "id": "ego_vehicle",
         "spawn_point": {"x": 400, "y": 300, "z": 0.1, "yaw": 50},
+        "sensors": [{"type": "sensor.other.imu", "id": "imu"}],
     }
 ]
 START = np.array([430.0, 310.0, 20.0])
@@ -151,12 +152,50 @@ def test_the_drone_flies_a_trajectory_on_time(system, with_velocities):
     assert np.degrees(yaw(true_matrix(system.drone))) == pytest.approx(102, abs=1)
 
 
+def test_commands_from_before_a_reset_are_forgotten_and_later_ones_see_its_poses(system):
+    ros = system.ros
+    system.place("ego_vehicle", (420, 330, 0), -130)
+    system.place("SimpleFlight", START + (15, -9, 6), 170)
+    system.step()
+    for _ in range(5):
+        ros.send(f"{CAR}/cmd_vel", {"linear.x": 5})
+        ros.send(f"{DRONE}/cmd_vel", {"linear.x": 5})
+    ros.do("/reset_simulation")
+    system.step(4)
+    assert system.ego.get_velocity().length() < 0.01
+    assert true_matrix(system.drone)[:3, 3] == pytest.approx(START, abs=0.15)
+
+    system.place("ego_vehicle", (420, 330, 0), -130)
+    system.place("SimpleFlight", START + (15, -9, 6), 170)
+    system.step()
+    ros.do("/reset_simulation")
+    ros.send(f"{CAR}/cmd_vel_stamped", {"header.frame_id": "map", "twist.linear": (2, 2, 0)})
+    ros.send(f"{DRONE}/goal_pose", {"header.frame_id": "SimpleFlight", "pose.position": (1, 0, 2)})
+    system.step()
+    assert (
+        system.ego.get_control().throttle > 0.5 and not system.ego.get_control().reverse
+    )  # at the next tick
+    system.step(80)
+    assert true_matrix(system.drone)[:3, 3] == pytest.approx(START + (1, 0, 2), abs=0.2)
+
+
+def test_the_gyroscope_integrates_to_the_heading_over_30_s(system):
+    samples, start = system.ros.listen(f"{CAR}/imu"), yaw(true_matrix(system.ego))
+    for turn in (0.1, -0.2, 0.15):
+        hold(system, f"{CAR}/cmd_vel", {"linear.x": 3, "angular.z": turn}, 10)
+    system.ros.wait(lambda: samples.at(system.now_ns()))
+    system.ros.forget()
+    integral = sum(sample.angular_velocity.z for sample in samples) * 0.05
+    assert np.degrees(integral) == pytest.approx(np.degrees(yaw(true_matrix(system.ego)) - start), abs=0.5)
+
+
 def test_upstreams_goal_services_are_ned_and_geographic(system):
     ros = system.ros
+    assert ros.call("/airsim_node/local_position_goal", {"x": 4, "y": 2, "z": -3, "yaw": 0.5}).success
+    assert not ros.call("/airsim_node/local_position_goal", {"x": 9}).success
     assert ros.call(
         "/airsim_node/local_position_goal/override", {"x": 4, "y": 2, "z": -3, "yaw": 0.5}
     ).success
-    assert not ros.call("/airsim_node/local_position_goal", {"x": 9}).success
     system.step(100)
     pose = true_matrix(system.drone)
     assert (*pose[:3, 3], yaw(pose)) == pytest.approx((434, 308, 23, -0.5), abs=0.05)

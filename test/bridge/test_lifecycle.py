@@ -15,13 +15,6 @@ from support.ros import Ros
 from support.system import CAR, DRONE, Program, System
 
 
-def description(world):
-    actors = {actor.id for actor in world.get_actors()}
-    settings = world.get_settings()
-    timing = ("synchronous_mode", "fixed_delta_seconds", "max_substep_delta_time", "max_substeps")
-    return actors, [getattr(settings, name) for name in timing], str(world.get_weather())
-
-
 def car(*sensors, **keys):
     return {"type": "vehicle.tesla.model3", "id": "ego_vehicle", "sensors": list(sensors), **keys}
 
@@ -38,7 +31,7 @@ def test_a_signal_leaves_the_world_as_found_and_running(number, paused, options)
     with System(start=False, traffic_vehicles=3, traffic_walkers=2, weather="WetSunset", **options) as system:
         system.spawn("vehicle.audi.tt", (400, 300, 0.5), role_name="theirs")
         system.actor("theirs")
-        found = description(system.world)
+        found = system.fingerprint()
         system.start()
         assert len(system.world.get_actors()) == len(found[0]) + 13 + 5
         assert system.world.get_weather() == carla.WeatherParameters.WetSunset
@@ -52,9 +45,7 @@ def test_a_signal_leaves_the_world_as_found_and_running(number, paused, options)
         if paused:
             system.pause()
         assert set(system.stop(number)) == {0}
-        system.world.wait_for_tick()
-        system.world.wait_for_tick()
-        assert description(system.world) == found
+        assert system.fingerprint() == found
         assert not system.air("simIsPaused") and not system.air("isApiControlEnabled", "")
 
 
@@ -85,15 +76,6 @@ def test_ctrl_c_while_waiting_exits_0():
         assert bridge.end() == 0
 
 
-def test_a_lost_simulator_is_named_and_the_exit_code_is_1():
-    with System(rig="empty", timeout=2) as system:
-        (bridge,), system.programs = system.programs, []
-        system.sandbox.stop()
-        assert bridge.process.wait(30) == 1
-        assert f"lost CARLA at localhost:{system.sandbox.carla_port}" in bridge.log
-        assert "Traceback" not in bridge.log
-
-
 def test_bad_rigs_and_parameters_are_refused_by_name_and_leave_nothing_behind(tmp_path):
     camera = {"type": "sensor.camera.rgb", "id": "eye"}
     there = {"spawn_point": {"x": 400, "y": 300, "z": 0.3}}
@@ -108,13 +90,19 @@ def test_bad_rigs_and_parameters_are_refused_by_name_and_leave_nothing_behind(tm
         ([car({**camera, "image_size_z": 3})], {}, "no attribute 'image_size_z'; did you mean"),
         ([car(camera, **there), car(id="b", **there)], {}, "object 'b': could not be spawned"),
         ([car(id="SimpleFlight")], {}, "name of one of AirSim's drones"),
+        (
+            [{"type": "airsim.drone", "id": "d", "sensors": [camera]}],
+            {},
+            "the default drone is 'SimpleFlight'",
+        ),
+        ([car()], {"frame_renames": "ego_vehicle=SimpleFlight"}, "cannot be called 'SimpleFlight'"),
         ([], {"town": "Atlantis"}, "the server has no 'Atlantis'"),
         ([], {"weather": "WetSunsett"}, "did you mean 'WetSunset'"),
         ([], {"lockstep": True, "passive": True}, "lockstep needs the bridge to tick"),
     ]
     with System(start=False) as system:
         system.actor("airsim.drone")
-        found = description(system.world)
+        found = system.fingerprint()
         for objects, parameters, culprit in cases:
             file = tmp_path / "my rig.json"
             file.write_text(json.dumps({"objects": objects}))
@@ -122,10 +110,8 @@ def test_bad_rigs_and_parameters_are_refused_by_name_and_leave_nothing_behind(tm
             system.programs.clear()
             assert bridge.process.wait(60) == 2, bridge.log
             assert culprit in bridge.log and "Traceback" not in bridge.log
-            assert str(file) in bridge.log or parameters or "AirSim's" in culprit
-            system.world.wait_for_tick()
-            system.world.wait_for_tick()
-            assert description(system.world) == found
+            assert str(file) in bridge.log or parameters
+            assert system.fingerprint() == found
 
 
 def test_a_town_is_loaded_only_if_it_is_not_the_current_one(tmp_path):

@@ -149,3 +149,16 @@ def test_the_ground_clamp_is_reported_and_does_not_shift_the_origin():
         system.start()  # calibrates while the drone is lifted
         assert "(23.500, 17.250, 24.500)" in system.log
         assert tree.in_map("SimpleFlight/odom_ned", 0)[:3, 3] == pytest.approx((23.5, 17.25, 24.5), abs=1e-3)
+
+
+def test_another_clients_car_is_braked_when_the_bridge_that_drove_it_leaves():
+    with System(rig="empty") as system:
+        hero = system.spawn("vehicle.audi.tt", (400, 300, 0.1), role_name="hero")
+        system.run(1.0, lambda: system.ros.send("/carla/hero/cmd_vel", {"linear.x": 5}))
+        (second,) = system.launch()
+        system.programs.remove(second)
+        assert second.process.wait(30) == 2 and "another bridge runs CARLA" in second.log
+        system.ros.send("/carla/hero/vehicle_control_cmd", {"throttle": 0.5})
+        system.ros.wait(lambda: hero.get_control().throttle == 0.5)
+        system.stop()
+        system.ros.wait(lambda: hero.get_velocity().length() == 0)

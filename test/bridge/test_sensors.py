@@ -18,13 +18,14 @@ def sensor(kind, name, point=None, **attributes):
     return {"type": f"sensor.{kind}", "id": name, "spawn_point": point or FRONT, **attributes}
 
 
+ON_THE_CAMERA = [{"type": "sensor.other.imu", "id": "imu"}, {"type": "sensor.pseudo.odom", "id": "odometry"}]
 RIG = [
     {
         "type": "vehicle.tesla.model3",
         "id": "ego_vehicle",
         "spawn_point": {"x": 400, "y": 300, "z": 0.0, "yaw": 30},
         "sensors": [
-            sensor("camera.rgb", "left", {**FRONT, "y": 0.3}, **SMALL),
+            sensor("camera.rgb", "left", {**FRONT, "y": 0.3}, attached_objects=ON_THE_CAMERA, **SMALL),
             sensor("camera.rgb", "right", {**FRONT, "y": -0.24}, stereo_left="left", **SMALL),
             *(
                 sensor(f"camera.{k}", k, **SMALL)
@@ -66,6 +67,7 @@ RIG = [
         "sensors": [
             sensor("camera.depth", "rider", {"x": 0.4, "y": 0.1, "pitch": 25}, **SMALL),
             sensor("lidar.ray_cast", "puck", {"z": -0.3}, range=30, rotation_frequency=20),
+            sensor("lidar.ray_cast", "slow_puck", {"z": -0.3}, range=60, rotation_frequency=5),
         ],
     },
 ]
@@ -190,6 +192,34 @@ def test_riding_sensors_share_the_cars_tick_and_sit_on_the_drone(system):
     on_ground_or_parked(system, moved(system.tree.of(cloud), coordinates(cloud)))
     stamps = [ns(t) for m in system.tree.moving for t in m.transforms if t.child_frame_id == "SimpleFlight"]
     assert len(stamps) == len(set(stamps))  # one node alone sends the drone's edge
+
+
+def test_a_riding_lidar_joins_no_slices_from_before_a_teleport(system):
+    clouds = system.ros.listen(f"{RIDING}/slow_puck")
+    for _ in range(3):
+        system.place("SimpleFlight", (405, 300, 4))
+        system.step(5)
+        system.place("SimpleFlight", (405, 300, 9))
+        moved_ns = system.now_ns()
+        system.step(8)
+        system.ros.wait(lambda t=moved_ns: ns(clouds[-1]) > t)
+    assert all(np.ptp(coordinates(cloud)[coordinates(cloud)[:, 0] < -8, 2]) < 1.5 for cloud in clouds)
+
+
+def test_an_imu_and_odometry_on_a_camera_have_the_cars_motion(system):
+    for _ in range(8):
+        system.ros.send(f"{CAR}/cmd_vel", {"linear.x": -3, "angular.z": 0.4})
+        system.step(5)
+    imu, odometry = capture(system, f"{CAR}/left", "imu", "odometry")
+    rate = -np.radians(system.ego.get_angular_velocity().z)
+    assert (
+        rate > 0.3
+        and imu.angular_velocity.z == pytest.approx(rate, abs=1e-3) == odometry.twist.twist.angular.z
+    )
+    before = true_matrix(system.actor("left"))
+    system.step()
+    velocity = moved(np.linalg.inv(before), true_matrix(system.actor("left"))[:3, 3]) / 0.05
+    assert xyz(odometry.twist.twist.linear) == pytest.approx(velocity, abs=0.1)
 
 
 def test_the_drones_image_types(system):

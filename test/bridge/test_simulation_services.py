@@ -80,6 +80,17 @@ def test_features_and_states(system):
     system.ros.wait(lambda: state() == 1)
 
 
+@pytest.mark.parametrize(
+    "service, request_", [("/set_simulation_state", {"state.state": 2}), ("/reset_simulation", {})]
+)
+def test_a_pause_or_a_reset_ends_a_long_step(system, service, request_):
+    start_ns, stepping = system.now_ns(), system.ros.begin("/step_simulation", {"steps": 10**6})
+    system.ros.wait(lambda: system.now_ns() > start_ns)
+    system.ros.do(service, request_)
+    system.ros.wait(stepping.done)
+    assert stepping.result().result.result == FAILED
+
+
 def test_cars_and_walkers_are_spawned_listed_moved_and_deleted(system):
     ros = system.ros
     van = json.dumps({"type": "vehicle.mercedes.sprinter", "id": "van", "sensors": SENSORS[3:]})
@@ -126,6 +137,7 @@ def test_bad_requests_get_their_codes(system):
     cases = [
         (spawn("ego_vehicle", there, uri="vehicle.audi.tt"), 101),
         (spawn("SimpleFlight", there, uri="airsim.drone"), 101),
+        (spawn("all_robots", there, uri="airsim.drone"), 101),
         (spawn("no good", there, uri="vehicle.audi.tt"), 102),
         (spawn("a", there, uri="file:///robot.urdf"), 103),
         (spawn("a", there), 104),

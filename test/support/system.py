@@ -146,6 +146,24 @@ class System:
     def log(self):
         return "".join(program.log for program in self.programs)
 
+    def exits(self, code):
+        """Wait for the ground node's own end, which must come within 30 s, and give its log."""
+        program = self.programs.pop(0)
+        try:
+            assert program.process.wait(30) == code and "Traceback" not in program.log, program.log
+        finally:
+            program.process.kill()
+        return program.log
+
+    def fingerprint(self):
+        """Of a world that runs by itself: its actors, timing and weather."""
+        self.world.wait_for_tick()
+        self.world.wait_for_tick()
+        settings = self.world.get_settings()
+        timing = ("synchronous_mode", "fixed_delta_seconds", "max_substep_delta_time", "max_substeps")
+        actors = {actor.id for actor in self.world.get_actors()}
+        return actors, [getattr(settings, name) for name in timing], str(self.world.get_weather())
+
     def _check(self):
         assert all(program.process.poll() is None for program in self.programs), self.log
 

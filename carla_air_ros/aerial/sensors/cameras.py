@@ -47,11 +47,19 @@ class Cameras:
     def wanted(self) -> list[Channel]:
         return [c for c in self._channels if c.outlets.pixels_wanted or not c.camera.mount_is_known]
 
-    def request(self, last: AirTick, before_next_tick: bool) -> None:
+    @property
+    def is_busy(self) -> bool:
+        return not self._is_idle.is_set()
+
+    @property
+    def asked_after_frame(self) -> int:
+        return self._asked[1]
+
+    def request(self, last: AirTick, before_next_tick: bool, has_thread: bool) -> None:
         """With `before_next_tick`, no tick is made until `await_acknowledgement` has returned."""
         if last.stamp_ns < self._next_stamp_ns or not (channels := self.wanted()):
             return
-        if not self._is_idle.is_set():
+        if self.is_busy or not has_thread:
             for channel in channels:
                 channel.outlets.image.dropped += 1
             return
@@ -80,7 +88,7 @@ class Cameras:
         """The edges of the cameras at rest. Those that take images send theirs with each, as measured."""
         self._send_aims()
         at_work = {channel.camera for channel in self.wanted()}
-        if not self._is_idle.is_set():
+        if self.is_busy:
             at_work.update(channel.camera for channel in self._asked[0])
         with self._stage.publishing:
             for channel in self._channels:

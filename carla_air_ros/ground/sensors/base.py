@@ -13,6 +13,7 @@ from carla_air_ros.messages.outlet import Outlet
 from carla_air_ros.workers import Worker
 
 MAX_WAITING_SAMPLES = 4
+MAX_LATE_TICKS = 20
 TICK_WAIT_S = 0.5
 # `listen` returns before its stream is connected, and a tick in between would lose the sample.
 STREAM_OPENING_S = 0.02
@@ -32,6 +33,7 @@ class Sensor(Part):
         self._done_frame = 0
         self._done_at_s: float | None = None
         self._is_overdue = False
+        self._counted_frame = 0  # up to which every sample has come, or been counted as dropped
         self._worker: Worker | None = None
         self._publishing = threading.Lock()
         self.set_up(group)
@@ -53,6 +55,7 @@ class Sensor(Part):
         self._is_listening = wanted
         if wanted:
             self._done_frame, self._done_at_s = self.stage.tick.frame, None
+            self._counted_frame = self.stage.tick.frame + (not self.stage.parameters.ticks)
             self._worker = self._worker or Worker(self.entity.path, self.stage.hub.fail)
             self.entity.actor.listen(self._arrive)
             self.stage.streams_open_at = time.monotonic() + STREAM_OPENING_S
@@ -73,11 +76,22 @@ class Sensor(Part):
 
     def _arrive(self, data: Any) -> None:
         """Runs on a thread of the carla module, which the snapshots need too."""
+        self._count_missing(data.frame - 1)
+        self._counted_frame = max(self._counted_frame, data.frame)
         if self.is_periodic and len(self._waiting) >= MAX_WAITING_SAMPLES:
             self.outlet.dropped += 1
         elif self._worker is not None:
             self._waiting.append(data)
             self._worker.post(self._handle)
+
+    def _count_missing(self, frame: int) -> None:
+        if frame > self._counted_frame and self.is_periodic and self.period_s <= self.stage.tick.step_s:
+            self.outlet.dropped += frame - self._counted_frame
+            self._counted_frame = frame
+
+    def on_tick(self, tick: Tick) -> None:
+        if self._is_listening:
+            self._count_missing(tick.frame - MAX_LATE_TICKS)
 
     def _handle(self) -> None:
         data, stage = self._waiting.popleft(), self.stage
@@ -102,7 +116,7 @@ class Sensor(Part):
             return True
         return self._done_at_s is not None and tick.seconds >= self._done_at_s + self.period_s - 1e-6
 
-    def give_up(self) -> None:
+    def give_up(self, tick: Tick) -> None:
         """Its sample has not come. It is not waited for again until one does."""
         self._is_overdue = True
-        self.outlet.dropped += 1
+        self._count_missing(tick.frame)

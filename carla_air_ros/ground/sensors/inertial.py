@@ -37,16 +37,17 @@ class Imu(Sensor):
         elif self.outlet.wanted:
             orientation, gyro = convert.pose_of(data.transform).orientation, data.gyroscope
             rate = frames.ros_from_carla_rate((gyro.x, gyro.y, gyro.z))
-            if self.entity.parent and (parent := tick.motion(self.entity.parent.id)):
-                rate = frames.add(rate, _mount_error(parent, orientation), -1.0)
+            parent = tick.motion(self.entity.parent.id) if self.entity.parent else None
+            if parent and (body := tick.motion(self.entity.root.id)):
+                noise = frames.add(rate, _noiseless_rate(parent, orientation), -1.0)
+                rate = frames.add(frames.unrotate(orientation, body.angular_velocity), noise)
             self.outlet.send_values(*tick.stamp, *orientation, *rate, *convert.vector_of(data.accelerometer))
 
 
-def _mount_error(parent: frames.Motion, orientation: frames.Quaternion) -> frames.Vector:
-    """CARLA turns the parent's rate by the mount where it should turn it back. Its noise is not in this."""
+def _noiseless_rate(parent: frames.Motion, orientation: frames.Quaternion) -> frames.Vector:
+    """As CARLA has it: its parent's, which is 0 for a sensor, and turned by the mount instead of back."""
     mount = frames.multiply(frames.inverse(parent.pose.orientation), orientation)
-    rate = frames.unrotate(parent.pose.orientation, parent.angular_velocity)
-    return frames.add(frames.rotate(mount, rate), frames.unrotate(mount, rate), -1.0)
+    return frames.rotate(mount, frames.unrotate(parent.pose.orientation, parent.angular_velocity))
 
 
 class Gnss(Sensor):

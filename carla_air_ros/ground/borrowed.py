@@ -1,0 +1,77 @@
+"""What the bridge has changed in CARLA's world, and the way to undo it: its own run's, or a dead one's."""
+
+from typing import Any
+
+import carla
+
+from carla_air_ros.ledger import Ledger
+
+_TIMING = ("synchronous_mode", "fixed_delta_seconds", "max_substep_delta_time", "max_substeps")
+_WEATHER = tuple(name for name, value in vars(carla.WeatherParameters).items() if isinstance(value, property))
+
+
+def _values(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names}
+
+
+def _assigned(target: Any, values: dict[str, Any]) -> Any:
+    for name, value in values.items():
+        setattr(target, name, value)
+    return target
+
+
+def restore(world: Any, entries: dict[str, Any]) -> None:
+    if "weather" in entries:
+        world.set_weather(_assigned(world.get_weather(), entries["weather"]))
+    if "settings" in entries:
+        world.apply_settings(_assigned(world.get_settings(), entries["settings"]))
+    world.get_settings()  # a round trip, so that the calls without a reply have left
+
+
+def remove_leftovers(world: Any, entries: dict[str, Any]) -> int:
+    """Destroy a dead run's actors, and count them. Ids are never reused within an episode."""
+    actor_ids = list(entries.get("actors", ()))
+    if spawning := entries.get("spawning"):  # it died before it had the id
+        type_id, role, last_id = spawning
+        later = world.get_actors(list(range(last_id + 1, last_id + 1001)))
+        same = (a.id for a in later if (a.type_id, a.attributes.get("role_name", "")) == (type_id, role))
+        actor_ids += sorted(same)[:1]
+    actors = sorted(world.get_actors(actor_ids), key=lambda actor: -actor.id) if actor_ids else []
+    return sum(actor.destroy() for actor in actors)
+
+
+class Borrowed:
+    """Each change is noted before it is made."""
+
+    def __init__(self, ledger: Ledger, world: Any) -> None:
+        self._ledger, self._world = ledger, world
+        self._actor_ids: list[int] = []
+        self._last_id = 0
+        ledger.note(episode=world.id)
+
+    def settings(self) -> None:
+        if "settings" not in self._ledger.entries:
+            self._ledger.note(settings=_values(self._world.get_settings(), _TIMING))
+
+    def weather(self) -> None:
+        if "weather" not in self._ledger.entries:
+            self._ledger.note(weather=_values(self._world.get_weather(), _WEATHER))
+
+    def spawn(self, blueprint: Any, transform: Any, parent: Any) -> Any:
+        role = blueprint.get_attribute("role_name").as_str() if blueprint.has_attribute("role_name") else ""
+        self._last_id = max([self._last_id, *(state.id for state in self._world.get_snapshot())])
+        self._ledger.note(spawning=(blueprint.id, role, self._last_id))
+        try:
+            actor = self._world.spawn_actor(blueprint, transform, parent)
+        except RuntimeError as error:
+            if "time-out" not in str(error):
+                self._ledger.note(spawning=None)
+            raise
+        self._last_id = actor.id
+        self._actor_ids.append(actor.id)
+        self._ledger.note(spawning=None, actors=self._actor_ids)
+        return actor
+
+    def forget(self, actor_id: int) -> None:
+        self._actor_ids.remove(actor_id)
+        self._ledger.note(actors=self._actor_ids)

@@ -1,0 +1,63 @@
+"""What the ground node says in `diagnostics`."""
+
+import collections
+import time
+
+from carla_air_ros.ground.population import Population
+from carla_air_ros.ground.stage import Stage
+from carla_air_ros.ground.world import World
+from carla_air_ros.messages.diagnostics import Health
+
+WINDOW_REPORTS = 5
+SLOW_SHARE = 0.9
+
+
+class Examiner:
+    """It is called once a second, from the executor."""
+
+    def __init__(self, stage: Stage, world: World, population: Population) -> None:
+        self._stage, self._world, self._population = stage, world, population
+        self._marks: collections.deque[tuple[float, float]] = collections.deque(maxlen=WINDOW_REPORTS)
+
+    @property
+    def stamp_ns(self) -> int:
+        return self._stage.tick.stamp_ns
+
+    def examine(self) -> list[Health]:
+        if not self._world.is_running:
+            self._marks.clear()
+        self._marks.append((time.monotonic(), self._stage.tick.seconds))
+        is_settled = len(self._marks) == WINDOW_REPORTS
+        return [self._clock(is_settled), self._rig() if is_settled else Health("rig", {})]
+
+    def _clock(self, is_settled: bool) -> Health:
+        p, world, node = self._stage.parameters, self._world, self._stage.hub.node
+        (wall_then, then_s), (wall_now, now_s) = self._marks[0], self._marks[-1]
+        factor = (now_s - then_s) / (wall_now - wall_then) if wall_now > wall_then else 0.0
+        warning = ""
+        if world.is_stalled:
+            warning = (
+                f"CARLA at {p.host}:{p.port} answers, but makes no tick. Another client may have paused "
+                "AirSim, or holds synchronous mode; end that."
+            )
+        elif is_settled and node.count_publishers("clock") > 1:
+            warning = "Another node publishes the clock too. End it, or give this bridge a namespace."
+        elif p.ticks and not p.lockstep and is_settled and factor < SLOW_SHARE * p.real_time_factor:
+            warning = (
+                f"The world runs at {factor:.2f} times real time, short of {p.real_time_factor:g}. Read "
+                "fewer or smaller sensors, raise fixed_delta_seconds, or use lockstep:=true."
+            )
+        values = {"real_time_factor": factor, "frame": self._stage.tick.frame, "paused": not world.is_running}
+        return Health("clock", values, warning)
+
+    def _rig(self) -> Health:
+        drones, warning = self._stage.link.fleet.drones, ""
+        unmatched = [
+            frame for frame in [*self._stage.hub.frames.unmatched] if frame.split("/")[0] not in drones
+        ]
+        if missing := self._population.missing_hosts():
+            names = ", ".join(f"{spec.name} ({spec.type_id})" for spec in missing)
+            warning = f"The rig's sensors wait for {names}. Spawn it, or check the id."
+        elif unmatched:
+            warning = f"No frame is called {', '.join(unmatched)}. Check frame_renames and external_frames."
+        return Health("rig", {}, warning)

@@ -1,0 +1,100 @@
+"""The bridge itself is killed or freezes, or one of its subscribers stalls."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from support.ros import ns
+from support.system import CAR, DRONE, System
+
+
+@pytest.mark.parametrize(
+    "paused, options",
+    [(False, {}), (True, {}), (False, {"lockstep": True, "apart": True})],
+    ids=["playing", "paused", "lockstep"],
+)
+def test_after_a_kill_the_next_start_removes_its_leftovers_and_nobody_elses(paused, options):
+    place = {"spawn_point_ego_vehicle": "400,310,0.2,0,0,0", "weather": "HardRainNoon", "traffic_walkers": 2}
+    with System(rig="nav2", start=False, **place, **options) as system:
+        system.spawn("vehicle.tesla.model3", (400, 300, 0.1), role_name="ego_vehicle")  # just like ours
+        system.actor()
+        found = system.fingerprint()
+        system.start()
+        system.run(0.3, lambda: system.ros.send(f"{DRONE}/cmd_vel", {"linear.z": 1}))
+        if paused:
+            system.pause()
+        for program in system.programs:
+            program.process.kill()
+        system.stop(signal.SIGKILL)
+        system.start()
+        assert "an earlier run died: removed its 6 actors" in system.log
+        system.run(0.5)
+        assert len(system.world.get_actors()) == len(found[0]) + 6
+        assert set(system.stop()) == {0}
+        assert system.fingerprint() == found
+        assert not system.air("simIsPaused") and not system.air("isApiControlEnabled", "")
+
+
+def test_the_aerial_node_is_killed_in_lockstep_and_started_again():
+    with System(rig="nav2", apart=True, lockstep=True, timeout=3) as system:
+        system.programs.pop().end(signal.SIGKILL)
+        system.verbs = ("airsim_node",)
+        system.launch()
+        times = system.ros.listen("/airsim_node/time_reference")
+        system.ros.wait(lambda: len(times) > 30)
+        assert ns(times[-1].time_ref) - ns(times[-20].time_ref) == pytest.approx(19 * 50e6, abs=10e6)
+
+
+def test_a_process_that_freezes_with_the_gil_held_exits_and_says_why():
+    program = """
+import ctypes
+from carla_air_ros.watchdog import Watchdog
+watchdog = Watchdog(1.5, "lost CARLA at $HOME:2000")
+watchdog.feed()
+ctypes.PyDLL(None).sleep(60)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=30)
+    assert (done.returncode, done.stderr) == (1, "lost CARLA at $HOME:2000\n")
+
+
+def test_a_stalled_reliable_subscriber_holds_up_neither_the_clock_nor_other_readers():
+    """How much it slows the clock is measured in benchmarks/endurance.py."""
+    eye = {"type": "sensor.camera.rgb", "spawn_point": {"z": 2}, "image_size_x": 1280, "image_size_y": 720}
+    rig = [
+        {
+            "type": "vehicle.audi.tt",
+            "id": "ego_vehicle",
+            "sensors": [{**eye, "id": f"eye{n}"} for n in range(6)],
+        }
+    ]
+    program = """
+import rclpy
+from sensor_msgs.msg import Image
+rclpy.init()
+node = rclpy.create_node("stalled")
+for n in range(6):
+    node.create_subscription(Image, f"/carla/ego_vehicle/eye{n}/image", lambda _: print(flush=True), 5, raw=True)
+rclpy.spin(node)
+"""
+    with System(rig=rig, sandbox={"options": ["--repeat-frames"]}) as system:
+        environment = {**os.environ, "ROS_DOMAIN_ID": str(system.domain_id)}
+        bridge = psutil.Process(system.programs[0].process.pid)
+        with subprocess.Popen(
+            [sys.executable, "-c", program], stdout=subprocess.PIPE, env=environment
+        ) as reader:
+            try:
+                reader.stdout.read(60)
+                reader.send_signal(signal.SIGSTOP)
+                before = bridge.memory_info().rss
+                clock, stamps = system.ros.listen("/clock"), system.ros.listen(f"{CAR}/eye0/image", keep=ns)
+                system.ros.wait(lambda: "Samples were dropped on" in system.log)
+                system.run(5.0)
+                system.ros.wait(lambda: stamps[-1] > ns(clock[-1]) - 1e9)
+                # Each camera's queue and history hold 14 images at most, where 5 s bring 100.
+                assert bridge.memory_info().rss - before < 6 * 16 * 3.7e6
+            finally:
+                reader.kill()
