@@ -1,0 +1,1 @@
+"""`check --simulator`: probes of what the bridge assumes about the simulator."""

@@ -1,0 +1,249 @@
+"""The simulator as the probes use it: in synchronous mode, with a site on an open road."""
+
+import math
+import queue
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import carla
+import numpy as np
+
+from carla_air_ros import frames
+from carla_air_ros.frames import ZERO, Pose, Vector
+from carla_air_ros.rig.settings import SensorSpec, Settings
+from carla_air_ros.tools.probe.air import Air, Struct
+from carla_air_ros.tools.probe.verdict import Skip
+
+STEP_S = 0.05
+DRONE = "airsim.drone"
+# The ray that lifts the visible drone onto whatever is above it begins this far up.
+CLAMP_HEIGHT_M = 100.0
+_SITE_RADIUS_M, _SITE_ROUGHNESS_M, _SITES_APART_M, _QUIET_M = 2.5, 0.2, 20.0, 40.0
+_WARM_UP_WAIT_S = 0.25
+_PARKED_M = 60.0
+Record = TypeVar("Record")
+
+
+def xyz(vector: Any) -> Any:
+    return np.array([vector.x, vector.y, vector.z])
+
+
+def transform(location: Any = ZERO, roll: float = 0.0, pitch: float = 0.0, yaw: float = 0.0) -> Any:
+    return carla.Transform(carla.Location(*map(float, location)), carla.Rotation(pitch, yaw, roll))
+
+
+def in_map(pose: Any) -> Pose:
+    """A `carla.Transform`, converted as the bridge converts it."""
+    turn = pose.rotation
+    orientation = frames.ros_from_carla_rotation(turn.roll, turn.pitch, turn.yaw)
+    return Pose(frames.ros_from_carla_vector(xyz(pose.location)), orientation)
+
+
+def gap(a: Pose, b: Pose) -> tuple[float, float]:
+    """In metres and degrees."""
+    return math.dist(a.position, b.position), math.degrees(frames.angle_between(a.orientation, b.orientation))
+
+
+class Feed:
+    """A sensor, and its samples by frame."""
+
+    def __init__(self, actor: Any, timeout_s: float) -> None:
+        self.actor, self._timeout_s = actor, timeout_s
+        self.samples: dict[int, Any] = {}
+        self._arriving: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        actor.listen(self._arriving.put)
+
+    def has(self, frame: int, within_s: float) -> bool:
+        deadline = time.monotonic() + within_s
+        while max(self.samples, default=-1) < frame:
+            try:
+                sample = self._arriving.get(timeout=max(deadline - time.monotonic(), 0.0))
+            except queue.Empty:
+                break
+            self.samples[sample.frame] = sample
+        return frame in self.samples
+
+    def at(self, snapshot: Any) -> Any:
+        if not self.has(snapshot.frame, self._timeout_s):
+            raise TimeoutError(f"{self.actor.type_id} sent no sample with its tick's frame number")
+        return self.samples[snapshot.frame]
+
+
+class Bench:
+    """`mark` is the `role_name` of all that it spawns, by which another process can clean up after it."""
+
+    def __init__(self, client: Any, air: Air, settings: Settings, mark: str) -> None:
+        self.client, self.air, self.settings, self._mark = client, air, settings, mark
+        self.timeout_s = air.timeout_s
+        self.world = client.get_world()
+        self.map = self.world.get_map()
+        self._blueprints = self.world.get_blueprint_library()
+        self._spawned: list[Any] = []
+        self._spoilt_sites: list[Any] = []
+        self._records: dict[Callable, Any] = {}
+        self._has_control = self._is_drone_out = False
+
+    def take_over(self) -> None:
+        settings = self.world.get_settings()
+        settings.synchronous_mode, settings.fixed_delta_seconds = True, STEP_S
+        settings.no_rendering_mode, settings.max_substep_delta_time, settings.max_substeps = False, 0.01, 10
+        self.world.apply_settings(settings)
+        self.tick()
+        self.tick()
+
+    def tick(self) -> Any:
+        self.world.tick(self.timeout_s)
+        self.await_idle()
+        return self.world.get_snapshot()
+
+    def await_idle(self) -> None:
+        """The game thread serves CARLA's calls between frames, so the last frame is over after one."""
+        self.world.get_settings()
+
+    def record(self, take: Callable[["Bench"], Record]) -> Record:
+        """A manoeuvre that several probes look at is made once."""
+        if take not in self._records:
+            self._records[take] = take(self)
+        return self._records[take]
+
+    # The site
+
+    def _ground_z(self, x: float, y: float, about_z: float) -> float:
+        above = carla.Location(x, y, about_z + 2 * CLAMP_HEIGHT_M)
+        hit = self.world.project_point(above, carla.Vector3D(0, 0, -1), 3 * CLAMP_HEIGHT_M)
+        return hit.location.z if hit else math.nan
+
+    @cached_property
+    def site(self) -> Any:
+        """A `carla.Transform` on a level road under open sky, as far from the traffic as need be."""
+        others = [xyz(actor.get_location()) for actor in self.world.get_actors().filter("vehicle.*")]
+
+        def room_m(point: Any) -> float:
+            return min([_QUIET_M, *(math.dist(xyz(point.location), other) for other in others)])
+
+        for point in sorted(self.map.get_spawn_points(), key=room_m, reverse=True):
+            x, y, z = xyz(point.location)
+            if any(math.dist((x, y), spoilt[:2]) < _SITES_APART_M for spoilt in self._spoilt_sites):
+                continue
+            spots = _SITE_RADIUS_M * np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)]) + (x, y)
+            heights = [self._ground_z(*spot, z) for spot in spots.tolist()]
+            if np.ptp(heights) < _SITE_ROUGHNESS_M and -0.5 < z - heights[0] < 3:
+                return transform((x, y, heights[0]), yaw=point.rotation.yaw)
+        raise Skip("the map has no free spawn point on a level road under open sky")
+
+    def above_site(self, height_m: float) -> Any:
+        return xyz(self.site.location) + (0, 0, height_m)
+
+    def move_on(self) -> None:
+        """Forget the site and what was recorded there: a car may have come by."""
+        self._records.clear()
+        if "site" in vars(self):
+            self._spoilt_sites = [xyz(vars(self).pop("site").location), *self._spoilt_sites[:1]]
+
+    # CARLA's actors
+
+    def spawn(self, type_id: str, pose: Any, parent: Any = None, **attributes: Any) -> Any:
+        blueprint = self._blueprints.find(type_id)
+        for name, value in {**attributes, "role_name": self._mark}.items():
+            blueprint.set_attribute(name, str(value))
+        self._spawned.append(self.world.spawn_actor(blueprint, pose, attach_to=parent))
+        return self._spawned[-1]
+
+    def car(self) -> Any:
+        """At rest on the site."""
+        pose = transform(self.above_site(0.3), yaw=self.site.rotation.yaw)
+        try:
+            car = self.spawn("vehicle.tesla.model3", pose)
+        except RuntimeError:  # the traffic has got there first
+            self.move_on()
+            car = self.spawn(
+                "vehicle.tesla.model3", transform(self.above_site(0.3), yaw=self.site.rotation.yaw)
+            )
+        car.apply_control(carla.VehicleControl(brake=1.0))
+        for _ in range(round(1 / STEP_S)):
+            self.tick()
+        return car
+
+    def sensor(self, kind: str, pose: Any, parent: Any = None, **attributes: Any) -> Feed:
+        """Returns once its stream delivers."""
+        feed = Feed(self.spawn(f"sensor.{kind}", pose, parent, **attributes), self.timeout_s)
+        deadline, wait_s = time.monotonic() + self.timeout_s, _WARM_UP_WAIT_S / 8
+        while not feed.samples:
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"sensor.{kind} sent nothing within {self.timeout_s:g} s")
+            feed.has(self.tick().frame, wait_s)
+            wait_s = min(2 * wait_s, _WARM_UP_WAIT_S)
+        return feed
+
+    def clear(self) -> None:
+        """Remove a probe's actors, and park the drone out of the next one's way."""
+        if self._is_drone_out:
+            self.put_drone(transform(self.above_site(_PARKED_M)))
+            self._is_drone_out = False
+        while self._spawned:
+            actor = self._spawned.pop()
+            if isinstance(actor, carla.Sensor):
+                actor.stop()
+            actor.destroy()
+        self.tick()
+
+    # The drone
+
+    @cached_property
+    def drone(self) -> Any:
+        if not (found := self.world.get_actors().filter(DRONE)):
+            raise Skip(f"there is no {DRONE} actor")
+        return found[0]
+
+    def drone_in_map(self, snapshot: Any) -> Pose:
+        return in_map(snapshot.find(self.drone.id).get_transform())
+
+    def measure_origin(self) -> Vector:
+        """The NED origin in `map`, as the bridge calibrates it."""
+        actor = self.drone_in_map(self.tick())
+        return frames.add(actor.position, frames.map_from_ned_vector(self.air.pawn_ned().position), -1.0)
+
+    @cached_property
+    def origin_in_map(self) -> Vector:
+        return self.measure_origin()
+
+    def put_drone(self, pose: Any, velocity_ned: Vector = ZERO, yaw_rate_deg_s: float = 0.0) -> None:
+        """Teleport it to a `carla.Transform`, from where it flies on at this velocity."""
+        pose_ned = frames.ned_from_map_pose(in_map(pose), self.origin_in_map)
+        if not self._has_control:
+            self.air.call("enableApiControl", True, "")
+            self.air.call("armDisarm", True, "")
+        self._has_control = self._is_drone_out = True
+        self.air.fly(velocity_ned, yaw_rate_deg_s)
+        self.air.place(pose_ned, velocity_ned)
+
+    def hover(self, height_m: float, yaw_deg: float = 0.0) -> None:
+        """The second teleport makes up for the sag while the motors start."""
+        for _ in range(2):
+            self.put_drone(transform(self.above_site(height_m), yaw=yaw_deg))
+            self.air.let_run(0.2)
+        self.tick()
+
+    def air_sensor(self, kind: str) -> SensorSpec:
+        for sensor in self.settings.drone(self.settings.default_drone).sensors:
+            if sensor.kind == kind:
+                return sensor
+        raise Skip(f"settings.json gives the default drone no {kind}")
+
+    def tick_until(self, is_done: Callable[[float], bool]) -> list[Any]:
+        """Tick for an image, however many ticks it takes. `is_done` may wait for the seconds that it gets."""
+        deadline, snapshots = time.monotonic() + self.timeout_s, [self.tick()]
+        while not is_done(_WARM_UP_WAIT_S):
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"simGetImages gave no answer in {len(snapshots)} ticks")
+            snapshots.append(self.tick())
+        return snapshots
+
+    def images(self, *requests: Struct) -> tuple[list[Struct], list[Any]]:
+        """The replies, and the snapshots of the ticks that passed meanwhile."""
+        call = self.air.send("simGetImages", requests, "", False)
+        self.air.call("ping")
+        snapshots = self.tick_until(lambda wait_s: self.air.answers(call, wait_s))
+        return call.result(), snapshots

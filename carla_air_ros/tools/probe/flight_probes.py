@@ -1,0 +1,200 @@
+"""AirSim's state and sensors, against its own ground truth on a short flight."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from carla_air_ros import frames
+from carla_air_ros.geo import AirSimGeography
+from carla_air_ros.tools.probe.air import Struct, fix_of, pose_of, values_of
+from carla_air_ros.tools.probe.bench import Bench, gap, transform
+from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, Skip, at_least, at_most, near, probe
+
+GRAVITY_NED = (0.0, 0.0, 9.80665)
+_VELOCITY_NED, _YAW_RATE_DEG_S, _FLIGHT_S = (4.0, -2.5, -1.0), 45.0, 1.5
+_GETTERS = {kind: f"get{kind.capitalize()}Data" for kind in ("imu", "gps", "magnetometer", "barometer")}
+
+
+def _flight(bench: Bench) -> list[Struct]:
+    """A climbing turn high above the town. Each row has the truth, its time `s`, and the sensors."""
+    air, rows = bench.air, []
+    sensors = bench.settings.drone(bench.settings.default_drone).sensors
+    calls = {s.kind: (_GETTERS[s.kind], s.name, "") for s in sensors if s.kind in _GETTERS}
+    bench.hover(80, yaw_deg=60)
+    bench.put_drone(transform(bench.above_site(80), yaw=60), _VELOCITY_NED, _YAW_RATE_DEG_S)
+
+    def sample() -> bool:
+        state, *readings = map(air.wait, air.send_all([("getMultirotorState", ""), *calls.values()]))
+        row = {"s": state["timestamp"] / 1e9, **dict(zip(calls, readings, strict=True))}
+        row |= {key: values_of(value) for key, value in state["kinematics_estimated"].items()}
+        if not rows or row["s"] > rows[-1]["s"]:
+            rows.append(row)
+        return row["s"] > rows[0]["s"] + _FLIGHT_S
+
+    air.let_run(0.05)
+    air.until("the end of a short flight", sample, _FLIGHT_S / bench.settings.clock_speed)
+    return rows
+
+
+def _rows(bench: Bench, kind: str) -> list[Struct]:
+    bench.air_sensor(kind)
+    return bench.record(_flight)
+
+
+def _mean(rows: list[Struct], values: Any) -> Any:
+    """Over time, since a busy machine samples unevenly."""
+    values, spans = np.array(values), np.diff([row["s"] for row in rows])
+    return np.average((values[1:] + values[:-1]) / 2, axis=0, weights=spans)
+
+
+def _turn_error_rad_s(rows: list[Struct], body_rates: list[Any]) -> float:
+    """Against the change of attitude from each row to the next."""
+    turned = np.zeros(3)
+    for before, after in zip(rows, rows[1:], strict=False):
+        *axis, w = frames.multiply(frames.inverse(before["orientation"]), after["orientation"])
+        turned += math.copysign(2, w) * np.array(axis)
+    return math.dist(turned / (rows[-1]["s"] - rows[0]["s"]), _mean(rows, body_rates))
+
+
+@probe(
+    "velocities are in NED; a commanded yaw rate is in deg/s, and the state's body rates in rad/s",
+    "The drone's twist, or its response to commands, will be wrong. If a key was pressed in the simulator's "
+    f"window, its built-in pilot overrides the API: restart it. Else: {REPORT_IT}",
+    velocity_error_m_s=at_most(0.3),
+    body_rate_error_rad_s=at_most(0.1),
+    course_error_deg=at_most(30),
+    yaw_rate_of_commanded=(0.3, 1.5),
+)
+def flight_state(bench: Bench) -> Figures:
+    rows = bench.record(_flight)
+    span_s = rows[-1]["s"] - rows[0]["s"]
+    velocity = np.subtract(rows[-1]["position"], rows[0]["position"]) / span_s
+    course_rad = math.atan2(velocity[1], velocity[0]) - math.atan2(_VELOCITY_NED[1], _VELOCITY_NED[0])
+    yaws_deg = np.degrees(np.unwrap([frames.yaw_of(row["orientation"]) for row in rows]))
+    return {
+        "velocity_error_m_s": math.dist(velocity, _mean(rows, [row["linear_velocity"] for row in rows])),
+        "body_rate_error_rad_s": _turn_error_rad_s(rows, [row["angular_velocity"] for row in rows]),
+        "course_error_deg": abs(math.degrees(math.remainder(course_rad, math.tau))),
+        "yaw_rate_of_commanded": (yaws_deg[-1] - yaws_deg[0]) / span_s / _YAW_RATE_DEG_S,
+    }
+
+
+@probe(
+    "AirSim's IMU gives specific force and rates in forward-right-down axes, so z is about -9.8",
+    f"The drone's imu topic will have wrong signs. Use its odometry instead. {REPORT_IT}",
+    force_z_m_s2=near(-9.8, 3),
+    force_error_m_s2=at_most(1),
+    rate_error_rad_s=at_most(0.1),
+)
+def air_imu(bench: Bench) -> Figures:
+    rows = _rows(bench, "imu")
+    forces = [values_of(row["imu"]["linear_acceleration"]) for row in rows]
+    true = [
+        frames.unrotate(r["orientation"], frames.add(r["linear_acceleration"], GRAVITY_NED, -1)) for r in rows
+    ]
+    return {
+        "force_z_m_s2": _mean(rows, forces)[2],
+        "force_error_m_s2": math.dist(_mean(rows, forces), _mean(rows, true)),
+        "rate_error_rad_s": _turn_error_rad_s(rows, [values_of(r["imu"]["angular_velocity"]) for r in rows]),
+    }
+
+
+@probe(
+    "the magnetometer gives gauss in body axes, of a field that points to NED's north",
+    f"The magnetometer topic will have the wrong scale or heading. Use the IMU's orientation. {REPORT_IT}",
+    strength_gauss=(0.2, 0.7),
+    drift_in_turn=at_most(0.15),
+    declination_deg=near(0, 45),
+)
+def magnetometer(bench: Bench) -> Figures:
+    rows = _rows(bench, "magnetometer")
+    fields = [
+        frames.rotate(r["orientation"], values_of(r["magnetometer"]["magnetic_field_body"])) for r in rows
+    ]
+    early, _, late = (part.mean(axis=0) for part in np.array_split(np.array(fields), 3))
+    strength = math.hypot(*late)
+    return {
+        "strength_gauss": strength,
+        "drift_in_turn": math.dist(early, late) / (strength or math.nan),
+        "declination_deg": math.degrees(math.atan2(late[1], late[0])),
+    }
+
+
+@probe(
+    "the barometer gives pascals, metres above sea level, and QNH in hectopascals",
+    f"The altimeter topic will be in other units than its message states. {REPORT_IT}",
+    pressure_of_standard=near(1, 0.03),
+    altitude_error_m=near(0, 100),
+    qnh_hpa=(850, 1100),
+)
+def barometer(bench: Bench) -> Figures:
+    row = _rows(bench, "barometer")[-1]
+    reading = row["barometer"]
+    altitude_m = bench.air.call("getHomeGeoPoint", "")["altitude"] - row["position"][2]
+    return {
+        "pressure_of_standard": reading["pressure"] / (101325 * (1 - 2.25577e-5 * altitude_m) ** 5.25588),
+        "altitude_error_m": reading["altitude"] - altitude_m,
+        "qnh_hpa": reading["qnh"],
+    }
+
+
+@probe(
+    "a GPS fix comes late, bears the time of its capture, and lies about the home point with north along x",
+    f"The drone's gps topic will be misplaced or wrongly stamped. Use a CARLA GNSS on the drone. {REPORT_IT}",
+    delay_of_setting_s=near(0, 0.1),
+    position_error_m=at_most(0.4),
+)
+def gps(bench: Bench) -> Figures:
+    rows = _rows(bench, "gps")
+    geography = AirSimGeography(fix_of(bench.air.call("getHomeGeoPoint", "")))
+    times_s, track = [row["s"] for row in rows], np.array([row["position"] for row in rows])
+    delays_s, errors_m = [], []
+    for row in rows:
+        if row["gps"]["is_valid"] and (captured_s := row["gps"]["time_stamp"] / 1e9) >= times_s[0]:
+            true = [np.interp(captured_s, times_s, axis) for axis in track.T]
+            errors_m.append(math.dist(geography.position_ned(fix_of(row["gps"]["gnss"]["geo_point"])), true))
+            delays_s.append(row["s"] - captured_s)
+    if not delays_s:
+        return {"valid_fixes": 0}
+    return {
+        "delay_of_setting_s": min(delays_s) - bench.air_sensor("gps").settings.number("UpdateLatency", 0.2),
+        "position_error_m": np.median(errors_m),
+        "delay_s": min(delays_s),
+    }
+
+
+@probe(
+    "AirSim's lidar gives its pose in NED, and its points in NED or, with SensorLocalFrame, in its own frame",
+    f"The drone's cloud will be misplaced. Try the other DataFrame, or a CARLA lidar. {REPORT_IT}",
+    share_within_beams=at_least(0.9),
+    pose_error_m=at_most(0.5),
+    pose_error_deg=at_most(10),
+)
+def air_lidar(bench: Bench) -> Figures:
+    air, spec = bench.air, bench.air_sensor("lidar")
+    bench.hover(3, yaw_deg=70)
+    air.let_run(0.3)
+    scan = air.call("getLidarData", spec.name, "")
+    numbers, pose_ned = np.array(scan["point_cloud"], float), pose_of(scan["pose"])
+    if len(numbers) < 30:
+        raise Skip("the lidar sees nothing from 3 m above the road")
+    error_m, error_deg = gap(
+        pose_ned, frames.compose(pose_of(air.physics()), frames.frd_from_flu_pose(spec.mount))
+    )
+    x, y, z = numbers.reshape(-1, 3).T
+    is_local = spec.settings.values.get("DataFrame") == "SensorLocalFrame"
+    if not is_local:
+        x, y, z = frames.relative(pose_ned, frames.Pose((x, y, z))).position
+    elevation_deg = np.degrees(np.arctan2(-z, np.hypot(x, y)))
+    beams_deg = spec.settings.number("VerticalFOVLower", -45), spec.settings.number("VerticalFOVUpper", -15)
+    within = (elevation_deg > min(beams_deg) - 3) & (elevation_deg < max(beams_deg) + 3)
+    return {
+        "share_within_beams": within.mean(),
+        "pose_error_m": error_m,
+        "pose_error_deg": error_deg,
+        "is_local": is_local,
+    }
+
+
+PROBES = [flight_state, air_imu, magnetometer, barometer, gps, air_lidar]

@@ -1,0 +1,84 @@
+"""The world as it was found, and the way back to it from whatever state a probe has left."""
+
+import time
+from typing import Any
+
+import carla
+
+from carla_air_ros.frames import ZERO
+from carla_air_ros.tools.probe.air import Air, pose_of, values_of
+
+_BORROWED = (
+    *("synchronous_mode", "fixed_delta_seconds", "no_rendering_mode"),
+    *("max_substep_delta_time", "max_substeps"),
+)
+_FLYING = 1
+_PAUSE_FOLLOWS_S = 0.1
+
+
+def connect(host: str, port: int, timeout_s: float) -> Any:
+    client = carla.Client(host, port, 2)
+    client.set_timeout(timeout_s)
+    return client
+
+
+def note_drone(air: Air) -> dict[str, Any]:
+    state = air.call("getMultirotorState", "")
+    return {
+        "is_paused": air.call("simIsPaused"),
+        "has_api_control": air.call("isApiControlEnabled", ""),
+        "is_flying": state["landed_state"] == _FLYING,
+        "kinematics": air.physics(),
+    }
+
+
+def note_settings(world: Any) -> dict[str, Any]:
+    settings = world.get_settings()
+    return {name: getattr(settings, name) for name in _BORROWED}
+
+
+def apply_settings(world: Any, values: dict[str, Any]) -> None:
+    settings = world.get_settings()
+    for name, value in values.items():
+        setattr(settings, name, value)
+    world.apply_settings(settings)
+
+
+def restore_world(
+    client: Any, air: Air | None, settings: dict[str, Any], mark: str, timeout_s: float
+) -> None:
+    world = client.get_world()
+    if world.get_settings().synchronous_mode and air is not None:
+        # A simContinueForTime that was cut off ends at the next frame, and pauses the game once more.
+        frame = air.send("listVehicles")
+        air.call("ping")
+        client.apply_batch([], True)
+        air.answers(frame, air.timeout_s)
+        time.sleep(_PAUSE_FOLLOWS_S)
+        air.call("simPause", False)
+    apply_settings(world, settings)
+    world.wait_for_tick(timeout_s)
+    ours = [actor for actor in world.get_actors() if actor.attributes.get("role_name") == mark]
+    for actor in sorted(ours, key=lambda actor: -actor.id):  # sensors before their cars
+        if not actor.destroy():
+            raise RuntimeError(f"{actor.type_id} {actor.id} could not be destroyed")
+
+
+def restore_drone(air: Air, drone: dict[str, Any]) -> None:
+    """A command that another client had given cannot be brought back, so the drone hovers instead."""
+    hovers = drone["has_api_control"] and drone["is_flying"]
+    pose_ned, velocity_ned = pose_of(drone["kinematics"]), values_of(drone["kinematics"]["linear_velocity"])
+    air.call("cancelLastTask", "")
+    if hovers:
+        air.fly()
+    else:
+        air.call("enableApiControl", False, "")
+    air.let_run(0.3)  # for the motors to settle, or to stop
+    air.place(pose_ned, ZERO if hovers else velocity_ned)
+    air.call("enableApiControl", drone["has_api_control"], "")
+    if hovers:
+        air.answers(air.send("hover", ""), 1.0)
+    if drone["is_paused"]:
+        air.answers(air.send("listVehicles"), air.timeout_s)  # a frame, which moves the visible drone
+        air.call("simPause", True)
+        air.place(pose_ned, ZERO if hovers else velocity_ned)

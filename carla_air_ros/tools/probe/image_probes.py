@@ -1,0 +1,152 @@
+"""AirSim's images. They come from the built-in cameras, which every drone has."""
+
+import contextlib
+import math
+import select
+
+import cv2
+import msgpack
+import numpy as np
+
+from carla_air_ros import frames
+from carla_air_ros.frames import Pose
+from carla_air_ros.rpc import RemoteError, Socket
+from carla_air_ros.tools.probe.air import (
+    DEPTH_PERSPECTIVE,
+    DEPTH_PLANAR,
+    SCENE,
+    Struct,
+    image_request,
+    values_of,
+)
+from carla_air_ros.tools.probe.bench import Bench, gap, transform
+from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, Skip, at_least, at_most, near, probe
+
+_USE_CARLAS = f"Attach CARLA's cameras to the drone in the rig instead. {REPORT_IT}"
+_FLOAT32_MARK = 0xCA
+_LENGTH_BYTES = {0xDC: 2, 0xDD: 4}  # after each of msgpack's marks of a long array
+
+
+def _pose_in_map(bench: Bench, image: Struct) -> Pose:
+    pose_ned = Pose(values_of(image["camera_position"]), values_of(image["camera_orientation"]))
+    return frames.map_from_ned_pose(pose_ned, bench.origin_in_map)
+
+
+def _fresh(bench: Bench, *requests: Struct) -> list[Struct]:
+    bench.images(*requests)  # a camera's first image also switches it on, and may be empty
+    return bench.images(*requests)[0]
+
+
+class _RawImage(Socket):
+    """Keeps a reply's bytes, since a decoder hides how wide each number was."""
+
+    def __init__(self, address: tuple[str, int], timeout_s: float, request: Struct) -> None:
+        super().__init__(*address, timeout_s)
+        self.data, self.image = bytearray(), Struct()
+        self._unpacker = msgpack.Unpacker(raw=False)
+        self._socket.sendall(self._request("simGetImages", ([request], "", False))[1])
+
+    def has_come(self, wait_s: float) -> bool:
+        while select.select([self._socket], [], [], wait_s)[0]:
+            if not (chunk := self._socket.recv(1 << 20)):
+                raise ConnectionError("the server closed the connection")
+            self.data += chunk
+            self._unpacker.feed(chunk)
+            for _, _, refusal, images in self._unpacker:
+                if refusal is not None:
+                    raise RemoteError(f"simGetImages: {refusal}")
+                self.image = images[0]
+                return True
+        return False
+
+
+@probe(
+    "raw colour images have three bytes a pixel, in the order blue, green, red",
+    f"The drone's colour images will be dropped, or have red and blue swapped. {_USE_CARLAS}",
+    bytes_per_pixel=near(3),
+    bgr_error_of_rgb_error=at_most(0.5),
+)
+def colour_order(bench: Bench) -> Figures:
+    bench.hover(15)
+    raw, png = _fresh(bench, image_request("back_center", SCENE), image_request("back_center", SCENE, True))
+    depth = len(raw["image_data_uint8"]) / (raw["width"] * raw["height"] or math.nan)
+    if depth != 3:
+        return {"bytes_per_pixel": depth}
+    # PNG fixes its order of colours, so the same view in it is an oracle for any scene.
+    bgr = cv2.imdecode(np.frombuffer(png["image_data_uint8"], np.uint8), cv2.IMREAD_COLOR)
+    if bgr is None:
+        raise ValueError("the compressed image is no PNG")
+    tint = np.subtract(bgr[..., 0], bgr[..., 2], dtype=float)
+    if np.abs(tint).mean() < 2:
+        raise Skip("the scene is too grey to tell red from blue; try by daylight")
+    pixels = np.frombuffer(raw["image_data_uint8"], np.uint8).reshape(bgr.shape)
+    sent = np.subtract(pixels[..., 0], pixels[..., 2], dtype=float)
+    ratio = np.abs(sent - tint).mean() / max(np.abs(sent + tint).mean(), 0.01)
+    return {"bytes_per_pixel": depth, "bgr_error_of_rgb_error": ratio}
+
+
+@probe(
+    "depth comes as an array in which every number is a float32, and the sky is 65504",
+    f"The bridge cannot read the drone's depth images, or gives the sky a finite depth. {_USE_CARLAS}",
+    numbers_per_pixel=near(1),
+    share_float32=near(1),
+    farthest_m=at_least(65000),
+)
+def depth_array(bench: Bench) -> Figures:
+    bench.hover(90)
+    request = image_request("back_center", DEPTH_PLANAR)
+    bench.images(request)
+    with contextlib.closing(_RawImage(bench.air.address, bench.timeout_s, request)) as reply:
+        bench.tick_until(reply.has_come)
+    depths, key = reply.image["image_data_float"], b"image_data_float"
+    start = reply.data.index(key) + len(key)
+    start += 1 + _LENGTH_BYTES.get(reply.data[start], 0)
+    marks = reply.data[start : start + 5 * len(depths) : 5]
+    return {
+        "numbers_per_pixel": len(depths) / (reply.image["width"] * reply.image["height"] or math.nan),
+        "share_float32": marks.count(_FLOAT32_MARK) / (len(depths) or math.nan),
+        "farthest_m": max(depths, default=math.nan),
+    }
+
+
+@probe(
+    "DepthPlanar is metres along the optical axis, and DepthPerspective the longer ray",
+    f"The drone's depth images will bend flat surfaces, or have the wrong scale. {_USE_CARLAS}",
+    planar_of_height=near(1, 0.06),
+    perspective_of_height=(1.06, 3),
+)
+def planar_depth(bench: Bench) -> Figures:
+    bench.hover(3.5)
+    images = _fresh(
+        bench, *(image_request("bottom_center", kind) for kind in (DEPTH_PLANAR, DEPTH_PERSPECTIVE))
+    )
+    camera = _pose_in_map(bench, images[0])
+    if frames.rotate(camera.orientation, (1, 0, 0))[2] > -0.98:
+        raise Skip("bottom_center does not look straight down")
+    height_m = camera.position[2] - bench.site.location.z
+    planar, perspective = (np.median(image["image_data_float"]) / height_m for image in images)
+    return {"planar_of_height": planar, "perspective_of_height": perspective}
+
+
+@probe(
+    "an image reply holds its camera's pose in the drone's NED frame, as of a tick",
+    f"The bridge finds an image's tick and its camera's mount by this pose. {_USE_CARLAS}",
+    mount_change_m=at_most(0.01),
+    mount_change_deg=at_most(0.5),
+    mount_from_body_m=at_most(5),
+)
+def image_pose(bench: Bench) -> Figures:
+    mounts = []
+    for offset_m, *angles_deg in (((0, 0, 60), 10, -15, 30), ((9, -4, 66), -20, 5, 140)):
+        bench.put_drone(transform(bench.above_site(0) + offset_m, *angles_deg), (2.0, 1.0, 0.0))
+        (image,), snapshots = bench.images(image_request("back_center", SCENE))
+        mounts.append([frames.relative(bench.drone_in_map(s), _pose_in_map(bench, image)) for s in snapshots])
+    change, mount = min((gap(first, second), first) for first in mounts[0] for second in mounts[1])
+    return {
+        "mount_change_m": change[0],
+        "mount_change_deg": change[1],
+        "mount_from_body_m": math.hypot(*mount.position),
+    }
+
+
+PROBES = [colour_order, depth_array, planar_depth, image_pose]

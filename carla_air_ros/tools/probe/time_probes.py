@@ -1,0 +1,224 @@
+"""The two clocks, and what waits for a tick."""
+
+import math
+import queue
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from carla_air_ros.tools.probe.air import SCENE, image_request, values_of
+from carla_air_ros.tools.probe.bench import STEP_S, Bench, transform
+from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, at_least, at_most, near, probe
+
+# How long something must fail to happen before it counts as not happening.
+QUIET_S = 0.3
+PHYSICS_STEP_S = 0.003
+_CUES, _STEPS, _TOP_UPS = 10, 12, 2
+_PICTURE = ("simGetImages", [image_request("back_center", SCENE)], "", False)
+_NO_LOCKSTEP = f"Leave lockstep off. {REPORT_IT}"
+
+
+@contextmanager
+def _snapshots(bench: Bench) -> Iterator["queue.SimpleQueue[Any]"]:
+    arrived: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    callback = bench.world.on_tick(arrived.put)
+    try:
+        yield arrived
+    finally:
+        bench.world.remove_on_tick(callback)
+
+
+def _cue(bench: Bench, arrived: "queue.SimpleQueue[Any]", within_s: float) -> Any:
+    """Tick as the bridge does. None if no snapshot comes."""
+    after = bench.world.get_snapshot().frame
+    bench.client.apply_batch([], True)
+    try:
+        while (snapshot := arrived.get(timeout=within_s)).frame <= after:
+            pass
+    except queue.Empty:
+        return None
+    return snapshot
+
+
+@probe(
+    "apply_batch([], True) makes exactly one tick of the fixed step",
+    "This is how the bridge ticks. Stop other clients that tick; else run with passive:=true and tick from "
+    "your own client.",
+    unanswered_cues=near(0),
+    extra_frames=near(0),
+    step_error_ms=at_most(0.01),
+)
+def tick_cue(bench: Bench) -> Figures:
+    first, answered = bench.tick(), 0
+    with _snapshots(bench) as arrived:
+        while answered < _CUES and _cue(bench, arrived, bench.timeout_s):
+            answered += 1
+    time.sleep(QUIET_S)
+    last = bench.world.get_snapshot()
+    elapsed_s = last.timestamp.elapsed_seconds - first.timestamp.elapsed_seconds
+    return {
+        "unanswered_cues": _CUES - answered,
+        "extra_frames": last.frame - first.frame - answered,
+        "step_error_ms": 1000 * abs(elapsed_s - answered * STEP_S) / _CUES,
+    }
+
+
+@probe(
+    "without a tick, AirSim's clock runs on at ClockSpeed times wall time",
+    "Outside lockstep, the drone's twist will not match its motion by /clock. If the rate is low, the "
+    "machine is too slow: lower ClockSpeed, or use lockstep:=true.",
+    rate_of_expected=near(1, 0.15),
+    carla_frames=near(0),
+)
+def own_clock(bench: Bench) -> Figures:
+    frame = bench.tick().frame
+    air_s, wall_s = bench.air.now_s(), time.monotonic()
+    time.sleep(2 * QUIET_S)
+    rate = (bench.air.now_s() - air_s) / (time.monotonic() - wall_s)
+    frames = bench.world.get_snapshot().frame - frame
+    return {"rate_of_expected": rate / bench.settings.clock_speed, "carla_frames": frames}
+
+
+@probe(
+    "state, pose and sensor getters answer between ticks",
+    "The aerial node reads them after each tick, and would time out. Run with synchronous_mode:=false. "
+    + REPORT_IT,
+    calls_that_waited=near(0),
+)
+def free_calls(bench: Bench) -> Figures:
+    air, waited = bench.air, {}
+    per_drone = ("getMultirotorState", "simGetVehiclePose", "simGetGroundTruthKinematics", "getHomeGeoPoint")
+    calls: list[tuple] = [(name, "") for name in (*per_drone, "simGetGroundTruthEnvironment")]
+    calls += [("getSettingsString",), ("simIsPaused",), ("isApiControlEnabled", "")]
+    for sensor in bench.settings.drone(bench.settings.default_drone).sensors:
+        kind = "DistanceSensor" if sensor.kind == "distance" else sensor.kind.capitalize()
+        calls.append((f"get{kind}Data", sensor.name, ""))
+    for call in calls:
+        if not air.answers(air.send(*call), bench.timeout_s / 5):
+            waited[f"{call[0]}_waited"] = 1
+            bench.tick()
+    return {"calls": len(calls), "calls_that_waited": len(waited), **waited}
+
+
+@probe(
+    "simGetImages, listVehicles and simGetCameraInfo wait for a tick, and one is enough",
+    "The drone's images will be late, dropped or stamped with the wrong tick. Attach CARLA's cameras to the "
+    f"drone in the rig instead. {REPORT_IT}",
+    simGetImages_ticks=near(1),
+    listVehicles_ticks=near(1),
+    simGetCameraInfo_ticks=near(1),
+)
+def blocking_calls(bench: Bench) -> Figures:
+    air, figures = bench.air, {}
+    bench.images(*_PICTURE[1])  # a camera's first image also switches it on
+    for method, *arguments in (_PICTURE, ("listVehicles",), ("simGetCameraInfo", "back_center", "", False)):
+        bench.await_idle()
+        call, ticks = air.send(method, *arguments), 0
+        while ticks < 4 and not air.answers(call, bench.timeout_s / 4 if ticks else QUIET_S):
+            bench.tick()
+            ticks += 1
+        figures[f"{method}_ticks"] = ticks if call.done() else math.inf
+    return figures
+
+
+@probe(
+    "simPause stops the drone's clock, and CARLA's snapshots too",
+    f"Pausing and lockstep are built on this. {_NO_LOCKSTEP}",
+    reports_paused=near(1),
+    clock_moved_ms=near(0),
+    snapshots_in_pause=near(0),
+)
+def pause(bench: Bench) -> Figures:
+    air, started = bench.air, time.monotonic()
+    bench.tick()
+    quiet_s = QUIET_S + 3 * (time.monotonic() - started)
+    air.call("simPause", True)
+    time.sleep(10 * PHYSICS_STEP_S)  # a step may be under way
+    is_paused, air_s = air.call("simIsPaused"), air.now_s()
+    with _snapshots(bench) as arrived:
+        heard = _cue(bench, arrived, quiet_s) is not None
+    moved_s = air.now_s() - air_s
+    bench.await_idle()
+    air.call("simPause", False)
+    air.let_run(PHYSICS_STEP_S)
+    bench.tick()
+    return {"reports_paused": is_paused, "clock_moved_ms": 1000 * moved_s, "snapshots_in_pause": heard}
+
+
+def _advance(bench: Bench, aim_s: float) -> list[Any]:
+    """Run the physics up to a time of AirSim's. Returns the calls, which end only after a tick."""
+    air, calls = bench.air, []
+    for _ in range(1 + _TOP_UPS):
+        from_s = air.now_s()
+        wall_s = max(aim_s - from_s, 1e-6) / bench.settings.clock_speed
+        calls.append(air.send("simContinueForTime", wall_s))
+        time.sleep(wall_s)
+        begun_by = time.monotonic() + 0.02
+
+        def has_stopped(from_s: float = from_s, begun_by: float = begun_by) -> bool:
+            return air.call("simIsPaused") and (air.now_s() > from_s or time.monotonic() > begun_by)
+
+        air.until("the pause after simContinueForTime", has_stopped)
+        if aim_s - air.now_s() <= 1.5 * PHYSICS_STEP_S:
+            break
+    return calls
+
+
+@probe(
+    "simContinueForTime, then a tick, steps both simulators together and brings an image",
+    f"With lockstep:=true the bridge would stall, or the clocks would part. {_NO_LOCKSTEP}",
+    steps=near(_STEPS),
+    worst_skew_ms=at_most(15),
+    returned_before_tick=near(0),
+    pawn_from_physics_m=at_most(0.01),
+    image_from_pawn_m=at_most(0.05),
+    flown_m=at_least(0.5),
+)
+def lockstep(bench: Bench) -> Figures:
+    air = bench.air
+    bench.images(*_PICTURE[1])
+    bench.hover(60)
+    bench.put_drone(transform(bench.above_site(60)), (3.0, 1.0, 0.0))
+    first = bench.tick()
+    air.call("simPause", True)
+    time.sleep(10 * PHYSICS_STEP_S)
+    start_s, start_ned, started = air.now_s(), values_of(air.physics()["position"]), time.monotonic()
+    skews_s, lags_m, arms_m, early = [], [], [], 0
+    with _snapshots(bench) as arrived:
+        for step in range(1, _STEPS + 1):
+            calls = _advance(bench, start_s + step * STEP_S)
+            picture = air.send(*_PICTURE)
+            air.call("ping")
+            early += calls[-1].done()
+            if (snapshot := _cue(bench, arrived, bench.timeout_s)) is None:
+                break
+            image, *_ = (air.wait(call) for call in (picture, *calls))
+            carla_s = snapshot.timestamp.elapsed_seconds - first.timestamp.elapsed_seconds
+            skews_s.append(abs(air.now_s() - start_s - carla_s))
+            pawn_ned = air.pawn_ned().position
+            lags_m.append(math.dist(pawn_ned, values_of(air.physics()["position"])))
+            arms_m.append(math.dist(pawn_ned, values_of(image[0]["camera_position"])))
+    speed = len(skews_s) * STEP_S / (time.monotonic() - started)
+    flown_m = math.dist(start_ned, values_of(air.physics()["position"]))
+    air.call("simPause", False)
+    return {
+        "steps": len(skews_s),
+        "worst_skew_ms": 1000 * max(skews_s, default=math.nan),
+        "returned_before_tick": early,
+        "pawn_from_physics_m": max(lags_m, default=math.nan),
+        "image_from_pawn_m": _arm_change_m(bench, arms_m),
+        "flown_m": flown_m,
+        "real_time_factor": speed,
+    }
+
+
+def _arm_change_m(bench: Bench, arms_m: list[float]) -> float:
+    """An image of another tick lies at another distance from the body than one taken at rest."""
+    bench.hover(60)
+    (image,), _ = bench.images(*_PICTURE[1])
+    at_rest_m = math.dist(bench.air.pawn_ned().position, values_of(image["camera_position"]))
+    return max((abs(arm_m - at_rest_m) for arm_m in arms_m), default=math.nan)
+
+
+PROBES = [tick_cue, own_clock, free_calls, blocking_calls, pause, lockstep]

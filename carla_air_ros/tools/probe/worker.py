@@ -1,0 +1,178 @@
+"""The child process that talks to the simulator: `carla` can abort or freeze whichever process imports it.
+
+It reads a job from stdin, and writes events, one JSON object a line. SIGALRM, which needs no GIL, ends it
+when a step overruns. It never cleans up after a failure: a fresh child does, by the `found` events.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+from typing import Any
+
+import numpy as np
+
+from carla_air_ros import dialect
+from carla_air_ros.errors import ConfigError
+from carla_air_ros.rig import settings
+from carla_air_ros.rpc import Connection, RemoteError
+from carla_air_ros.tools.probe import (
+    car_probes,
+    flight_probes,
+    found,
+    frame_probes,
+    image_probes,
+    sensor_probes,
+    time_probes,
+)
+from carla_air_ros.tools.probe.air import Air
+from carla_air_ros.tools.probe.bench import Bench
+from carla_air_ros.tools.probe.verdict import FAIL, PASS, Probe, Result, Skip
+
+_FAMILIES = (time_probes, frame_probes, flight_probes, image_probes, sensor_probes, car_probes)
+PROBES: list[Probe] = [probe for family in _FAMILIES for probe in family.PROBES]
+TIMEOUTS_PER_STEP = 6
+
+
+class Worker:
+    def __init__(self, job: dict[str, Any]) -> None:
+        self._job, self._timeout_s = job, job["timeout_s"]
+        self._carla = (job["host"], job["carla_port"], self._timeout_s)
+        self._airsim = (job["host"], job["airsim_port"], self._timeout_s)
+        self._events = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)  # the carla module prints
+        self.is_orphan = False
+
+    def emit(self, **event: Any) -> None:
+        self._job["found"] |= event.get("found", {})
+        try:
+            print(json.dumps(event), file=self._events, flush=True)
+        except BrokenPipeError:
+            self.is_orphan = True
+
+    def allow_a_step(self) -> None:
+        signal.setitimer(signal.ITIMER_REAL, TIMEOUTS_PER_STEP * self._timeout_s)
+
+    def _refuse_if_held(self) -> None:
+        """On a plain socket, since a paused world gives the carla module no snapshot to start with."""
+        host, port, _ = self._carla
+        try:
+            with contextlib.closing(Connection(*self._carla)) as plain:
+                ((_, (is_synchronous, *_)),) = plain.call("get_episode_settings", [False])
+        except (OSError, RemoteError, ValueError, TypeError) as error:
+            raise ConfigError(f"no CARLA answers at {host}:{port}: {error}") from None
+        if is_synchronous:
+            raise ConfigError(
+                "the world is in synchronous mode, so another client holds it, and the probes must tick it "
+                "themselves. Stop the bridge or that client; if none is running, restart the simulator"
+            )
+
+    def open(self) -> Bench:
+        self._refuse_if_held()
+        try:
+            air = Air(*self._airsim)
+            text, version = air.call("getSettingsString"), air.call("getServerVersion")
+        except (OSError, RemoteError) as error:
+            raise ConfigError(
+                f"no AirSim answers at {self._airsim[0]}:{self._airsim[1]}: {error}. "
+                "Its port can open minutes after CARLA's"
+            ) from None
+        warning, dialects = dialect.require_match(*self._carla), dialect.examine(*self._carla)
+        parsed = settings.parse(text, "AirSim's settings")
+        client = found.connect(*self._carla)
+        facts = {
+            "carla module": f"{client.get_client_version()}, dialect {dialects.module}",
+            "CARLA server": f"{client.get_server_version()}, dialect {dialects.server or 'unknown'}",
+            "AirSim server": str(version),
+        }
+        self.emit(facts=facts, settings_text=text, warning=warning)
+        self.emit(found={"drone": found.note_drone(air)})
+        air.call("simPause", False)
+        bench = Bench(client, air, parsed, self._job["mark"])
+        actors, world_settings = bench.world.get_actors(), found.note_settings(bench.world)
+        counts = ", ".join(
+            f"{len(actors.filter(f'{kind}.*'))} {kind}s" for kind in ("vehicle", "walker", "sensor")
+        )
+        facts = {"map": bench.map.name, "actors": counts, "world settings": json.dumps(world_settings)}
+        self.emit(facts=facts, found={"settings": world_settings})
+        bench.take_over()
+        return bench
+
+    def attempt(self, bench: Bench, probe: Probe) -> Result:
+        self.allow_a_step()
+        try:
+            with np.errstate(all="ignore"):
+                result = probe.judge({key: float(value) for key, value in probe.measure(bench).items()})
+        except Skip as reason:
+            result = probe.skipped(str(reason))
+        if not bench.world.get_settings().synchronous_mode:
+            raise RuntimeError(
+                "another client switched synchronous mode off, as auto_traffic.py does at its start"
+            )
+        bench.clear()
+        return result
+
+    def probe(self) -> None:
+        names = self._job["names"]
+        chosen = [probe for probe in PROBES if names is None or probe.name in names]
+        self.emit(plan=[probe.failed("") for probe in chosen])
+        bench = self.open()
+        for probe in chosen:
+            self.emit(begun=probe.name)
+            if self.is_orphan:
+                return
+            if (result := self.attempt(bench, probe)).status == FAIL:
+                # Traffic, or a hiccup of the machine, spoils one try; a false assumption spoils both.
+                bench.move_on()
+                if (second := self.attempt(bench, probe)).status == PASS:
+                    result = second._replace(
+                        measured=f"{second.measured}; a first try gave {result.measured}"
+                    )
+            self.emit(result=result)
+        # CARLA-Air keeps this mode for each connection, so it is best given up by the one that took it.
+        found.apply_settings(bench.world, self._job["found"]["settings"])
+
+    def restore(self) -> None:
+        """Each simulator is restored, even if the other is gone."""
+        self.allow_a_step()
+        was, troubles, air = self._job["found"], [], None
+        try:
+            air = Air(*self._airsim)
+            air.call("simPause", False)
+        except (OSError, RemoteError) as error:
+            troubles.append(f"AirSim: {error}")
+            air = None
+        try:
+            if "settings" in was:
+                found.restore_world(
+                    found.connect(*self._carla), air, was["settings"], self._job["mark"], self._timeout_s
+                )
+        except (OSError, RemoteError, RuntimeError) as error:
+            troubles.append(f"CARLA: {error}")
+        try:
+            if air is not None and "drone" in was:
+                found.restore_drone(air, was["drone"])
+        except (OSError, RemoteError) as error:
+            troubles.append(f"AirSim: {error}")
+        self.emit(error="; ".join(troubles)) if troubles else self.emit(restored=True)
+
+
+def main() -> None:
+    job = json.load(sys.stdin)
+    worker = Worker(job)
+    worker.allow_a_step()
+    try:
+        getattr(worker, job["task"])()
+    except ConfigError as error:
+        worker.emit(refusal=str(error))
+    except Exception as error:
+        worker.emit(error=f"{type(error).__name__}: {error}")
+    if worker.is_orphan and job["task"] == "probe":
+        with contextlib.suppress(Exception):
+            worker.restore()
+    os._exit(0)  # an orderly exit aborts if a sensor's callback is running
+
+
+if __name__ == "__main__":
+    main()
