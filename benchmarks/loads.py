@@ -19,6 +19,7 @@ class Load:
     settings: dict = field(default_factory=dict)
     sandbox_options: tuple = ("--repeat-frames",)
     commander: str = ""
+    stalled_topics: str = ""  # what a second, suspended reader has subscribed to
     parameters: dict = field(default_factory=dict)
 
 

@@ -163,4 +163,8 @@ def run(load, seconds, ticks_per_s=20.0, floor=False):
             options += ["-p", "use_sim_time:=true", "--log-level", "error"]
             commands = [("-m", "carla_air_ros", verb, "--ros-args", *options) for verb in load.verb.split()]
         pids = [undo.enter_context(_child(*command)).pid for command in commands]
+        if load.stalled_topics:
+            stalled = _client(undo, "reader.py", load.stalled_topics)
+            stalled.send_signal(signal.SIGSTOP)
+            undo.callback(stalled.kill)
         return watch(world, pids, load.topics, seconds, [sandbox.pid], load.commander)

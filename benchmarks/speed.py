@@ -136,6 +136,14 @@ class Benchmark:
         print(f"\nCommands that acted on the next tick: {result.commands:.1%}. ", end="")
         print(f"Memory grew by {result.growth_mb:.1f} MB in {6 * self.seconds:g} s.")
 
+    def stalled(self):
+        """A reliable subscriber to everything is suspended, and another reads the clock and TF."""
+        show("rig with a stalled subscriber", "ticks/s", "peak MB", heading=True)
+        for name, load in (("default rig", loads.default_rig(verb="bridge")), ("8 cameras at 720p", PAPER)):
+            load = dataclasses.replace(load, topics=loads.CLOCK_AND_TF, stalled_topics=loads.EVERYTHING)
+            result = measure.run(load, 3 * self.seconds)
+            show(name, result.ticks_per_s, round(result.peak_mb))
+
     def scaling(self):
         show("load", "amounts", "CPU ms a tick", "ticks/s", heading=True)
         for name, (amounts, load_of) in SCALES.items():
@@ -184,7 +192,7 @@ def attach(pids, port, seconds, rounds):
 
 
 def main():
-    parts = ("rigs", "aerial", "whole", "scaling")
+    parts = ("rigs", "aerial", "whole", "stalled", "scaling")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     parser.add_argument("--seconds", type=float, default=5.0, help="of each run (5)")

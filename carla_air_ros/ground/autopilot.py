@@ -56,13 +56,15 @@ class Autopilot:
             self._driven.update(take)
             self._order(tick.frame, take, [], step=True)
 
-    def wait(self, for_start: bool = False) -> None:
-        """Until the controls have been applied."""
+    def wait(self, for_start: bool = False) -> bool:
+        """Until the controls have been applied. False if its process was lost meanwhile."""
+        process = self._process
         deadline = time.monotonic() + (START_TIMEOUT_S if for_start else self._parameters.timeout)
         while self._unanswered and (self._is_ready or for_start) and not self._hub.inbox.closed:
             self._read(0.1)
             if time.monotonic() > deadline:
                 self._lose("does not answer")
+        return self._process is process
 
     def _start(self) -> None:
         if self._process is not None or time.monotonic() < self._may_start_at:

@@ -28,7 +28,13 @@ def restore(world: Any, entries: dict[str, Any]) -> None:
     world.get_settings()  # a round trip, so that the calls without a reply have left
 
 
-def remove_leftovers(world: Any, entries: dict[str, Any]) -> int:
+def destroy(client: Any, actor_ids: list[int]) -> int:
+    """Counts those that were there. `Actor.destroy` would pass over one that is in no snapshot yet."""
+    commands = [carla.command.DestroyActor(actor_id) for actor_id in actor_ids]
+    return sum(not response.error for response in client.apply_batch_sync(commands)) if commands else 0
+
+
+def remove_leftovers(client: Any, world: Any, entries: dict[str, Any]) -> int:
     """Destroy a dead run's actors, and count them. Ids are never reused within an episode."""
     actor_ids = list(entries.get("actors", ()))
     if spawning := entries.get("spawning"):  # it died before it had the id
@@ -36,8 +42,7 @@ def remove_leftovers(world: Any, entries: dict[str, Any]) -> int:
         later = world.get_actors(list(range(last_id + 1, last_id + 1001)))
         same = (a.id for a in later if (a.type_id, a.attributes.get("role_name", "")) == (type_id, role))
         actor_ids += sorted(same)[:1]
-    actors = sorted(world.get_actors(actor_ids), key=lambda actor: -actor.id) if actor_ids else []
-    return sum(actor.destroy() for actor in actors)
+    return destroy(client, sorted(actor_ids, reverse=True))
 
 
 class Borrowed:
@@ -72,6 +77,7 @@ class Borrowed:
         self._ledger.note(spawning=None, actors=self._actor_ids)
         return actor
 
-    def forget(self, actor_id: int) -> None:
-        self._actor_ids.remove(actor_id)
+    def forget(self, actor_ids: list[int]) -> None:
+        for actor_id in actor_ids:
+            self._actor_ids.remove(actor_id)
         self._ledger.note(actors=self._actor_ids)

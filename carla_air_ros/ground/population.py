@@ -7,7 +7,7 @@ from typing import Any
 from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Motion, Pose
-from carla_air_ros.ground import convert
+from carla_air_ros.ground import borrowed, convert
 from carla_air_ros.ground.blueprints import blueprint_for
 from carla_air_ros.ground.entities import Entity, Origin
 from carla_air_ros.ground.equipment import equip
@@ -96,8 +96,9 @@ class Population:
             cause += f". Choose a place other than ({x:g}, {y:g}, {z:g}), as by spawn_point_{spec.name}"
         raise ConfigError(f"{spec.place}: could not be spawned: {cause}")
 
-    def remove(self, top: Entity, is_gone: bool = False) -> None:
+    def remove(self, top: Entity) -> None:
         """Forget an entity and its children, and destroy those that the bridge made."""
+        own = []
         for entity in top.walk():
             self._entities.remove(entity)
             self._stage.autopilot.release(entity.id)
@@ -105,13 +106,11 @@ class Population:
                 part.close()
             if entity.group is not None:
                 entity.group.close()
-            if entity.actor is None or entity.origin is Origin.FOREIGN:  # a live one is found again
-                continue
-            if not (entity is top and is_gone):
-                self._destroyed.add(entity.id)
-                if not entity.actor.destroy():
-                    self._stage.simulator.world.get_settings()  # raises if the cause is a silent server
-            self._stage.simulator.borrowed.forget(entity.id)
+            if entity.actor is not None and entity.origin is not Origin.FOREIGN:  # else it is found again
+                own.append(entity.id)
+        self._destroyed.update(own)
+        borrowed.destroy(self._stage.simulator.client, own)
+        self._stage.simulator.borrowed.forget(own)
 
     def remove_all(self) -> None:
         for root in list(self._entities.roots.values()):
@@ -133,7 +132,7 @@ class Population:
             elif entity.is_seen or tick.frame > entity.first_frame + SPAWN_GRACE_TICKS:
                 if entity.origin is Origin.RIG:
                     self._stage.hub.warn(f"another client has destroyed {entity.path}; its topics are closed")
-                self.remove(entity, is_gone=True)
+                self.remove(entity)
             else:
                 unseen = True
         if new := sorted(ids - entities.by_id.keys() - self._destroyed):

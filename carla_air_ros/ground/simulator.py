@@ -97,7 +97,7 @@ class Simulator:
         for entries in ledger.abandoned(lambda e: e.get("episode") == world.id or e["address"] == address):
             if entries.get("episode") == world.id:
                 release_drones()  # their pause freezes CARLA too
-                count = borrowed.remove_leftovers(world, entries)
+                count = borrowed.remove_leftovers(self.client, world, entries)
                 borrowed.restore(world, entries)
                 for _ in range(0 if world.get_settings().synchronous_mode else FRAMES_TO_SETTLE):
                     world.wait_for_tick(self._parameters.timeout)

@@ -66,7 +66,8 @@ class World:
 
     def tick(self) -> dict[str, Any] | None:
         stage, simulator = self._stage, self._stage.simulator
-        stage.autopilot.wait()
+        if not stage.autopilot.wait():
+            simulator.probe()
         if (opening_s := stage.streams_open_at - time.monotonic()) > 0:
             time.sleep(opening_s)
         self._ticker = self._ticker or Ticker(simulator, stage.parameters.timeout)

@@ -62,7 +62,7 @@ ctypes.PyDLL(None).sleep(60)
 
 
 def test_a_stalled_reliable_subscriber_holds_up_neither_the_clock_nor_other_readers():
-    """How much it slows the clock is measured in benchmarks/endurance.py."""
+    """How much it slows the clock is measured in benchmarks/speed.py."""
     eye = {"type": "sensor.camera.rgb", "spawn_point": {"z": 2}, "image_size_x": 1280, "image_size_y": 720}
     rig = [
         {
@@ -77,7 +77,8 @@ from sensor_msgs.msg import Image
 rclpy.init()
 node = rclpy.create_node("stalled")
 for n in range(6):
-    node.create_subscription(Image, f"/carla/ego_vehicle/eye{n}/image", lambda _: print(flush=True), 5, raw=True)
+    topic = f"/carla/ego_vehicle/eye{n}/image"
+    node.create_subscription(Image, topic, lambda _: print(flush=True), 5, raw=True)
 rclpy.spin(node)
 """
     with System(rig=rig, sandbox={"options": ["--repeat-frames"]}) as system:

@@ -1,4 +1,4 @@
-"""The simulator is late, hangs, dies, restarts or changes its map. The bridge recovers, or exits and says why."""
+"""The simulator is late, hangs, dies, restarts or changes its map."""
 
 import contextlib
 import itertools
@@ -202,7 +202,8 @@ client = carla.Client("127.0.0.1", int(sys.argv[1]))
 world = client.get_world()
 world.apply_settings(carla.WorldSettings(synchronous_mode=False, fixed_delta_seconds=0.0))
 manager = client.get_trafficmanager(8000)
-car = world.spawn_actor(world.get_blueprint_library().find("vehicle.audi.a2"), world.get_map().get_spawn_points()[9])
+place = world.get_map().get_spawn_points()[9]
+car = world.spawn_actor(world.get_blueprint_library().find("vehicle.audi.a2"), place)
 world.wait_for_tick()
 car.set_autopilot(True, 8000)
 sys.stdin.read()

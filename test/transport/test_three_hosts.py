@@ -12,7 +12,8 @@ from nav_msgs.msg import Odometry
 from sensor_msgs.msg import LaserScan
 rclpy.init()
 node = rclpy.create_node("far")
-for name, kind, topic in (("car", LaserScan, "/carla/ego_vehicle/laser/scan"), ("drone", Odometry, "/airsim_node/SimpleFlight/odometry")):
+car, drone = "/carla/ego_vehicle/laser/scan", "/airsim_node/SimpleFlight/odometry"
+for name, kind, topic in (("car", LaserScan, car), ("drone", Odometry, drone)):
     show = lambda m, name=name: print(name, m.header.stamp.sec + m.header.stamp.nanosec / 1e9, flush=True)
     node.create_subscription(kind, topic, show, 10)
 rclpy.spin(node)
