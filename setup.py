@@ -16,7 +16,7 @@ NAME = MANIFEST.findtext("name")
 
 SANDBOX = ["numba", "embreex"]
 DEMO = [*SANDBOX, "rich", "opencv-python-headless"]
-CHECK = ["mcap", "matplotlib"]
+CHECK = ["mcap", "matplotlib", "scipy", "pyyaml"]
 TEST = [
     *("pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "psutil"),
     *("rosbags", "kiss-icp", "scipy", "pyyaml", "matplotlib"),

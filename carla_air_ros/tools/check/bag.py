@@ -1,0 +1,130 @@
+"""Reads an MCAP bag, a chunk at a time."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import yaml
+from mcap.reader import NonSeekingReader, SeekingReader
+from mcap.records import Channel, Schema
+from mcap.stream_reader import StreamReader
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+
+from carla_air_ros.errors import ConfigError
+from carla_air_ros.tools.check.examination import Examination
+from carla_air_ros.tools.check.topics import Topic, within
+
+MAGIC = b"\x89MCAP0\r\n"
+_CONVERT = "convert it to plain MCAP with `ros2 bag convert`"
+_FOREIGN = {
+    b"SQLite f": f"is an SQLite bag; {_CONVERT}",
+    b"\x28\xb5\x2f\xfd": "is compressed as a whole; unpack it with `zstd -d`",
+    b"#ROSBAG": "is a ROS 1 bag, and check reads ROS 2's MCAP bags",
+}
+
+
+def _files(path: Path) -> list[Path]:
+    if path.name == "metadata.yaml" and path.is_file():
+        path = path.parent
+    if not path.is_dir():
+        return [path]
+    files = [*path.glob("*.mcap")] or [*path.glob("*.db3"), *path.glob("*.zstd")]
+    if not files:
+        raise ConfigError(f"{path} holds no .mcap file")
+    # rosbag2 numbers the parts without padding.
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(12), file.name))
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    try:
+        if path.exists() and not path.is_file():
+            raise ConfigError(f"{path} is not a regular file")
+        with path.open("rb") as file:
+            if (start := file.read(len(MAGIC))) != MAGIC:
+                known = (text for magic, text in _FOREIGN.items() if start.startswith(magic))
+                raise ConfigError(f"{path} {next(known, 'is not an MCAP file' if start else 'is empty')}")
+            if file.seek(-len(MAGIC), 2) == 0 or file.read() != MAGIC:
+                raise ConfigError(f"{path} is cut short. End its recording, or mend it with `mcap recover`.")
+            file.seek(0)
+            yield file
+    except ConfigError:
+        raise
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except Exception as error:  # mcap and its decompressors have no common base
+        cause = str(error) or type(error).__name__
+        raise ConfigError(f"{path} is damaged ({cause}). Try `mcap recover`.") from None
+
+
+def _offers(channel: Channel) -> list[tuple[str, QoSProfile]]:
+    """Humble writes the policies as numbers, and later releases as names."""
+
+    def policy(kind: Any, value: Any) -> Any:
+        return kind[value.upper()] if isinstance(value, str) else kind(value)
+
+    try:
+        return [
+            (
+                "the recorded publisher",
+                QoSProfile(
+                    depth=1,
+                    reliability=policy(ReliabilityPolicy, offer["reliability"]),
+                    durability=policy(DurabilityPolicy, offer["durability"]),
+                ),
+            )
+            for offer in yaml.safe_load(channel.metadata.get("offered_qos_profiles", "")) or ()
+        ]
+    except (yaml.YAMLError, LookupError, TypeError, ValueError):
+        return []
+
+
+def _topics(path: Path) -> dict[str, Topic]:
+    with _opened(path) as file:
+        schemas: dict[int, Schema] = {}
+        channels: dict[int, Channel] = {}
+        if (summary := SeekingReader(file).get_summary()) and summary.channels:
+            schemas, channels = summary.schemas, summary.channels
+        else:
+            file.seek(0)
+            for record in StreamReader(file).records:
+                if isinstance(record, Schema):
+                    schemas[record.id] = record
+                elif isinstance(record, Channel):
+                    channels[record.id] = record
+        ours = [c for c in channels.values() if c.message_encoding == "cdr" and c.schema_id in schemas]
+        if channels and not ours:
+            encodings = ", ".join(sorted({channel.message_encoding for channel in channels.values()}))
+            raise ConfigError(f"{path} holds {encodings} messages, and none of ROS 2")
+        return {_absolute(c.topic): Topic(schemas[c.schema_id].name, _offers(c)) for c in ours}
+
+
+def _absolute(topic: str) -> str:
+    return f"/{topic.lstrip('/')}"
+
+
+def _messages(path: Path, wanted: set[str]) -> Iterator[tuple[str, int, bytes]]:
+    with _opened(path) as file:
+        reader: Any = SeekingReader(file, validate_crcs=True)
+        summary = reader.get_summary()
+        if not (is_indexed := bool(summary and summary.channels and summary.chunk_indexes)):
+            file.seek(0)  # sorting without an index would load it all, so it is read as it was written
+            reader = NonSeekingReader(file, validate_crcs=True)
+        names = [*wanted, *(topic.lstrip("/") for topic in wanted)]
+        for _, channel, message in reader.iter_messages(topics=names, log_time_order=is_indexed):
+            yield _absolute(channel.topic), message.log_time, message.data
+
+
+def read_bag(path: Path, namespace: str, duration_s: float, examination: Examination) -> None:
+    files = _files(path)
+    examination.topics = within(namespace, {n: t for file in files for n, t in _topics(file).items()})
+    examination.expected = wanted = set(filter(examination.wants, examination.topics))
+    first_ns = 0  # a recorder on simulation time logs at 0 until it hears the clock
+    for topic, logged_ns, raw in itertools.chain(*(_messages(file, wanted) for file in files if wanted)):
+        first_ns = first_ns or logged_ns
+        if (logged_ns - first_ns) / 1e9 > duration_s:
+            break
+        examination.take(topic, raw)
