@@ -12,7 +12,7 @@ import numpy as np
 from . import rpc
 from .air.fleet import Fleet
 from .air.settings import Settings
-from .ground import wire
+from .ground import dialects, wire
 from .ground.sensor import Payload, Sensor, Shot
 from .ground.streams import SNAPSHOTS, Streams
 from .ground.world import World
@@ -29,6 +29,7 @@ _FREE_RUNNING_PERIOD_S = 0.05
 class _Job(NamedTuple):
     sensor: Sensor
     shot: Shot
+    mount: Array
     measure: Callable[[], list[Payload]]
 
 
@@ -47,7 +48,8 @@ class Engine:
         self.frame_number = 0
         self.game_paused = False
         self.on_unload: list[Callable[[], None]] = []
-        self._cues = 0
+        self.dialect = dialects.choose(options.dialect)
+        self._turns = self.dialect.turns()
         self._errands: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
         self._camera_jobs: queue.Queue[list[_Job]] = queue.Queue(maxsize=1)
         self._random = np.random.default_rng(options.seed)
@@ -96,14 +98,18 @@ class Engine:
         with self.lock:
             self._synchronous, self._fixed_delta_s = wire.read_timing(settings)
             self.settings = settings
-            self._cues *= self._synchronous
+            self._turns.switch(self._synchronous)
             self.lock.notify_all()
 
     def cue(self) -> int:
         """Ask for a tick, and return the number that its frame will have."""
-        self._cues += self._synchronous
         self.lock.notify_all()
-        return self.frame_number + max(self._cues, 1)
+        return self.frame_number + self._turns.cue()
+
+    def client_left(self) -> None:
+        with self.lock:
+            self._turns.leave()
+            self.lock.notify_all()
 
     def at_next_tick(self, errand: Callable[[], Any]) -> "Future[Any]":
         """Run something on the game thread, once the next frame stands. That happens even in a pause."""
@@ -113,10 +119,11 @@ class Engine:
 
     def _run(self) -> None:
         last = due = time.monotonic()
+        turns = self._turns
         while True:
             with self.lock:
-                while not (self._cues if self._synchronous else time.monotonic() >= due):
-                    self.lock.wait(None if self._synchronous else due - time.monotonic())
+                while not (turns.is_cued if turns.is_synchronous else time.monotonic() >= due):
+                    self.lock.wait(None if turns.is_synchronous else due - time.monotonic())
                 now = time.monotonic()
                 delta_s = self._fixed_delta_s or min(max(now - last, 1e-4), 0.4)
                 period_s = self._fixed_delta_s or _FREE_RUNNING_PERIOD_S
@@ -130,7 +137,7 @@ class Engine:
             if cameras := [job for job in jobs if job.sensor.is_camera]:
                 self._camera_jobs.put(cameras)
             self._deliver([job for job in jobs if not job.sensor.is_camera])
-            if not self._synchronous:
+            if not turns.is_synchronous:
                 time.sleep(0.001)  # locks are not fair: let the calls in, however late we are
 
     def _capture(self, delta_s: float) -> Frame:
@@ -141,7 +148,7 @@ class Engine:
 
     def _tick(self, delta_s: float) -> tuple[list[Any], list[_Job]]:
         world, paused = self.world, self.game_paused
-        self._cues = max(self._cues - 1, 0)
+        self._turns.take()
         self.frame_number += 1
         world.seconds += delta_s
         if not paused:
@@ -161,22 +168,25 @@ class Engine:
             shot = sensor.shot(frame)
             if shot and self.streams.has_readers(sensor.stream_id):
                 lost = sensor.is_camera and self._random.random() < self.options.drop_frames
-                jobs += [] if lost else [_Job(sensor, shot, sensor.prepare(world, shot))]
-        payload, self._map_changed = wire.snapshot(world, delta_s, self._map_changed), False
-        return wire.message(wire.SNAPSHOT, frame.number, frame.seconds, np.eye(4), payload), jobs
+                jobs += [] if lost else [_Job(sensor, shot, sensor.mount, sensor.prepare(world, shot))]
+        payload, self._map_changed = self.dialect.snapshot(world, delta_s, self._map_changed), False
+        origin = np.eye(4)
+        return self.dialect.message(wire.SNAPSHOT, frame.number, frame.seconds, origin, origin, payload), jobs
 
     def _run_cameras(self) -> None:
         while True:
             self._deliver(self._camera_jobs.get())
 
     def _deliver(self, jobs: list[_Job]) -> None:
-        for sensor, shot, measure in jobs:
+        for sensor, shot, mount, measure in jobs:
             payloads = sensor.repeated or measure()
             if self.options.repeat_frames and sensor.is_rendered:
                 sensor.repeated = payloads
             kind = wire.SENSOR_TYPES[sensor.description.type_id]
             for payload in payloads:
-                message = wire.message(kind, shot.frame.number, shot.frame.seconds, shot.pose, payload)
+                message = self.dialect.message(
+                    kind, shot.frame.number, shot.frame.seconds, shot.pose, mount, payload
+                )
                 self.streams.send(sensor.stream_id, message, self._synchronous)
 
 

@@ -69,6 +69,7 @@ def _serve(options: Options) -> NoReturn:
         threading.Timer(options.airsim_delay, airsim.serve, [airsim_socket]).start()
     else:
         airsim.serve(airsim_socket)
+    signal.signal(signal.SIGUSR1, lambda *_: airsim.toggle())
     engine.start()
     origin = " ".join(f"{value:g}" for value in engine.fleet.ned_origin)
     print(

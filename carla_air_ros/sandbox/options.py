@@ -17,6 +17,7 @@ class Options:
     host: str = "127.0.0.1"
     carla_port: int = 2000
     airsim_port: int = 41451
+    dialect: str | None = None
     map: Path | None = None
     settings: Path | None = None
     ned_origin: list[float] | None = None
@@ -54,6 +55,7 @@ def parse(argv: list[str]) -> Options:
     add("--host", help="address to listen on (127.0.0.1)")
     add("--carla-port", type=port, metavar="N", help="RPC on N, streams on N+1 (2000; 0 picks free ones)")
     add("--airsim-port", type=port, metavar="N", help="AirSim's RPC (41451; 0 picks a free one)")
+    add("--dialect", choices=("carla", "carla-air"), help="of CARLA's protocol (the carla module's)")
     add("--map", type=Path, metavar="FILE.xodr", help="OpenDRIVE road network (a generated town)")
     add("--settings", type=Path, metavar="FILE.json", help="AirSim's settings (one drone with one camera)")
     metres = _between(float, -10000, 10000)

@@ -11,6 +11,7 @@ from .options import Refusal
 
 Array = NDArray[Any]
 GRAVITY = 9.81
+MAX_MAGNITUDE = 1e10
 
 
 def make_pose(location: Sequence[float] | Array, pitch: float = 0, yaw: float = 0, roll: float = 0) -> Array:
@@ -47,11 +48,16 @@ def directions(azimuth_rad: Array, elevation_rad: Array) -> Array:
     return np.stack(axes, axis=-1).reshape(-1, 3)
 
 
-def finite(values: Any) -> Array:
-    """Numbers from a client. One NaN would spread to everything that its actor touches."""
+def finite(values: Any, *shape: int) -> Array:
+    """Numbers from a client, in `shape` if one is given; -1 there is any length.
+
+    One NaN would spread to everything that its actor touches, and a huge number would soon become one.
+    """
     array = np.array(values, dtype=float)
-    if not np.isfinite(array).all():
-        raise Refusal(f"not finite: {values}")
+    if not (abs(array) <= MAX_MAGNITUDE).all():
+        raise Refusal(f"not finite, or beyond {MAX_MAGNITUDE:g}: {values}")
+    if shape and array.reshape(shape).shape != array.shape:
+        raise Refusal(f"not of the shape {shape}: {values}")
     return array
 
 

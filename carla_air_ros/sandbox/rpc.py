@@ -1,14 +1,15 @@
 """Sockets and threads for msgpack-rpc, which both simulators speak."""
 
 import contextlib
+import errno
 import inspect
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import msgpack
-
+from . import requests
 from .options import Refusal
 
 
@@ -46,13 +47,7 @@ class Connection:
         self._sending = threading.Lock()
 
     def requests(self) -> Iterator[tuple[int, str, list[Any]]]:
-        """Yield id, method and arguments, until the peer leaves or stops making sense."""
-        unpacker = msgpack.Unpacker(unicode_errors="replace")
-        with contextlib.suppress(OSError, ValueError, TypeError, msgpack.UnpackException):
-            while data := self.socket.recv(1 << 16):
-                unpacker.feed(data)
-                for _, request_id, method, arguments in unpacker:
-                    yield request_id, str(method), list(arguments)
+        return iter(requests.Reader(self.socket))
 
     def send(self, parts: Sequence[Any]) -> None:
         """Send buffers as one message, without joining them. A peer that has left is not an error."""
@@ -66,20 +61,31 @@ class Connection:
 
 
 def accept(listener: socket.socket, serve: Callable[[Connection], None]) -> None:
-    """Start listening, and give each connection a thread."""
+    """Start listening, and give each connection a thread. Shutting the listener down ends that."""
+    port = listener.getsockname()[1]
 
     def run(peer: socket.socket) -> None:
         with peer:
-            serve(Connection(peer))
+            try:
+                serve(Connection(peer))
+            except OSError:
+                pass  # the peer has left
+            except Exception as error:  # one client's trouble must not end the world of the others
+                print(f"sandbox: closed a connection to port {port}: {explain('a call', error)}", flush=True)
 
     def loop() -> None:
         while True:
-            spawn(run, listener.accept()[0])
+            try:
+                spawn(run, listener.accept()[0])
+            except OSError as error:
+                if error.errno in (errno.EINVAL, errno.EBADF):
+                    return
+                time.sleep(0.1)  # out of file descriptors, until some client leaves
 
     try:
         listener.listen(128)
     except OSError as error:
-        raise Refusal(f"cannot listen on port {listener.getsockname()[1]}: {error.strerror}") from error
+        raise Refusal(f"cannot listen on port {port}: {error.strerror}") from error
     spawn(loop)
 
 

@@ -20,14 +20,14 @@ Later = Callable[[], Any]
 
 
 def _triple(values: Any) -> Triple:
-    x, y, z = finite(values).tolist()
+    x, y, z = finite(values, 3).tolist()
     return x, y, z
 
 
 def _heading(drivetrain: int, yaw_mode: Struct) -> Heading:
     if drivetrain == 1 and yaw_mode["is_rate"]:
         raise Refusal("Yaw cannot be specified as rate if drivetrain is ForwardOnly")
-    return Heading(yaw_mode["is_rate"], math.radians(finite(yaw_mode["yaw_or_rate"])), drivetrain == 1)
+    return Heading(bool(yaw_mode["is_rate"]), math.radians(finite(yaw_mode["yaw_or_rate"])), drivetrain == 1)
 
 
 class _Calls:

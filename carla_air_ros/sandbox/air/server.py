@@ -18,10 +18,23 @@ class AirSimServer:
             *(kind(engine) for kind in (SimulationCalls, FlightCalls, CameraCalls, SensorCalls))
         )
         self._connections: set[rpc.Connection] = set()
+        self._listener: socket.socket | None = None
+        self._address: tuple[str, int] | None = None
         engine.on_unload.append(self._hang_up)
 
     def serve(self, listener: socket.socket) -> None:
         rpc.accept(listener, self._converse)
+        self._listener, self._address = listener, listener.getsockname()
+
+    def toggle(self) -> None:
+        """Close the port and all its connections, or open it again. The drones fly on."""
+        if self._listener:
+            listener, self._listener = self._listener, None
+            listener.shutdown(socket.SHUT_RDWR)
+            listener.close()
+            self._hang_up()
+        elif self._address:
+            self.serve(rpc.bind(*self._address))
 
     def _hang_up(self) -> None:
         for connection in list(self._connections):
@@ -29,13 +42,18 @@ class AirSimServer:
 
     def _converse(self, connection: rpc.Connection) -> None:
         self._connections.add(connection)
+        try:
+            self._answer_all(connection)
+        finally:
+            self._connections.discard(connection)
+
+    def _answer_all(self, connection: rpc.Connection) -> None:
         for request_id, method, arguments in connection.requests():
             if method in self._calls:
                 self._engine.fleet.catch_up()
                 self._answer(connection, request_id, method, self._calls[method], arguments)
             else:
                 connection.send(wire.reply(request_id, f"the sandbox does not serve '{method}'", None))
-        self._connections.discard(connection)
 
     def _answer(
         self, connection: rpc.Connection, request_id: int, method: str, call: Callable[..., Any],

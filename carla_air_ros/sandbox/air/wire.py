@@ -21,7 +21,7 @@ def vector(values: Iterable[float]) -> Struct:
 
 
 def read_vector(fields: Struct) -> Array:
-    return finite([fields["x_val"], fields["y_val"], fields["z_val"]])
+    return finite([fields["x_val"], fields["y_val"], fields["z_val"]], 3)
 
 
 def quaternion(roll: float, pitch: float, yaw: float) -> Struct:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..engine import Engine
 from ..options import Refusal
-from ..pose import angles_deg, finite, make_pose
+from ..pose import MAX_MAGNITUDE, angles_deg, finite, make_pose
 from . import blueprints, cameras, rangers, sensor, wire
 from .actors import Actor, Mover, Walker
 from .signals import GREEN, RED, YELLOW, TrafficLight
@@ -57,6 +57,10 @@ class ActorCalls(_Calls):
     def get_actor_bounding_box(self, actor_id: int) -> list[Any]:
         return wire.box(self._find(actor_id, Actor))
 
+    def is_actor_enabled_for_ros(self, actor_id: int) -> bool:
+        self._find(actor_id, Actor)
+        return False
+
     def spawn_actor(self, description: list[Any], transform: list[Any]) -> list[Any]:
         return self._spawn(description, transform, None)
 
@@ -89,20 +93,20 @@ class ActorCalls(_Calls):
 
     def set_actor_location(self, actor_id: int, location: list[float]) -> None:
         actor = self._find(actor_id, Actor)
-        actor.mount = make_pose(finite(location), *angles_deg(actor.mount))
+        actor.mount = make_pose(finite(location, 3), *angles_deg(actor.mount))
 
     def set_actor_target_velocity(self, actor_id: int, velocity: list[float]) -> None:
         mover = self._find(actor_id, Mover)
         if mover.simulated:
-            mover.set_velocity(finite(velocity))
+            mover.set_velocity(finite(velocity, 3))
 
     def set_actor_target_angular_velocity(self, actor_id: int, spin_deg_s: list[float]) -> None:
         mover = self._find(actor_id, Mover)
         if mover.simulated:
-            mover.extra_yaw_rate = math.radians(finite(spin_deg_s)[2])
+            mover.extra_yaw_rate = math.radians(finite(spin_deg_s, 3)[2])
 
     def enable_actor_constant_velocity(self, actor_id: int, velocity: list[float]) -> None:
-        self._find(actor_id, Mover).constant_velocity = finite(velocity)
+        self._find(actor_id, Mover).constant_velocity = finite(velocity, 3)
 
     def disable_actor_constant_velocity(self, actor_id: int) -> None:
         self._find(actor_id, Mover).constant_velocity = None
@@ -110,11 +114,11 @@ class ActorCalls(_Calls):
     def add_actor_impulse(self, actor_id: int, impulse: list[float]) -> None:
         mover = self._find(actor_id, Mover)
         if mover.simulated:
-            mover.velocity = mover.velocity + finite(impulse) / mover.mass
+            mover.velocity = mover.velocity + finite(impulse, 3) / mover.mass
 
     def add_actor_force(self, actor_id: int, force: list[float]) -> None:
         mover = self._find(actor_id, Mover)
-        mover.force = mover.force + finite(force)
+        mover.force = mover.force + finite(force, 3)
 
     def set_actor_simulate_physics(self, actor_id: int, enabled: bool) -> None:
         actor = self._find(actor_id, Actor)
@@ -127,11 +131,13 @@ class ActorCalls(_Calls):
         actor.collides = enabled and actor.parts is not None
 
     def set_actor_enable_gravity(self, actor_id: int, enabled: bool) -> None:
-        self._find(actor_id, Mover).has_gravity = enabled
+        self._find(actor_id, Mover).has_gravity = bool(enabled)
 
     def apply_control_to_walker(self, actor_id: int, control: list[Any]) -> None:
         walker = self._find(actor_id, Walker)
-        walker.direction, walker.speed, walker.jump = wire.read_walker_control(control)
+        walker.direction, walker.speed, walker.jump, walker.control_timestamp = wire.read_walker_control(
+            control
+        )
 
     def set_walker_state(self, actor_id: int, transform: list[Any], speed: float) -> None:
         """From the client's walker AI, which moves the walker itself, and says where its feet are."""
@@ -152,7 +158,7 @@ class VehicleCalls(_Calls):
         return self._find(actor_id, Vehicle).ackermann_gains
 
     def apply_ackermann_controller_settings(self, actor_id: int, gains: list[float]) -> None:
-        self._find(actor_id, Vehicle).ackermann_gains = gains
+        self._find(actor_id, Vehicle).ackermann_gains = finite(gains, 6).tolist()
 
     def set_actor_autopilot(self, actor_id: int, enabled: bool) -> None:
         self._find(actor_id, Vehicle)  # the Traffic Manager, in the client, does the driving
@@ -172,7 +178,7 @@ class VehicleCalls(_Calls):
         return math.degrees(self._find(actor_id, Vehicle).wheel_angle_rad) if wheel < 2 else 0.0
 
     def set_vehicle_light_state(self, actor_id: int, lamps: list[int] | int) -> None:
-        self._find(actor_id, Vehicle).lamps = lamps if isinstance(lamps, int) else lamps[0]
+        self._find(actor_id, Vehicle).lamps = int(finite(lamps).item())
 
     def get_vehicle_light_state(self, actor_id: int) -> list[int]:
         return [self._find(actor_id, Vehicle).lamps]
@@ -183,16 +189,18 @@ class VehicleCalls(_Calls):
 
 class LightCalls(_Calls):
     def set_traffic_light_state(self, actor_id: int, state: int) -> None:
-        self._find(actor_id, TrafficLight).state = state
+        if state not in range(5):  # CARLA also has "off" and "unknown"
+            raise Refusal(f"{state} is no state of a traffic light")
+        self._find(actor_id, TrafficLight).state = int(state)
 
     def set_traffic_light_green_time(self, actor_id: int, seconds: float) -> None:
-        self._find(actor_id, TrafficLight).seconds[GREEN] = seconds
+        self._find(actor_id, TrafficLight).seconds[GREEN] = float(finite(min(seconds, MAX_MAGNITUDE)))
 
     def set_traffic_light_yellow_time(self, actor_id: int, seconds: float) -> None:
-        self._find(actor_id, TrafficLight).seconds[YELLOW] = seconds
+        self._find(actor_id, TrafficLight).seconds[YELLOW] = float(finite(min(seconds, MAX_MAGNITUDE)))
 
     def set_traffic_light_red_time(self, actor_id: int, seconds: float) -> None:
-        self._find(actor_id, TrafficLight).seconds[RED] = seconds
+        self._find(actor_id, TrafficLight).seconds[RED] = float(finite(min(seconds, MAX_MAGNITUDE)))
 
     def freeze_traffic_light(self, actor_id: int, frozen: bool) -> None:
         self._find(actor_id, TrafficLight)
@@ -211,6 +219,13 @@ class LightCalls(_Calls):
 
     def get_group_traffic_lights(self, actor_id: int) -> list[int]:
         return [light.id for light in self._find(actor_id, TrafficLight).group.lights]
+
+    def get_traffic_sign_trigger_volume(self, actor_id: int) -> list[Any]:
+        """Anything else gets an empty box, and no error."""
+        actor = self._engine.world.actors.get(actor_id)
+        if isinstance(actor, TrafficLight):
+            return wire.box(actor)
+        return [[0.0] * 3, [0.0] * 3, [0.0] * 3, actor.id if actor else 0]
 
     def get_light_boxes(self, actor_id: int) -> list[Any]:
         head = self._find(actor_id, TrafficLight).head

@@ -105,6 +105,7 @@ class Walker(Mover):
     def __init__(self, description: Description, pose: Array) -> None:
         super().__init__(description, pose, 75.0)
         self.direction, self.speed, self.jump = [1.0, 0.0, 0.0], 0.0, False
+        self.control_timestamp = 0.0
 
     def drive(self, dt: float, yaw_rad: float) -> tuple[float, float, float]:
         if self.jump and self.grounded:

@@ -19,11 +19,19 @@ class CarlaServer:
         self._calls = rpc.calls_of(
             *(kind(engine) for kind in (WorldCalls, ActorCalls, VehicleCalls, LightCalls))
         )
+        for method in engine.dialect.lacks:
+            del self._calls[method]
 
     def serve(self, listener: socket.socket) -> None:
         rpc.accept(listener, self._converse)
 
     def _converse(self, connection: rpc.Connection) -> None:
+        try:
+            self._answer_all(connection)
+        finally:
+            self._engine.client_left()
+
+    def _answer_all(self, connection: rpc.Connection) -> None:
         for request_id, method, arguments in connection.requests():
             error = result = None
             if method == "apply_batch" or method in self._calls:
@@ -32,7 +40,8 @@ class CarlaServer:
             else:
                 error = f"the sandbox does not serve '{method}'"
                 # The client drops the text of an error, and that of a call that wants no reply is never sent.
-                print(f"sandbox: CARLA's call '{method}' is not served", flush=True)
+                if method not in self._engine.dialect.lacks:  # those are how clients tell the dialect
+                    print(f"sandbox: CARLA's call {method[:80]!a} is not served", flush=True)
             if arguments[:1] != [[True]]:
                 connection.send([msgpack.packb([1, request_id, error, result])])
 

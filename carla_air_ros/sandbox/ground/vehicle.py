@@ -24,6 +24,7 @@ class Pedals(NamedTuple):
     reverse: bool = False
     manual_gear_shift: bool = False
     gear: int = 0
+    timestamp: float = 0.0
 
 
 class Ackermann(NamedTuple):
@@ -32,6 +33,7 @@ class Ackermann(NamedTuple):
     speed: float
     acceleration: float
     jerk: float
+    timestamp: float = 0.0
 
 
 @dataclass

@@ -1,10 +1,6 @@
-"""Every layout of CARLA's wire protocol, in the dialect of the 0.9.16 client on PyPI.
-
-Another dialect is another module with these names.
-"""
+"""The layouts of CARLA's wire protocol that both dialects share."""
 
 import struct
-import time
 from typing import Any
 
 import msgpack
@@ -12,13 +8,10 @@ import numpy as np
 
 from ..options import Refusal
 from ..pose import Array, angles_deg, finite, make_pose
-from .actors import Actor, Description, Walker
+from .actors import Actor, Description
 from .blueprints import LIBRARY
-from .signals import GREEN, RED, YELLOW, TrafficLight
 from .vehicle import Ackermann, Pedals, Physics, Vehicle
-from .world import World
 
-VERSION = "0.9.16"
 SNAPSHOT = 17
 SENSOR_TYPES = {
     "sensor.other.collision": 0,
@@ -54,8 +47,6 @@ DEFAULT_SETTINGS = [False, False, [False], True, 0.01, 10, 0.0, True, 3000.0, 20
 DVS_EVENT = np.dtype([("x", "<u2"), ("y", "<u2"), ("t", "<i8"), ("polarity", "?")])
 SEMANTIC_POINT = np.dtype([("xyz", "<f4", 3), ("cosine", "<f4"), ("actor_id", "<u4"), ("tag", "<u4")])
 
-_RECORD = struct.Struct("<IB15f54s")
-
 
 # Replies
 
@@ -73,14 +64,15 @@ def failure(message: str, void: bool) -> list[Any]:
 
 def read_timing(settings: list[Any]) -> tuple[bool, float | None]:
     """Synchronous mode, and the fixed step if there is one."""
+    finite([*settings[:2], *settings[3:]], len(DEFAULT_SETTINGS) - 1)
     delta_s = float(finite(settings[2][1])) if settings[2][0] else 0.0
-    if not 0 <= delta_s <= 10:
-        raise Refusal(f"fixed_delta_seconds must be between 0 and 10, not {delta_s}")
+    if delta_s and not 1e-6 <= delta_s <= 10:
+        raise Refusal(f"fixed_delta_seconds must be between 0.000001 and 10, not {delta_s}")
     return bool(settings[0]), delta_s or None
 
 
 def read_transform(transform: list[Any]) -> Array:
-    location, rotation = finite(transform)
+    location, rotation = finite(transform, 2, 3)
     return make_pose(location, *rotation)
 
 
@@ -114,7 +106,11 @@ def definitions() -> list[Any]:
 
 def read_description(description: list[Any]) -> Description:
     uid, type_id, attributes = description
-    return Description(type_id, [(name, kind, text) for name, kind, text in attributes], uid)
+    return Description(
+        type_id,
+        [(str(name), int(finite(kind)), str(text)) for name, kind, text in attributes],
+        int(finite(uid)),
+    )
 
 
 def actor(of: Actor, stream_port: int = 0) -> list[Any]:
@@ -131,17 +127,22 @@ def actor(of: Actor, stream_port: int = 0) -> list[Any]:
 
 
 def read_pedals(control: list[Any]) -> Pedals:
-    finite(control)
-    return Pedals(*control)
+    """Controls end in a timestamp in CARLA-Air. Either real server takes them with or without."""
+    throttle, steer, brake, hand_brake, reverse, manual, gear, *timestamp = finite(control, -1).tolist()
+    if abs(gear) > 127:
+        raise Refusal(f"there is no gear {gear:g}")
+    return Pedals(
+        throttle, steer, brake, bool(hand_brake), bool(reverse), bool(manual), int(gear), *timestamp
+    )
 
 
 def read_ackermann(control: list[Any]) -> Ackermann:
-    return Ackermann(*finite(control).tolist())
+    return Ackermann(*finite(control, -1).tolist())
 
 
-def read_walker_control(control: list[Any]) -> tuple[list[float], float, bool]:
-    direction, speed, jump = control
-    return finite(direction).tolist(), float(finite(speed)), jump
+def read_walker_control(control: list[Any]) -> tuple[list[float], float, bool, float]:
+    speed, jump, timestamp = finite([*control, 0.0][1:4], 3).tolist()
+    return finite(control[0], 3).tolist(), speed, bool(jump), timestamp
 
 
 def physics(vehicle: Vehicle) -> list[Any]:
@@ -165,10 +166,11 @@ def physics(vehicle: Vehicle) -> list[Any]:
 
 def read_physics(fields: list[Any]) -> Physics:
     torque, mass, drag, steering, wheels = fields[0], fields[11], fields[12], fields[14], fields[15]
-    if len(wheels) != 4 or not torque or not steering or not mass > 0:
-        raise Refusal("a physics control needs four wheels, both curves and a mass")
-    finite([*torque, *steering, (mass, drag), (wheels[0][2], wheels[0][4])])
-    return Physics(mass, drag, torque, steering, wheels[0][2], wheels[0][4], fields)
+    if len(wheels) != 4 or not torque or not steering or not mass >= 0.001 or drag < 0:
+        raise Refusal("a physics control needs four wheels, both curves, a mass and no negative drag")
+    lock_deg, brake_torque = finite([wheel[:9] for wheel in wheels], 4, 9)[0, [2, 4]].tolist()
+    curves = finite(torque, -1, 2).tolist(), finite(steering, -1, 2).tolist()
+    return Physics(float(finite(mass)), float(finite(drag)), *curves, lock_deg, brake_torque, fields)
 
 
 def telemetry(vehicle: Vehicle) -> list[Any]:
@@ -178,17 +180,6 @@ def telemetry(vehicle: Vehicle) -> list[Any]:
 
 
 # Streams
-
-
-def message(sensor_type: int, frame: int, seconds: float, pose: Array, payload: list[Any]) -> list[Any]:
-    """Buffers to send in a row. Only the last of the payload may be large."""
-    *small, last = payload
-    last = last.reshape(-1).view(np.uint8) if isinstance(last, np.ndarray) else last
-    head = struct.pack("<QQd6f", sensor_type, frame, seconds, *pose[:3, 3], *angles_deg(pose)) + b"".join(
-        small
-    )
-    head = struct.pack("<I", len(head) + len(last)) + head
-    return [head + bytes(last)] if len(last) < 1 << 16 else [head, last]
 
 
 def image(width: int, height: int, fov_deg: float, data: Array) -> list[Any]:
@@ -201,26 +192,3 @@ def cloud(angle_rad: float, counts: Array, points: Array) -> list[Any]:
 
 def packed(*items: Any) -> list[Any]:
     return [msgpack.packb(items)]
-
-
-def _state(of: Actor) -> bytes:
-    if isinstance(of, Vehicle):
-        light = (of.light_state, of.light_id != 0, of.light_id)
-        return struct.pack("<3f3?ifB?IB", *of.pedals, of.speed_limit_kmh, *light, 0)
-    if isinstance(of, Walker):
-        return struct.pack("<4f?", *of.direction, of.speed, of.jump)
-    if isinstance(of, TrafficLight):
-        times = (of.seconds[GREEN], of.seconds[YELLOW], of.seconds[RED], of.group.elapsed_s)
-        return struct.pack(
-            "<32s4fI?B", of.opendrive_id.encode(), *times, of.pole_index, of.group.frozen, of.state
-        )
-    return b""
-
-
-def snapshot(world: World, delta_s: float, map_changed: bool) -> list[Any]:
-    records = [struct.pack("<Qdf3iI", world.episode_id, time.monotonic(), delta_s, 0, 0, 0, map_changed)]
-    for of in world.actors.values():
-        pose = of.pose
-        motion = of.velocity.tolist() + of.spin_deg_s.tolist() + of.acceleration.tolist()
-        records.append(_RECORD.pack(of.id, 1, *pose[:3, 3].tolist(), *angles_deg(pose), *motion, _state(of)))
-    return [b"".join(records)]

@@ -19,7 +19,7 @@ class WorldCalls:
         self._traffic_managers: dict[int, str] = {}
 
     def version(self) -> str:
-        return wire.VERSION
+        return self._engine.dialect.version
 
     def get_episode_info(self) -> list[Any]:
         return [self._engine.world.episode_id, [wire.token(SNAPSHOTS, self._engine.streams.port)]]
@@ -105,15 +105,15 @@ class WorldCalls:
         ]
 
     def project_point(self, start: list[float], direction: list[float], range_m: float) -> list[Any]:
-        frame, ray = self._engine.frame, finite(direction) / (np.linalg.norm(direction) or 1)
-        (distance,), (face,) = frame.cast(finite(start), ray[None], range_m)
+        frame, ray = self._engine.frame, finite(direction, 3) / (np.linalg.norm(direction) or 1)
+        (distance,), (face,) = frame.cast(finite(start, 3), ray[None], float(range_m))
         if face < 0:
             return [False, [[0.0, 0.0, 0.0], 0]]
         return [True, [(start + distance * ray).tolist(), int(frame.tags[face])]]
 
     def cast_ray(self, start: list[float], end: list[float]) -> list[Any]:
         """The first surface only."""
-        way = finite(end) - start
+        way = finite(end, 3) - start
         hit, point = self.project_point(start, way.tolist(), float(np.linalg.norm(way)))
         return [point] if hit else []
 
