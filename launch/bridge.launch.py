@@ -1,8 +1,10 @@
 """Starts the bridge, and on request the sandbox and rviz2, all on simulation time."""
 
+import contextlib
 import dataclasses
 import json
 import math
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -41,6 +43,27 @@ def file(text: str) -> str:
     return str(path)
 
 
+def folder(text: str) -> str:
+    path = Path(text).expanduser().absolute()
+    if not path.is_dir():
+        raise ValueError("no such folder")
+    return str(path)
+
+
+def checkout(text: str) -> str:
+    if not Path(folder(text), "scripts", "carla_air.py").is_file():
+        raise ValueError(f"this is no checkout of {PACKAGE}")
+    return folder(text)
+
+
+def find_checkout() -> str:
+    """Where a symlink install points, or else in the src/ of the workspace that holds the install."""
+    for place in [(SHARE / "package.xml").resolve().parent, *(up / "src" / PACKAGE for up in SHARE.parents)]:
+        with contextlib.suppress(ValueError):
+            return checkout(str(place))
+    raise ValueError(f"carla_air_root needs the source of {PACKAGE} too: pass its folder as checkout:=FOLDER")
+
+
 def preset(text: str) -> str:
     files = {path.stem: path for path in sorted((SHARE / "config").glob("*.yaml"))}
     if text not in files:
@@ -50,7 +73,12 @@ def preset(text: str) -> str:
 
 # Each argument's name, reader and description. An empty argument counts as not given.
 Arguments = dict[str, tuple[Callable[[str], Any], str]]
-DEFAULTS = {"composed": "true", "sandbox": "false", "rviz": "false"}
+DEFAULTS = {
+    "composed": "true",
+    "sandbox": "false",
+    "rviz": "false",
+    "carla_air_root": os.environ.get("CARLA_AIR_ROOT", ""),
+}
 LAUNCH: Arguments = {
     "composed": (boolean, "Run both nodes in one process"),
     "sandbox": (boolean, "Also start the sandbox simulator"),
@@ -60,6 +88,8 @@ LAUNCH: Arguments = {
     "params_file": (file, "Parameter file; overrides the preset"),
     "map": (file, "OpenDRIVE file for the sandbox"),
     "settings": (file, "AirSim settings.json for the sandbox"),
+    "carla_air_root": (folder, "CARLA-Air's folder: run the nodes and the sandbox with its carla module"),
+    "checkout": (checkout, "This package's source, which carla_air_root needs; found in the workspace's src"),
 }
 READERS: dict[type, Callable[[str], Any]] = {bool: boolean, int: int, float: number}
 
@@ -153,12 +183,25 @@ def scope(given: dict[str, Any], *absolute_topics: str) -> dict[str, Any]:
     return {"namespace": given["namespace"], "remappings": [(f"/{name}", name) for name in absolute_topics]}
 
 
+def in_carla_air_environment(given: dict[str, Any], verb: str) -> tuple[list[str], dict[str, str]]:
+    """A verb's command and variables. scripts/env sets the environment up, and hides our ROS from it."""
+    script = Path(given.get("checkout") or find_checkout(), "scripts", "env")
+    return [str(script), "python", "-m", PACKAGE, verb], {"CARLA_AIR_ROOT": given["carla_air_root"]}
+
+
+def program(given: dict[str, Any], verb: str) -> dict[str, Any]:
+    """What `Node` is to run. It gets no name, which both nodes of one process would take."""
+    if "carla_air_root" not in given:
+        return {"package": PACKAGE, "executable": verb}
+    (script, *arguments), variables = in_carla_air_environment(given, verb)
+    return {"executable": script, "arguments": arguments, "additional_env": variables, "exec_name": verb}
+
+
 def bridge(given: dict[str, Any]) -> list[Node]:
     parameters = parameter_files(given)
     return [
         Node(
-            package=PACKAGE,
-            executable=executable,  # and no name, which both nodes of one process would take
+            **program(given, verb),
             parameters=parameters,
             output="screen",
             respawn=True,
@@ -166,14 +209,22 @@ def bridge(given: dict[str, Any]) -> list[Node]:
             on_exit=on_bridge_exit,
             **scope(given, "clock"),
         )
-        for executable in (["bridge"] if given.get("composed", True) else ["carla_node", "airsim_node"])
+        for verb in (["bridge"] if given.get("composed", True) else ["carla_node", "airsim_node"])
     ]
 
 
 def sandbox(given: dict[str, Any]) -> ExecuteProcess:
     flags = [f"{flag}={given[name]}" for name, flag in SANDBOX_FLAGS.items() if name in given]
-    program = SHARE.parents[1] / "lib" / PACKAGE / "sandbox"
-    return ExecuteProcess(cmd=[str(program), *flags], output="screen", on_exit=on_sandbox_exit)
+    command, variables = [str(SHARE.parents[1] / "lib" / PACKAGE / "sandbox")], {}
+    if "carla_air_root" in given:
+        command, variables = in_carla_air_environment(given, "sandbox")
+    return ExecuteProcess(
+        cmd=[*command, *flags],
+        name="sandbox",
+        additional_env=variables,
+        output="screen",
+        on_exit=on_sandbox_exit,
+    )
 
 
 def rviz(given: dict[str, Any]) -> Node:

@@ -14,9 +14,11 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple, NoReturn
+
+import carla_air
 
 ROOT = Path(__file__).resolve().parents[1]
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -44,6 +46,16 @@ def choose_distro() -> str:
     return distro
 
 
+def choose_wheels() -> str:
+    """For CARLA-Air's module: the wheels of the sourced ROS 2, so that its nodes understand ours."""
+    theirs, distro = os.environ.get("ROS_DISTRO"), choose_distro()
+    if distro == "sourced":
+        distro = "kilted" if theirs == "kilted" else "jazzy"
+    if theirs and theirs != distro:
+        say(f"using the {distro} wheels; ROS does not promise that they work with nodes of {theirs}")
+    return distro
+
+
 def launch_files() -> list[str]:
     """They are linked one by one, because `ros2 launch` does not search a linked folder."""
     return sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("launch/*.launch.*"))
@@ -61,23 +73,23 @@ class Step(NamedTuple):
 class Environment:
     """The virtual environment for one ROS 2 and one Python."""
 
-    def __init__(self, distro: str) -> None:
+    def __init__(self, distro: str, label: str = "") -> None:
         self.distro = distro
         self.sourced = distro == "sourced"
         name = f"sourced-{os.environ['ROS_DISTRO']}" if self.sourced else distro
-        self.folder = ROOT / ".venv" / f"{name}-py{PYTHON}"
+        self.folder = ROOT / ".venv" / f"{label}{name}-py{PYTHON}"
         self.python = self.folder / "bin" / "python"
         self.site_packages = self.folder / "lib" / f"python{PYTHON}" / "site-packages"
         self.lock_file = ROOT / "requirements" / f"{distro}.txt"
-        self.variables = self._variables()
+        self.variables = self._variables(os.environ)
 
-    def _variables(self) -> dict[str, str | None]:
+    def _variables(self, inherited: Mapping[str, str | None]) -> dict[str, str | None]:
         """What to set, or with None to unset, in order to enter the environment."""
         outer = os.environ.get("CARLA_AIR_ROS_ENV")
         paths = {
             name: [
                 path
-                for path in os.environ.get(name, "").split(os.pathsep)
+                for path in (inherited.get(name) or "").split(os.pathsep)
                 if path and not (outer and Path(path).is_relative_to(outer))
             ]
             for name in SEARCH_PATHS
@@ -118,11 +130,14 @@ class Environment:
         hint = "On Debian and Ubuntu: apt install python3-venv"
         self.run(BASE_PYTHON, "-m", "venv", *options, self.folder, hint=hint)
 
+    def requirements(self) -> Path:
+        return self.lock_file
+
     def install(self) -> None:
         self.run(self.python, "-m", "pip", "install", "--quiet", "-r", ROOT / "requirements/installer.txt")
         uv = self.folder / "bin" / "uv"
         options = ["--quiet", "--no-deps", "--compile-bytecode", "--python", self.python]
-        self.run(uv, "pip", "install", *options, "-r", self.lock_file)
+        self.run(uv, "pip", "install", *options, "-r", self.requirements())
 
     def link_checkout(self) -> None:
         """Make the checkout importable, and visible to launch files as an installed ROS package."""
@@ -197,11 +212,58 @@ class Environment:
             say(f"ready after {time.monotonic() - start:.0f} s")
 
 
-def main() -> None:
+class CarlaAirEnvironment(Environment):
+    """The ROS wheels, with CARLA-Air's own `carla` module in place of PyPI's."""
+
+    def __init__(self, distro: str, root: Path) -> None:
+        self.root = root
+        super().__init__(distro, "carla-air-")
+
+    def _variables(self, inherited: Mapping[str, str | None]) -> dict[str, str | None]:
+        scrubbed = carla_air.without_sourced_ros()
+        if "RMW_IMPLEMENTATION" in scrubbed:
+            say(f"using Fast DDS, because the ROS wheels have no {inherited['RMW_IMPLEMENTATION']}")
+        return {**scrubbed, **super()._variables({**inherited, **scrubbed}), "CARLA_AIR_ROOT": str(self.root)}
+
+    def requirements(self) -> Path:
+        lines = self.lock_file.read_text().splitlines(keepends=True)
+        path = self.folder / "requirements.txt"
+        path.write_text("".join(line for line in lines if not line.startswith("carla==")))
+        return path
+
+    def unpack_module(self) -> None:
+        archive, target = self.root / carla_air.ARCHIVE, self.folder / "carla-air-module"
+        shutil.rmtree(target, ignore_errors=True)
+        target.mkdir()
+        hint = "The archive is damaged or incomplete: fetch CARLA-Air again."
+        self.run("tar", "--extract", "--no-same-owner", "--file", archive, "--directory", target, hint=hint)
+        (self.site_packages / "carla_air_module.pth").write_text(f"{target}\n")
+        hint = f"{archive} holds no carla module that loads in Python {PYTHON} on this machine."
+        self.run(self.python, "-c", "from carla import Client", hint=hint)
+
+    def steps(self) -> list[Step]:
+        archive = self.root / carla_air.ARCHIVE
+        status = archive.stat()
+        inputs = f"{archive} {status.st_size} {status.st_mtime_ns}"
+        create, *others = super().steps()
+        return [create, Step("module", f"unpacking {archive}", inputs, self.unpack_module), *others]
+
+
+def choose_environment() -> Environment:
+    if os.environ.get("CARLA_AIR_ROOT"):
+        root = carla_air.find_root(os.environ["CARLA_AIR_ROOT"])
+        if PYTHON != carla_air.PYTHON:
+            python = carla_air.find_python()
+            os.execv(python, [python, "-E", __file__])
+        return CarlaAirEnvironment(choose_wheels(), root)
     if not (3, 10) <= sys.version_info[:2] <= (3, 12):
         fail(f"Python {PYTHON} is not supported; set CARLA_AIR_ROS_PYTHON to a Python 3.10 to 3.12")
-    environment = Environment(choose_distro())
+    return Environment(choose_distro())
+
+
+def main() -> None:
     try:
+        environment = choose_environment()
         environment.set_up()
     except KeyboardInterrupt:
         say("interrupted; run the same command again to resume")

@@ -19,7 +19,7 @@ def run_parser(tmp_path):
     def run(**arguments):
         words = [f"{name}:={value}" for name, value in arguments.items()]
         command = [resolve, LAUNCH_FILE, *words, "-o", tmp_path / "model.yaml"]
-        variables = os.environ | {"TMPDIR": str(tmp_path)}
+        variables = os.environ | {"TMPDIR": str(tmp_path), "CARLA_AIR_ROOT": ""}
         return subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
 
     return run

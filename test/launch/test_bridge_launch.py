@@ -131,6 +131,8 @@ def test_a_namespace_covers_the_clock_and_rviz2s_tf(resolve):
         ("timeout", "nan"),
         ("preset", "../x"),
         ("params_file", "no.yaml"),
+        ("carla_air_root", "nowhere"),
+        ("checkout", "."),
     ],
 )
 def test_a_bad_argument_is_refused_by_name(run_parser, name, text):
@@ -140,14 +142,20 @@ def test_a_bad_argument_is_refused_by_name(run_parser, name, text):
 
 
 @pytest.fixture
-def on_exit(monkeypatch, tmp_path):
-    """Calls the handler that the file attaches to the bridge. play_launch shows no exit rules."""
+def load(monkeypatch, tmp_path):
+    """Gives the file's own functions, for what play_launch does not show."""
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     launch = MagicMock()
     for name in ("launch", "launch.actions", "launch.substitutions", "launch_ros.actions"):
         monkeypatch.setitem(sys.modules, name, launch)
     launch.Node, launch.Shutdown = SimpleNamespace, lambda reason: "shutdown"
-    (node,) = runpy.run_path(str(ROOT / "launch" / "bridge.launch.py"))["bridge"]({})
+    return lambda: runpy.run_path(str(ROOT / "launch" / "bridge.launch.py"))
+
+
+@pytest.fixture
+def on_exit(load):
+    """Calls the handler that the file attaches to the bridge."""
+    (node,) = load()["bridge"]({})
     assert node.respawn
     return lambda code, is_shutdown=False: node.on_exit(
         SimpleNamespace(returncode=code, process_name="bridge-1"), SimpleNamespace(is_shutdown=is_shutdown)
@@ -161,3 +169,32 @@ def test_only_a_lost_simulator_or_a_crash_is_left_to_respawn(on_exit):
         on_exit(2)
     with pytest.raises(RuntimeError, match="bridge-1 exited with code 127"):
         on_exit(127)
+
+
+@pytest.mark.parametrize("composed", [True, False])
+def test_carla_air_root_runs_our_processes_through_the_checkouts_script(run_parser, tmp_path, composed):
+    root = tmp_path / "Carla Air"
+    root.mkdir()
+    result = run_parser(carla_air_root=root, sandbox=True, rviz=True, composed=composed, port=2010)
+    assert result.returncode == 0, result.stderr
+    rviz, *ours = yaml.safe_load((tmp_path / "model.yaml").read_text())["structure"]["nodes"].values()
+    assert rviz["pkg"] == "rviz2" and "env" not in rviz
+    verbs = [
+        ["sandbox", "--carla-port=2010"],
+        *([["bridge"]] if composed else [["carla_node"], ["airsim_node"]]),
+    ]
+    start = [str(ROOT / "scripts" / "env"), "python", "-m", "carla_air_ros"]
+    assert [process["raw_cmd"] for process in ours] == [[*start, *verb] for verb in verbs]
+    assert all(process["env"] == [{"name": "CARLA_AIR_ROOT", "value": str(root)}] for process in ours)
+
+
+def test_a_copied_install_finds_its_workspaces_source_or_says_what_to_pass(load, tmp_path, monkeypatch):
+    share = tmp_path / "install/carla_air_ros/share/carla_air_ros"
+    monkeypatch.setattr("ament_index_python.packages.get_package_share_directory", lambda _: share)
+    bridge, given = load()["bridge"], {"carla_air_root": "/air"}
+    with pytest.raises(ValueError, match="checkout:=FOLDER"):
+        bridge(given)
+    assert bridge(given | {"checkout": "/elsewhere"})[0].executable == "/elsewhere/scripts/env"
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/carla_air_ros").symlink_to(ROOT)
+    assert bridge(given)[0].executable == str(tmp_path / "src/carla_air_ros/scripts/env")

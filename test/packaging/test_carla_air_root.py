@@ -1,0 +1,80 @@
+"""The parts of the set-up for CARLA_AIR_ROOT that need no download."""
+
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
+ARCHIVE = "env_setup/carla_python_module.tar.gz"
+carla_air = runpy.run_path(str(SCRIPTS / "carla_air.py"))
+
+
+@pytest.fixture
+def release(tmp_path):
+    archive = tmp_path / "Carla Air" / ARCHIVE
+    archive.parent.mkdir(parents=True)
+    archive.touch()
+    return archive.parents[1]
+
+
+def program(path, line):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{line}\n")
+    path.chmod(0o755)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("absent", "which is not a folder"),
+        (".", "Did you mean {release}?"),
+        ("Carla Air/env_setup", "Did you mean {release}?"),
+        ("Carla Air/env_setup/empty", f"has no {ARCHIVE}. Name the folder"),
+    ],
+)
+def test_a_wrong_folder_gets_one_line(release, name, cause):
+    (release / "env_setup" / "empty").mkdir()
+    variables = os.environ | {"CARLA_AIR_ROOT": f"~/{name}", "HOME": str(release.parent)}
+    variables["CARLA_AIR_ROS_PYTHON"] = sys.executable
+    result = subprocess.run([SCRIPTS / "env", "true"], env=variables, capture_output=True, text=True)
+    [line] = result.stderr.splitlines()
+    assert result.returncode == 2 and "CARLA_AIR_ROOT" in line and cause.format(release=release) in line
+
+
+def test_python_comes_from_the_path_then_uv_then_pyenv_and_only_if_it_runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.setenv("PYENV_ROOT", str(tmp_path / "pyenv"))
+    program(tmp_path / "bin/python3.10", "exit 127")  # pyenv's shim of a version that is not selected
+    with pytest.raises(FileNotFoundError, match=r"uv python install 3\.10"):
+        carla_air["find_python"]()
+    program(tmp_path / "pyenv/versions/3.10.4/bin/python", "echo of-pyenv")
+    assert carla_air["find_python"]() == "of-pyenv"
+    program(tmp_path / "managed", "echo of-uv")
+    program(tmp_path / "bin/uv", f"echo '{tmp_path}/managed'")
+    assert carla_air["find_python"]() == "of-uv"
+    program(tmp_path / "bin/python3.10", "echo of-the-path")
+    assert carla_air["find_python"]() == "of-the-path"
+
+
+def test_a_sourced_ros_is_hidden_but_its_domain_and_the_system_stay(monkeypatch):
+    sourced = {
+        "AMENT_PREFIX_PATH": "/ws/install/mine:/opt/ros/jazzy:/usr",
+        "COLCON_PREFIX_PATH": "/ws/install",
+        "CMAKE_PREFIX_PATH": "/opt/ros/jazzy/opt/gz_math_vendor",
+        "PYTHONPATH": "/ws/build/mine:/opt/ros/jazzy/lib/python3.12/site-packages",
+        "LD_LIBRARY_PATH": "/ws/install/other/lib:/opt/ros/jazzy/lib:/usr/local/cuda/lib64",
+        "PATH": "/opt/ros/jazzy/bin:/opt/ros/jazzy-tools:/usr/bin",
+        "RMW_IMPLEMENTATION": "rmw_cyclonedds_cpp",
+        "ROS_DOMAIN_ID": "7",
+    }
+    monkeypatch.setattr(os, "environ", sourced)
+    left = {name: value for name, value in (sourced | carla_air["without_sourced_ros"]()).items() if value}
+    assert left == {
+        "LD_LIBRARY_PATH": "/usr/local/cuda/lib64",
+        "PATH": "/opt/ros/jazzy-tools:/usr/bin",
+        "ROS_DOMAIN_ID": "7",
+    }
