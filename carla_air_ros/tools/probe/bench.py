@@ -128,7 +128,7 @@ class Bench:
             if any(math.dist((x, y), spoilt[:2]) < _SITES_APART_M for spoilt in self._spoilt_sites):
                 continue
             spots = _SITE_RADIUS_M * np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)]) + (x, y)
-            heights = [self._ground_z(*spot, z) for spot in spots.tolist()]
+            heights = [self._ground_z(spot[0], spot[1], z) for spot in spots.tolist()]
             if np.ptp(heights) < _SITE_ROUGHNESS_M and -0.5 < z - heights[0] < 3:
                 return transform((x, y, heights[0]), yaw=point.rotation.yaw)
         raise Skip("the map has no free spawn point on a level road under open sky")

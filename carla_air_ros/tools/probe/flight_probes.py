@@ -12,13 +12,14 @@ from carla_air_ros.tools.probe.bench import Bench, gap, transform
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, Skip, at_least, at_most, near, probe
 
 GRAVITY_NED = (0.0, 0.0, 9.80665)
-_VELOCITY_NED, _YAW_RATE_DEG_S, _FLIGHT_S = (4.0, -2.5, -1.0), 45.0, 1.5
+_VELOCITY_NED, _YAW_RATE_DEG_S, _FLIGHT_S = (4.0, -2.5, -1.0), 60.0, 1.0
 _GETTERS = {kind: f"get{kind.capitalize()}Data" for kind in ("imu", "gps", "magnetometer", "barometer")}
 
 
 def _flight(bench: Bench) -> list[Struct]:
     """A climbing turn high above the town. Each row has the truth, its time `s`, and the sensors."""
-    air, rows = bench.air, []
+    air = bench.air
+    rows: list[Struct] = []
     sensors = bench.settings.drone(bench.settings.default_drone).sensors
     calls = {s.kind: (_GETTERS[s.kind], s.name, "") for s in sensors if s.kind in _GETTERS}
     bench.hover(80, yaw_deg=60)
@@ -112,7 +113,8 @@ def magnetometer(bench: Bench) -> Figures:
     fields = [
         frames.rotate(r["orientation"], values_of(r["magnetometer"]["magnetic_field_body"])) for r in rows
     ]
-    early, _, late = (part.mean(axis=0) for part in np.array_split(np.array(fields), 3))
+    third = max(len(fields) // 3, 1)
+    early, late = np.mean(fields[:third], axis=0), np.mean(fields[-third:], axis=0)
     strength = math.hypot(*late)
     return {
         "strength_gauss": strength,

@@ -5,6 +5,7 @@ import importlib.metadata
 import os
 import platform
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from carla_air_ros.tools.probe.verdict import FAIL, PASS, SKIP, Result
@@ -21,7 +22,7 @@ def _cell(text: str) -> str:
     return re.sub(r"([\\|`*<\[])", r"\\\1", " ".join(text.split()))
 
 
-def _table(head: tuple[str, ...], rows: list[tuple[str, ...]]) -> list[str]:
+def _table(head: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> list[str]:
     return [f"| {' | '.join(map(_cell, row))} |" for row in (head, ("---",) * len(head), *rows)]
 
 

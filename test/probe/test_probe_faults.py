@@ -1,0 +1,183 @@
+"""Each probe fails, on the right figure, against a simulator that breaks its assumption."""
+
+import contextlib
+import json
+import math
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import msgpack
+import numpy as np
+import pytest
+from probe.proxy import HOST, Fault, Proxy
+
+from carla_air_ros.tools.probe.verdict import Result
+from carla_air_ros.tools.probe.worker import PROBES
+
+DEPTH, GNSS, IMU, RADAR, LIDAR, SEMANTIC = 1, 4, 5, 9, 11, 14
+
+
+def changed(value, path, change):
+    """`value`, with `change` applied to the part at the end of a path of keys."""
+    if not path:
+        return change(value)
+    value[path[0]] = changed(value[path[0]], path[1:], change)
+    return value
+
+
+def reply(method, *path, to):
+    return Fault(method, reply=lambda result: changed(result, path, to))
+
+
+def request(method, *path, to):
+    return Fault(method, request=lambda arguments: [(method, changed(arguments, path, to))])
+
+
+def served_as(method, *call):
+    return Fault(method, request=lambda _: [call])
+
+
+def floats(sensor_type, offset, stride, change):
+    def sample(_, payload):
+        column = np.frombuffer(payload, "<f4", offset=offset)[::stride]
+        column[:] = change(column)
+
+    return Fault(sensor_type=sensor_type, sample=sample)
+
+
+def header_shifted(sensor_type, layout, offset):
+    def sample(header, _):
+        struct.pack_into(layout, header, offset, struct.unpack_from(layout, header, offset)[0] + 0.05)
+
+    return Fault(sensor_type=sensor_type, sample=sample)
+
+
+def packed(sensor_type, *path, to):
+    def sample(_, payload):
+        payload[:] = msgpack.packb(changed(msgpack.unpackb(payload), path, to))
+
+    return Fault(sensor_type=sensor_type, sample=sample)
+
+
+def rgba(sensor_type):
+    def sample(_, payload):
+        payload[12::4], payload[14::4] = payload[14::4], payload[12::4]
+
+    return Fault(sensor_type=sensor_type, sample=sample)
+
+
+def times(factor):
+    return lambda vector: {key: factor * value for key, value in vector.items()}
+
+
+def north_and_east_swapped(vector):
+    return {**vector, "x_val": vector["y_val"], "y_val": vector["x_val"]}
+
+
+def inverted(quaternion):
+    return {**quaternion, "w_val": -quaternion["w_val"]}
+
+
+def as_rgb(pixels):
+    return np.frombuffer(pixels, np.uint8).reshape(-1, 3)[:, ::-1].tobytes()
+
+
+def wheels_in_metres(wheels):
+    return [[*wheel[:-1], [value / 100 for value in wheel[-1]]] for wheel in wheels]
+
+
+LIDAR_POINTS = 8 + 4 * 4  # after the angle, and the counts of four channels
+FAULTS = [
+    (
+        "tick_cue",
+        "extra_frames",
+        Fault("apply_batch", request=lambda arguments: [("apply_batch", arguments)] * 2),
+    ),
+    ("own_clock", "rate_of_expected", reply("getMultirotorState", "timestamp", to=lambda ns: ns // 2)),
+    ("free_calls", "calls_that_waited", served_as("getHomeGeoPoint", "listVehicles", [])),
+    ("blocking_calls", "simGetCameraInfo_ticks", served_as("simGetCameraInfo", "ping", [])),
+    ("pause", "snapshots_in_pause", served_as("simPause", "ping", [])),
+    ("lockstep", "worst_skew_ms", request("simContinueForTime", 0, to=lambda s: s + 0.07)),
+    ("teleport", "velocity_error_m_s", request("simSetKinematics", 0, "linear_velocity", to=times(0))),
+    ("pawn_and_physics", "pawn_moved_m", served_as("simGetVehiclePose", "simGetGroundTruthKinematics", [""])),
+    ("calibration", "origin_spread_m", reply("simGetVehiclePose", "position", to=north_and_east_swapped)),
+    ("attitude", "axes_error_deg", reply("simGetVehiclePose", "orientation", to=inverted)),
+    ("home_point", "level_error_m", reply("getHomeGeoPoint", "latitude", to=lambda _: -33.9)),
+    ("riding_sensors", "position_error_m", header_shifted(LIDAR, "<f", 24)),
+    ("flight_state", "yaw_rate_of_commanded", request("moveByVelocity", 5, "yaw_or_rate", to=math.radians)),
+    ("air_imu", "force_z_m_s2", reply("getImuData", "linear_acceleration", to=times(-1))),
+    ("magnetometer", "strength_gauss", reply("getMagnetometerData", "magnetic_field_body", to=times(1e-4))),
+    ("barometer", "pressure_of_standard", reply("getBarometerData", "pressure", to=lambda pa: pa / 100)),
+    ("gps", "position_error_m", reply("getGpsData", "time_stamp", to=lambda ns: ns + 200_000_000)),
+    (
+        "air_lidar",
+        "share_within_beams",
+        reply("getLidarData", "point_cloud", to=lambda xyz: [-v for v in xyz]),
+    ),
+    ("colour_order", "bgr_error_of_rgb_error", reply("simGetImages", 0, "image_data_uint8", to=as_rgb)),
+    ("depth_array", "share_float32", reply("simGetImages", to=lambda images: images)),  # packed as doubles
+    ("planar_depth", "planar_of_height", request("simGetImages", 0, 0, "image_type", to=lambda _: 2)),
+    ("image_pose", "mount_change_deg", reply("simGetImages", 0, "camera_orientation", to=inverted)),
+    ("sample_frames", "time_error_ms", header_shifted(GNSS, "<d", 16)),
+    ("depth_coding", "off_road_m", rgba(DEPTH)),
+    ("semantic_tags", "share_road", rgba(SEMANTIC)),
+    ("lidar_slices", "share_within_slice", floats(LIDAR, 0, 10**6, lambda end: end - math.radians(72))),
+    ("lidar_rings", "off_road_m", floats(LIDAR, LIDAR_POINTS + 4, 4, np.negative)),
+    ("lidar_rings", "elevation_error_deg", floats(LIDAR, LIDAR_POINTS + 8, 4, np.flip)),
+    ("radar_signs", "velocity_of_expected", floats(RADAR, 0, 4, np.negative)),
+    ("radar_signs", "off_road_m", floats(RADAR, 4, 4, np.negative)),
+    ("radar_signs", "off_road_m", floats(RADAR, 8, 4, np.negative)),
+    ("gnss_sign", "error_m", packed(GNSS, 0, to=lambda latitude: -latitude)),
+    ("relative_mount", "position_error_m", request("set_actor_transform", 2, 0, to=lambda _: [0.0] * 3)),
+    ("wheel_positions", "wheelbase_m", reply("get_physics_control", 0, 1, 15, to=wheels_in_metres)),
+    ("steering", "turned_right_deg", request("apply_control_to_vehicle", 2, 1, to=lambda steer: -steer)),
+    ("car_imu", "force_error_m_s2", packed(IMU, 0, 1, to=lambda right: -right)),
+    ("car_imu", "yaw_rate_of_true", packed(IMU, 1, 2, to=math.degrees)),
+    ("tilted_gyroscope", "error_if_turned", packed(IMU, 1, to=lambda rate: [-rate[0], -rate[1], rate[2]])),
+]
+
+
+@pytest.fixture(scope="module")
+def measure(sandbox):
+    with contextlib.closing(Proxy(sandbox)) as proxy:
+        ports = {"carla_port": proxy.carla_port, "airsim_port": proxy.airsim_port}
+        job = {"host": HOST, **ports, "timeout_s": 8, "mark": "probe_test", "found": {}}
+        command = [sys.executable, Path(__file__).with_name("one_by_one.py"), json.dumps(job)]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
+
+            def event(key):
+                return next(event[key] for event in map(json.loads, child.stdout) if key in event)
+
+            def run(name, fault):
+                proxy.fault = fault
+                print(name, file=child.stdin, flush=True)
+                return Result(*event("result"))
+
+            event("ready")
+            yield run
+            child.kill()
+
+
+@pytest.mark.parametrize(("name", "figure", "fault"), FAULTS, ids=[f"{row[0]}-{row[1]}" for row in FAULTS])
+def test_a_probe_fails_when_its_assumption_is_false(measure, name, figure, fault):
+    result = measure(name, fault)
+    off = [part.split()[0] for part in result.measured.split(", ") if "should be" in part]
+    assert (result.status, figure in off) == ("fail", True), result.measured
+    assert result.advice
+
+
+def test_the_proxy_itself_spoils_nothing(measure):
+    for name in ("tick_cue", "calibration", "depth_array", "depth_coding", "radar_signs", "car_imu"):
+        assert measure(name, Fault()).status == "pass", name
+
+
+def test_every_probe_is_shown_failing():
+    """The drone's actor is hidden in test_probe_run.py, since a client that has seen it remembers it."""
+    assert {name for name, *_ in FAULTS} | {"drone_actor"} == {probe.name for probe in PROBES}
+
+
+@pytest.mark.parametrize("probe", PROBES, ids=lambda probe: probe.name)
+def test_what_could_not_be_measured_does_not_pass(probe):
+    assert probe.judge({}).status == probe.judge(dict.fromkeys(probe.limits, math.nan)).status == "fail"
