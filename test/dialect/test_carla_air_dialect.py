@@ -21,8 +21,7 @@ def port():
 @pytest.fixture
 def client(port):
     with contextlib.closing(raw.RawClient(port)) as client:
-        client.set_synchronous(True)
-        client.watch()
+        client.take_over()
         yield client
 
 
@@ -121,6 +120,8 @@ def test_native_ros_is_asked_by_actor_and_not_by_stream(client):
 
 def test_each_client_that_has_ticked_holds_the_world_until_it_ticks_or_leaves(client, port):
     with contextlib.closing(raw.RawClient(port)) as other:
+        other.set_synchronous(True)  # it is on already, so this holds nothing
+        client.tick()
         frame = other("tick_cue")
         client.snapshot(client("tick_cue"))
         assert client.header["frame"] == frame

@@ -81,9 +81,12 @@ class RawClient:
         self._streams.append(Stream(token))
         return self._streams[-1]
 
-    def watch(self):
+    def take_over(self):
+        """Watch the world, and hold it once earlier clients have left and it runs by itself."""
         self.episode_id, (token,) = self("get_episode_info")
         self.snapshots = self.subscribe(token)
+        self.snapshot(self.set_synchronous(False) + 2)
+        self.set_synchronous(True)
 
     def snapshot(self, frame):
         """The actors' records by id, in the first snapshot from this frame on."""

@@ -42,8 +42,7 @@ def clients(sandbox):
     """One for each simulator. They connect before the harm, and must work after it."""
     ground, air = RawClient(sandbox.carla_port), Rpc(sandbox.airsim_port)
     with contextlib.closing(ground), air.socket:
-        ground.set_synchronous(True)
-        ground.watch()
+        ground.take_over()
         yield ground, air
         assert ground("get_spectator")[0] in ground.tick()
         assert air("ping") is True

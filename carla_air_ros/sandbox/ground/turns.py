@@ -31,7 +31,7 @@ class SharedTurns:
 
 
 class OwnTurns:
-    """CARLA-Air: every client that has switched the mode on, or has cued, must cue each tick or leave."""
+    """CARLA-Air: the client that switched the mode on, and each that has cued, must cue every tick."""
 
     def __init__(self) -> None:
         self._has_cued: dict[int, bool] = {}
@@ -45,10 +45,10 @@ class OwnTurns:
         return all(self._has_cued.values())
 
     def switch(self, synchronous: bool) -> None:
-        if synchronous:
-            self._has_cued.setdefault(get_ident(), False)
-        else:
+        if not synchronous:
             self.leave()
+        elif not self.is_synchronous:
+            self._has_cued[get_ident()] = False
 
     def cue(self) -> int:
         if self.is_synchronous:
