@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 import struct
 import subprocess
 import sys
@@ -181,3 +182,8 @@ def test_every_probe_is_shown_failing():
 @pytest.mark.parametrize("probe", PROBES, ids=lambda probe: probe.name)
 def test_what_could_not_be_measured_does_not_pass(probe):
     assert probe.judge({}).status == probe.judge(dict.fromkeys(probe.limits, math.nan)).status == "fail"
+
+
+def test_the_docs_list_every_probe():
+    page = (Path(__file__).parents[2] / "docs" / "simulator-check.md").read_text()
+    assert re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE) == [probe.name for probe in PROBES]

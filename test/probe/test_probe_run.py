@@ -225,3 +225,29 @@ def test_a_report_is_never_overwritten_and_a_bad_path_is_refused_first(witness, 
     assert (tmp_path / "old.md").read_text() == "mine"
     with pytest.raises(ConfigError, match="cannot be written"):
         probe_simulator(*witness.address, tmp_path / "absent" / "new.md")
+
+
+TRAFFIC = """
+import sys, carla
+client = carla.Client(sys.argv[1], int(sys.argv[2]), 1)
+world, manager = client.get_world(), client.get_trafficmanager(int(sys.argv[3]))
+for point in world.get_map().get_spawn_points()[1::3][:20]:
+    if car := world.try_spawn_actor(world.get_blueprint_library().find("vehicle.audi.a2"), point):
+        car.set_autopilot(True, manager.get_port())
+print("driving", flush=True)
+sys.stdin.read()
+"""
+
+
+def test_another_clients_traffic_manager_outlives_the_probes_cars(witness):
+    """Last, since its cars stay."""
+    with socket.create_server((HOST, 0)) as free:
+        arguments = [HOST, str(witness.address[1]), str(free.getsockname()[1])]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", TRAFFIC, *arguments], **pipes) as traffic:
+        try:
+            assert "driving\n" in traffic.stdout
+            report = run_probes(*witness.address, ["relative_mount", "wheel_positions", "steering"])
+            assert (report.summary, traffic.poll()) == ("3 passed, 0 failed, 0 skipped", None)
+        finally:
+            traffic.kill()

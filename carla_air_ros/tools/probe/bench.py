@@ -14,6 +14,7 @@ from carla_air_ros import frames
 from carla_air_ros.frames import ZERO, Pose, Vector
 from carla_air_ros.rig.settings import SensorSpec, Settings
 from carla_air_ros.tools.probe.air import Air, Struct
+from carla_air_ros.tools.probe.found import destroy
 from carla_air_ros.tools.probe.verdict import Skip
 
 STEP_S = 0.05
@@ -182,11 +183,8 @@ class Bench:
         if self._is_drone_out:
             self.put_drone(transform(self.above_site(_PARKED_M)))
             self._is_drone_out = False
-        while self._spawned:
-            actor = self._spawned.pop()
-            if isinstance(actor, carla.Sensor):
-                actor.stop()
-            actor.destroy()
+        spawned, self._spawned = self._spawned, []
+        destroy(spawned)
         self.tick()
 
     # The drone

@@ -14,6 +14,7 @@ _BORROWED = (
 )
 _FLYING = 1
 _PAUSE_FOLLOWS_S = 0.1
+_TRAFFIC_MANAGER_CYCLE_S = 0.25
 
 
 def connect(host: str, port: int, timeout_s: float) -> Any:
@@ -44,6 +45,17 @@ def apply_settings(world: Any, values: dict[str, Any]) -> None:
     world.apply_settings(settings)
 
 
+def destroy(actors: list[Any]) -> None:
+    """Between synchronous ticks. Another client's Traffic Manager aborts if a car goes while it reads it."""
+    if any(isinstance(actor, carla.Vehicle) for actor in actors):
+        time.sleep(_TRAFFIC_MANAGER_CYCLE_S)
+    for actor in sorted(actors, key=lambda actor: -actor.id):  # sensors before their cars
+        if isinstance(actor, carla.Sensor):
+            actor.stop()
+        if not actor.destroy():
+            raise RuntimeError(f"{actor.type_id} {actor.id} could not be destroyed")
+
+
 def restore_world(
     client: Any, air: Air | None, settings: dict[str, Any], mark: str, timeout_s: float
 ) -> None:
@@ -58,10 +70,13 @@ def restore_world(
         air.call("simPause", False)
     apply_settings(world, settings)
     world.wait_for_tick(timeout_s)
-    ours = [actor for actor in world.get_actors() if actor.attributes.get("role_name") == mark]
-    for actor in sorted(ours, key=lambda actor: -actor.id):  # sensors before their cars
-        if not actor.destroy():
-            raise RuntimeError(f"{actor.type_id} {actor.id} could not be destroyed")
+    if ours := [actor for actor in world.get_actors() if actor.attributes.get("role_name") == mark]:
+        apply_settings(world, {"synchronous_mode": True})
+        try:
+            destroy(ours)
+            world.tick(timeout_s)
+        finally:
+            apply_settings(world, settings)
 
 
 def restore_drone(air: Air, drone: dict[str, Any]) -> None:
