@@ -68,7 +68,7 @@ class Session:
         return True
 
     def _mark_held(self, held: bool) -> None:
-        self._imus.is_stepped = held
+        self._imus.is_stepped, self._stage.hub.backoff.is_allowed = held, not held
         for aircraft in self.fleet:
             aircraft.pilot.is_held = held
             if not held:

@@ -38,7 +38,7 @@ class Examiner:
         if world.is_stalled:
             warning = (
                 f"CARLA at {p.host}:{p.port} answers, but makes no tick. Another client may have paused "
-                "AirSim, or holds synchronous mode; end that."
+                "AirSim, or has ticked CARLA-Air, which then waits for it; end that client."
             )
         elif is_settled and node.count_publishers("clock") > 1:
             warning = "Another node publishes the clock too. End it, or give this bridge a namespace."

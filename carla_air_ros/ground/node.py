@@ -128,15 +128,18 @@ def _leave(stage: Stage, population: Population, ledger: Ledger, error: BaseExce
     """Undo what the bridge did. If the server is silent, that is left to the next start."""
     simulator = stage.simulator
     is_same_world = simulator.is_same_episode
-    stage.autopilot.close(grace_s=2.0 if is_same_world and not isinstance(error, RuntimeError) else 0.0)
+    stage.autopilot.close(
+        grace_s=2.0 if is_same_world and not isinstance(error, RuntimeError | OSError) else 0.0
+    )
     if not is_same_world:  # a map load can keep the settings; a server that has restarted does not answer
         simulator.client.set_timeout(1.0)
         with contextlib.suppress(RuntimeError):
             if "settings" in ledger.entries and simulator.world.get_settings() == simulator.settings:
                 borrowed.restore(simulator.world, {"settings": ledger.entries["settings"]})
-    elif isinstance(error, RuntimeError):
+    elif isinstance(error, RuntimeError | OSError):
         return
     else:
+        simulator.probe()  # Ctrl+C may have reached the server too
         population.remove_all()
         borrowed.restore(simulator.world, ledger.entries)
     ledger.close(is_settled=True)

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import time
 from typing import Any
 
 from carla_air_ros import frames
@@ -21,6 +22,7 @@ from carla_air_ros.rig.objects import ObjectSpec
 FIRST_PSEUDO_ID = 2**30
 # A new actor is missing from snapshots that were already under way.
 SPAWN_GRACE_TICKS = 3
+OTHERS_TRAFFIC_S = 0.25
 
 
 class Population:
@@ -109,8 +111,18 @@ class Population:
             if entity.actor is not None and entity.origin is not Origin.FOREIGN:  # else it is found again
                 own.append(entity.id)
         self._destroyed.update(own)
+        if own and top.is_body:
+            self._let_traffic_managers_finish()
         borrowed.destroy(self._stage.simulator.client, own)
         self._stage.simulator.borrowed.forget(own)
+
+    def _let_traffic_managers_finish(self) -> None:
+        """One aborts if a body goes while it works on the last tick. Another client's cannot be asked."""
+        self._stage.autopilot.wait()
+        if any(
+            e.origin is Origin.FOREIGN and e.type_id.startswith("vehicle.") for e in self._entities.movers
+        ):
+            time.sleep(max(0.0, self._stage.tick.received_at + OTHERS_TRAFFIC_S - time.monotonic()))
 
     def remove_all(self) -> None:
         for root in list(self._entities.roots.values()):

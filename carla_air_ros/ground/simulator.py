@@ -73,7 +73,7 @@ class Simulator:
         self.client = carla.Client(parameters.host, parameters.port)
         self.client.set_timeout(parameters.timeout)
         server, client = self.client.get_server_version(), self.client.get_client_version()
-        if server != client:
+        if server != client and not hasattr(carla.VehicleControl, "timestamp"):  # CARLA-Air's are git hashes
             hub.warn(f"the server's version is {server} and the carla module's {client}; going on")
         self.world = self.client.get_world()
         self._clean_up(ledger, release_drones)
@@ -99,7 +99,9 @@ class Simulator:
                 release_drones()  # their pause freezes CARLA too
                 count = borrowed.remove_leftovers(self.client, world, entries)
                 borrowed.restore(world, entries)
-                for _ in range(0 if world.get_settings().synchronous_mode else FRAMES_TO_SETTLE):
+                for _ in range(
+                    0 if entries.get("settings", {}).get("synchronous_mode", True) else FRAMES_TO_SETTLE
+                ):
                     world.wait_for_tick(self._parameters.timeout)
                 self._hub.warn(f"an earlier run died: removed its {count} actors, and restored the settings")
 
@@ -125,7 +127,10 @@ class Simulator:
         return self.world.get_snapshot().id == self.episode
 
     def probe(self) -> None:
-        """Raises if the server is silent."""
+        """Raises if the server is silent, and at once if it is dead."""
+        socket.create_connection(
+            (self._parameters.host, self._parameters.port), self._parameters.timeout
+        ).close()
         self.settings = self.world.get_settings()
 
     def apply_settings(self) -> None:

@@ -1,5 +1,6 @@
 """One instant of CARLA's world."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ class Tick:
 
     def __init__(self, snapshot: Any) -> None:
         timestamp = snapshot.timestamp
-        self.snapshot = snapshot
+        self.snapshot, self.received_at = snapshot, time.monotonic()
         self.frame: int = timestamp.frame
         self.seconds: float = timestamp.elapsed_seconds
         self.step_s: float = timestamp.delta_seconds

@@ -1,5 +1,6 @@
 """The ground side at each tick: clock, frames, state, and the wait for its sensors."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -58,8 +59,9 @@ class World:
     def all_commanded(self) -> bool:
         return all(part.is_commanded for part in self.parts() if isinstance(part, VehicleCommands))
 
-    def before_tick(self) -> None:
+    def before_tick(self, is_awaited: bool) -> None:
         stage = self._stage
+        stage.hub.backoff.is_allowed = not is_awaited
         for part in self.parts():
             part.poll()
             part.before_tick(stage.tick)
@@ -71,7 +73,8 @@ class World:
         if (opening_s := stage.streams_open_at - time.monotonic()) > 0:
             time.sleep(opening_s)
         self._ticker = self._ticker or Ticker(simulator, stage.parameters.timeout)
-        if self._ticker.discard_waiting():
+        # CARLA-Air keeps waiting for our ticks when another client changes the settings. Only the step tells.
+        if self._ticker.discard_waiting() or not self._is_own_step(stage.tick.step_s):
             self._keep_settings()
         snapshot = self._ticker.tick(lambda: stage.hub.inbox.closed)
         if snapshot is None:
@@ -79,11 +82,17 @@ class World:
         self.is_stalled = snapshot is None
         return None if snapshot is None else self.take(snapshot)
 
+    def _is_own_step(self, step_s: float) -> bool:
+        return math.isclose(step_s, self._stage.parameters.fixed_delta_seconds, rel_tol=1e-5)
+
     def _keep_settings(self) -> None:
         stage, simulator = self._stage, self._stage.simulator
         self._check_episode(simulator.world.get_snapshot().id)
-        if self._ticker is not None and not simulator.world.get_settings().synchronous_mode:
-            stage.hub.warn("another client switched synchronous mode off; switching it on again")
+        found = simulator.world.get_settings()
+        if self._ticker and not (
+            found.synchronous_mode and self._is_own_step(found.fixed_delta_seconds or 0)
+        ):
+            stage.hub.warn("another client switched synchronous mode off, or changed the step; undoing that")
             simulator.apply_settings()
             self._ticker.discard_waiting()
 

@@ -48,7 +48,7 @@ class Diagnostics:
             if dropped > dropped_before:
                 dropping.append(outlet.topic)
         self._counts, self._counted_at = counts, now
-        remedy = "Read fewer or smaller sensors, or use lockstep:=true, in which the world waits for them."
+        remedy = "End any suspended subscriber, read less, or use lockstep:=true, in which the world waits."
         return Health(
             "topics", values, f"Samples were dropped on {', '.join(dropping)}. {remedy}" if dropping else ""
         )

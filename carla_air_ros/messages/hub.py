@@ -9,11 +9,12 @@ from typing import Any
 
 import rclpy.publisher
 import rclpy.task
-from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.callback_groups import MutuallyExclusiveCallbackGroup, ReentrantCallbackGroup
 from rclpy.exceptions import InvalidHandle
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
 
+from carla_air_ros.messages.backoff import Backoff
 from carla_air_ros.messages.fields import BadInput, check_numbers, fill, find_type
 from carla_air_ros.messages.outlet import Outlet, stream
 from carla_air_ros.names import FrameNames
@@ -30,6 +31,7 @@ class Hub:
         self.node = node
         self.inbox = inbox
         self.frames = frames
+        self.backoff = Backoff()
         self.outlets: dict[Outlet, None] = {}
         self._logger = node.get_logger()
         self._calls: collections.deque[Callable[[], Any]] = collections.deque()
@@ -113,6 +115,8 @@ class Group:
         self._outlets: list[Outlet] = []
         self._destroyers: list[Callable[[], Any]] = []
         self._closed = False
+        # rclpy's groups never forget a member, so these endpoints get their own, which go with them.
+        self._commands, self._requests = MutuallyExclusiveCallbackGroup(), ReentrantCallbackGroup()
 
     def _name(self, name: str) -> str:
         return "/".join(filter(None, (self.prefix, name)))
@@ -124,9 +128,8 @@ class Group:
         # Each default event callback would add to every wait of the executor.
         no_events = rclpy.publisher.PublisherEventCallbacks(use_default_callbacks=False)
         node = self.hub.node
-        outlet = Outlet(
-            node.create_publisher(message_type, topic, qos or stream(), event_callbacks=no_events)
-        )
+        publisher = node.create_publisher(message_type, topic, qos or stream(), event_callbacks=no_events)
+        outlet = Outlet(publisher, self.hub.backoff)
         self._outlets.append(outlet)
         self.hub.outlets[outlet] = None
         return outlet
@@ -136,7 +139,7 @@ class Group:
         topic, node = self._name(name), self.hub.node
         if (message_type := self.hub.find_type(type_name, topic)) is None:
             return None
-        subscription = node.create_subscription(message_type, topic, take, qos)
+        subscription = node.create_subscription(message_type, topic, take, qos, callback_group=self._commands)
         self._destroyers.append(lambda: self.hub.command_subscriptions.pop(subscription, None))
         self._destroyers.append(lambda: node.destroy_subscription(subscription))
         return subscription
@@ -195,9 +198,7 @@ class Group:
                 return fill(response, refusal(error))
             return fill(response, outcome.result())
 
-        service = hub.node.create_service(
-            service_type, full_name, respond, callback_group=ReentrantCallbackGroup()
-        )
+        service = hub.node.create_service(service_type, full_name, respond, callback_group=self._requests)
         # A request that is under way still needs the service for its response, so it goes a turn later.
         node: Any = hub.node
         self._destroyers.append(lambda: node.executor.create_task(node.destroy_service, service))

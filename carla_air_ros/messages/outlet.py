@@ -1,6 +1,7 @@
 """A publisher that knows whether anyone reads it, and counts what it sends and drops."""
 
 import contextlib
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from rclpy.publisher import Publisher
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from carla_air_ros.messages import native
+from carla_air_ros.messages.backoff import Backoff
 from carla_air_ros.messages.cdr import Template
 from carla_air_ros.messages.fields import fill
 
@@ -26,7 +28,8 @@ def latched(depth: int = 10) -> QoSProfile:
 class Outlet:
     """Any thread may use it. Without a publisher (its package is absent, or it is closed) it does nothing."""
 
-    def __init__(self, publisher: Publisher | None) -> None:
+    def __init__(self, publisher: Publisher | None, backoff: Backoff | None = None) -> None:
+        self._backoff, self._was_slow = backoff or Backoff(), False
         self.publisher = publisher
         self.type: Any = publisher.msg_type if publisher else None
         self.topic = publisher.topic_name if publisher else ""
@@ -54,11 +57,19 @@ class Outlet:
 
     def send_blob(self, *values: Any, blob: np.ndarray) -> None:
         """For large messages, from one thread at a time. Other threads run meanwhile."""
-        if (publisher := self.publisher) is not None and self.template is not None:
-            with contextlib.suppress(InvalidHandle):
-                is_sent = native.publish(publisher, self.template.pack_with_blob(values, blob))
-                self.sent += is_sent
-                self.dropped += not is_sent
+        if (publisher := self.publisher) is None or self.template is None:
+            return
+        if self._backoff.holds_back(self.topic):
+            self.dropped += 1
+            return
+        message = self.template.pack_with_blob(values, blob)
+        with contextlib.suppress(InvalidHandle):
+            before_s = time.thread_time()
+            is_sent = native.publish(publisher, message)
+            cpu_s = time.thread_time() - before_s
+            self._was_slow = self._backoff.note(self.topic, len(message), cpu_s, self._was_slow)
+            self.sent += is_sent
+            self.dropped += not is_sent
 
     def send(self, fields: Any) -> None:
         """The slower way, for messages that are rare or change their shape."""

@@ -24,7 +24,7 @@ def follow(world: World, inbox: Inbox, link: GroundEnd) -> None:
         inbox.run_until(time.monotonic() + IDLE_PERIOD_S, lambda: bool(snapshots))
         if snapshots:
             tick = world.take(snapshots.popleft())
-            world.before_tick()
+            world.before_tick(is_awaited=False)
             aerial.wait(IDLE_PERIOD_S)
             aerial.send({**tick, "is_followed": True}, stepped=False)
         else:

@@ -25,8 +25,8 @@ class World(Protocol):
     def all_commanded(self) -> bool:
         """Whether every ego vehicle got a command since the last tick."""
 
-    def before_tick(self) -> None:
-        """Apply what must act on the coming tick."""
+    def before_tick(self, is_awaited: bool) -> None:
+        """Apply what must act on the coming tick, whose samples may be waited for."""
 
     def tick(self) -> dict[str, Any] | None:
         """Tick, publish the state, and say what the aerial node must know of it. None if no tick came."""
@@ -180,7 +180,9 @@ class TickLoop:
 
     def _tick(self, stepped: bool) -> bool:
         timeout_s = self._parameters.timeout
-        self._world.before_tick()
+        # In real time, a sensor that falls behind loses samples instead.
+        is_awaited = stepped or not self._period_s
+        self._world.before_tick(is_awaited)
         if stepped:
             self._drones_held = True
             self._ask("prepare", timeout_s, step_s=self._parameters.fixed_delta_seconds)
@@ -192,7 +194,7 @@ class TickLoop:
         if (tick := self._world.tick()) is None:
             return False
         self._aerial.send(tick, stepped)
-        if stepped or not self._period_s:  # in real time, a sensor that falls behind loses samples instead
+        if is_awaited:
             self._world.await_sensors()
         if stepped:
             self._aerial.wait(timeout_s)

@@ -74,6 +74,13 @@ def test_four_cars_and_four_drones_with_the_same_sensor_names_share_no_topic_or_
             ros.send("/airsim_node/all_robots/vel_cmd_body_frame", {"twist.linear.z": -1})
             system.step()
         assert velocities()[:, 2] == pytest.approx(1, abs=0.1)
+        # All four fly and take images within the few threads of AirSim's server.
+        images = [ros.listen(f"/airsim_node/drone{n}/eye/Scene", keep=ns) for n in NUMBERS]
+        ros.wait(lambda: system.step() and all(images))
+        for n in NUMBERS:
+            ros.send(f"/airsim_node/drone{n}/cmd_vel", {"linear.x": 0.1})
+        stamps = [system.step() for _ in range(8)]
+        ros.wait(lambda: all(heard[-8:] == stamps for heard in images))
         assert ros.call("/airsim_node/group_of_robots/land", {"vehicle_names": ["drone3"]}).success
         system.step(40)
         assert velocities()[:, 2] == pytest.approx((0, 0, -1, 0), abs=0.15)

@@ -81,4 +81,4 @@ def go_to(target: Triple, speed: float, timeout_s: float, heading: Heading) -> T
 
 
 def land(timeout_s: float) -> Task:
-    return Task(timeout_s, lambda _: (0.0, 0.0, 1.0), Heading(), lambda state: state.landed)
+    return Task(timeout_s, lambda _: (0.0, 0.0, 0.2), Heading(), lambda state: state.landed)

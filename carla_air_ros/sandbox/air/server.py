@@ -1,6 +1,7 @@
 """AirSim's RPC port. Calls start in order, but those that wait are answered whenever they end."""
 
 import socket
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,8 @@ class AirSimServer:
         self._calls = rpc.calls_of(
             *(kind(engine) for kind in (SimulationCalls, FlightCalls, CameraCalls, SensorCalls))
         )
+        # AirSim has this many threads, and each call that waits keeps one.
+        self._threads = threading.Semaphore(len(engine.airsim.vehicles) + 4)
         self._connections: set[rpc.Connection] = set()
         self._listener: socket.socket | None = None
         self._address: tuple[str, int] | None = None
@@ -50,6 +53,7 @@ class AirSimServer:
     def _answer_all(self, connection: rpc.Connection) -> None:
         for request_id, method, arguments in connection.requests():
             if method in self._calls:
+                self._threads.acquire()
                 self._engine.fleet.catch_up()
                 self._answer(connection, request_id, method, self._calls[method], arguments)
             else:
@@ -62,9 +66,11 @@ class AirSimServer:
         try:
             result = call(*arguments)
         except Exception as error:
+            self._threads.release()
             connection.send(wire.reply(request_id, rpc.explain(method, error), None))
             return
         if callable(result):
             rpc.spawn(self._answer, connection, request_id, method, result)
         else:
+            self._threads.release()
             connection.send(wire.reply(request_id, None, result))
