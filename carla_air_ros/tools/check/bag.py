@@ -1,6 +1,7 @@
 """Reads an MCAP bag, a chunk at a time."""
 
 import contextlib
+import errno
 import itertools
 import re
 from collections.abc import Iterator
@@ -53,9 +54,9 @@ def _opened(path: Path) -> Iterator[IO[bytes]]:
             yield file
     except ConfigError:
         raise
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except Exception as error:  # mcap and its decompressors have no common base
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:  # which is a seek to a wild offset
+            raise ConfigError(f"cannot read {path}: {error.strerror}") from None
         cause = str(error) or type(error).__name__
         raise ConfigError(f"{path} is damaged ({cause}). Try `mcap recover`.") from None
 

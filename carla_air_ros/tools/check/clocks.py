@@ -165,6 +165,7 @@ class Rates:
         if not verdicts and not rates_hz:
             return [Verdict(SKIP, "rates", "needs a few messages of odometry, an IMU, a GNSS or a lidar")]
         if not verdicts:
-            text = f"{counted(len(rates_hz), 'steady topic')}, from {min(rates_hz):.3g} to {max(rates_hz):.3g} Hz"
+            text = counted(len(rates_hz), "steady topic")
+            text += f", from {min(rates_hz):.3g} to {max(rates_hz):.3g} Hz"
             verdicts.append(Verdict(PASS, "rates", text))
         return verdicts + [Verdict(SKIP, "rates", f"{listed(brief)}: needs more messages")] * bool(brief)

@@ -80,6 +80,8 @@ class FrameTree:
         if view.is_first and view.moving and len(view.clock_s):  # a recorder may come to /tf last
             begun_s = min(rows[0][0] for rows in view.moving.values())
             is_lost &= (stamps_s >= begun_s) | (stamps_s < view.clock_s[0] - MARGIN_S)
+        if view.is_last and view.moving:  # the edge sent with a slow camera's image may be still on its way
+            is_lost &= np.abs(stamps_s - max(rows[-1][0] for rows in view.moving.values())) > MARGIN_S
         self._stamps += int(np.sum(~is_excused))
         self._unresolved[f"{frame} at stamps of {topic}"] += int(is_lost.sum())
 

@@ -45,7 +45,7 @@ class _Listener:
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
         self._counts: collections.Counter[str] = collections.Counter()
-        self._is_recording = False
+        self._recorded_types: set[str] = set()
         self.chore: Callable[[], object] = lambda: None
         examination.is_live = True
 
@@ -87,7 +87,7 @@ class _Listener:
 
     def _take(self, topic: str, raw: bytes) -> None:
         self._counts[topic] += 1
-        if self._is_recording or topics.is_static(topic):
+        if self._examination.topics[topic].type_name in self._recorded_types or topics.is_static(topic):
             self._examination.take(topic, raw)
 
     def _subscribe(self, type_names: set[str]) -> list[str]:
@@ -119,7 +119,7 @@ class _Listener:
         basics = [name for name in names if examination.topics[name].type_name in (topics.CLOCK, topics.TF)]
         self.spin(DISCOVERY_S, lambda: all(counts[name] for name in basics))
         self._subscribe(cheap)
-        self._is_recording = True
+        self._recorded_types = topics.EXAMINED
         self.spin(duration_s)
         if math.isnan(start_s := examination.clock_s):
             return
@@ -132,6 +132,8 @@ class _Listener:
             return min(heard, default=COSTLY_MESSAGES) >= (1 if is_late else COSTLY_MESSAGES)
 
         self.spin(COSTLY_WALL_S, has_enough)
+        self._recorded_types = {topics.TF}  # the busiest topic is the furthest behind
+        self.spin(SETTLING_S / 2)
 
 
 def listen(namespace: str, duration_s: float, examination: Examination) -> None:

@@ -19,6 +19,7 @@ GRAVITY_M_S2, GRAVITY_TOLERANCE_M_S2 = np.array([0.0, 0.0, 9.81]), 0.5
 LINEAR_TOLERANCE_M_S, ANGULAR_TOLERANCE_RAD_S, SHARE_OF_SPEED = 0.1, 0.05, 0.1
 # A twist is read up to a tick or two after its pose, so what it changes by in a span is in doubt.
 SHARE_OF_CHANGE = 0.5
+SHARE_OF_TILTING = 0.3
 FIX_TOLERANCE_M, FIX_DELAY_S = 0.5, 0.1
 
 
@@ -99,17 +100,20 @@ class Twist:
                 continue
             attitudes, clocks_s = Rotation.from_quat(table[:, 4:8]), _on_each_clock(view, table[:, 0])
             moves, turns = np.diff(table[:, 1:4], axis=0), (attitudes[1:] * attitudes[:-1].inv()).as_rotvec()
-            self._compare(linear, clocks_s, moves, attitudes.apply(table[:, 8:11]), LINEAR_TOLERANCE_M_S)
-            self._compare(angular, clocks_s, turns, attitudes.apply(table[:, 11:14]), ANGULAR_TOLERANCE_RAD_S)
+            velocities, rates = attitudes.apply(table[:, 8:11]), attitudes.apply(table[:, 11:14])
+            self._compare(linear, clocks_s, moves, velocities, np.full(len(table), LINEAR_TOLERANCE_M_S))
+            # Only about the vertical: a drone's tilt ripples with each command, in step with the samples.
+            least = ANGULAR_TOLERANCE_RAD_S + SHARE_OF_TILTING * _norms(rates[:, :2])
+            self._compare(angular, clocks_s, turns[:, 2:], rates[:, 2:], least)
 
     @staticmethod
     def _compare(
-        tally: Tally, clocks_s: list[np.ndarray], steps: np.ndarray, rates: np.ndarray, least: float
+        tally: Tally, clocks_s: list[np.ndarray], steps: np.ndarray, rates: np.ndarray, leasts: np.ndarray
     ) -> None:
         trials = []
         for span in spans(clocks_s[0], SPAN_S):
             change, rate = steps[span.start : span.stop - 1].sum(axis=0), rates[span]
-            speed = _norms(rate).mean()
+            speed, least = _norms(rate).mean(), leasts[span].mean()
             is_at_rest = _norms(change) / SPAN_S < least and speed < least
             if is_at_rest or np.diff(clocks_s[0][span]).max() > 4 * SPAN_S:
                 continue
