@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import select
 import signal
 import subprocess
 import sys
@@ -76,8 +77,8 @@ def _client(undo, script, argument):
     process = undo.enter_context(
         _child(HERE / script, argument, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     )
-    if process.stdout.readline() != "ready\n":
-        raise RuntimeError(f"{script} has ended")
+    if not select.select([process.stdout], [], [], 90)[0] or process.stdout.readline() != "ready\n":
+        raise SystemExit(f"{script} has heard nothing")
     return process
 
 

@@ -25,9 +25,9 @@ class Section:
 
     def number(self, key: str, default: float = 0.0) -> float:
         """A finite number, in quotes or not."""
-        value = self.values.get(key)
-        if value is None:
+        if key not in self.values:
             return default
+        value = self.values[key]
         with contextlib.suppress(ValueError):
             if math.isfinite(number := float(str(value))):
                 return number
@@ -60,7 +60,8 @@ def parse(data: bytes, source: str) -> Section:
         return Section(json.loads(data, object_pairs_hook=without_repeats), source)
     except json.JSONDecodeError as error:
         raise ConfigError(
-            f"{source}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}"
+            f"{source}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg} "
+            "(it has no comments, and no comma before a closing bracket)"
         ) from None
     except UnicodeDecodeError:
         raise ConfigError(f"{source}: not in an encoding of JSON; save it as UTF-8") from None

@@ -14,6 +14,7 @@ IMAGE_TYPES = (
     *("Scene", "DepthPlanar", "DepthPerspective", "DepthVis", "DisparityNormalized"),
     *("Segmentation", "SurfaceNormals", "Infrared", "OpticalFlow", "OpticalFlowVis"),
 )
+MAX_SIDE_PX, MAX_VEHICLES = 16384, 256
 SENSOR_KINDS = {1: "barometer", 2: "imu", 3: "gps", 4: "magnetometer", 5: "distance", 6: "lidar"}
 _DEFAULT_SENSORS = ("imu", "gps", "barometer", "magnetometer")
 _DEFAULT_ORIGIN = Fix(47.641468, -122.140165, 122.0)
@@ -108,6 +109,8 @@ def _cameras(listed: Section, defaults: Section, notes: list[str]) -> list[Camer
                 notes.append(f"{item.place}: gets no topic, since it has no FOV_Degrees")
                 continue
             size = int(item.number("Width", 256)), int(item.number("Height", 144))
+            if not 0 < min(size) <= max(size) <= MAX_SIDE_PX:
+                item.refuse(f"Width and Height must be from 1 to {MAX_SIDE_PX}")
             captures[image_type] = Capture(image_type, *size, item.number("FOV_Degrees"))
         known = {"X", "Y", "Z"} <= section.values.keys()
         cameras[name] = CameraSpec(
@@ -138,6 +141,8 @@ def parse(text: str, source: str) -> Settings:
         default_sensors=_sensors(root.section("DefaultSensors"), built_in),
     )
     vehicles = root.section("Vehicles")
+    if len(vehicles.values) > MAX_VEHICLES:
+        vehicles.refuse(f"the limit is {MAX_VEHICLES} vehicles")
     for name in vehicles.values or ["SimpleFlight"]:
         vehicle = vehicles.section(name)
         if vehicle.flag("AutoCreate", True):

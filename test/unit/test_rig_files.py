@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from carla_air_ros import frames
+from carla_air_ros import frames, names
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.rig import objects, settings
 
@@ -111,6 +111,24 @@ def test_a_listed_sensor_replaces_the_default_of_its_kind_and_is_off_unless_enab
     assert {sensor.name for sensor in found.drones["b"].sensors} == {"mine", "barometer", "magnetometer"}
 
 
-def test_settings_for_a_car_are_refused():
-    with pytest.raises(ConfigError, match="SimMode is 'Car'"):
-        settings.parse('{"SimMode": "Car"}', "settings")
+@pytest.mark.parametrize(
+    "content, cause",
+    [
+        ({"SimMode": "Car"}, "SimMode is 'Car'"),
+        ({"SimMode": "ComputerVision"}, "SimMode is 'ComputerVision'"),
+        ({"Vehicles": {str(n): {} for n in range(257)}}, "limit is 256"),
+        (
+            {"Vehicles": {"a": {"Cameras": {"c": {"CaptureSettings": [{"FOV_Degrees": 90, "Width": 1e6}]}}}}},
+            "Width",
+        ),
+        ({"Vehicles": {"a": {"X": "left"}}}, "Vehicles, a: 'X' is"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_settings_that_cannot_be_bridged_are_refused_by_place(content, cause):
+    with pytest.raises(ConfigError, match=cause):
+        settings.parse(json.dumps(content), "settings")
+
+
+def test_a_camera_named_0_gets_a_legal_name():
+    assert names.as_token("0", "camera") == "camera_0"
