@@ -195,7 +195,7 @@ def main():
     parts = ("rigs", "aerial", "whole", "stalled", "scaling")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
-    parser.add_argument("--seconds", type=float, default=5.0, help="of each run (5)")
+    parser.add_argument("--seconds", type=float, default=4.0, help="of each run (4)")
     parser.add_argument(
         "--rounds", type=int, default=3, help="runs of each rig, of which the median counts (3)"
     )

@@ -2,6 +2,7 @@
 
 import importlib.util
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -97,18 +98,15 @@ class CameraOutlets:
     def wanted(self) -> bool:
         return self.pixels_wanted or self.info.wanted
 
-    def canvas(self) -> np.ndarray:
-        """The bytes of the next image's pixels. Drawn on and passed to `send`, they need no copy."""
-        assert self.image.template is not None
-        return self.image.template.blob(self._size)
-
-    def send(self, stamp: Stamp, pixels: np.ndarray | None) -> None:
-        """`pixels` is contiguous and in the outlet's encoding, or None if only `camera_info` is wanted."""
+    def send(self, stamp: Stamp, draw: Callable[[np.ndarray], None] | None) -> None:
+        """`draw` fills bytes with the pixels, in the outlet's encoding. Without it, only the info goes."""
         if self.info.wanted:
             self.info.send_values(*stamp)
-        if pixels is not None and self.image.wanted:
-            self.image.send_blob(*stamp, blob=pixels)
-        if pixels is not None and self._compressed.wanted:
+        if draw is not None and self.image.wanted:
+            self.image.send_drawn(stamp, self._size, draw)
+        if draw is not None and self._compressed.wanted:
+            pixels = np.empty(self._size, np.uint8)
+            draw(pixels)
             self._compressed.send_blob(*stamp, blob=self._compress(pixels))
 
     def _compress(self, pixels: np.ndarray) -> np.ndarray:

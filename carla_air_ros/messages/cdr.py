@@ -80,7 +80,6 @@ class Template:
             )
             for offset, first, codes in runs
         ]
-        self._buffer = self._message = self._blob = np.empty(0, np.uint8)
 
     def pack(self, values: Sequence[Any]) -> bytes:
         """`values` are the numbers under each slot in turn."""
@@ -89,23 +88,19 @@ class Template:
             pack_into(head, offset, *values[part])
         return bytes(head)
 
-    def blob(self, size: int) -> np.ndarray:
-        """The blob's place in the next message, for whoever can write its bytes straight there."""
-        start, end = len(self._head), len(self._head) + size
-        if len(self._buffer) < end + len(self._tail):
-            self._buffer = np.empty(end + len(self._tail) + size // 8, np.uint8)
-        self._message, self._blob = self._buffer[: end + len(self._tail)], self._buffer[start:end]
-        return self._blob
+    def size(self, blob_size: int) -> int:
+        return len(self._head) + blob_size + len(self._tail)
 
-    def pack_with_blob(self, values: Sequence[Any], blob: np.ndarray) -> np.ndarray:
-        """The message's bytes, which the next call overwrites. `blob` is any contiguous array."""
-        if blob is not self._blob:
-            self.blob(blob.nbytes)[:] = blob.reshape(-1).view(np.uint8)
-        message, start = self._message.data, len(self._head)
-        message[:start] = self.pack(values)
-        _COUNT.pack_into(message, start - _COUNT.size, blob.nbytes)
-        message[start + blob.nbytes :] = self._tail
-        return self._message
+    def blob_of(self, message: np.ndarray) -> np.ndarray:
+        """The blob's place among a message's bytes, for whoever can write straight there."""
+        return message[len(self._head) : len(message) - len(self._tail)]
+
+    def pack_around(self, values: Sequence[Any], message: np.ndarray) -> None:
+        """Write all of a message's bytes but its blob."""
+        start, end = len(self._head), len(message) - len(self._tail)
+        message.data[:start] = self.pack(values)
+        _COUNT.pack_into(message.data, start - _COUNT.size, end - start)
+        message.data[end:] = self._tail
 
 
 class Element:

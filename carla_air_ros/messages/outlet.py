@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from carla_air_ros.messages import native
 from carla_air_ros.messages.backoff import Backoff
 from carla_air_ros.messages.cdr import Template
 from carla_air_ros.messages.fields import fill
+from carla_air_ros.messages.scratch import scratch
 
 
 def stream(depth: int = 10) -> QoSProfile:
@@ -35,7 +36,7 @@ class Outlet:
         self.topic = publisher.topic_name if publisher else ""
         self.sent = 0
         self.dropped = 0
-        self.template: Template | None = None
+        self._template: Template | None = None
 
     @property
     def wanted(self) -> bool:
@@ -48,22 +49,27 @@ class Outlet:
     def with_template(self, fixed: Any, slots: Sequence[str], blob: str | None = None) -> "Outlet":
         """Prepare `send_values`: the fields that never change, and the names of those that do."""
         if self.type is not None:
-            self.template = Template(fill(self.type(), fixed), slots, blob)
+            self._template = Template(fill(self.type(), fixed), slots, blob)
         return self
 
     def send_values(self, *values: Any) -> None:
-        if self.template is not None:
-            self.send_raw(self.template.pack(values))
+        if self._template is not None:
+            self.send_raw(self._template.pack(values))
 
     def send_blob(self, *values: Any, blob: np.ndarray) -> None:
         """For large messages, from one thread at a time. Other threads run meanwhile."""
-        if (publisher := self.publisher) is None or self.template is None:
+        self.send_drawn(values, blob.nbytes, lambda place: np.copyto(place, blob.reshape(-1).view(np.uint8)))
+
+    def send_drawn(self, values: Sequence[Any], size: int, draw: Callable[[np.ndarray], None]) -> None:
+        """As `send_blob`, but `draw` writes the blob's bytes straight into the message."""
+        if (publisher := self.publisher) is None or self._template is None:
             return
         if self._backoff.holds_back(self.topic):
             self.dropped += 1
             return
-        message = self.template.pack_with_blob(values, blob)
-        with contextlib.suppress(InvalidHandle):
+        with scratch(self._template.size(size)) as message, contextlib.suppress(InvalidHandle):
+            self._template.pack_around(values, message)
+            draw(self._template.blob_of(message))
             before_s = time.thread_time()
             is_sent = native.publish(publisher, message)
             cpu_s = time.thread_time() - before_s

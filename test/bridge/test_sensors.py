@@ -99,7 +99,7 @@ SETTINGS = {
             "VehicleType": "SimpleFlight",
             "Cameras": {
                 "nose": {"X": 0.4, "Y": 0.15, "Z": 0.1, "Pitch": -22, "Yaw": 6, "CaptureSettings": CAPTURES},
-                "bottom_center": {"CaptureSettings": CAPTURES[1:2]},
+                "3": {"CaptureSettings": CAPTURES[1:2]},
             },
             "Sensors": {
                 "world": LIDAR,
@@ -238,8 +238,13 @@ def test_the_drones_image_types(system):
     assert pixels(images["SurfaceNormals"])[ground].tolist() == [255, 128, 128]
 
 
-def test_a_built_in_camera_without_a_position_has_its_mount_measured(system):
-    depth, info = capture(system, f"{DRONE}/bottom_center", "DepthPlanar", "DepthPlanar/camera_info")
+def test_tf_follows_a_camera_that_another_client_has_moved(system):
+    down = dict(zip(("x_val", "y_val", "z_val", "w_val"), (0.0, -(0.5**0.5), 0.0, 0.5**0.5), strict=True))
+    pose = {"position": {"x_val": 0.3, "y_val": 0.0, "z_val": 0.4}, "orientation": down}
+    system.play()  # the call needs a tick
+    system.air("simSetCameraPose", "3", pose, "", False)
+    system.pause()
+    depth, info = capture(system, f"{DRONE}/camera_3", "DepthPlanar", "DepthPlanar/camera_info")
     assert system.tree.of(depth)[:3, 2] == pytest.approx((0, 0, -1), abs=0.01)
     seen = moved(system.tree.of(depth), unprojected(depth, info).reshape(-1, 3))
     assert np.median(seen[:, 2]) == pytest.approx(0, abs=0.02)

@@ -76,8 +76,8 @@ def test_car_and_drone_at_one_spot_report_one_fix_and_one_heading(system):
         assert metres_between(drone_fix, car_fix) < 0.05
     assert ns(fix) - ns(late_fixes[-1]) >= 150_000_000  # it was captured that long ago
     assert late_fixes[-1].status.status == 0 and late_fixes[-1].position_covariance[0] > 0
-    headings = [np.sign(m.orientation.w) * xyz(m.orientation) for m in (imus[-1], car_imu)]
-    assert headings[0] == pytest.approx(headings[1], abs=0.005)
+    drone_q, car_q = ((*xyz(m.orientation), m.orientation.w) for m in (imus[-1], car_imu))
+    assert np.degrees(2 * np.arccos(min(abs(np.dot(drone_q, car_q)), 1))) < 0.5
 
 
 def test_the_magnetic_field_is_in_tesla_and_points_down_and_to_maps_north(system):

@@ -27,6 +27,13 @@ def decodings(data, type_name):
     ]
 
 
+def with_blob(template, values, blob):
+    message = np.empty(template.size(len(blob)), np.uint8)
+    template.blob_of(message)[:] = blob
+    template.pack_around(values, message)
+    return message.tobytes()
+
+
 def numbers(*parts):
     return [getattr(part, axis) for part in parts for axis in "xyzw" if hasattr(part, axis)]
 
@@ -66,14 +73,12 @@ def test_an_image_and_a_cloud(stamp, frame, text, payload):
     image = Template(
         build("sensor_msgs/Image", {**header, "encoding": text, "step": 7}), ("header.stamp",), "data"
     )
-    for message in decodings(image.pack_with_blob(stamp, blob).tobytes(), "sensor_msgs/msg/Image"):
+    for message in decodings(with_blob(image, stamp, blob), "sensor_msgs/msg/Image"):
         assert (*header_of(message), message.encoding, message.step) == (stamp, frame, text, 7)
         assert bytes(message.data) == payload
     fixed = {**header, "fields": [(text, 12, 7, 1)], "is_dense": True}
     cloud = Template(build("sensor_msgs/PointCloud2", fixed), ("header.stamp", "width", "row_step"), "data")
-    for message in decodings(
-        cloud.pack_with_blob((*stamp, 3, 5), blob).tobytes(), "sensor_msgs/msg/PointCloud2"
-    ):
+    for message in decodings(with_blob(cloud, (*stamp, 3, 5), blob), "sensor_msgs/msg/PointCloud2"):
         assert (message.fields[0].name, message.fields[0].offset, message.width, message.row_step) == (
             text,
             12,

@@ -57,9 +57,9 @@ class Channel:
             self.outlets.image.dropped += 1  # AirSim sends an empty image now and then
             return
         if is_float:
-            sent, pixels = pixels, self.outlets.canvas()
-            self._write_floats(sent, pixels.view("<f4"))
-        self.outlets.send(stamp, pixels)
+            self.outlets.send(stamp, lambda canvas: self._write_floats(pixels, canvas.view("<f4")))
+        else:
+            self.outlets.send(stamp, lambda canvas: np.copyto(canvas, pixels))
 
     def _write_floats(self, sent: np.ndarray, values: np.ndarray) -> None:
         for part in parts_of(len(values)):

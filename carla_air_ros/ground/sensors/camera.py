@@ -57,10 +57,9 @@ class Camera(Sensor):
         canvas[:] = raw
 
     def publish(self, tick: Tick, data: Any) -> None:
-        canvas = self.outlets.canvas() if self.outlets.pixels_wanted else None
-        if canvas is not None:
-            self.draw(np.frombuffer(data.raw_data, np.uint8), canvas)
-        self.outlets.send(tick.stamp, canvas)
+        self.outlets.send(
+            tick.stamp, lambda canvas: self.draw(np.frombuffer(data.raw_data, np.uint8), canvas)
+        )
 
 
 class LosslessCamera(Camera):
