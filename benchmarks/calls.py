@@ -50,7 +50,10 @@ def measure(host, carla_port, airsim_port, count):
             timed("transform", spectator.get_transform)
             # In the air, and apart, since a destroyed car can linger for a tick.
             place = carla.Transform(carla.Location(10.0 * (number % 40), 10.0 * (number // 40 % 40), 500.0))
-            timed("destroy", timed("spawn", world.spawn_actor, blueprint, place).destroy)
+            car = timed("spawn", world.spawn_actor, blueprint, place)
+            # `car.destroy()` does nothing until a snapshot has held the car.
+            if timed("destroy", client.apply_batch_sync, [carla.command.DestroyActor(car.id)])[0].error:
+                raise SystemExit(f"could not destroy the car {car.id}")
             timed("drone state", air.call, "getMultirotorState", "")
             timed(
                 "velocity command",

@@ -6,6 +6,7 @@ floor.py aerial PORT                     the colour images of AirSim's `front_ce
 
 import os
 import queue
+import signal
 import socket
 import struct
 import sys
@@ -15,6 +16,7 @@ import carla
 import msgpack
 import rclpy
 from rclpy.serialization import serialize_message
+from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 
 from carla_air_ros.ground import convert
@@ -77,9 +79,6 @@ def aerial(node, port):
 
 if __name__ == "__main__":
     use_large_shared_memory()
-    rclpy.init()
-    try:
-        {"ground": ground, "aerial": aerial}[sys.argv[1]](rclpy.create_node("floor"), *sys.argv[2:])
-    except (KeyboardInterrupt, RuntimeError):
-        rclpy.try_shutdown()
-        os._exit(0)
+    signal.signal(signal.SIGINT, lambda *_: os._exit(0))
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    {"ground": ground, "aerial": aerial}[sys.argv[1]](rclpy.create_node("floor"), *sys.argv[2:])

@@ -145,12 +145,16 @@ class Benchmark:
             show(name, result.ticks_per_s, round(result.peak_mb))
 
     def scaling(self):
-        show("load", "amounts", "CPU ms a tick", "ticks/s", heading=True)
+        show("load", "amounts", "CPU ms a tick", "ticks/s", "most lost", heading=True)
         for name, (amounts, load_of) in SCALES.items():
             results = [measure.run(load_of(amount), self.seconds) for amount in amounts]
             self.curves[name] = amounts, [result.cpu_ms for result in results]
             columns = amounts, (f"{r.cpu_ms:.1f}" for r in results), (f"{r.ticks_per_s:.0f}" for r in results)
-            show(name, *(", ".join(map(str, column)) for column in columns))
+            show(
+                name,
+                *(", ".join(map(str, column)) for column in columns),
+                f"{max(r.lost for r in results):.0%}",
+            )
 
     def plot(self, file):
         figure = Figure(figsize=(12, 6.5), layout="constrained")
