@@ -1,7 +1,9 @@
 """The floor: a bare client that ticks, and publishes each sensor's buffer once, unconverted.
 
-floor.py ground PORT RIG TICKS_PER_S     CARLA's sensors of a rig
-floor.py aerial PORT                     the colour images of AirSim's `front_center`
+floor.py WAY ground PORT RIG TICKS_PER_S     CARLA's sensors of a rig
+floor.py WAY aerial PORT                     the colour images of AirSim's `front_center`
+
+The way is `rclpy`, its public and fastest, or `rcl`, the bridge's own, which saves a copy.
 """
 
 import os
@@ -14,12 +16,15 @@ import time
 
 import carla
 import msgpack
+import numpy as np
 import rclpy
 from rclpy.serialization import serialize_message
 from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 
 from carla_air_ros.ground import convert
+from carla_air_ros.messages import native
+from carla_air_ros.messages.scratch import scratch
 from carla_air_ros.rig import objects
 from carla_air_ros.transport import use_large_shared_memory
 
@@ -29,7 +34,12 @@ EVENTS = ("dvs", "collision", "lane_invasion")
 
 def publish(publisher, seconds, buffer):
     stamp = struct.pack("<iI", *divmod(round(seconds * 1e9), 10**9))
-    publisher.publish(b"".join((EMPTY[:4], stamp, EMPTY[12:-4], struct.pack("<I", len(buffer)), buffer)))
+    head = b"".join((EMPTY[:4], stamp, EMPTY[12:-4], struct.pack("<I", len(buffer))))
+    if sys.argv[1] == "rclpy":
+        return publisher.publish(b"".join((head, buffer)))
+    with scratch(len(head) + len(buffer)) as message:
+        message[: len(head)], message[len(head) :] = np.frombuffer(head, "u1"), np.frombuffer(buffer, "u1")
+        native.publish(publisher, message)
 
 
 def ground(node, port, rig, ticks_per_s):
@@ -81,4 +91,4 @@ if __name__ == "__main__":
     use_large_shared_memory()
     signal.signal(signal.SIGINT, lambda *_: os._exit(0))
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    {"ground": ground, "aerial": aerial}[sys.argv[1]](rclpy.create_node("floor"), *sys.argv[2:])
+    {"ground": ground, "aerial": aerial}[sys.argv[2]](rclpy.create_node("floor"), *sys.argv[3:])

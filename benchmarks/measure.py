@@ -20,7 +20,9 @@ from carla_air_ros.sandbox import Sandbox
 HERE = Path(__file__).parent
 SETTLE_S = 0.5
 # These topics do not have a message for every tick.
-IRREGULAR = ("dvs_front", "collision", "lane_invasion", "/gps/", "/imu/imu", "/tf", "/Scene", "/DepthPlanar")
+IRREGULAR = ("dvs_front", "collision", "lane_invasion", "/gps/", "/imu/imu", "/Scene", "/DepthPlanar")
+# Messages without a stamp are counted by their arrival, which can fall on either side of the run's ends.
+EDGE_MESSAGES = 2
 
 
 @dataclass
@@ -102,15 +104,17 @@ def watch(world, pids, topics, seconds, sandbox_pids=(), commander=""):
         end, after = time.monotonic(), [_usage(group) for group in groups]
         acted = json.loads(commands.communicate("")[0]) if commands else None
         time.sleep(SETTLE_S)
-        notes = json.loads(reader.communicate("")[0])
+        heard = json.loads(reader.communicate("")[0])
+    notes = {topic: found for topic, (_, found) in heard.items()}
     ticks = {stamp: at for stamp, at in list(ended_at.items()) if start <= at < end}
     delays = {
         t: [1000 * (at - ticks[stamp]) for stamp, at in ns if stamp in ticks] for t, ns in notes.items()
     }
+    counts = {topic: sum(start <= at < end for _, at in found) for topic, found in notes.items()}
     regular = [
-        len(delays[topic])
-        for topic in notes
-        if any(stamp for stamp, _ in notes[topic]) and not any(word in topic for word in IRREGULAR)
+        len(delays[topic]) if is_stamped else min(counts[topic] + EDGE_MESSAGES, len(ticks))
+        for topic, (is_stamped, _) in heard.items()
+        if not any(word in topic for word in IRREGULAR)
     ]
     own, sandbox, reading = (1000 * (b - a)[0] / len(ticks) for a, b in zip(before, after, strict=True))
     return Result(
@@ -119,7 +123,7 @@ def watch(world, pids, topics, seconds, sandbox_pids=(), commander=""):
         sandbox_cpu_ms=sandbox,
         reader_cpu_ms=reading,
         lost=1 - np.mean(regular) / len(ticks) if regular else 0.0,
-        rates_hz={t: sum(start <= at < end for _, at in ns) / (end - start) for t, ns in notes.items()},
+        rates_hz={topic: count / (end - start) for topic, count in counts.items()},
         delays_ms={
             topic: found for topic, found in delays.items() if not topic.endswith(("/imu/imu", "/gps/gps"))
         },
@@ -137,8 +141,8 @@ def park_cars(world, count):
         )
 
 
-def run(load, seconds, ticks_per_s=20.0, floor=False):
-    """A rate of infinity is unpaced."""
+def run(load, seconds, ticks_per_s=20.0, floor=""):
+    """A rate of infinity is unpaced. `floor` is the way that the floor publishes, in place of the bridge."""
     with contextlib.ExitStack() as undo:
         folder = Path(undo.enter_context(tempfile.TemporaryDirectory()))
         rig, settings = folder / "rig.json", folder / "settings.json"
@@ -152,7 +156,9 @@ def run(load, seconds, ticks_per_s=20.0, floor=False):
         park_cars(world, load.cars)
         if floor:
             ground = ("ground", sandbox.carla_port, rig, ticks_per_s)
-            commands = [(HERE / "floor.py", *(ground if load.objects else ("aerial", sandbox.airsim_port)))]
+            commands = [
+                (HERE / "floor.py", floor, *(ground if load.objects else ("aerial", sandbox.airsim_port)))
+            ]
         else:
             values = {
                 "port": sandbox.carla_port,

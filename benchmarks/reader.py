@@ -62,7 +62,7 @@ def main(pattern):
             ):
                 seconds, nanoseconds = struct.unpack_from("<iI", taken[0], 4) if is_stamped else (0, 0)
                 notes.append((seconds * 1000 + round(nanoseconds / 1e6), time.monotonic()))
-    json.dump({topic: notes for topic, (_, _, notes) in known.items()}, sys.stdout)
+    json.dump({topic: found for topic, (_, *found) in known.items()}, sys.stdout)
 
 
 if __name__ == "__main__":

@@ -43,12 +43,17 @@ class Benchmark:
         self.bars, self.curves = {}, {}
 
     def in_turn(self, *runs):
-        """Each is a load and options. They take turns, so that a busy spell spoils none of them alone."""
+        """Each is a load and options. They take turns, so that a busy spell spoils none of them alone.
+
+        Gives the run of median cost, with the loss of the worst.
+        """
         rounds = [
             [measure.run(load, self.seconds, **options) for load, options in runs] for _ in range(self.rounds)
         ]
         return [
-            sorted(results, key=lambda r: r.cpu_ms)[len(results) // 2]
+            dataclasses.replace(
+                sorted(results, key=lambda r: r.cpu_ms)[len(results) // 2], lost=max(r.lost for r in results)
+            )
             for results in zip(*rounds, strict=True)
         ]
 
@@ -60,30 +65,40 @@ class Benchmark:
         return result.ticks_per_s
 
     def rigs(self):
-        heads = ("rig", "CPU ms a tick", "floor", "ratio", "target", "lost", "delay ms, median", "99th")
-        show(*heads, "peak MB", "most ticks/s", "floor", heading=True)
+        heads = ("rig", "CPU ms a tick", "floor", "ratio", "target", "ratio to rcl's floor", "lost")
+        delays = ("delay ms, median", "99th", "of images, median")
+        show(*heads, *delays, "peak MB", "most ticks/s", "floor", heading=True)
         for name, (load, target) in list(RIGS.items())[: 1 if self.is_brief else None]:
             bare = dataclasses.replace(load, topics=loads.EVERYTHING)
-            own, floor = self.in_turn((load, {}), (bare, {"floor": True}))
+            own, floor, rcl = self.in_turn((load, {}), (bare, {"floor": "rclpy"}), (bare, {"floor": "rcl"}))
             self.bars[name] = own.cpu_ms, floor.cpu_ms, target * floor.cpu_ms
-            figures = own.cpu_ms, floor.cpu_ms, own.cpu_ms / floor.cpu_ms, str(target), f"{own.lost:.1%}"
-            rates = round(self.lossless_rate(load)), round(self.lossless_rate(bare, floor=True))
-            show(name, *figures, own.delay_ms(50), own.delay_ms(99), round(own.peak_mb), *rates)
+            figures = (
+                own.cpu_ms,
+                floor.cpu_ms,
+                own.cpu_ms / floor.cpu_ms,
+                str(target),
+                own.cpu_ms / rcl.cpu_ms,
+            )
+            delays = own.delay_ms(50), own.delay_ms(99), own.delay_ms(50, "/image")
+            rates = round(self.lossless_rate(load)), round(self.lossless_rate(bare, floor="rclpy"))
+            show(name, *figures, f"{own.lost:.1%}", *delays, round(own.peak_mb), *rates)
 
     def aerial(self):
         def read(image_type, topics, **changes):
             return loads.drones(1, image_type, topics=topics, **changes)
 
-        idle, colour, depth, floor = self.in_turn(
+        idle, colour, depth, floor, rcl = self.in_turn(
             (read(0, "/clock"), {}),
             (read(0, "/clock|.*Scene"), {}),
             (read(1, "/clock|.*DepthPlanar"), {}),
-            (read(0, ".*Scene"), {"floor": True}),
+            (read(0, ".*Scene"), {"floor": "rclpy"}),
+            (read(0, ".*Scene"), {"floor": "rcl"}),
         )
         show("a drone's image at 720p", "CPU ms an image", "times the floor", heading=True)
         costs = {}
         for name, result, idle_ms in (
             ("floor", floor, 0),
+            ("rcl's floor", rcl, 0),
             ("colour", colour, idle.cpu_ms),
             ("depth", depth, idle.cpu_ms),
         ):
