@@ -61,8 +61,17 @@ class Ledger:
                 if entries.get("version") == FORMAT_VERSION:
                     yield path, entries, not _try_lock(file)
 
-    def alive(self) -> list[dict[str, Any]]:
-        return [entries for _, entries, is_alive in self._runs() if is_alive]
+    def claim(self, key: int) -> bool:
+        """Whether no other living run holds this key. Of two that ask at once, one gets it."""
+        if self._descriptor is None:
+            return True
+        with (_folder() / "claims.lock").open("a") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            self.note(claim=None)
+            if any(is_alive and entries.get("claim") == key for _, entries, is_alive in self._runs()):
+                return False
+            self.note(claim=key)
+            return True
 
     def abandoned(self, is_ours: Callable[[dict[str, Any]], bool]) -> Iterator[dict[str, Any]]:
         """The entries of dead runs on this simulator. Each file goes once they have been dealt with."""

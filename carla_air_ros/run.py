@@ -61,7 +61,9 @@ def _watchdog(verb: str, p: GroundParameters | AerialParameters) -> Watchdog:
         else f"AirSim at {p.host_ip}:{p.host_port}"
     )
     patience_s = 2 * p.timeout + 5
-    return Watchdog(patience_s, f"{verb}: lost {server}: the process froze for {patience_s:g} s")
+    return Watchdog(
+        patience_s, f"{verb}: lost {server}: the process froze, or was suspended, for {patience_s:g} s"
+    )
 
 
 def _run(verb: str, arguments: list[str], kinds: list[type], make: Callable[[], Iterator[Any]]) -> int:
@@ -92,6 +94,9 @@ def _run(verb: str, arguments: list[str], kinds: list[type], make: Callable[[], 
     finally:
         for node in nodes:  # the ground node first: it needs the aerial one to end a pause
             node.destroy_node()
+            if not code and (undone := node._left_undone()):
+                print(f"{verb}: {undone}", file=sys.stderr, flush=True)
+                code = 1
         executor.shutdown(timeout_sec=0)
         rclpy.shutdown()
     sys.stdout.flush()

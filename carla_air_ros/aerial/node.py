@@ -1,6 +1,7 @@
 """The aerial node."""
 
 import contextlib
+import socket
 import time
 from concurrent.futures import Future
 from typing import Any
@@ -20,6 +21,13 @@ from carla_air_ros.timing.link import AerialEnd, Fleet
 
 RETRY_S = 0.25
 IDLE_PERIOD_S = 0.05
+
+
+def _resolved(address: str) -> str:
+    host, port = address.rsplit(":", 1)
+    with contextlib.suppress(OSError, UnicodeError):
+        return f"{socket.gethostbyname(host)}:{port}"
+    return address
 
 
 class AirSimNode(BridgeNode[AerialParameters]):
@@ -102,7 +110,9 @@ class AirSimNode(BridgeNode[AerialParameters]):
     def _run(self) -> None:
         inbox = self._hub.inbox
         ledger = self._ledger = Ledger("airsim", self._address, self._hub.warn)
-        for entries in ledger.abandoned(lambda entries: entries["address"] == self._address):
+        for entries in ledger.abandoned(
+            lambda entries: _resolved(entries["address"]) == _resolved(self._address)
+        ):
             ledger.note(**entries)
         try:
             while not inbox.closed:

@@ -67,6 +67,13 @@ class Session:
         (self._imus.physics_runs.clear if held else self._imus.physics_runs.set)()
         return True
 
+    def end_old_pause(self) -> bool:
+        """The ground node has found a dead run, which may have known AirSim by another address."""
+        self._stepper.suspect_old_pause()
+        self.hold(False)
+        self._stepper.end_old_pause(ticks_passed=0)
+        return True
+
     def _mark_held(self, held: bool) -> None:
         self._imus.is_stepped, self._stage.hub.backoff.is_allowed = held, not held
         for aircraft in self.fleet:

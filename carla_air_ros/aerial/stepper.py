@@ -35,6 +35,9 @@ class Stepper:
             self._rpc.call("simPause", held)
             self._ledger.note(paused=held or self._doubtful_ticks > 0)
 
+    def suspect_old_pause(self) -> None:
+        self._doubtful_ticks = DOUBTFUL_TICKS
+
     def end_old_pause(self, ticks_passed: int) -> None:
         """One that a dead run or a lost connection left. Its last step may yet pause again, at a tick."""
         if self._doubtful_ticks > 0 and not self.is_held:

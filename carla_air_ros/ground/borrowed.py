@@ -28,6 +28,14 @@ def restore(world: Any, entries: dict[str, Any]) -> None:
     world.get_settings()  # a round trip, so that the calls without a reply have left
 
 
+def restore_after_map_load(world: Any, entries: dict[str, Any]) -> bool:
+    """A map load removes the actors, but can keep the settings. Says whether they were still the run's."""
+    is_kept = entries.get("applied") == _values(world.get_settings(), _TIMING)
+    if is_kept:
+        restore(world, {"settings": entries["settings"]})
+    return is_kept
+
+
 def destroy(client: Any, actor_ids: list[int]) -> int:
     """Counts those that were there. `Actor.destroy` would pass over one that is in no snapshot yet."""
     commands = [carla.command.DestroyActor(actor_id) for actor_id in actor_ids]
@@ -54,9 +62,11 @@ class Borrowed:
         self._last_id = 0
         ledger.note(episode=world.id)
 
-    def settings(self) -> None:
+    def settings(self, wanted: Any) -> None:
         if "settings" not in self._ledger.entries:
             self._ledger.note(settings=_values(self._world.get_settings(), _TIMING))
+        self._world.apply_settings(wanted)
+        self._ledger.note(applied=_values(self._world.get_settings(), _TIMING))
 
     def weather(self) -> None:
         if "weather" not in self._ledger.entries:

@@ -61,6 +61,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
         self._rig = self._read_rig()
         parameters.warn_of_unused(self)
         self._link = GroundEnd(self._hub)
+        self._is_world_changed = False
         self._examiner: Examiner | None = None
         self._diagnostics = Diagnostics(self._hub.group(), f"CARLA {p.host}:{p.port}", self._examine)
 
@@ -90,7 +91,8 @@ class CarlaNode(BridgeNode[GroundParameters]):
         server = simulator.Simulator(hub, p, ledger, self._release_drones)
         stage = Stage(hub, p, self._link, server, Autopilot(hub, p), Tick(server.world.get_snapshot()))
         population = Population(stage)
-        undo.push(lambda kind, error, _: _leave(stage, population, ledger, error))
+        self._is_world_changed = True
+        undo.push(lambda kind, error, _: self._leave(stage, population, ledger, error))
         for spec in self._rig.objects:
             population.vet(spec)
         if not p.passive:
@@ -114,7 +116,20 @@ class CarlaNode(BridgeNode[GroundParameters]):
         link, deadline = self._link, time.monotonic() + AERIAL_START_S
         while not link.fleet.connected and time.monotonic() < deadline and not self._hub.inbox.closed:
             self._hub.inbox.run_until(time.monotonic() + 0.05)
-        wait_for(link, link.ask("hold", held=False), self._settings.timeout)
+        wait_for(link, link.ask("end_old_pause"), self._settings.timeout)
+
+    def _leave(
+        self, stage: Stage, population: Population, ledger: Ledger, error: BaseException | None
+    ) -> None:
+        self._is_world_changed = not _restore(stage, population, ledger, error)
+
+    def _left_undone(self) -> str:
+        p = self._settings
+        if not self._is_world_changed or simulator.is_dead(p):
+            return ""
+        return (
+            f"CARLA at {p.host}:{p.port} is silent, so the world is not restored. The next start does that."
+        )
 
     def _examine(self) -> list[Health]:
         p = self._settings
@@ -124,8 +139,8 @@ class CarlaNode(BridgeNode[GroundParameters]):
         return self._examiner.examine()
 
 
-def _leave(stage: Stage, population: Population, ledger: Ledger, error: BaseException | None) -> None:
-    """Undo what the bridge did. If the server is silent, that is left to the next start."""
+def _restore(stage: Stage, population: Population, ledger: Ledger, error: BaseException | None) -> bool:
+    """Undo what the bridge did. False if the server is silent, which leaves that to the next start."""
     simulator = stage.simulator
     is_same_world = simulator.is_same_episode
     stage.autopilot.close(
@@ -134,12 +149,12 @@ def _leave(stage: Stage, population: Population, ledger: Ledger, error: BaseExce
     if not is_same_world:  # a map load can keep the settings; a server that has restarted does not answer
         simulator.client.set_timeout(1.0)
         with contextlib.suppress(RuntimeError):
-            if "settings" in ledger.entries and simulator.world.get_settings() == simulator.settings:
-                borrowed.restore(simulator.world, {"settings": ledger.entries["settings"]})
+            borrowed.restore_after_map_load(simulator.world, ledger.entries)
     elif isinstance(error, RuntimeError | OSError):
-        return
+        return False
     else:
         simulator.probe()  # Ctrl+C may have reached the server too
         population.remove_all()
         borrowed.restore(simulator.world, ledger.entries)
     ledger.close(is_settled=True)
+    return True

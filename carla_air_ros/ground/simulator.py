@@ -1,5 +1,6 @@
 """The connection to CARLA, and the world settings that the bridge borrows."""
 
+import errno
 import math
 import socket
 import time
@@ -61,6 +62,13 @@ def wait_for_server(hub: Hub, parameters: GroundParameters) -> bool:
     return False
 
 
+def is_dead(parameters: GroundParameters) -> bool:
+    """Rather than hung, or cut off."""
+    with socket.socket() as probe:
+        probe.settimeout(1.0)
+        return probe.connect_ex((parameters.host, parameters.port)) == errno.ECONNREFUSED
+
+
 class Simulator:
     """Its calls raise `RuntimeError` when the server is silent."""
 
@@ -76,10 +84,12 @@ class Simulator:
         if server != client and not hasattr(carla.VehicleControl, "timestamp"):  # CARLA-Air's are git hashes
             hub.warn(f"the server's version is {server} and the carla module's {client}; going on")
         self.world = self.client.get_world()
+        self._claim(ledger)
         self._clean_up(ledger, release_drones)
         self.map = self.world.get_map()
         if parameters.town:
             self._load(parameters.town)
+            self._claim(ledger)
         self.episode: int = self.world.id
         self.borrowed = borrowed.Borrowed(ledger, self.world)
         origin = self.map.transform_to_geolocation(carla.Location())
@@ -87,16 +97,18 @@ class Simulator:
         self.blueprints = self.world.get_blueprint_library()
         self.settings = self.world.get_settings()
 
-    def _clean_up(self, ledger: Ledger, release_drones: Callable[[], None]) -> None:
-        """After runs that died. Those of an earlier episode left nothing that outlived it."""
-        world, address = self.world, ledger.entries["address"]
-        if not self._parameters.passive and any(
-            e.get("episode") == world.id and "settings" in e for e in ledger.alive()
-        ):
+    def _claim(self, ledger: Ledger) -> None:
+        if not self._parameters.passive and not ledger.claim(self.world.id):
+            address = ledger.entries["address"]
             raise ConfigError(f"another bridge runs CARLA at {address}; end it, or use passive:=true")
+
+    def _clean_up(self, ledger: Ledger, release_drones: Callable[[], None]) -> None:
+        """After runs that died."""
+        world, address = self.world, ledger.entries["address"]
         for entries in ledger.abandoned(lambda e: e.get("episode") == world.id or e["address"] == address):
             if entries.get("episode") == world.id:
-                release_drones()  # their pause freezes CARLA too
+                if "settings" in entries:
+                    release_drones()  # their pause freezes CARLA too
                 count = borrowed.remove_leftovers(self.client, world, entries)
                 borrowed.restore(world, entries)
                 for _ in range(
@@ -104,6 +116,8 @@ class Simulator:
                 ):
                     world.wait_for_tick(self._parameters.timeout)
                 self._hub.warn(f"an earlier run died: removed its {count} actors, and restored the settings")
+            elif borrowed.restore_after_map_load(world, entries):
+                self._hub.warn("an earlier run died before the map was changed: restored the settings")
 
     def _load(self, town: str) -> None:
         is_file = town.lower().endswith(".xodr")
@@ -135,7 +149,6 @@ class Simulator:
 
     def apply_settings(self) -> None:
         parameters, settings = self._parameters, self.world.get_settings()
-        self.borrowed.settings()
         settings.synchronous_mode = parameters.synchronous_mode
         settings.fixed_delta_seconds = parameters.fixed_delta_seconds or None
         if parameters.max_substep_delta_time:
@@ -145,7 +158,7 @@ class Simulator:
         settings.max_substep_delta_time = max(settings.max_substep_delta_time, step_s / MAX_SUBSTEPS)
         substeps = math.ceil(step_s / settings.max_substep_delta_time - 1e-6)
         settings.max_substeps = max(settings.max_substeps, substeps)
-        self.world.apply_settings(settings)
+        self.borrowed.settings(settings)
         self.settings = settings
 
     def set_weather(self, weather: Any) -> None:

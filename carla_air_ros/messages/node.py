@@ -39,6 +39,10 @@ class BridgeNode(Node, Generic[P]):
         """Serve the simulator until the hub's inbox is closed."""
         raise NotImplementedError
 
+    def _left_undone(self) -> str:
+        """What `destroy_node` could not put back, if anything."""
+        return ""
+
     def destroy_node(self) -> Any:
         if self._thread is not None:
             self._hub.inbox.close()

@@ -13,15 +13,19 @@ for _ in range(max(1, len(os.sched_getaffinity(0)) // 2)):
     _buffers.put(np.empty(0, np.uint8))
 
 SMALL_BYTES = 1 << 20
+# After this long, the buffer's holder counts as stuck on a subscriber that other topics need not have.
+PATIENCE_S = 0.25
 
 
 @contextlib.contextmanager
 def scratch(size: int) -> Iterator[np.ndarray]:
     """Waits for a free buffer, and gets the one used last. A small one need not wait."""
-    if size < SMALL_BYTES:
+    buffer = None
+    with contextlib.suppress(queue.Empty):
+        buffer = None if size < SMALL_BYTES else _buffers.get(timeout=PATIENCE_S)
+    if buffer is None:
         yield np.empty(size, np.uint8)
         return
-    buffer = _buffers.get()
     try:
         if len(buffer) < size:
             buffer = np.empty(size, np.uint8)

@@ -171,7 +171,9 @@ class TickLoop:
 
     def _take_step(self) -> None:
         step = self._steps[0]
-        if step[0] > 0 and self._tick(stepped=True):
+        if step[0] > 0:
+            if not self._tick(stepped=True):
+                return self.end_steps("CARLA made no tick; the diagnostics say why")
             self._due_after_pause_s = self._period_s
             step[0] -= 1
         if step[0] == 0:

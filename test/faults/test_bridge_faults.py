@@ -30,13 +30,34 @@ def test_after_a_kill_the_next_start_removes_its_leftovers_and_nobody_elses(paus
         for program in system.programs:
             program.process.kill()
         system.stop(signal.SIGKILL)
-        system.start()
+        system.start(**({"host": "127.0.0.1", "host_ip": "127.0.0.1"} if paused else {}))
         assert "an earlier run died: removed its 6 actors" in system.log
         system.run(0.5)
         assert len(system.world.get_actors()) == len(found[0]) + 6
         assert set(system.stop()) == {0}
         assert system.fingerprint() == found
         assert not system.air("simIsPaused") and not system.air("isApiControlEnabled", "")
+
+
+def test_settings_that_a_killed_run_left_are_restored_though_the_map_was_changed_since():
+    with System(rig="empty", fixed_delta_seconds=0.04) as system:
+        system.stop(signal.SIGKILL)
+        system.world = system.client.reload_world(False)
+        assert system.world.get_settings().synchronous_mode
+        system.start()
+        assert system.stop() == [0] and not system.world.get_settings().synchronous_mode
+
+
+def test_of_two_bridges_that_start_at_once_one_ticks():
+    with System(rig="empty", start=False) as system:
+        system.sandbox.stop()
+        both = [*system.launch(), *system.launch()]
+        system.ros.wait(lambda: all("waiting for CARLA" in program.log for program in both))
+        system.programs = []
+        system.sandbox.start()
+        system.ros.wait(lambda: any(program.process.poll() for program in both))
+        system.ros.wait(lambda: any("connected to CARLA" in program.log for program in both))
+        assert sorted(program.end() for program in both) == [0, 2]
 
 
 def test_the_aerial_node_is_killed_in_lockstep_and_started_again():

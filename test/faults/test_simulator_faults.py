@@ -96,6 +96,14 @@ def test_a_short_hang_is_outlived_and_a_long_one_ends_in_an_exit_that_the_next_s
         assert system.fingerprint() == found
 
 
+def test_a_signal_while_carla_hangs_says_that_the_world_is_not_restored():
+    with System(rig="empty", timeout=2) as system:
+        system.pause()
+        with stopped(system.sandbox.pid):
+            assert system.stop(signal.SIGTERM) == [1]
+        assert "is silent, so the world is not restored" in system.last_log
+
+
 def test_death_in_mid_tick_with_the_traffic_manager_on_and_a_restart():
     with System(rig="nav2", traffic_vehicles=3, real_time_factor=0) as system:
         children = psutil.Process(system.programs[0].process.pid).children()

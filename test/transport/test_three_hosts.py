@@ -86,6 +86,9 @@ def test_each_link_is_cut_and_restored(new_host):
     far.run("sh", "-c", "ip link set east up && ip route add default dev east").check_returncode()
     last_s = subscriber.hear_both_after(last_s)
 
+    simulator.run("sh", "-c", "ip link set west down; sleep 0.5; ip link set west up").check_returncode()
+    last_s = near.hear_both_after(last_s + 4)  # a cut that is shorter than the timeout is outlived
+
     cut_until_the_bridge_says("west", simulator, "lost CARLA at 192.0.2.2:2000")
     assert bridge.process.wait(30) == 1
     bridge = start_bridge()
