@@ -17,6 +17,8 @@ NAME = MANIFEST.findtext("name")
 SANDBOX = ["numba", "embreex"]
 DEMO = [*SANDBOX, "rich", "opencv-python-headless"]
 CHECK = ["mcap", "matplotlib", "scipy", "pyyaml"]
+RECORD = ["mcap", "h5py", "rich", "opencv-python-headless", "pyyaml"]
+TASKS = ["gymnasium", "networkx", "fmpy", "pyyaml", "matplotlib", "scipy", "rich"]
 TEST = [
     *("pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "psutil"),
     *("rosbags", "kiss-icp", "scipy", "pyyaml", "matplotlib"),
@@ -63,6 +65,8 @@ setup(
         "sandbox": SANDBOX,
         "demo": DEMO,
         "check": CHECK,
+        "record": RECORD,
+        "tasks": TASKS,
         "jazzy": ros_wheels(
             "jazzy",
             *("ament-cmake-ros", "ament-cmake-gmock", "ament-cmake-gtest", "ament-cmake-pytest"),

@@ -20,9 +20,12 @@ _PR_SET_PDEATHSIG = 1
 class BridgeProcess:
     """A context manager. `show` gets each line that the bridge logs."""
 
-    def __init__(self, parameters: dict[str, Any], show: Callable[[str], None]) -> None:
+    def __init__(
+        self, parameters: dict[str, Any], show: Callable[[str], None], domain_id: int | None = None
+    ) -> None:
         values = [f"{name}:={json.dumps(value, ensure_ascii=False)}" for name, value in parameters.items()]
         paths = filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])])
+        domain = {} if domain_id is None else {"ROS_DOMAIN_ID": str(domain_id)}
         prctl = ctypes.CDLL(None).prctl
         self._process = subprocess.Popen(
             [sys.executable, "-m", "carla_air_ros", "bridge", "--ros-args"]
@@ -31,7 +34,7 @@ class BridgeProcess:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
+            env={**os.environ, **domain, "PYTHONPATH": os.pathsep.join(paths)},
             start_new_session=True,  # Ctrl+C is for the parent, which ends its children in order
             preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
         )

@@ -1,0 +1,1 @@
+"""Whole workflows, each an ordinary ROS client of the bridge."""
