@@ -21,6 +21,7 @@ class ObjectServices:
 
     def _spawn(self, request: Any) -> tuple:
         entities = self._stage.entities
+        self._population.name_drone()  # a paused world makes no tick that would
         parent = entities.by_id.get(request.attach_to)
         if request.attach_to and parent is None:
             raise BadInput(f"there is no actor {request.attach_to} to attach to")

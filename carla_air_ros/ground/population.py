@@ -23,6 +23,7 @@ FIRST_PSEUDO_ID = 2**30
 # A new actor is missing from snapshots that were already under way.
 SPAWN_GRACE_TICKS = 3
 OTHERS_TRAFFIC_S = 0.25
+UNNAMED_DRONE = "drone"  # until AirSim has answered
 
 
 class Population:
@@ -128,8 +129,23 @@ class Population:
         for root in list(self._entities.roots.values()):
             self.remove(root)
 
+    def name_drone(self) -> None:
+        """Adopt the drone anew if it was found before its name was known, and carries nothing of ours."""
+        drone = self._entities.roots.get(UNNAMED_DRONE)
+        if (
+            drone is not None
+            and drone.type_id == kinds.DRONE
+            and self._stage.link.fleet.default not in ("", UNNAMED_DRONE)
+            and all(spec.type_id != kinds.DRONE for spec in self._hosts)
+            and all(entity.origin is Origin.FOREIGN for entity in drone.walk())
+        ):
+            self.remove(drone)
+            self._adopt(drone.actor, self._stage.tick)
+            self._entities.list_movers()
+
     def follow(self, tick: Tick) -> None:
         """Bring the entities in line with a snapshot."""
+        self.name_drone()
         entities, ids = self._entities, {state.id for state in tick.snapshot}
         if ids == self._ids and self._version == entities.version:
             return
@@ -173,7 +189,7 @@ class Population:
         type_id = actor.type_id
         kind = as_token(type_id.split(".")[-1 if type_id.startswith(("sensor", "traffic")) else 0], "actor")
         if type_id == kinds.DRONE:
-            name = self._stage.link.fleet.default or "drone"
+            name = self._stage.link.fleet.default or UNNAMED_DRONE
         else:
             name = as_token(role, kind) if role else f"{kind}_{actor.id}"
         taken = self._entities.taken_names(parent)

@@ -47,6 +47,26 @@ def test_others_vehicles_and_sensors_get_topics_as_they_come_and_lose_them_as_th
         )
 
 
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_a_sensor_spawned_on_the_drone_has_its_name_though_airsim_came_late(is_paused):
+    with System(rig="empty", start=False) as system:
+        ros, drone = system.ros, system.actor("airsim.drone")
+        system.verbs = ("carla_node",)
+        system.launch()
+        ros.one("/clock")
+        if is_paused:
+            system.pause()
+        system.verbs = ("airsim_node",)
+        system.launch()
+        ros.wait(lambda: "connected to AirSim" in system.log)
+        wait = system.step_until if is_paused else ros.wait
+        wait(lambda: "SimpleFlight" in ros.do("/get_entities").entities)
+        request = {"type": "sensor.other.gnss", "id": "fix", "attach_to": drone.id}
+        assert ros.call("/carla/spawn_object", request).id > 0
+        system.play()
+        assert ros.one("/carla/SimpleFlight/fix").header.frame_id == "SimpleFlight/fix"
+
+
 def test_spawn_sensors_only_waits_for_the_vehicle_and_leaves_it_alive():
     rig = [{"type": "vehicle.audi.tt", "id": "mine", "sensors": [EYE, ODOMETRY]}]
     with System(rig=rig, spawn_sensors_only=True, register_all_sensors=False) as system:
