@@ -49,7 +49,7 @@ def test_others_vehicles_and_sensors_get_topics_as_they_come_and_lose_them_as_th
 
 @pytest.mark.parametrize("is_paused", [False, True])
 def test_a_sensor_spawned_on_the_drone_has_its_name_though_airsim_came_late(is_paused):
-    with System(rig="empty", start=False) as system:
+    with System(rig=[{"type": "vehicle.audi.tt", "id": "mine"}], start=False) as system:
         ros, drone = system.ros, system.actor("airsim.drone")
         system.verbs = ("carla_node",)
         system.launch()
