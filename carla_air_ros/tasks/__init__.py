@@ -1,1 +1,13 @@
-"""Whole workflows, each an ordinary ROS client of the bridge."""
+"""Whole workflows, each an ordinary ROS client of the bridge. Importing this registers the environment."""
+
+import importlib.util
+
+if importlib.util.find_spec("gymnasium") is not None:  # the other tasks run without it
+    import gymnasium
+
+    gymnasium.register(
+        "CarlaAir/FollowCar-v0",
+        entry_point="carla_air_ros.tasks.follow_car.environment:FollowCar",
+        max_episode_steps=400,
+        nondeterministic=True,  # AirSim's steps jitter
+    )
