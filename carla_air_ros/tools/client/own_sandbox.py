@@ -24,6 +24,7 @@ class OwnSandbox:
     seed: int = 0
     flags: Sequence[object] = ()  # further ones of the sandbox
     parameters: dict[str, Any] = field(default_factory=dict)  # further ones of the bridge
+    simulator: tuple[str, int, int] | None = None  # host and both ports of one that runs, in its place
 
 
 def _file(content: Any, path: Path) -> Any:
@@ -43,15 +44,17 @@ def running(plan: OwnSandbox, domain_id: int | None = None) -> Iterator[BridgePr
     with contextlib.ExitStack() as undo:
         folder = Path(undo.enter_context(tempfile.TemporaryDirectory()))
         settings = _file(plan.settings, folder / "settings.json")
-        try:
-            sandbox = undo.enter_context(
-                Sandbox(map=plan.map, settings=settings, seed=plan.seed, options=plan.flags)
-            )
-        except RuntimeError as error:
-            raise ConfigError(str(error)) from None
+        if (address := plan.simulator) is None:
+            try:
+                sandbox = undo.enter_context(
+                    Sandbox(map=plan.map, settings=settings, seed=plan.seed, options=plan.flags)
+                )
+            except RuntimeError as error:
+                raise ConfigError(str(error)) from None
+            address = ("127.0.0.1", sandbox.carla_port, sandbox.airsim_port)
+        host, carla_port, airsim_port = address
         parameters = {
-            **{"host": "127.0.0.1", "port": sandbox.carla_port},
-            **{"host_ip": "127.0.0.1", "host_port": sandbox.airsim_port},
+            **{"host": host, "port": carla_port, "host_ip": host, "host_port": airsim_port},
             **{"lockstep": True, "real_time_factor": 0.0, "use_sim_time": True, "seed": plan.seed},
             "objects_definition_file": _file(plan.rig, folder / "rig.json"),
             **plan.parameters,
