@@ -31,6 +31,14 @@ def as_token(name: str, kind: str) -> str:
     return "_".join(words)[:MAX_TOKEN_LENGTH]
 
 
+def as_namespace(text: str) -> str:
+    """With a slash before it and none after, or empty for the root."""
+    namespace = f"/{text.strip('/')}".rstrip("/")
+    if not re.fullmatch(r"(/[A-Za-z_]\w*)*", namespace, re.ASCII):
+        raise ConfigError(f"'{text}' is not a ROS namespace, such as /sim")
+    return namespace
+
+
 def suggestion(name: str, known: Iterable[str], cutoff: float = 0.75) -> str:
     """A clause that offers the known name that was probably meant, or nothing."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

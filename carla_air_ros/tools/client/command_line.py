@@ -3,12 +3,13 @@
 import argparse
 import contextlib
 import dataclasses
-import re
 import signal
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from carla_air_ros.errors import ConfigError
+from carla_air_ros.names import as_namespace
 from carla_air_ros.tools.client.own_sandbox import OwnSandbox
 from carla_air_ros.tools.client.simulation import Simulation, connect
 
@@ -30,10 +31,10 @@ SEED = whole_number(0, 2**31 - 1)
 
 
 def _namespace(text: str) -> str:
-    namespace = f"/{text.strip('/')}".rstrip("/")
-    if not re.fullmatch(r"(/[A-Za-z_]\w*)*", namespace, re.ASCII):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a ROS namespace, such as /sim")
-    return namespace
+    try:
+        return as_namespace(text)
+    except ConfigError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 class Parser(argparse.ArgumentParser):
