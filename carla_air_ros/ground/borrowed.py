@@ -7,7 +7,9 @@ import carla
 from carla_air_ros.ledger import Ledger
 
 _TIMING = ("synchronous_mode", "fixed_delta_seconds", "max_substep_delta_time", "max_substeps")
-_WEATHER = tuple(name for name, value in vars(carla.WeatherParameters).items() if isinstance(value, property))
+WEATHER_FIELDS = tuple(
+    name for name, value in vars(carla.WeatherParameters).items() if isinstance(value, property)
+)
 
 
 def _values(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
@@ -70,7 +72,7 @@ class Borrowed:
 
     def weather(self) -> None:
         if "weather" not in self._ledger.entries:
-            self._ledger.note(weather=_values(self._world.get_weather(), _WEATHER))
+            self._ledger.note(weather=_values(self._world.get_weather(), WEATHER_FIELDS))
 
     def spawn(self, blueprint: Any, transform: Any, parent: Any) -> Any:
         role = blueprint.get_attribute("role_name").as_str() if blueprint.has_attribute("role_name") else ""

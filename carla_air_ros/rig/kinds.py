@@ -37,7 +37,7 @@ NEED_A_PARENT = (
 # The drone's actor is moved outside CARLA's physics, so it has no rates and obeys no command.
 NOT_ON_THE_DRONE = (CONTROL, "sensor.pseudo.odom", "sensor.pseudo.speedometer", "sensor.other.imu")
 
-_ROOT_TOPICS = ("status", "world_info", "control", "weather_control", "debug_marker")
+_ROOT_TOPICS = ("status", "world_info", "control", "weather_control", "set_weather", "debug_marker")
 _BODY_TOPICS = (
     *("vehicle_status", "vehicle_info", "vehicle_control_cmd", "vehicle_control_cmd_manual"),
     *("vehicle_control_manual_override", "enable_autopilot", "walker_control_cmd"),

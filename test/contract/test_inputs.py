@@ -1,7 +1,9 @@
 """Each of upstream's inputs and services has its effect in the simulator."""
 
 import contextlib
+import json
 
+import carla
 import numpy as np
 import pytest
 
@@ -34,6 +36,22 @@ def test_weather_control(system):
     system.ros.send("/carla/weather_control", wanted)
     system.ros.wait(lambda: {name: getattr(system.world.get_weather(), name) for name in fields} == wanted)
     system.world.set_weather(found)
+
+
+def test_set_weather_takes_a_preset_or_every_field_and_describe_reads_it_back(system):
+    def after(text):
+        system.ros.send("/carla/set_weather", {"data": text})
+        return json.loads(system.ros.call("/carla/describe").message)
+
+    found = json.loads(system.ros.call("/carla/describe").message)
+    system.ros.wait(lambda: after("DustStorm")["weather"]["dust_storm"] == 100)
+    for bad in ("Drizzle", '{"snow": 1}', '{"wetness": NaN}', '{"wetness": "wet"}', "{"):
+        after(bad)
+        assert system.world.get_weather() == carla.WeatherParameters.DustStorm
+    assert after(json.dumps(found["weather"])) == found
+    lidar = found["objects"]["ego_vehicle/lidar"]
+    assert system.world.get_actor(lidar["actor_id"]).type_id == lidar["type"] == "sensor.lidar.ray_cast"
+    assert float(lidar["attributes"]["rotation_frequency"]) == 20
 
 
 def test_debug_markers_are_drawn_in_carlas_axes(system):
