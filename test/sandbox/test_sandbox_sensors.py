@@ -187,3 +187,19 @@ def test_weather_changes_the_picture(sim):
         brightness.append(bgra(sim.read(camera))[..., :3].mean())
         assert sim.world.get_weather() == weather
     assert brightness[1] > 2 * brightness[0]
+
+
+def test_fog_hides_what_is_far_wet_ground_is_darker_and_rain_moves(sim):
+    camera = sim.sensor("camera.rgb", at(FIELD + (0, 0, 2)), **SMALL)
+
+    def picture(**weather):
+        sim.world.set_weather(carla.WeatherParameters(sun_altitude_angle=45, **weather))
+        return bgra(sim.read(camera))[..., :3].astype(float)
+
+    clear, foggy, wet = picture(), picture(fog_density=60), picture(precipitation_deposits=90)
+    far, near = (np.abs(foggy - clear)[row].mean() for row in (len(clear) // 2 + 3, -1))
+    assert far > 3 * near > 0
+    assert wet[-1].mean() < 0.9 * clear[-1].mean() and (wet[0] <= clear[0]).all()
+    assert (picture() == clear).all()
+    assert (picture(precipitation=80) != picture(precipitation=80)).any(axis=2).mean() > 0.01
+    sim.world.set_weather(carla.WeatherParameters.ClearNoon)

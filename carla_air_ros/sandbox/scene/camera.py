@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from ..pose import Array, clamp
-from . import kernels
+from . import kernels, veil
 from .frame import Frame
 from .level import Level
 from .mesh import Mesh
@@ -29,7 +29,12 @@ class _Daylight:
         azimuth, altitude = math.radians(weather[4]), math.radians(weather[5])
         level, height = math.cos(altitude), math.sin(altitude)
         self.sun = np.array([level * math.cos(azimuth), level * math.sin(azimuth), height])
-        day, dusk = clamp(0.62 + 0.7 * height, 0.14, 1) * (1 - 0.25 * rain), clamp(1 - 3 * abs(height), 0, 1)
+        day = clamp(0.62 + 0.7 * height, 0.14, 1) * (1 - 0.25 * clouds) * (1 - 0.1 * rain)
+        dusk = clamp(1 - 3 * abs(height), 0, 1)
+        self.rain, self.wetness = rain, clamp(max(weather[2], weather[9]) / 100, 0, 1)
+        # The clear presets have a fog density of 2, which is drawn as none.
+        self.haze_per_m = 0.0006 * clamp(weather[6] - 2, 0, 100) + 0.002 * rain
+        self.fog_start_m = max(weather[7], 0.0)
         self.ambient = day * (0.66 + 0.06 * clouds) * np.array([0.96, 0.98, 1.04])
         self.direct = (
             (height > 0) * day * 0.46 * (1 - 0.85 * clouds) * np.array([1.04, 1 - dusk / 4, 0.9 - dusk / 2])
@@ -41,7 +46,8 @@ class _Daylight:
     def shade(self, mesh: Mesh) -> Array:
         # Some light from a fixed side keeps the walls that the sun misses apart.
         sunlit, bounce = np.maximum(mesh.normals @ self.sun, 0), 1 + mesh.normals @ (0.06, -0.03, 0.04)
-        return pack(mesh.colours * (self.ambient * bounce[:, None] + self.direct * sunlit[:, None]))
+        light = self.ambient * bounce[:, None] + self.direct * sunlit[:, None]
+        return pack(mesh.colours * light * (1 - 0.15 * self.wetness * np.maximum(mesh.normals[:, 2:], 0)))
 
 
 @lru_cache(maxsize=2)
@@ -95,7 +101,13 @@ class View:
         up = (self.height / 2 - np.arange(self.height)) / self.focal
         rise = np.clip((self.pose[2, 0] + self.pose[2, 2] * up) / np.hypot(1, up) * 1.7, 0, 1) ** 0.7
         sky = pack(daylight.horizon + rise[:, None] * (daylight.zenith - daylight.horizon))
-        return self._fill(_colours(self._frame)[self._faces], sky, channels)
+        near = np.empty(self.height * self.width, np.float32) if daylight.haze_per_m else _NO_DEPTH
+        picture = self._fill(_colours(self._frame)[self._faces], sky, channels, near)
+        if daylight.haze_per_m:
+            bgr = daylight.horizon[::-1].astype(np.float32)
+            veil.fog(picture.reshape(-1, channels), near, bgr, daylight.haze_per_m, daylight.fog_start_m)
+            veil.rain(picture, bgr, daylight.rain, self._frame.number)
+        return picture
 
     @cached_property
     def _geometry(self) -> tuple[Array, Array]:
