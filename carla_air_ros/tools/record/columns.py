@@ -1,0 +1,76 @@
+"""Messages as named arrays."""
+
+import array
+import struct
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+
+from carla_air_ros.messages.fields import field_types
+from carla_air_ros.tools.record.streams import Stream, Timing
+
+_POINT_FORMATS = (None, "i1", "u1", "<i2", "<u2", "<i4", "<u4", "<f4", "<f8")
+_TO_RGB = {"bgra8": cv2.COLOR_BGRA2RGB, "bgr8": cv2.COLOR_BGR2RGB}
+_VECTORS = ("geometry_msgs/Vector3", "geometry_msgs/Point", "geometry_msgs/Quaternion")
+
+
+class Ragged(NamedTuple):
+    """A column whose length differs from sample to sample."""
+
+    rows: np.ndarray
+
+
+def _after_text(raw: bytes, at: int) -> tuple[str, int]:
+    (length,) = struct.unpack_from("<I", raw, at)
+    return raw[at + 4 : at + 3 + length].decode(), at + 4 + length
+
+
+def pixels_of(raw: bytes) -> np.ndarray:
+    """Of a packed Image, as RGB or floats. rclpy would copy it several times."""
+    at = -(-_after_text(raw, 12)[1] // 4) * 4
+    height, width = struct.unpack_from("<II", raw, at)
+    encoding, at = _after_text(raw, at + 8)
+    at = -(-(at + 1) // 4) * 4
+    row_bytes = struct.unpack_from("<I", raw, at)[0]
+    data = np.frombuffer(raw, np.uint8, height * row_bytes, at + 8)
+    pixels = data.view("<f4" if encoding.startswith("32F") else "u1").reshape(height, width, -1)
+    if encoding in _TO_RGB:
+        return cv2.cvtColor(pixels, _TO_RGB[encoding])
+    return pixels[..., 0] if pixels.shape[2] == 1 else pixels
+
+
+def _points(cloud: Any) -> np.ndarray:
+    layout: Any = {
+        "names": [field.name for field in cloud.fields],
+        "formats": [_POINT_FORMATS[field.datatype] for field in cloud.fields],
+        "offsets": [field.offset for field in cloud.fields],
+        "itemsize": cloud.point_step,
+    }
+    return np.frombuffer(cloud.data, np.dtype(layout))
+
+
+def _flatten(message: Any, path: tuple[str, ...], columns: dict[str, Any]) -> None:
+    for name, (element, _) in field_types(type(message)).items():
+        if name == "header" or "covariance" in name:
+            continue
+        value, own = getattr(message, name), path if path[-1:] == (name,) else (*path, name)
+        if element in _VECTORS:
+            columns["_".join(own)] = [getattr(value, axis) for axis in field_types(type(value))]
+        elif "/" in element:
+            _flatten(value, own, columns)
+        else:
+            columns["_".join(own)] = Ragged(np.asarray(value)) if isinstance(value, array.array) else value
+
+
+def columns_of(stream: Stream, raw: bytes) -> dict[str, Any]:
+    if stream.kind == "Image":
+        return {"image": pixels_of(raw)}
+    message = stream.decode(raw)
+    if stream.kind == "PointCloud2":
+        return {"points": Ragged(_points(message))}
+    columns: dict[str, Any] = {}
+    _flatten(message, (), columns)
+    if stream.timing is Timing.COMMAND and hasattr(message, "header"):
+        columns["frame_id"] = message.header.frame_id
+    return columns

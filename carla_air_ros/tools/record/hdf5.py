@@ -1,0 +1,137 @@
+"""Writes rows to HDF5. On the disk, the file is always as it was at some whole tick."""
+
+import json
+import time
+import zlib
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from carla_air_ros.tools.record.columns import Ragged, columns_of
+from carla_air_ros.tools.record.journal import JournaledFile
+from carla_air_ros.tools.record.reader import END, JSON_ATTRIBUTES
+from carla_air_ros.tools.record.scene import Scene
+from carla_air_ros.tools.record.streams import Row, Stream, Timing
+
+COMMIT_PERIOD_S = 1.0
+CHUNK_ROWS, RAGGED_CHUNK_ROWS, BULKY_CHUNK_ROWS = 256, 1024, 16384
+CACHE_BYTES = 1 << 18
+_TEXT = h5py.string_dtype()
+_GAP = np.dtype([("stream", _TEXT), ("first_frame", "<i8"), ("last_frame", "<i8")])
+
+
+class _Column:
+    """Rows wait for the next commit, since each write to HDF5 costs far more than its bytes."""
+
+    def __init__(self, file: h5py.File, name: str, like: np.ndarray, chunk_rows: int, **filters: Any) -> None:
+        shape = like.shape[1:]
+        self._dataset = file.create_dataset(
+            name, (0, *shape), like.dtype, maxshape=(None, *shape), chunks=(chunk_rows, *shape), **filters
+        )
+        self._shape, self._dtype, self._is_packed = shape, like.dtype, bool(filters)
+        self._waiting: list[np.ndarray] = []
+        self.length = 0
+
+    def add(self, rows: np.ndarray) -> None:
+        self._waiting.append(rows)
+        self.length += len(rows)
+
+    def add_image(self, image: np.ndarray) -> None:
+        self.length += 1
+        self._dataset.id.set_extent((self.length, *self._shape))
+        data = zlib.compress(image.data, 1) if self._is_packed else image
+        self._dataset.id.write_direct_chunk((self.length - 1, *[0] * image.ndim), data)
+
+    def flush(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        if not any(map(len, waiting)):
+            return
+        if self._dtype.hasobject:
+            rows = np.concatenate(waiting)
+        else:  # numpy would join a structured array field by field
+            joined = b"".join(part.astype(self._dtype, copy=False).view(np.uint8).data for part in waiting if len(part))
+            rows = np.frombuffer(joined, self._dtype).reshape(-1, *self._shape)
+        self._dataset.id.set_extent((self.length, *self._shape))
+        self._dataset[self.length - len(rows) :] = rows
+
+
+class Hdf5Writer:
+    def __init__(self, path: Path, streams: list[Stream], attributes: dict[str, Any], compress: bool) -> None:
+        self._disk = JournaledFile(path)
+        self._file = h5py.File(self._disk, "w", rdcc_nbytes=0)
+        cache = self._file.id.get_mdc_config()  # else the chunks' index would pile up in memory
+        cache.set_initial_size, cache.initial_size = True, CACHE_BYTES
+        cache.min_size = cache.max_size = CACHE_BYTES
+        self._file.id.set_mdc_config(cache)
+        self._filters = {"compression": "gzip", "compression_opts": 1} if compress else {}
+        self._scene = Scene(streams)
+        self._columns: dict[str, _Column] = {}
+        self._committed_at = 0.0
+        self.saved_ticks = 0
+        for name, value in attributes.items():
+            self._file.attrs[name] = json.dumps(value) if name in JSON_ATTRIBUTES else value
+        for name in ("controls", "dynamics", "sensors", "scene"):
+            self._file.create_group(name)
+        self._column("gaps", np.empty(0, _GAP))
+        self._add_index("")
+        for stream in filter(lambda stream: stream.has_group, streams):
+            is_several = stream.timing in (Timing.FAST, Timing.EVENT, Timing.COMMAND)
+            self._add_group(stream.name, is_several, topic=stream.topic, type=stream.type_name)
+
+    def _column(self, name: str, like: np.ndarray, chunk_rows: int = CHUNK_ROWS, **filters: Any) -> _Column:
+        if name not in self._columns:
+            self._columns[name] = _Column(self._file, name, like, chunk_rows, **filters)
+        return self._columns[name]
+
+    def _add_index(self, group: str) -> None:
+        for name in ("frame", "stamp_ns"):
+            self._column(f"{group}/{name}", np.empty(0, "<i8"))
+
+    def _add_group(self, name: str, is_several: bool, **attributes: str) -> None:
+        self._file.require_group(name).attrs.update(several_a_tick=is_several, **attributes)
+        self._add_index(name)
+
+    def _append(self, group: str, frame: int, stamp_ns: int, columns: dict[str, Any]) -> None:
+        if f"{group}/frame" not in self._columns:
+            self._add_group(group, False)
+        for key, value in {"frame": frame, "stamp_ns": stamp_ns, **columns}.items():
+            name = f"{group}/{key}"
+            if key == "image":
+                self._column(name, value[None], 1, **self._filters).add_image(value)
+                continue
+            if isinstance(value, Ragged):
+                column = self._column(name, value.rows, BULKY_CHUNK_ROWS if key == "points" else RAGGED_CHUNK_ROWS)
+                column.add(value.rows)
+                name, value = name + END, column.length
+            rows = np.array([value], _TEXT if isinstance(value, str) else None)
+            self._column(name, rows).add(rows)
+
+    def write(self, row: Row) -> None:
+        for stream, frame, stamp_ns, raw in row.samples:
+            if stream.has_group:
+                self._append(stream.name, frame, stamp_ns, columns_of(stream, raw))
+        own = [*self._scene.streams_of(row), *((f"scene/{name}", note) for name, note in row.notes.items())]
+        if row.frame is not None:
+            for group, columns in [("", {}), *own]:
+                self._append(group, row.frame, row.stamp_ns, columns)
+        self._columns["gaps"].add(np.array([tuple(gap) for gap in row.gaps], _GAP))
+        if self._disk.error or time.monotonic() >= self._committed_at + COMMIT_PERIOD_S:
+            self._commit()
+
+    def _commit(self) -> None:
+        if calibration := self._scene.new_calibration():
+            self._file.attrs["calibration"] = json.dumps(calibration)
+        for column in self._columns.values():
+            column.flush()
+        self._file.flush()
+        self._disk.commit()
+        self._committed_at, self.saved_ticks = time.monotonic(), self._columns["/frame"].length
+
+    def close(self) -> None:
+        try:
+            self._commit()
+        finally:
+            self._file.close()  # whatever it still writes is not needed
+            self._disk.close()

@@ -1,0 +1,99 @@
+"""Reads a recording's HDF5 file as aligned samples."""
+
+import json
+import operator
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from carla_air_ros.names import suggestion
+from carla_air_ros.tools.record.journal import journal_of
+
+FORMAT, VERSION = "carla_air_ros.record", 1
+JSON_ATTRIBUTES = ("weather", "rig", "calibration", "versions", "route")
+END = "_end"  # of the column that says where each sample of a ragged one ends
+
+
+class Dataset:
+    """`dataset[i]` is the i-th tick: `frame`, `stamp_ns`, and a dict of arrays for each stream that has it.
+
+    `streams` limits what is read. A file that is no such recording raises `ValueError`.
+    """
+
+    def __init__(self, path: str | os.PathLike, streams: Iterable[str] | None = None) -> None:
+        path = Path(path).expanduser()
+        path.stat()
+        if journal_of(path).exists():
+            raise ValueError(f"{path} was cut off in a write; run `record --recover {path}`")
+        try:
+            self._file = h5py.File(path, "r")
+        except OSError as error:
+            raise ValueError(f"{path} cannot be read as HDF5: {error}") from None
+        try:
+            self._open(path, [streams] if isinstance(streams, str) else streams)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self, path: Path, chosen: Iterable[str] | None) -> None:
+        file = self._file
+        if file.attrs.get("format") != FORMAT:
+            raise ValueError(f"{path} was not written by `record`")
+        if (version := file.attrs["format_version"]) > VERSION:
+            raise ValueError(f"{path} has format version {version}, and this reader knows up to {VERSION}")
+        self.attributes = {k: json.loads(v) if k in JSON_ATTRIBUTES else v for k, v in file.attrs.items()}
+        self.frames, self._stamps_ns = file["frame"][:], file["stamp_ns"][:]
+        self.gaps = [(name.decode(), int(first), int(last)) for name, first, last in file["gaps"][:]]
+        known: list[str] = []
+        file.visititems(lambda name, item: known.append(name) if "several_a_tick" in item.attrs else None)
+        self.streams = known if chosen is None else list(chosen)
+        for name in self.streams:
+            if name not in known:
+                hint = suggestion(name, known) or f"; it has {', '.join(known)}"
+                raise ValueError(f"{path} has no stream '{name}'{hint}")
+        self._frames = {name: file[name]["frame"][:] for name in self.streams}
+        self._is_several = {name: file[name].attrs["several_a_tick"] for name in self.streams}
+        self._columns = {
+            name: {key: item for key, item in file[name].items() if isinstance(item, h5py.Dataset)}
+            for name in self.streams
+        }
+
+    def frames_of(self, stream: str) -> np.ndarray:
+        """The frame of each of a stream's samples."""
+        return self._frames[stream]
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        frame = self.frames[operator.index(index)]
+        sample: dict[str, Any] = {"frame": int(frame), "stamp_ns": int(self._stamps_ns[index])}
+        for name, frames in self._frames.items():
+            first, end = np.searchsorted(frames, (frame, frame + 1))
+            if first < end:
+                rows = slice(first, end) if self._is_several[name] else first
+                sample[name] = _read(self._columns[name], rows, first, end)
+        return sample
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __enter__(self) -> "Dataset":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _read(columns: dict[str, Any], rows: Any, first: int, end: int) -> dict[str, Any]:
+    values = {}
+    for key, column in columns.items():
+        if (ends := columns.get(key + END)) is not None:
+            values[key] = column[ends[first - 1] if first else 0 : ends[end - 1]]
+        elif key != "frame" and not key.endswith(END):
+            values[key] = (column.asstr() if column.dtype.kind == "O" else column)[rows]
+    return values

@@ -1,0 +1,139 @@
+"""Scene truth of each tick: boxes in `map` and in each camera's image, and the traffic lights."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from carla_air_ros import frames
+from carla_air_ros.frames import Pose
+from carla_air_ros.messages.fields import pose_of, quaternion_of, vector_of
+from carla_air_ros.tools.record.columns import Ragged
+from carla_air_ros.tools.record.streams import LIGHTS, MARKERS, OBJECTS, TF, TF_STATIC, Row, Sample, Stream
+
+NEAR_M = 0.05
+BOX_3D = np.dtype(
+    [("id", "<u4"), ("class", "u1"), ("centre", "<f8", 3), ("orientation", "<f8", 4)]
+    + [("size", "<f4", 3), ("velocity", "<f4", 3)]
+)
+BOX_2D = np.dtype([("id", "<u4"), ("class", "u1"), ("box_px", "<f4", 4), ("depth_m", "<f4")])
+LIGHT = np.dtype([("id", "<u4"), ("state", "u1"), ("position", "<f8", 3)])
+_CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
+_EDGES = np.array([(a, a | bit) for a in range(8) for bit in (1, 2, 4) if not a & bit]).T
+
+
+def _turned(orientations: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Both have their components on the last axis."""
+    q: Any = tuple(np.moveaxis(orientations, -1, 0))
+    v: Any = tuple(np.moveaxis(vectors, -1, 0))
+    return np.stack(frames.rotate(q, v), axis=-1)
+
+
+def corners_in_map(boxes: np.ndarray) -> np.ndarray:
+    return boxes["centre"][:, None] + _turned(boxes["orientation"][:, None], boxes["size"][:, None] * _CORNERS)
+
+
+def boxes_in_image(boxes: np.ndarray, corners: np.ndarray, optical_in_map: Pose, info: Any) -> np.ndarray:
+    """The bounds of each box's projection, cut to the image. What hides a box is not considered."""
+    seen = (corners - optical_in_map.position) @ _turned(np.array(optical_in_map.orientation), np.eye(3)).T
+    starts, ends = seen[:, _EDGES[0]], seen[:, _EDGES[1]]
+    with np.errstate(all="ignore"):
+        share = (NEAR_M - starts[..., 2]) / (ends[..., 2] - starts[..., 2])
+        points = np.concatenate([seen, starts + share[..., None] * (ends - starts)], axis=1)
+        is_ahead = np.concatenate([seen[..., 2] >= NEAR_M, (share > 0) & (share < 1)], axis=1)[..., None]
+        pixels = points[..., :2] / points[..., 2:] * info.k[[0, 4]] + info.k[[2, 5]]
+    low = np.maximum(np.where(is_ahead, pixels, np.inf).min(axis=1), 0)
+    high = np.minimum(np.where(is_ahead, pixels, -np.inf).max(axis=1), (info.width, info.height))
+    shown = (low < high).all(axis=1)
+    result = np.zeros(shown.sum(), BOX_2D)
+    result["id"], result["class"] = boxes["id"][shown], boxes["class"][shown]
+    result["box_px"], result["depth_m"] = np.hstack([low, high])[shown], seen[shown, :, 2].mean(axis=1)
+    return result
+
+
+class Scene:
+    def __init__(self, streams: list[Stream]) -> None:
+        cameras = [stream for stream in streams if stream.kind == "Image"]
+        self._camera_of = {f"{s.topic.removesuffix('/image')}/camera_info": s.name for s in cameras}
+        self._infos: dict[str, Any] = {}  # by the camera's stream
+        self._edges: dict[str, tuple[str, Pose, int | None]] = {}  # parent, pose, and frame unless fixed
+        self._centres: dict[int, frames.Vector] = {}  # of the boxes, in their bodies
+        self._light_positions: dict[int, frames.Vector] = {}
+        self._light_states: dict[int, int] = {}
+        self._calibration: dict[str, Any] = {"cameras": {}, "frames": {}}
+        self._is_calibration_new = False
+
+    def new_calibration(self) -> dict[str, Any] | None:
+        is_new, self._is_calibration_new = self._is_calibration_new, False
+        return self._calibration if is_new else None
+
+    def _note(self, section: str, name: str, values: dict[str, Any]) -> None:
+        if name not in self._calibration[section]:
+            self._calibration[section][name], self._is_calibration_new = values, True
+
+    def _take(self, sample: Sample) -> None:
+        stream, topic = sample.stream, sample.stream.topic
+        if topic in (TF, TF_STATIC):
+            for edge in stream.decode(sample.raw).transforms:
+                parent, child = edge.header.frame_id, edge.child_frame_id
+                pose = Pose(vector_of(edge.transform.translation), quaternion_of(edge.transform.rotation))
+                self._edges[child] = (parent, pose, sample.frame if topic == TF else None)
+                self._note("frames", child, {"parent": parent, **pose._asdict(), "is_fixed": topic != TF})
+        elif topic in self._camera_of and self._camera_of[topic] not in self._infos:
+            info = self._infos[self._camera_of[topic]] = stream.decode(sample.raw)
+            lens = {"width": info.width, "height": info.height, "K": info.k.reshape(3, 3).tolist()}
+            lens |= {"P": info.p.reshape(3, 4).tolist(), "frame": info.header.frame_id}
+            self._note("cameras", self._camera_of[topic], lens)
+        elif topic == f"{LIGHTS}/info":
+            lights = stream.decode(sample.raw).traffic_lights
+            self._light_positions = {light.id: vector_of(light.transform.position) for light in lights}
+        elif topic == f"{LIGHTS}/status":
+            self._light_states = {light.id: light.state for light in stream.decode(sample.raw).traffic_lights}
+
+    def _pose_in(self, root: str, child: str, frame: int) -> Pose | None:
+        """None unless every moving edge on the way is of this very tick."""
+        pose = Pose()
+        for _ in self._edges:
+            if child not in self._edges or self._edges[child][2] not in (None, frame):
+                break
+            child, edge, _ = self._edges[child]
+            pose = frames.compose(edge, pose)
+        return pose if child == root else None
+
+    def _boxes(self, objects: list[Any], markers: Sample | None) -> np.ndarray | None:
+        """An object gives its body's origin. Only its marker tells where the box lies on that body."""
+        if any(body.id not in self._centres for body in objects):
+            if markers is None:
+                return None
+            boxes = {marker.id: pose_of(marker.pose) for marker in markers.stream.decode(markers.raw).markers}
+            self._centres = {b.id: frames.relative(pose_of(b.pose), boxes[b.id]).position for b in objects}
+        rows = [
+            (b.id, b.classification, frames.compose(pose, Pose(self._centres[b.id])).position, pose.orientation)
+            + (tuple(b.shape.dimensions), vector_of(b.twist.linear))
+            for b, pose in ((body, pose_of(body.pose)) for body in objects)
+        ]
+        return np.array(rows, BOX_3D)
+
+    def streams_of(self, row: Row) -> Iterator[tuple[str, dict[str, Any]]]:
+        for sample in row.samples:
+            self._take(sample)
+        if row.frame is None:
+            return
+        lights = [(i, s, self._light_positions.get(i, (np.nan,) * 3)) for i, s in self._light_states.items()]
+        yield "scene/lights", {"lights": Ragged(np.array(lights, LIGHT))}
+        now = {sample.stream.topic: sample for sample in row.samples if sample.frame == row.frame}
+        if OBJECTS not in now:
+            return
+        objects = now[OBJECTS].stream.decode(now[OBJECTS].raw)
+        if (boxes := self._boxes(objects.objects, now.get(MARKERS))) is None:
+            return
+        yield "scene/boxes_3d", {"boxes": Ragged(boxes)}
+        corners = corners_in_map(boxes)
+        views: dict[Any, np.ndarray] = {}  # cameras often share a mount and a lens
+        for name, info in self._infos.items():
+            if pose := self._pose_in(objects.header.frame_id, info.header.frame_id, row.frame):
+                if (view := (pose, info.k.tobytes())) not in views:
+                    views[view] = boxes_in_image(boxes, corners, pose, info)
+                columns = {"camera_position": pose.position, "camera_orientation": pose.orientation}
+                yield name.replace("sensors", "scene/boxes_2d", 1), {"boxes": Ragged(views[view]), **columns}

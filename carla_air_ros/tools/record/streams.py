@@ -1,0 +1,174 @@
+"""Which topics are recorded, and how each of them keeps time."""
+
+import enum
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from rclpy.qos import DurabilityPolicy
+from rclpy.serialization import deserialize_message
+
+from carla_air_ros.errors import BridgeError
+from carla_air_ros.tools.client.graph import Graph, required_type
+from carla_air_ros.tools.client.simulation import DISCOVERY_S
+
+CLOCK, STATUS, OBJECTS, MARKERS = "clock", "carla/status", "carla/objects", "carla/markers"
+LIGHTS, TF, TF_STATIC = "carla/traffic_lights", "tf", "tf_static"
+_BRIDGE = "(?:carla|airsim_node)"
+_CONTEXT = (
+    f"{CLOCK}|{TF}|{TF_STATIC}|{STATUS}|{OBJECTS}|{MARKERS}|{LIGHTS}/.*|carla/world_info"
+    "|airsim_node/(?:origin_geo_point|time_reference)"
+)
+_COMMANDS = "cmd_vel|cmd_vel_stamped|ackermann_cmd|vehicle_control_cmd|goal_pose|vel_cmd_(body|world)_frame"
+# They repeat what is recorded anyway.
+_LEFT_OUT = ("CompressedImage", "ObjectArray", "MarkerArray", "CarlaActorList", "String")
+_EVENT_SENSORS = ("dvs", "collision", "lane_invasion", "obstacle")
+# The longest that AirSim's sensors stay silent, jitter included.
+_AIR_PERIODS_S = {
+    **dict.fromkeys(("gps", "altimeter", "magnetometer", "distance"), 0.03),
+    **{"imu": 0.02, "lidar": 0.14},
+}
+
+
+class Timing(enum.Enum):
+    PROMPT = enum.auto()  # published at its tick
+    LATE = enum.auto()  # stamped with a tick, but published at a later one
+    FAST = enum.auto()  # stamped between the ticks
+    EVENT = enum.auto()  # any number a tick
+    STATE = enum.auto()  # latched
+    COMMAND = enum.auto()
+
+
+@dataclass(eq=False)
+class Stream:
+    topic: str
+    type_name: str
+    name: str  # its group in HDF5, or its topic if it has none
+    timing: Timing
+    period_s: float = 0.0  # 0 is every tick
+
+    @property
+    def kind(self) -> str:
+        return self.type_name.rsplit("/", 1)[1]
+
+    @property
+    def is_periodic(self) -> bool:
+        return self.timing in (Timing.PROMPT, Timing.LATE, Timing.FAST)
+
+    @property
+    def has_group(self) -> bool:
+        return self.name != self.topic
+
+    def decode(self, raw: bytes) -> Any:
+        return deserialize_message(raw, required_type(self.type_name))
+
+
+class Sample(NamedTuple):
+    stream: Stream
+    frame: int
+    stamp_ns: int
+    raw: bytes
+
+
+class Gap(NamedTuple):
+    stream: str
+    first_frame: int
+    last_frame: int
+
+
+@dataclass
+class Row:
+    """What is written at once: a tick, and late samples of earlier ones. After the last, only those."""
+
+    frame: int | None
+    stamp_ns: int
+    samples: list[Sample] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    notes: dict[str, dict[str, Any]] = field(default_factory=dict)  # the recorder's own streams
+
+
+def describe(graph: Graph) -> dict[str, Any]:
+    answer = graph.call("carla/describe", "std_srvs/srv/Trigger")
+    if not answer.success:
+        raise BridgeError(f"the bridge could not describe the world: {answer.message}")
+    return json.loads(answer.message)
+
+
+def _image_period_s(graph: Graph) -> float:
+    request = (["update_airsim_img_response_every_n_sec"],)
+    values = graph.call("airsim_node/get_parameters", "rcl_interfaces/srv/GetParameters", request).values
+    return max((value.double_value or value.integer_value for value in values), default=0.0)
+
+
+def _ground_timing(topic: str, objects: dict[str, Any]) -> tuple[Timing, float]:
+    path = topic.removeprefix("carla/")
+    sensor = objects.get(path) or objects.get(path.rpartition("/")[0]) or {"type": "", "attributes": {}}
+    if sensor["type"].endswith(_EVENT_SENSORS):
+        return Timing.EVENT, 0.0
+    period_s = float(sensor["attributes"].get("sensor_tick", 0))
+    if sweeps_hz := float(sensor["attributes"].get("rotation_frequency", 0)):
+        period_s += 1 / sweeps_hz
+    return Timing.PROMPT, period_s
+
+
+def _air_timing(graph: Graph, topic: str, type_name: str) -> tuple[Timing, float]:
+    if type_name.endswith(("Image", "CameraInfo")):
+        return Timing.PROMPT, _image_period_s(graph)
+    family = [*topic.split("/"), ""][2]
+    timing = {"collision": Timing.EVENT, "gps": Timing.LATE, "imu": Timing.FAST}.get(family, Timing.PROMPT)
+    return timing, _AIR_PERIODS_S.get(family, 0.0)
+
+
+def _name(topic: str, type_name: str, is_command: bool) -> str:
+    if re.fullmatch(_CONTEXT, topic) or type_name.endswith(("CameraInfo", "VehicleInfo", "List")):
+        return topic
+    group = "sensors"
+    if is_command or type_name.endswith("VehicleStatus"):
+        group = "controls"
+    elif type_name.endswith(("Odometry", "Float32")):
+        group = "dynamics"
+    return f"{group}/{topic.split('/', 1)[1].removesuffix('/image')}"
+
+
+def _settled_topics(graph: Graph) -> dict[str, str]:
+    """Discovery has no end that one could wait for, so it counts as over when nothing new has come."""
+    found: dict[str, str] = {}
+    while graph.spin_until(lambda: graph.topics().keys() - found.keys(), DISCOVERY_S):
+        found |= graph.topics()
+    return graph.topics(f"{_CONTEXT}|{_BRIDGE}/.*")
+
+
+def discover(graph: Graph, objects: dict[str, Any], sensors: str | None) -> list[Stream]:
+    """`sensors` is a pattern of the sensors' topics, or None for all. The rest is always recorded."""
+    streams: dict[str, Stream] = {}
+
+    def add(topic: str, type_name: str, timing: Timing, period_s: float = 0.0) -> None:
+        name = _name(topic, type_name, timing is Timing.COMMAND)
+        if name in streams:  # a riding sensor with the name of one of AirSim's
+            name = f"{name}_{topic.split('/')[0]}"
+        is_sensor = name.startswith("sensors/") or type_name.endswith("CameraInfo")
+        if sensors is None or not is_sensor or re.fullmatch(f"(?:{sensors})(/.*)?", topic):
+            streams[name] = Stream(topic, type_name, name, timing, period_s)
+
+    node = graph.node
+    for topic, type_name in _settled_topics(graph).items():
+        offers = node.get_publishers_info_by_topic(node.resolve_topic_name(topic))
+        if not re.fullmatch(_CONTEXT, topic) and (
+            type_name.endswith(_LEFT_OUT)
+            or not any(offer.node_name in ("carla_ros_bridge", "airsim_node") for offer in offers)
+        ):
+            continue
+        if any(offer.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL for offer in offers):
+            add(topic, type_name, Timing.STATE)
+        elif topic == TF:
+            add(topic, type_name, Timing.EVENT)
+        elif topic.startswith("airsim_node/"):
+            add(topic, type_name, *_air_timing(graph, topic, type_name))
+        else:
+            add(topic, type_name, *_ground_timing(topic, objects))
+    prefix = node.get_namespace().rstrip("/") + "/"
+    for name, types in sorted(node.get_topic_names_and_types()):
+        if re.fullmatch(f"{prefix}{_BRIDGE}/[^/]+/(?:{_COMMANDS})", name):
+            add(name.removeprefix(prefix), types[0], Timing.COMMAND)
+    return list(streams.values())
