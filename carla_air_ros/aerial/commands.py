@@ -61,6 +61,7 @@ class DroneCommands:
         take_cmd_vel(group, stamped_cmd_vel, self._on_twist)
         group.command("goal_pose", "geometry_msgs/msg/PoseStamped", self._on_goal)
         group.command("trajectory", "trajectory_msgs/msg/MultiDOFJointTrajectory", self._on_trajectory)
+        group.command("carry_by_teleport", "std_msgs/msg/String", self._on_carry)
         for name in MANOEUVRES:
             self._offer(name)
 
@@ -97,6 +98,16 @@ class DroneCommands:
 
     def _on_goal(self, goal: Any) -> None:
         self._pilot.go_to(frames.compose(self._frame(goal.header), pose_of(goal.pose)))
+
+    def _on_carry(self, message: Any) -> None:
+        drone, pilot = self._drone, self._pilot
+        vehicle = drone.group.hub.frames.own(message.data)
+        if not vehicle:
+            pilot.stop()
+        elif vehicle in (MAP, drone.name) or "/" in vehicle:
+            raise BadInput(f"'{message.data}' is not another vehicle")
+        else:
+            pilot.ride(vehicle, frames.relative(self._locate(vehicle), (drone.placed or drone.motion).pose))
 
     def _on_trajectory(self, message: Any) -> None:
         """An empty one stops the drone. A stamp of zero is now."""

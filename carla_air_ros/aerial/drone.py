@@ -30,6 +30,7 @@ class Drone:
         self.motion = Motion(Pose())  # with the visible pawn's pose
         self.physics = Motion(Pose())
         self.placed: Motion | None = None  # what it was set to since the last tick
+        self.carried: Motion | None = None  # of its seat, while a vehicle carries it by teleport
         self.fresh_after_air_ns = 0  # samples up to this are from before a reset
         self.mounts: list[Edge] = [Edge(name, f"{name}/base_frd", frames.FRD_IN_FLU)]
         self._taken = {"odom", "odom_ned", "base_frd"}
@@ -61,7 +62,7 @@ class Drone:
     def gap_m(self) -> float:
         """How much farther the visible drone is from its physics than its speed explains."""
         apart_m = math.dist(self.motion.pose.position, self.physics.pose.position)
-        return max(0.0, apart_m - READ_DELAY_S * math.hypot(*self.physics.velocity))
+        return max(0.0, apart_m - READ_DELAY_S * math.hypot(*self.motion.velocity))
 
     def update(self, state: Struct, pawn_in_map: Pose) -> None:
         kinematics = state["kinematics_estimated"]
@@ -73,7 +74,7 @@ class Drone:
             frames.rotate(pose.orientation, body_rate),
             frames.map_from_ned_vector(wire.vector_of(kinematics["linear_acceleration"])),
         )
-        self.motion, self.placed = self.physics._replace(pose=pawn_in_map), None
+        self.motion, self.placed = (self.carried or self.physics)._replace(pose=pawn_in_map), None
 
     def publish(self, tick: AirTick, state: Struct) -> None:
         stamp, motion = tick.stamp, self.motion

@@ -10,6 +10,7 @@ from carla_air_ros import frames
 from carla_air_ros.aerial import wire
 from carla_air_ros.aerial.drone import Drone
 from carla_air_ros.aerial.guidance import Setpoint, Trajectory, Waypoint
+from carla_air_ros.aerial.seat import seat_ahead
 from carla_air_ros.aerial.stage import Stage
 from carla_air_ros.frames import Motion, Pose
 from carla_air_ros.workers import then
@@ -36,6 +37,7 @@ class _Order:
     until_s: float = math.inf
     then_stop: bool = False
     goal: Waypoint | None = None
+    seat: Callable[[], Motion | None] | None = None  # where to teleport it for the coming tick
     done: Future = field(default_factory=Future)
 
 
@@ -49,6 +51,7 @@ class Pilot:
             stage.parameters,
             stage.ledger,
         )
+        self._history = stage.history
         self._setpoint_s = SETPOINT_S * max(stage.settings.clock_speed, 1.0)
         self._order: _Order | None = None
         self._is_armed = False
@@ -75,7 +78,10 @@ class Pilot:
     def act(self, step_s: float | None = None) -> None:
         """Send what the physics is to do from now on, or during the coming step."""
         order = self._order
-        if order is not None and self.now_s > order.until_s - 1e-6:
+        seat = self.drone.carried = order.seat() if order and order.seat else None
+        if seat is not None:
+            self._teleport(Motion(seat.pose))
+        elif order is not None and (order.seat or self.now_s > order.until_s - 1e-6):
             order.done.set_result(False)
             order = self._order = (
                 _Order(Setpoint, until_s=self.now_s + STOPPING_S) if order.then_stop else None
@@ -139,10 +145,17 @@ class Pilot:
         order = _Order(descend, until_s=self.now_s + DESCENT_TIMEOUT_S, then_stop=True)
         return self._give(order)
 
-    def place(self, motion: Motion) -> None:
-        """Teleport it. It then holds that pose, or keeps the velocity as if that had been commanded."""
-        drone, name = self.drone, self.drone.spec.name
-        self._rpc.call("cancelLastTask", name)
+    def ride(self, vehicle: str, seat_in_vehicle: Pose) -> None:
+        """Until the next command. If the vehicle goes, it hovers."""
+
+        def seat() -> Motion | None:
+            ticks = self._history.after(-1)[-2:]
+            return seat_ahead(vehicle, seat_in_vehicle, ticks[0], ticks[-1])
+
+        self._give(_Order(seat=seat, then_stop=True))
+
+    def _teleport(self, motion: Motion) -> None:
+        drone = self.drone
         body_rate = frames.unrotate(motion.pose.orientation, motion.angular_velocity)
         state = {
             **wire.to_pose(frames.ned_from_map_pose(motion.pose, drone.origin_in_map)),
@@ -150,7 +163,13 @@ class Pilot:
             "angular_velocity": wire.to_struct(frames.frd_from_flu_vector(body_rate)),
             **dict.fromkeys(("linear_acceleration", "angular_acceleration"), wire.to_struct(frames.ZERO)),
         }
-        self._rpc.call("simSetKinematics", state, True, name)
+        self._rpc.call("simSetKinematics", state, True, drone.spec.name)
+
+    def place(self, motion: Motion) -> None:
+        """Teleport it. It then holds that pose, or keeps the velocity as if that had been commanded."""
+        drone, name = self.drone, self.drone.spec.name
+        self._rpc.call("cancelLastTask", name)
+        self._teleport(motion)
         drone.placed = motion
         drone.fresh_after_air_ns = self._rpc.call("getMultirotorState", name)["timestamp"]
         if any((*motion.velocity, *motion.angular_velocity)):

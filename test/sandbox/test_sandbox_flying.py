@@ -70,7 +70,7 @@ def test_it_tilts_into_a_command_and_follows_it_with_a_lag(fresh):
     assert rotation(state["kinematics_estimated"]["orientation"]).apply([1, 0, 0])[2] > 0.1  # nose down
 
 
-def test_it_lands_on_a_car_and_rides_along(fresh):
+def test_it_lands_on_a_car_which_then_drives_out_from_under_it(fresh):
     sim = fresh(airsim=QUICK)
     car = sim.car(yaw=90)
     sim.hover_at(FIELD + (0, 0, 3))
@@ -81,9 +81,15 @@ def test_it_lands_on_a_car_and_rides_along(fresh):
     assert ORIGIN[2] - xyz(contact["impact_point"])[2] == pytest.approx(
         2 * car.bounding_box.extent.z, abs=0.03
     )
-    car.enable_constant_velocity(carla.Vector3D(0.01, 0, 0))
-    sim.tick()
-    until(lambda: sim.kinematics("linear_velocity")[1] == pytest.approx(0.01, abs=1e-4))
+    stood = sim.kinematics("position")
+    car.enable_constant_velocity(carla.Vector3D(4, 0, 0))
+    for _ in range(8):
+        sim.tick()
+        sim.fly_for(0.05)
+    assert car.get_location().y - FIELD[1] > 1.2
+    assert sim.kinematics("position") == pytest.approx(stood, abs=0.01)
+    sim.tick(15)
+    until(lambda: sim.kinematics("position")[2] > stood[2] + 1)
 
 
 def test_lidars_in_both_frames_and_the_distance_sensor_find_the_ground(fresh):

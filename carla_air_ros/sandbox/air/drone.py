@@ -36,8 +36,7 @@ class Obstacles(NamedTuple):
 
     solids: Array
     names: list[str]
-    actor_ids: list[int]
-    velocities: list[list[float]]  # of the actors, which come first
+    actor_ids: list[int]  # the actors come first
 
 
 class Contact(NamedTuple):
@@ -65,6 +64,7 @@ class Drone:
         self.api_control, self.armed, self.born_ns = False, self.settings.armed, stamp_ns
         self.contact: Contact | None = None
         self.has_collided = False
+        self.stood_at_tick = False
         self._goal: tuple[Triple, float] | None = None  # velocity and yaw rate; None stops the motors
         self._hold: Triple | None = None
         self._idle_s = 0.0
@@ -156,7 +156,10 @@ class Drone:
     def _collide(
         self, position: list[float], velocity: list[float], stamp_ns: int, obstacles: Obstacles
     ) -> bool:
-        """Push the drone out of whatever it is in. True if it stands on something."""
+        """Push the drone out of whatever it is in. True if it stands on something.
+
+        To AirSim everything is at rest, so a car drives out from under a drone that stands on it.
+        """
         ox, oy, oz = self.origin.tolist()
         x, y, z = ox + position[0], oy + position[1], oz - position[2]
         if math.dist((x, y, z), self._ground[:3]) > max(0.05, (z - self._ground[3]) / 4):
@@ -166,15 +169,15 @@ class Drone:
             touches.append((-1, 0.0, 0.0, 1.0, self._ground[3] + HALF[2] - z))
         landed = False
         for index, nx, ny, nz, depth in touches:
-            is_actor = 0 <= index < len(obstacles.velocities)
-            vx, vy, vz = obstacles.velocities[index] if is_actor else (0.0, 0.0, 0.0)
+            is_actor = 0 <= index < len(obstacles.actor_ids)
             normal = (nx, ny, -nz)
-            closing = (vx - velocity[0]) * nx + (vy - velocity[1]) * ny + (vz + velocity[2]) * nz
+            closing = velocity[2] * nz - velocity[0] * nx - velocity[1] * ny
             for axis in range(3):
                 position[axis] += depth * normal[axis]
                 velocity[axis] += max(closing, 0.0) * normal[axis]
-            if nz > 0.5:
-                landed, velocity[0], velocity[1] = True, vx, vy
+            landed = landed or nz > 0.5
+            if nz > 0.5 and (self.stood_at_tick or not is_actor):  # it takes a tick to find a contact
+                velocity[0] = velocity[1] = 0.0
             if nz <= 0.5 or not self.state.landed:  # standing is not colliding
                 name = obstacles.names[index] if index >= 0 else "Ground"
                 actor_id = obstacles.actor_ids[index] if is_actor else -1

@@ -39,7 +39,7 @@ class Fleet:
         self._actor: Actor | None = None
         self._reported_ns = 0
         self._names = [piece.name for piece in level.scenery.pieces]
-        self._obstacles = Obstacles(level.scenery.solids, self._names, [], [])
+        self._obstacles = Obstacles(level.scenery.solids, self._names, [])
         for vehicle in settings.vehicles:
             self.add(vehicle)
 
@@ -115,10 +115,9 @@ class Fleet:
             np.vstack([solids, self._level.scenery.solids]),
             [actor.name for actor in actors] + self._names,
             [actor.id for actor in actors],
-            [actor.velocity.tolist() for actor in actors],
         )
         for drone in self.drones.values():
-            pose = drone.world_pose(drone.state)
+            pose, drone.stood_at_tick = drone.world_pose(drone.state), drone.state.landed
             if self._ground_clamp:
                 (range_m,), _ = self._level.rays.cast(pose[:3, 3] + (0, 0, 100), np.array([[0.0, 0.0, -1.0]]))
                 pose[2, 3] += max(0.0, 100 - range_m + HALF[2])
