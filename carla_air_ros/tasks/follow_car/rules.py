@@ -1,0 +1,75 @@
+"""What the agent sees and earns. All in `map`; no ROS, no simulator."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from carla_air_ros import frames
+from carla_air_ros.frames import Motion, Pose
+
+BEHIND_M, ABOVE_M = 5.0, 12.0
+TOP_SPEEDS_M_S = (12.0, 12.0, 3.0)  # of an action of 1
+NEIGHBOURS, SIGHT_M = 8, 50.0
+LOST_M = 40.0
+COLLISION_PENALTY = 50.0
+_FAR_M, _FAST_M_S = 1e5, 100.0
+
+# The greatest magnitude of each number.
+_BODY = [_FAR_M] * 3 + [_FAST_M_S] * 3 + [1.0] * 2
+LIMITS = {
+    "drone": np.array(_BODY, np.float32),
+    "car": np.array(_BODY, np.float32),
+    "relative": np.array([2 * LOST_M] * 3 + [_FAST_M_S] * 3, np.float32),
+    "traffic": np.array([[1.0, SIGHT_M, SIGHT_M, _FAST_M_S, _FAST_M_S]] * NEIGHBOURS, np.float32),
+}
+
+
+class Setup(NamedTuple):
+    """The environment's options, checked."""
+
+    camera: tuple[int, int] | None
+    traffic: int
+    map: str | None
+    simulator: tuple[str, int, int] | None
+    domain_id: int | None
+    namespace: str
+    car: str | None
+    drone: str | None
+
+
+def viewpoint(car: Pose) -> Pose:
+    level = Pose(car.position, frames.quaternion_from_rpy(0.0, 0.0, frames.yaw_of(car.orientation)))
+    return frames.compose(level, Pose((-BEHIND_M, 0.0, ABOVE_M)))
+
+
+def _body(motion: Motion) -> list[float]:
+    yaw = frames.yaw_of(motion.pose.orientation)
+    return [*motion.pose.position, *motion.velocity, math.cos(yaw), math.sin(yaw)]
+
+
+def observe(drone: Motion, car: Motion, others: np.ndarray) -> dict[str, np.ndarray]:
+    """`others` has a row for each other vehicle and walker: x, y, and its velocity along both."""
+    relative = others - (*car.pose.position[:2], *car.velocity[:2])
+    distances_m = np.hypot(relative[:, 0], relative[:, 1])
+    nearest = [row for row in np.argsort(distances_m)[:NEIGHBOURS] if distances_m[row] <= SIGHT_M]
+    traffic = np.zeros((NEIGHBOURS, 5))
+    traffic[: len(nearest), 0], traffic[: len(nearest), 1:] = 1.0, relative[nearest]
+    error = frames.add(viewpoint(car.pose).position, drone.pose.position, -1.0)
+    values: dict[str, Any] = {
+        "drone": _body(drone),
+        "car": _body(car),
+        "relative": [*error, *frames.add(car.velocity, drone.velocity, -1.0)],
+        "traffic": traffic,
+    }
+    return {key: np.asarray(values[key], np.float32).clip(-most, most) for key, most in LIMITS.items()}
+
+
+def judge(observation: dict[str, np.ndarray], has_collided: bool) -> tuple[float, bool, dict[str, Any]]:
+    """The reward, whether the episode is over, and the `info`."""
+    east_m, north_m, up_m = observation["relative"][:3].tolist()
+    off_m = math.hypot(east_m, north_m)
+    reward = 0.75 * math.exp(-off_m / 3.0) + 0.25 * math.exp(-abs(up_m)) - COLLISION_PENALTY * has_collided
+    is_lost = math.hypot(off_m, up_m) > LOST_M
+    info = {"tracking_error_m": off_m, "altitude_error_m": -up_m, "collided": has_collided, "lost": is_lost}
+    return reward, has_collided or is_lost, info

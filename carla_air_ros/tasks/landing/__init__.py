@@ -1,0 +1,1 @@
+"""`land`: a drone lands on the roof of a moving car."""
