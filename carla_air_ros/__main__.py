@@ -17,7 +17,7 @@ VERBS = {
     "demo": ("tools.demo:main", "drive a car and fly a drone, and show what is published"),
     "interfaces": ("interfaces.main:main", "build the message packages that this environment lacks"),
     "check": ("tools.check.main:main", "examine a running bridge, a bag or the simulator itself"),
-    "record": ("tools.record.main:main", "save every sensor, tick by tick, as an MCAP bag or as HDF5"),
+    "record": ("tasks.datasets.main:main", "save every sensor, tick by tick, as an MCAP bag or as HDF5"),
     "land": ("tasks.landing.main:main", "land the drone on a moving car"),
 }
 _ENDED_BY_SIGNAL = ("bridge", "carla_node", "airsim_node", "demo")

@@ -6,13 +6,27 @@ from typing import Any
 from rclpy.node import Node
 
 from carla_air_ros import frames
-from carla_air_ros.frames import Pose
+from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.messages.fields import build, fill, find_type, pose_of, vector_of
 from carla_air_ros.tools.monitor import Monitor
 
 STATION_IN_CAR = Pose((-8.0, 0.0, 9.0))
 CAMERA_PITCH_DEG = -32.0
 GAIN_PER_S, TOP_SPEED_M_S, FAR_M = 1.2, 15.0, 25.0
+
+
+def station_of(car_odometry: Any) -> Pose:
+    return frames.compose(pose_of(car_odometry.pose.pose), STATION_IN_CAR)
+
+
+def twist_to_station(car_odometry: Any, drone: Pose) -> tuple[Vector, Vector]:
+    """The drone's velocity and rate of turn, in `map`."""
+    station = station_of(car_odometry)
+    error = frames.add(station.position, drone.position, -1.0)
+    share = GAIN_PER_S * TOP_SPEED_M_S / max(GAIN_PER_S * math.hypot(*error), TOP_SPEED_M_S)
+    car_velocity = frames.rotate(station.orientation, vector_of(car_odometry.twist.twist.linear))
+    turn = math.remainder(frames.yaw_of(station.orientation) - frames.yaw_of(drone.orientation), math.tau)
+    return frames.add(car_velocity, error, share), (0.0, 0.0, GAIN_PER_S * turn)
 
 
 class Escort:
@@ -48,19 +62,13 @@ class Escort:
         return True
 
     def _fly(self, drone_name: str, car: Any, drone: Pose) -> None:
-        car_pose = pose_of(car.pose.pose)
-        station = frames.compose(car_pose, STATION_IN_CAR)
-        error = frames.add(station.position, drone.position, -1.0)
+        station = station_of(car)
         placer = self._placer
-        if math.hypot(*error) > FAR_M and placer and (self._placing is None or self._placing.done()):
+        is_far = math.dist(station.position, drone.position) > FAR_M
+        if is_far and placer and (self._placing is None or self._placing.done()):
             if placer.service_is_ready():  # the straight way there may lead through houses
                 request = fill(placer.srv_type.Request(), {"entity": drone_name, "state": {"pose": station}})
                 self._placing = placer.call_async(request)
             return
-        share = GAIN_PER_S * TOP_SPEED_M_S / max(GAIN_PER_S * math.hypot(*error), TOP_SPEED_M_S)
-        velocity = frames.add(
-            frames.rotate(car_pose.orientation, vector_of(car.twist.twist.linear)), error, share
-        )
-        turn = math.remainder(frames.yaw_of(station.orientation) - frames.yaw_of(drone.orientation), math.tau)
-        command = {"header": {"frame_id": "map"}, "twist": (velocity, (0, 0, GAIN_PER_S * turn))}
+        command = {"header": {"frame_id": "map"}, "twist": twist_to_station(car, drone)}
         self._send(f"airsim_node/{drone_name}/cmd_vel_stamped", "geometry_msgs/msg/TwistStamped", command)

@@ -15,10 +15,19 @@ def _coloured(shares: np.ndarray) -> np.ndarray:
     return cv2.applyColorMap((255 * np.clip(shares, 0, 1)).astype(np.uint8), cv2.COLORMAP_TURBO)
 
 
+def depth_bgr(depth_m: np.ndarray) -> np.ndarray:
+    return _coloured(1 - np.sqrt(depth_m / DEPTH_RANGE_M))
+
+
+def write_label(bgr: np.ndarray, label: str) -> None:
+    font = cv2.FONT_HERSHEY_SIMPLEX
+    bgr[:24, : cv2.getTextSize(label, font, 0.5, 1)[0][0] + 14] //= 4
+    cv2.putText(bgr, label, (7, 17), font, 0.5, (255, 255, 255), 1, cv2.LINE_AA)
+
+
 def _bgr(image: Any) -> np.ndarray:
     if image.encoding == "32FC1":
-        depth_m = np.frombuffer(image.data, np.float32).reshape(image.height, image.width)
-        return _coloured(1 - np.sqrt(depth_m / DEPTH_RANGE_M))
+        return depth_bgr(np.frombuffer(image.data, np.float32).reshape(image.height, image.width))
     return np.frombuffer(image.data, np.uint8).reshape(image.height, image.width, -1)[..., :3]
 
 
@@ -40,9 +49,7 @@ def _panel(label: str, message: Any, size_px: tuple[int, int]) -> np.ndarray:
     else:
         full = _bgr(message) if hasattr(message, "encoding") else _plan(message)
         panel = cv2.resize(full, size_px, interpolation=cv2.INTER_AREA)
-    font = cv2.FONT_HERSHEY_SIMPLEX
-    panel[:24, : cv2.getTextSize(label, font, 0.5, 1)[0][0] + 14] //= 4
-    cv2.putText(panel, label, (7, 17), font, 0.5, (255, 255, 255), 1, cv2.LINE_AA)
+    write_label(panel, label)
     return panel
 
 

@@ -81,7 +81,7 @@ class Aligner:
         self._periodic = [tap for tap in self._taps.values() if tap.stream.is_periodic]
         self._ticks: collections.deque[tuple[int, int]] = collections.deque(maxlen=TICKS_KEPT)  # stamp, frame
         self._latched: collections.deque[tuple[Stream, bytes]] = collections.deque(maxlen=DEPTH)
-        self._stamp_ns = self._step_ns = self._start_ns = 0
+        self._stamp_ns = self.step_ns = self._start_ns = 0
 
     def close(self) -> None:
         self._node.destroy_node()
@@ -89,6 +89,10 @@ class Aligner:
     def latest(self, topic: str) -> Any:
         tap = self._taps.get(topic)
         return tap.stream.decode(tap.latest) if tap and tap.latest else None
+
+    def latest_raw(self, topic: str) -> tuple[int, bytes | None]:
+        """With its stamp."""
+        return self._taps[topic].reached_ns, self._taps[topic].latest
 
     def unheard(self, longest_period_s: float) -> list[str]:
         silent = (tap.stream for tap in self._periodic if tap.latest is None)
@@ -141,7 +145,7 @@ class Aligner:
     def _owes(self, tap: _Tap) -> bool:
         return (
             tap.stream.timing is Timing.PROMPT
-            and tap.stream.period_s * 1e9 <= self._step_ns * _ROUNDING
+            and tap.stream.period_s * 1e9 <= self.step_ns * _ROUNDING
             and not (tap.latest is None or tap.is_overdue or tap.reached_ns >= self._stamp_ns or tap.peek())
         )
 
@@ -151,7 +155,7 @@ class Aligner:
             return None
         self._clock.pop()
         before_ns, self._stamp_ns = self._stamp_ns, clock.stamp_ns or 0
-        self._step_ns = self._stamp_ns - before_ns
+        self.step_ns = self._stamp_ns - before_ns
         heard = [(self._clock, self._stamp_ns, clock.raw)]
 
         def is_complete(taps: list[_Tap]) -> bool:
@@ -192,15 +196,19 @@ class Aligner:
         elif stream.timing is Timing.STATE:
             self._latched.append((stream, raw))
 
-    def last_gaps(self, frame: int, stamp_ns: int) -> list[Gap]:
-        """Of the streams that fell silent before the end, which was this tick."""
-        return [g for tap in self._periodic for g in _gap_before(tap, frame + 1, stamp_ns + self._step_ns)]
+    def last_gaps(self) -> list[Gap]:
+        """Of the streams that fell silent before the last recorded tick."""
+        stamp_ns, frame = self._ticks[-1]
+        return [g for tap in self._periodic for g in _gap_before(tap, frame + 1, stamp_ns + self.step_ns)]
 
 
 def _gap_before(tap: _Tap, frame: int, stamp_ns: int) -> list[Gap]:
     """There is one if a sample was already due at the tick before this one."""
     (last_frame, last_ns), tap.recorded = tap.recorded, (frame, stamp_ns)
     skipped = frame - last_frame - 1
-    if skipped > 0 and (stamp_ns - last_ns) * skipped / (skipped + 1) * _ROUNDING >= tap.stream.period_s * 1e9:
+    if (
+        skipped > 0
+        and (stamp_ns - last_ns) * skipped / (skipped + 1) * _ROUNDING >= tap.stream.period_s * 1e9
+    ):
         return [Gap(tap.stream.name, last_frame + 1, frame - 1)]
     return []

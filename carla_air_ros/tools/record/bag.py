@@ -75,16 +75,22 @@ class BagWriter:
     def _channel(self, topic: str, type_name: str, is_latched: bool = False) -> int:
         if type_name not in self._schemas:
             number = self._schemas[type_name] = len(self._schemas) + 1
-            schema = records.Schema(id=number, name=type_name, encoding="ros2msg", data=_definition(type_name))
+            schema = records.Schema(
+                id=number, name=type_name, encoding="ros2msg", data=_definition(type_name)
+            )
             self._waiting.append(_packed(schema))
         if topic not in self._channels:
             number = self._channels[topic] = len(self._channels) + 1
             qos = {"offered_qos_profiles": _offer(is_latched)}
-            self._waiting.append(_packed(records.Channel(number, f"/{topic}", "cdr", qos, self._schemas[type_name])))
+            self._waiting.append(
+                _packed(records.Channel(number, f"/{topic}", "cdr", qos, self._schemas[type_name]))
+            )
         return self._channels[topic]
 
     def write(self, row: Row) -> None:
-        messages = [(s.stamp_ns, self._channel(s.stream.topic, s.stream.type_name), s.raw) for s in row.samples]
+        messages = [
+            (s.stamp_ns, self._channel(s.stream.topic, s.stream.type_name), s.raw) for s in row.samples
+        ]
         for name, note in [*row.notes.items(), *(("gaps", gap._asdict()) for gap in row.gaps)]:
             raw = serialize_message(build(_STRING, (json.dumps(note),)))
             messages.append((row.stamp_ns, self._channel(f"record/{name}", _STRING), raw))
@@ -99,7 +105,9 @@ class BagWriter:
         parts, size, crc = [], 0, 0
         places = collections.defaultdict(list)
         for stamp_ns, channel, raw in messages:
-            head = _MESSAGE.pack(Opcode.MESSAGE, _MESSAGE.size - _HEAD.size + len(raw), channel, 0, stamp_ns, stamp_ns)
+            head = _MESSAGE.pack(
+                Opcode.MESSAGE, _MESSAGE.size - _HEAD.size + len(raw), channel, 0, stamp_ns, stamp_ns
+            )
             places[channel].append((stamp_ns, size))
             parts += [head, raw]
             size, crc = size + len(head) + len(raw), zlib.crc32(raw, zlib.crc32(head, crc))
@@ -189,7 +197,9 @@ def _add_summary(path: Path, end: int) -> int:
         groups: dict[int, Any] = {}
         for record in _summary(source, end):
             data = _packed(record)
-            groups.setdefault(data[0], records.SummaryOffset(data[0], file.tell(), 0)).group_length += len(data)
+            groups.setdefault(data[0], records.SummaryOffset(data[0], file.tell(), 0)).group_length += len(
+                data
+            )
             _write_all(file, data)
             clock = record.id if getattr(record, "topic", "") == "/clock" else clock
         footer = records.Footer(summary_start=start, summary_offset_start=file.tell(), summary_crc=0)

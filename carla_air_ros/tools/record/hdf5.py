@@ -51,7 +51,9 @@ class _Column:
         if self._dtype.hasobject:
             rows = np.concatenate(waiting)
         else:  # numpy would join a structured array field by field
-            joined = b"".join(part.astype(self._dtype, copy=False).view(np.uint8).data for part in waiting if len(part))
+            joined = b"".join(
+                part.astype(self._dtype, copy=False).view(np.uint8).data for part in waiting if len(part)
+            )
             rows = np.frombuffer(joined, self._dtype).reshape(-1, *self._shape)
         self._dataset.id.set_extent((self.length, *self._shape))
         self._dataset[self.length - len(rows) :] = rows
@@ -102,7 +104,9 @@ class Hdf5Writer:
                 self._column(name, value[None], 1, **self._filters).add_image(value)
                 continue
             if isinstance(value, Ragged):
-                column = self._column(name, value.rows, BULKY_CHUNK_ROWS if key == "points" else RAGGED_CHUNK_ROWS)
+                column = self._column(
+                    name, value.rows, BULKY_CHUNK_ROWS if key == "points" else RAGGED_CHUNK_ROWS
+                )
                 column.add(value.rows)
                 name, value = name + END, column.length
             rows = np.array([value], _TEXT if isinstance(value, str) else None)

@@ -14,7 +14,7 @@ from carla_air_ros.names import suggestion
 from carla_air_ros.tools.record.journal import journal_of
 
 FORMAT, VERSION = "carla_air_ros.record", 1
-JSON_ATTRIBUTES = ("weather", "rig", "calibration", "versions", "route")
+JSON_ATTRIBUTES = ("weather", "rig", "calibration", "versions", "route", "brightness")
 END = "_end"  # of the column that says where each sample of a ragged one ends
 
 

@@ -31,7 +31,9 @@ def _turned(orientations: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 
 
 def corners_in_map(boxes: np.ndarray) -> np.ndarray:
-    return boxes["centre"][:, None] + _turned(boxes["orientation"][:, None], boxes["size"][:, None] * _CORNERS)
+    return boxes["centre"][:, None] + _turned(
+        boxes["orientation"][:, None], boxes["size"][:, None] * _CORNERS
+    )
 
 
 def boxes_in_image(boxes: np.ndarray, corners: np.ndarray, optical_in_map: Pose, info: Any) -> np.ndarray:
@@ -109,7 +111,12 @@ class Scene:
             boxes = {marker.id: pose_of(marker.pose) for marker in markers.stream.decode(markers.raw).markers}
             self._centres = {b.id: frames.relative(pose_of(b.pose), boxes[b.id]).position for b in objects}
         rows = [
-            (b.id, b.classification, frames.compose(pose, Pose(self._centres[b.id])).position, pose.orientation)
+            (
+                b.id,
+                b.classification,
+                frames.compose(pose, Pose(self._centres[b.id])).position,
+                pose.orientation,
+            )
             + (tuple(b.shape.dimensions), vector_of(b.twist.linear))
             for b, pose in ((body, pose_of(body.pose)) for body in objects)
         ]

@@ -1,6 +1,7 @@
 """Which topics are recorded, and how each of them keeps time."""
 
 import enum
+import functools
 import json
 import re
 from dataclasses import dataclass, field
@@ -9,9 +10,9 @@ from typing import Any, NamedTuple
 from rclpy.qos import DurabilityPolicy
 from rclpy.serialization import deserialize_message
 
-from carla_air_ros.errors import BridgeError
+from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.tools.client.graph import Graph, required_type
-from carla_air_ros.tools.client.simulation import DISCOVERY_S
+from carla_air_ros.tools.client.simulation import ATTACH_S, DISCOVERY_S
 
 CLOCK, STATUS, OBJECTS, MARKERS = "clock", "carla/status", "carla/objects", "carla/markers"
 LIGHTS, TF, TF_STATIC = "carla/traffic_lights", "tf", "tf_static"
@@ -131,8 +132,14 @@ def _name(topic: str, type_name: str, is_command: bool) -> str:
     return f"{group}/{topic.split('/', 1)[1].removesuffix('/image')}"
 
 
-def _settled_topics(graph: Graph) -> dict[str, str]:
+def _settled_topics(graph: Graph, objects: dict[str, Any]) -> dict[str, str]:
     """Discovery has no end that one could wait for, so it counts as over when nothing new has come."""
+    sensors = [
+        f"carla/{path}(/.*)?" for path, entry in objects.items() if entry["type"].startswith("sensor.")
+    ]
+    for topic in (CLOCK, STATUS, TF):
+        graph.wait(functools.partial(graph.topics, topic), f"the topic {topic}")
+    graph.spin_until(lambda: all(map(graph.topics, sensors)), ATTACH_S)  # other clients' may have no topics
     found: dict[str, str] = {}
     while graph.spin_until(lambda: graph.topics().keys() - found.keys(), DISCOVERY_S):
         found |= graph.topics()
@@ -152,7 +159,7 @@ def discover(graph: Graph, objects: dict[str, Any], sensors: str | None) -> list
             streams[name] = Stream(topic, type_name, name, timing, period_s)
 
     node = graph.node
-    for topic, type_name in _settled_topics(graph).items():
+    for topic, type_name in _settled_topics(graph, objects).items():
         offers = node.get_publishers_info_by_topic(node.resolve_topic_name(topic))
         if not re.fullmatch(_CONTEXT, topic) and (
             type_name.endswith(_LEFT_OUT)
@@ -167,6 +174,8 @@ def discover(graph: Graph, objects: dict[str, Any], sensors: str | None) -> list
             add(topic, type_name, *_air_timing(graph, topic, type_name))
         else:
             add(topic, type_name, *_ground_timing(topic, objects))
+    if sensors is not None and not any(name.startswith("sensors/") for name in streams):
+        raise ConfigError(f"no sensor's topic matches '{sensors}'. They begin with carla/ or airsim_node/.")
     prefix = node.get_namespace().rstrip("/") + "/"
     for name, types in sorted(node.get_topic_names_and_types()):
         if re.fullmatch(f"{prefix}{_BRIDGE}/[^/]+/(?:{_COMMANDS})", name):

@@ -1,0 +1,55 @@
+"""The sensors of each preset. The drone's cameras are CARLA's, which see the very tick that the car's do."""
+
+from typing import Any, NamedTuple
+
+from carla_air_ros.frames import Pose
+from carla_air_ros.tools.client.equipment import Equipment, mount
+from carla_air_ros.tools.client.simulation import Simulation
+
+RIG, AIR_GROUND, CROSS_VIEW, NAVIGATION = "rig", "air-ground", "cross-view", "navigation"
+CAR_CAMERA, DRONE_CAMERA = mount(x=2.0, z=2.0), mount(x=0.4, z=-0.2, pitch_down_deg=38.0)
+_CAMERAS = {"rgb": "rgb", "depth": "depth", "semantic": "semantic_segmentation"}
+_LIDAR = {"range": 50, "channels": 32, "points_per_second": 320_000, "upper_fov": 2, "lower_fov": -26.8}
+_OTHERS: dict[str, tuple[str, Pose, dict[str, Any]]] = {
+    "lidar": ("sensor.lidar.ray_cast", mount(z=2.4), _LIDAR),
+    "radar_front": ("sensor.other.radar", CAR_CAMERA, {"vertical_fov": 10}),
+    "gnss": ("sensor.other.gnss", mount(x=1.0, z=2.0), {}),
+    "imu": ("sensor.other.imu", CAR_CAMERA, {}),
+    "collision": ("sensor.other.collision", Pose(), {}),
+}
+
+
+class Preset(NamedTuple):
+    ticks: int | None  # None is until the route's end
+    traffic: tuple[int, int]  # cars and walkers, with --sandbox
+    on_car: tuple[str, ...] = ()
+    on_drone: tuple[str, ...] = ()
+    of_airsim: tuple[str, ...] = ()
+
+
+PRESETS = {
+    RIG: Preset(100, (0, 0)),
+    AIR_GROUND: Preset(1000, (30, 10), (*_CAMERAS, *_OTHERS), ("rgb", "depth"), ("imu", "gps")),
+    CROSS_VIEW: Preset(500, (30, 10), ("rgb", "semantic"), ("rgb", "depth")),
+    NAVIGATION: Preset(None, (0, 10), tuple(_CAMERAS), tuple(_CAMERAS)),
+}
+
+
+def equip(
+    simulation: Simulation,
+    equipment: Equipment,
+    preset: Preset,
+    vehicles: tuple[str, str],
+    size_px: tuple[int, int],
+) -> str:
+    """Spawns what the car and the drone lack, and gives the pattern of the preset's topics."""
+    car, drone = vehicles
+    lens = {"image_size_x": size_px[0], "image_size_y": size_px[1], "fov": 90}
+    topics = [f"airsim_node/{drone}/{family}" for family in preset.of_airsim]
+    for vehicle, names, view in ((car, preset.on_car, CAR_CAMERA), (drone, preset.on_drone, DRONE_CAMERA)):
+        for name in names:
+            type_id, pose, attributes = _OTHERS.get(name) or (f"sensor.camera.{_CAMERAS[name]}", view, lens)
+            if name == "lidar":  # a whole sweep at each tick
+                attributes = {**attributes, "rotation_frequency": 1 / (simulation.step_s or 0.05)}
+            topics.append(equipment.require(vehicle, type_id, name, pose, **attributes))
+    return "|".join(topics)

@@ -1,0 +1,127 @@
+"""Takes a recording through weather presets, and says at each tick which one was in force."""
+
+import collections
+import json
+import math
+from typing import Any
+
+import carla
+import numpy as np
+
+from carla_air_ros.errors import BridgeError, ConfigError
+from carla_air_ros.names import suggestion
+from carla_air_ros.tasks.datasets.contact_sheet import ContactSheet
+from carla_air_ros.tools.client.graph import stamp_ns
+from carla_air_ros.tools.client.simulation import Simulation
+from carla_air_ros.tools.record.columns import pixels_of
+from carla_air_ros.tools.record.session import Director, Session
+from carla_air_ros.tools.record.streams import Row, describe
+
+# CARLA's classic presets, by day.
+ALL = (
+    *("ClearNoon", "CloudyNoon", "WetNoon", "WetCloudyNoon", "MidRainyNoon", "HardRainNoon", "SoftRainNoon"),
+    *("ClearSunset", "CloudySunset", "WetSunset", "WetCloudySunset", "MidRainSunset", "HardRainSunset"),
+    "SoftRainSunset",
+)
+EXPOSURE_TICKS = 4
+_LUMA = np.array([0.299, 0.587, 0.114])
+
+
+def presets_named(text: str) -> tuple[str, ...]:
+    if text.strip().lower() == "all":
+        return ALL
+    known = [name for name in dir(carla.WeatherParameters) if name[0].isupper() and name != "Default"]
+    names = tuple(name.strip() for name in text.split(","))
+    for name in names:
+        if name not in known:
+            hint = suggestion(name, known) or f"; the presets are {', '.join(known)}"
+            raise ConfigError(f"--weather: there is no preset '{name}'{hint}")
+        if names.count(name) > 1:
+            raise ConfigError(f"--weather: '{name}' is named twice")
+    return names
+
+
+class WeatherSweep(Director):
+    """Each preset gets an equal share of the ticks. On leaving, the weather is as it was found."""
+
+    def __init__(self, simulation: Simulation, names: tuple[str, ...], ticks: int) -> None:
+        self._simulation, self._names, self._ticks = simulation, names, ticks
+        self._send = simulation.commander("carla/set_weather", "std_msgs/msg/String")
+        found = json.dumps(describe(simulation.graph)["weather"])
+        simulation.on_leaving(lambda: self._read_after(found))
+        self._entity = simulation.request("get_entities").entities[0]
+        self._name = ""
+        self._spans: list[list[Any]] = []  # a preset, and the stamps after and up to which it surely held
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._brightness: dict[str, dict[str, float]] = {}
+        self.sheet = ContactSheet()
+
+    def _read_after(self, text: str) -> dict[str, float]:
+        self._send((text,))
+        return describe(self._simulation.graph)["weather"]
+
+    def _now_ns(self) -> int:
+        return stamp_ns(self._simulation.state(self._entity))
+
+    def _set(self, name: str, session: Session) -> None:
+        # Where others tick, one tick may be under way that the bridge has not yet heard of.
+        doubt_ns = 0 if session.is_stepping else round(1.5 * session.aligner.step_ns)
+        if self._spans:
+            self._spans[-1][2] = self._now_ns()
+        preset = getattr(carla.WeatherParameters, name)
+        for field, value in self._read_after(name).items():
+            if not math.isclose(value, getattr(preset, field), abs_tol=1e-3):
+                raise BridgeError(f"the weather {name} was set, but the server's {field} is {value:g}")
+        self._name = name
+        self._spans.append([name, self._now_ns() + doubt_ns, math.inf])
+
+    def _settle(self, name: str, session: Session) -> None:
+        self._set(name, session)
+        while session.skip().stamp_ns <= self._spans[-1][1]:
+            pass
+        session.catch_up(EXPOSURE_TICKS - 1)
+
+    def prepare(self, session: Session) -> dict[str, Any]:
+        """Brightness is compared before the vehicles set off, since on the move it depends on the view."""
+        objects = describe(self._simulation.graph)["objects"]
+        kinds = {f"carla/{path}/image": entry["type"] for path, entry in objects.items()}
+        cameras = [s for s in session.streams if kinds.get(s.topic) == "sensor.camera.rgb"]
+        for name in self._names:
+            self._settle(name, session)
+            taken = {camera.name: session.aligner.latest_raw(camera.topic) for camera in cameras}
+            self._brightness[name] = {
+                camera: round(float(pixels_of(raw).mean(axis=(0, 1)) @ _LUMA), 2)
+                for camera, (taken_ns, raw) in taken.items()
+                if raw and taken_ns > self._spans[-1][1]
+            }
+        self._settle(self._names[0], session)
+        return {"brightness": self._brightness}
+
+    def on_row(self, row: Row, session: Session) -> None:
+        name = next(
+            (name for name, after_ns, last_ns in self._spans if after_ns < row.stamp_ns <= last_ns), ""
+        )
+        row.notes["weather"] = {"preset": name}
+        self._counts[name] += 1
+        if name and self._counts[name] <= max(self._ticks // len(self._names) // 2, 1):
+            self.sheet.offer(name, row)
+        turn = min((session.tally.ticks + 1) * len(self._names) // self._ticks, len(self._names) - 1)
+        if self._names[turn] != self._name:
+            self._set(self._names[turn], session)
+
+    def summary(self) -> list[str]:
+        held = sum(self._counts[name] > 0 for name in self._names)
+        lines = [f"{held} of {len(self._names)} presets in force. Brightness at the start, of 255:"]
+        cameras = list(dict.fromkeys(camera for values in self._brightness.values() for camera in values))
+        titles = [camera.removeprefix("sensors/") for camera in cameras]
+        lines.append(f"  {'':<16}ticks" + "".join(f"{title:>22}" for title in titles))
+        before: dict[str, float] = {}
+        for name, now in self._brightness.items():
+            cells = [
+                f"{now.get(c, math.nan):.1f}"
+                + (f" {now[c] / before[c] - 1:+7.1%}" if c in now and before.get(c) else " " * 8)
+                for c in cameras
+            ]
+            lines.append(f"  {name:<16}{self._counts[name]:>5}" + "".join(f"{cell:>22}" for cell in cells))
+            before = now
+        return lines

@@ -1,0 +1,97 @@
+"""The recording's file: its name, its writer, and its recovery."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from carla_air_ros.errors import BridgeError, ConfigError
+from carla_air_ros.tools.record import bag, journal
+from carla_air_ros.tools.record.hdf5 import Hdf5Writer
+from carla_air_ros.tools.record.reader import Dataset
+from carla_air_ros.tools.record.streams import Row, Stream
+
+_WRITERS: dict[str, Any] = {".h5": Hdf5Writer, ".hdf5": Hdf5Writer, ".mcap": bag.BagWriter}
+
+
+def _writer_of(path: Path) -> Any:
+    if path.suffix.lower() not in _WRITERS:
+        raise ConfigError(f"{path}: the name must end in .h5 or .mcap")
+    return _WRITERS[path.suffix.lower()]
+
+
+@contextlib.contextmanager
+def _alone_with(path: Path) -> Iterator[None]:
+    """HDF5's readers respect the same lock."""
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(f"{path} is still being written or read") from None
+        except OSError:
+            pass  # a file system without locks
+        yield
+
+
+def require_free(path: Path, may_overwrite: bool) -> None:
+    if os.path.lexists(path) and not may_overwrite:
+        raise ConfigError(f"{path} exists. Choose another name, or add --overwrite.")
+    if os.path.lexists(path) and not os.path.isfile(path):
+        raise ConfigError(f"{path} exists, and is not a file")
+    if not (os.path.isdir(path.parent) and os.access(path.parent, os.W_OK)):
+        raise ConfigError(f"{path}: {path.parent} is not a folder that can be written to")
+
+
+class Output:
+    """A file that may be replaced stays until the first tick is about to be written."""
+
+    def __init__(self, path: Path, may_overwrite: bool, compress: bool) -> None:
+        self.path, self._may_overwrite, self._compress = path, may_overwrite, compress
+        self._kind = _writer_of(path)
+        self._writer: Any = None
+        require_free(path, may_overwrite)
+
+    @property
+    def saved_ticks(self) -> int:
+        return self._writer.saved_ticks if self._writer else 0
+
+    @property
+    def size_bytes(self) -> int:
+        with contextlib.suppress(OSError):  # it may have been moved meanwhile
+            return self.path.stat().st_size
+        return 0
+
+    @contextlib.contextmanager
+    def open(self, streams: list[Stream], attributes: dict[str, Any]) -> Iterator[None]:
+        try:
+            if self._may_overwrite and self.path.is_file():
+                with _alone_with(self.path):
+                    self.path.unlink()
+            self._writer = self._kind(self.path, streams, attributes, self._compress)
+            with _alone_with(self.path), contextlib.closing(self._writer):
+                yield
+        except OSError as error:
+            raise BridgeError(f"cannot write {self.path}: {error.strerror}") from None
+        finally:
+            if self._writer and not self._writer.saved_ticks:
+                self.path.unlink(missing_ok=True)
+
+    def write(self, row: Row) -> None:
+        self._writer.write(row)
+
+
+def recover(path: Path) -> int:
+    """Make a file whole again after a kill, and count its ticks."""
+    try:
+        with _alone_with(path):
+            if _writer_of(path) is bag.BagWriter:
+                return bag.recover(path)
+            journal.replay(path)
+        with Dataset(path, ()) as dataset:
+            return len(dataset)
+    except OSError as error:
+        raise ConfigError(f"cannot recover {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
