@@ -49,13 +49,16 @@ class Stepper:
 
     def _look(self) -> tuple[bool, int]:
         is_paused = self._rpc.call("simIsPaused")  # first, so that the time is that of the pause
-        return is_paused, self._rpc.call("getMultirotorState", "")["timestamp"]
+        return is_paused, self._air_ns()
+
+    def _air_ns(self) -> int:
+        return self._rpc.call("getMultirotorState", "")["timestamp"]
 
     def advance(self, last: Anchor | None, step_ns: int) -> None:
         """Run the physics up to the coming tick's time. The game is left running, for that tick."""
         self.hold(True)
         self.finish()
-        air_ns = self._look()[1]
+        air_ns = self._air_ns()
         # Spans come out in whole physics steps. Aiming at the total keeps their errors from adding up.
         self._base = self._base or last
         aim_ns = air_ns + step_ns

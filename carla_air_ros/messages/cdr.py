@@ -149,3 +149,10 @@ class Rows:
                 self._rows[slot] = column
             self._body[self._index] = self._rows.view(np.uint8)
         return b"".join((self._container.pack(values)[: -_COUNT.size], self._body.data))
+
+    def unpack(self, data: bytes) -> np.ndarray:
+        """The elements' slots, a row each, of a message that is laid out as this one."""
+        if self._rows is None:
+            raise ValueError("no element has slots")
+        body = np.frombuffer(data, np.uint8, offset=len(_ENCAPSULATION) + self._start - _COUNT.size)
+        return body[self._index].view(self._rows.dtype)

@@ -13,7 +13,7 @@ from carla_air_ros.tools.client.simulation import Simulation
 # A car and nothing that renders. Tasks spawn what they read.
 BARE_RIG = {"objects": [{"type": "vehicle.tesla.model3", "id": "ego_vehicle"}]}
 # The physics of a step takes its time over ClockSpeed, by the wall clock.
-QUICK_SETTINGS = {"SimMode": "Multirotor", "ClockSpeed": 25}
+QUICK_SETTINGS = {"SimMode": "Multirotor", "ClockSpeed": 100}
 _ODOMETRY, _TWIST = "nav_msgs/msg/Odometry", "geometry_msgs/msg/TwistStamped"
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from rclpy.serialization import deserialize_message
+from rclpy.serialization import deserialize_message, serialize_message
 from rosbags.typesys import Stores, get_typestore
 
 from carla_air_ros.messages.cdr import Element, Rows, Template
@@ -101,6 +101,18 @@ def test_transforms_of_any_alignment(stamp, edges):
             for t in message.transforms
         ]
         assert decoded == edges and all(header_of(t)[0] == stamp for t in message.transforms)
+
+
+@quick
+@given(names, st.lists(st.tuples(names, doubles(3)), min_size=1, max_size=5))
+def test_rows_are_read_back_from_what_rclpy_packs(frame, poses):
+    def pose(name, position=(0, 0, 0)):
+        return build("geometry_msgs/PoseStamped", ({"frame_id": name}, (position,)))
+
+    path = build("nav_msgs/Path", ({"frame_id": frame},))
+    rows = Rows(path, (), [Element(pose(name), ("pose.position",)) for name, _ in poses])
+    path.poses = [pose(*both) for both in poses]
+    assert rows.unpack(serialize_message(path))["pose.position"].tolist() == [place for _, place in poses]
 
 
 @quick

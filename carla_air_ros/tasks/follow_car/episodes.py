@@ -9,6 +9,7 @@ from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.tasks.follow_car import rules
+from carla_air_ros.tasks.follow_car.traffic import Traffic
 from carla_air_ros.tasks.pair import Pair
 from carla_air_ros.tasks.roads import Roads, pose_of
 from carla_air_ros.tools.client.equipment import mount
@@ -28,7 +29,7 @@ class Episodes:
         self._simulation = simulation
         pair = self._pair = Pair(simulation, setup.car, setup.drone)
         topic = pair.equipment.require(pair.car_name, "sensor.pseudo.objects", "objects")
-        self._objects = pair.follow(topic, "derived_object_msgs/msg/ObjectArray")
+        self._others = Traffic(simulation, topic).latest
         self._starts = [pose_of(w) for w in Roads(simulation.graph).waypoints if not w.is_junction]
         self._images = self._mount_camera(*setup.camera) if setup.camera else None
         self._began_ns = 0
@@ -40,11 +41,6 @@ class Episodes:
         size = {"image_size_x": width, "image_size_y": height}
         topic = pair.equipment.require(pair.drone_name, "sensor.camera.rgb", name, pose, fov=90, **size)
         return pair.follow(f"{topic}/image", "sensor_msgs/msg/Image")
-
-    def _others(self) -> np.ndarray:
-        objects = self._simulation.fresh(self._objects).objects
-        rows = [(o.pose.position.x, o.pose.position.y, o.twist.linear.x, o.twist.linear.y) for o in objects]
-        return np.array(rows).reshape(-1, 4)
 
     def _observe(self) -> Observation:
         simulation, images = self._simulation, self._images

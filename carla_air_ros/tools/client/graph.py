@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 
 import rclpy
 from rclpy.executors import SingleThreadedExecutor
+from rclpy.publisher import PublisherEventCallbacks
 from rclpy.qos import QoSProfile
+from rclpy.subscription import SubscriptionEventCallbacks
 
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.messages.fields import fill, find_type
@@ -77,6 +79,8 @@ class Graph:
     def subscribe(
         self, topic: str, type_name: str, take: Callable[[Any], None], qos: QoSProfile | int = 10, **more: Any
     ) -> Any:
+        # Each default event callback would add to every wait of the executor.
+        more.setdefault("event_callbacks", SubscriptionEventCallbacks(use_default_callbacks=False))
         return self.node.create_subscription(required_type(type_name), topic, take, qos, **more)
 
     def follow(self, topic: str, type_name: str, qos: QoSProfile | int = 10) -> collections.deque:
@@ -87,7 +91,10 @@ class Graph:
 
     def publisher(self, topic: str, type_name: str, qos: QoSProfile | int = 10) -> Any:
         if topic not in self._publishers:
-            self._publishers[topic] = self.node.create_publisher(required_type(type_name), topic, qos)
+            no_events = PublisherEventCallbacks(use_default_callbacks=False)
+            self._publishers[topic] = self.node.create_publisher(
+                required_type(type_name), topic, qos, event_callbacks=no_events
+            )
         return self._publishers[topic]
 
     def publish(self, topic: str, type_name: str, fields: Any, qos: QoSProfile | int = 10) -> None:
