@@ -21,14 +21,18 @@ class BridgeProcess:
     """A context manager. `show` gets each line that the bridge logs."""
 
     def __init__(
-        self, parameters: dict[str, Any], show: Callable[[str], None], domain_id: int | None = None
+        self,
+        parameters: dict[str, Any],
+        show: Callable[[str], None],
+        domain_id: int | None = None,
+        verb: str = "bridge",
     ) -> None:
         values = [f"{name}:={json.dumps(value, ensure_ascii=False)}" for name, value in parameters.items()]
         paths = filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])])
         domain = {} if domain_id is None else {"ROS_DOMAIN_ID": str(domain_id)}
         prctl = ctypes.CDLL(None).prctl
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "carla_air_ros", "bridge", "--ros-args"]
+            [sys.executable, "-m", "carla_air_ros", verb, "--ros-args"]
             + [word for value in values for word in ("-p", value)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

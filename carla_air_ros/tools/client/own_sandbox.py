@@ -25,6 +25,7 @@ class OwnSandbox:
     flags: Sequence[object] = ()  # further ones of the sandbox
     parameters: dict[str, Any] = field(default_factory=dict)  # further ones of the bridge
     simulator: tuple[str, int, int] | None = None  # host and both ports of one that runs, in its place
+    is_ground_only: bool = False  # without the aerial node, a step costs less
 
 
 def _file(content: Any, path: Path) -> Any:
@@ -54,9 +55,11 @@ def running(plan: OwnSandbox, domain_id: int | None = None) -> Iterator[BridgePr
             address = ("127.0.0.1", sandbox.carla_port, sandbox.airsim_port)
         host, carla_port, airsim_port = address
         parameters = {
-            **{"host": host, "port": carla_port, "host_ip": host, "host_port": airsim_port},
+            **{"host": host, "port": carla_port},
+            **({} if plan.is_ground_only else {"host_ip": host, "host_port": airsim_port}),
             **{"lockstep": True, "real_time_factor": 0.0, "use_sim_time": True, "seed": plan.seed},
             "objects_definition_file": _file(plan.rig, folder / "rig.json"),
             **plan.parameters,
         }
-        yield undo.enter_context(BridgeProcess(parameters, _show_trouble, domain_id))
+        verb = "carla_node" if plan.is_ground_only else "bridge"
+        yield undo.enter_context(BridgeProcess(parameters, _show_trouble, domain_id, verb))
