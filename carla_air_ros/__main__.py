@@ -19,6 +19,7 @@ VERBS = {
     "check": ("tools.check.main:main", "examine a running bridge, a bag or the simulator itself"),
     "record": ("tasks.datasets.main:main", "save every sensor, tick by tick, as an MCAP bag or as HDF5"),
     "land": ("tasks.landing.main:main", "land the drone on a moving car"),
+    "drive": ("tasks.driving.drive:main", "plan a route over the lanes, and drive it"),
 }
 _ENDED_BY_SIGNAL = ("bridge", "carla_node", "airsim_node", "demo")
 
