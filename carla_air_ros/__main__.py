@@ -20,12 +20,13 @@ VERBS = {
     "record": ("tasks.datasets.main:main", "save every sensor, tick by tick, as an MCAP bag or as HDF5"),
     "land": ("tasks.landing.main:main", "land the drone on a moving car"),
     "drive": ("tasks.driving.drive:main", "plan a route over the lanes, and drive it"),
+    "external_dynamics": ("tasks.dynamics.main:main", "move a car by an FMU in place of CARLA's physics"),
 }
 _ENDED_BY_SIGNAL = ("bridge", "carla_node", "airsim_node", "demo")
 
 
 def _usage() -> str:
-    lines = [f"  {verb:<12} {summary}" for verb, (_, summary) in VERBS.items()]
+    lines = [f"  {verb:<18} {summary}" for verb, (_, summary) in VERBS.items()]
     return "\n".join(["usage: python -m carla_air_ros VERB [--help]", "", *lines])
 
 
