@@ -103,7 +103,7 @@ class DroneCommands:
         drone, pilot = self._drone, self._pilot
         vehicle = drone.group.hub.frames.own(message.data)
         if not vehicle:
-            pilot.stop()
+            pilot.get_off()
         elif vehicle in (MAP, drone.name) or "/" in vehicle:
             raise BadInput(f"'{message.data}' is not another vehicle")
         else:

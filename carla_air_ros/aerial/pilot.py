@@ -154,6 +154,10 @@ class Pilot:
 
         self._give(_Order(seat=seat, then_stop=True))
 
+    def get_off(self) -> None:
+        if self._order is not None and self._order.seat:
+            self.stop()
+
     def _teleport(self, motion: Motion) -> None:
         drone = self.drone
         body_rate = frames.unrotate(motion.pose.orientation, motion.angular_velocity)

@@ -1,6 +1,7 @@
 """A car and a drone in a world that their owner steps."""
 
 import collections
+import json
 from typing import Any
 
 from carla_air_ros import frames
@@ -24,7 +25,7 @@ def _motion_of(odometry: Any) -> Motion:
 
 
 class Pair:
-    """It pauses the world. On leaving, both vehicles are put back at rest, and the autopilot is off.
+    """It pauses the world. On leaving, both vehicles are put back at rest, and the autopilot is as it was.
 
     `car` and `drone` are their motions in `map` at the last step.
     """
@@ -38,7 +39,8 @@ class Pair:
         self._autopilot = simulation.commander(f"carla/{car}/enable_autopilot", "std_msgs/msg/Bool")
         self._fly = simulation.commander(f"airsim_node/{drone}/cmd_vel_stamped", _TWIST)
         found = {name: pose_of(simulation.state(name).pose) for name in (car, drone)}
-        simulation.on_leaving(lambda: self._put_back(found))
+        described = json.loads(graph.call("carla/describe", "std_srvs/srv/Trigger").message)["objects"]
+        simulation.on_leaving(lambda: self._put_back(found, described[car]["autopilot"]))
         self._collisions = graph.follow(f"airsim_node/{drone}/collision", "geometry_msgs/msg/PointStamped")
         self._car = self.follow(self.equipment.require(car, "sensor.pseudo.odom", "odometry"), _ODOMETRY)
         self._drone = self.follow(f"airsim_node/{drone}/odometry", _ODOMETRY)
@@ -47,12 +49,14 @@ class Pair:
         self.set_autopilot(False)
         self.step()
 
-    def _put_back(self, found: dict[str, Pose]) -> None:
+    def _put_back(self, found: dict[str, Pose], had_autopilot: bool) -> None:
         self.set_autopilot(False)
         self.simulation.pause()  # which orders the two topics
         self.drive(0.0, 0.0)
         for name, pose in found.items():
             self.simulation.place(name, pose)
+        self.set_autopilot(had_autopilot)
+        self.simulation.pause()  # it has been obeyed before the publisher goes
 
     def follow(self, topic: str, type_name: str) -> collections.deque:
         """As `Graph.follow`, but it steps until the first message is here."""

@@ -47,7 +47,8 @@ def _summary(outcome: Outcome) -> str:
     turned_deg = math.degrees(sum(abs(frames.yaw_of(turn)) for turn in turns))
     return (
         f"touchdown {touchdown.error_m:.3f} m from the roof's middle after {_seconds(start, touchdown):.1f} s; "
-        f"the car drove at {math.hypot(*touchdown.pad.velocity):.1f} m/s and turned {turned_deg:.0f}°; "
+        f"the car drove at {math.hypot(*touchdown.pad.velocity):.1f} m/s and turned {turned_deg:.0f}°, "
+        f"{abs(math.degrees(touchdown.pad.angular_velocity[2])):.0f}°/s at the end; "
         f"go-arounds: {outcome.go_arounds}"
     )
 
