@@ -44,8 +44,15 @@ def destroy(client: Any, actor_ids: list[int]) -> int:
     return sum(not response.error for response in client.apply_batch_sync(commands)) if commands else 0
 
 
+def _switch_physics(client: Any, actor_ids: list[int], is_on: bool) -> None:
+    """A batch passes over actors that are gone."""
+    if actor_ids:
+        client.apply_batch_sync([carla.command.SetSimulatePhysics(actor_id, is_on) for actor_id in actor_ids])
+
+
 def remove_leftovers(client: Any, world: Any, entries: dict[str, Any]) -> int:
     """Destroy a dead run's actors, and count them. Ids are never reused within an episode."""
+    _switch_physics(client, entries.get("without_physics", []), True)  # other clients' cars live on
     actor_ids = list(entries.get("actors", ()))
     if spawning := entries.get("spawning"):  # it died before it had the id
         type_id, role, last_id = spawning
@@ -73,6 +80,13 @@ class Borrowed:
     def weather(self) -> None:
         if "weather" not in self._ledger.entries:
             self._ledger.note(weather=_values(self._world.get_weather(), WEATHER_FIELDS))
+
+    def switch_physics(self, client: Any, actor_id: int, is_on: bool) -> None:
+        others = [other for other in self._ledger.entries.get("without_physics", ()) if other != actor_id]
+        self._ledger.note(without_physics=[*others, actor_id])
+        _switch_physics(client, [actor_id], is_on)
+        if is_on:
+            self._ledger.note(without_physics=others)
 
     def spawn(self, blueprint: Any, transform: Any, parent: Any) -> Any:
         role = blueprint.get_attribute("role_name").as_str() if blueprint.has_attribute("role_name") else ""

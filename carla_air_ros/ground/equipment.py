@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from carla_air_ros.ground import pseudo, scene
 from carla_air_ros.ground.entities import Entity, Origin, Part
+from carla_air_ros.ground.external import ExternalState
 from carla_air_ros.ground.sensors import camera, events, inertial, lidar, radar
 from carla_air_ros.ground.stage import Stage
 from carla_air_ros.ground.vehicle_commands import VehicleCommands, WalkerCommands
@@ -43,7 +44,8 @@ def equip(stage: Stage, entity: Entity) -> None:
     is_published = entity.origin is not Origin.FOREIGN or stage.parameters.register_all_sensors
     if entity.is_ego and entity.type_id.startswith("vehicle."):
         state = VehicleState(entity, group)
-        entity.parts = [state, VehicleCommands(stage, entity, group, state)]
+        commands = VehicleCommands(stage, entity, group, state)
+        entity.parts = [state, commands, ExternalState(stage, entity, group, commands)]
     elif entity.is_ego and entity.type_id.startswith("walker."):
         entity.parts = [WalkerCommands(entity, group)]
     elif is_published and entity.type_id in _PARTS:

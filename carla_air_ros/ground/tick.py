@@ -9,6 +9,7 @@ import numpy as np
 from carla_air_ros import frames
 from carla_air_ros.frames import Motion
 from carla_air_ros.ground import convert
+from carla_air_ros.ground.feed import Imposed
 from carla_air_ros.messages.fields import stamp_of
 
 
@@ -25,6 +26,13 @@ class Tick:
         self.stamp = stamp_of(self.stamp_ns)
         self._motions: dict[int, Motion | None] = {}
         self._crowd: tuple[Sequence[int], np.ndarray] | None = None
+        self.imposed: dict[int, Imposed] = {}  # of the cars that an external model moves
+
+    def impose(self, actor_id: int, imposed: Imposed) -> None:
+        """Give an actor these rates. Its pose stays the snapshot's, which is what the sensors saw."""
+        if (seen := self.motion(actor_id)) is not None:
+            motion = self._motions[actor_id] = imposed.motion._replace(pose=seen.pose)
+            self.imposed[actor_id] = imposed._replace(motion=motion)
 
     def motion(self, actor_id: int) -> Motion | None:
         if actor_id not in self._motions:
@@ -66,5 +74,9 @@ class Tick:
                 *frames.ros_from_carla_rate(np.radians(rate_deg_s)),
                 *frames.ros_from_carla_vector(acceleration),
             )
-            self._crowd = (actor_ids, np.array(converted).T)
+            rows = np.array(converted).T
+            for actor_id, (motion, _) in self.imposed.items():
+                if actor_id in actor_ids:
+                    rows[actor_ids.index(actor_id), 7:] = np.ravel(motion[1:])
+            self._crowd = (actor_ids, rows)
         return self._crowd[1]

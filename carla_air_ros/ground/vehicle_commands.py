@@ -31,6 +31,8 @@ class VehicleCommands(Part):
         self._expires_at_s = 0.0
         self._driver: Driver | None = None
         self._has_driven = False
+        self._applied: Any = None  # since the last tick
+        self._is_autopilot_shut_out = False
         group.command("vehicle_control_cmd", _CONTROL, lambda control: self._press(control, manual=False))
         group.command(
             "vehicle_control_cmd_manual", _CONTROL, lambda control: self._press(control, manual=True)
@@ -40,12 +42,31 @@ class VehicleCommands(Part):
         group.command("ackermann_cmd", "ackermann_msgs/msg/AckermannDrive", self._on_ackermann)
         take_cmd_vel(group, stage.parameters.enable_stamped_cmd_vel, self._on_twist)
 
+    @property
+    def control(self) -> Any:
+        """The pedals for the coming tick. Another client's are known only from the tick after."""
+        return self._applied or self._entity.actor.get_control()
+
+    def _apply(self, control: Any) -> None:
+        self._applied = control
+        self._entity.actor.apply_control(control)
+
+    def on_tick(self, tick: Tick) -> None:
+        self._applied = None
+
+    def shut_out_autopilot(self, is_shut_out: bool) -> None:
+        """To the Traffic Manager a car without physics stands still, so it would never lift its foot."""
+        if is_shut_out and self._stage.autopilot.drives(self._entity.id):
+            self._stage.hub.warn(f"{self._entity.name} is fed an external state, so its autopilot is off")
+            self._set_autopilot(False)
+        self._is_autopilot_shut_out = is_shut_out
+
     def _press(self, control: Any, manual: bool) -> None:
         if manual == self.is_overridden:
             self._let_go()
             self.is_commanded = self._has_driven = True
             values = {field: getattr(control, field) for field in CONTROL_FIELDS}
-            self._entity.actor.apply_control(carla.VehicleControl(**values))
+            self._apply(carla.VehicleControl(**values))
 
     def _override(self, message: Any) -> None:
         self.is_overridden = message.data
@@ -54,13 +75,15 @@ class VehicleCommands(Part):
 
     def _set_autopilot(self, enabled: bool) -> None:
         autopilot, entity = self._stage.autopilot, self._entity
+        if enabled and self._is_autopilot_shut_out:
+            raise BadInput("the autopilot cannot drive a car that is fed an external state")
         if enabled:
             self._let_go()
             self._has_driven = True
             autopilot.take(entity.id)
         elif autopilot.drives(entity.id):
             autopilot.release(entity.id)
-            entity.actor.apply_control(carla.VehicleControl())
+            self._apply(carla.VehicleControl())
 
     def _on_ackermann(self, drive: Any) -> None:
         target = Target(drive.speed, drive.steering_angle, drive.acceleration, drive.steering_angle_velocity)
@@ -93,7 +116,7 @@ class VehicleCommands(Part):
             return
         if last.seconds > self._expires_at_s - 1e-6:
             self._let_go()
-            self._entity.actor.apply_control(carla.VehicleControl(brake=1.0))
+            self._apply(carla.VehicleControl(brake=1.0))
         else:
             motion = self._entity.motion(last)
             speed_m_s = frames.unrotate(motion.pose.orientation, motion.velocity)[0]
@@ -102,12 +125,12 @@ class VehicleCommands(Part):
             target = self._target(chassis.wheelbase_m)
             throttle, brake, steer, reverse = self._driver.pedals(target, speed_m_s, yaw_rate, last.step_s)
             control = carla.VehicleControl(throttle, frames.carla_from_ros_yaw(steer), brake, reverse=reverse)
-            self._entity.actor.apply_control(control)
+            self._apply(control)
 
     def reset(self) -> None:
         self._let_go()
         self._set_autopilot(False)
-        self._entity.actor.apply_control(carla.VehicleControl())
+        self._apply(carla.VehicleControl())
 
     def close(self) -> None:
         """Another client's car lives on, and must not keep the bridge's last throttle."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from carla_air_ros.errors import BridgeError
 from carla_air_ros.ground.entities import Entity, Part
+from carla_air_ros.ground.external import ExternalState
 from carla_air_ros.ground.frame_tree import FrameTree
 from carla_air_ros.ground.population import Population
 from carla_air_ros.ground.pseudo import Odometry
@@ -39,6 +40,8 @@ class World:
         self._version = -1
         self._parts: list[Part] = []
         self._sensors: list[Sensor] = []
+        self._feeds: list[ExternalState] = []
+        self._active_feeds: list[ExternalState] = []
         self._placeable: list[Entity] = []
         self._drone: Entity | None = None
         self._heard_at = time.monotonic()
@@ -52,6 +55,7 @@ class World:
             self._parts = [part for entity in entities for part in entity.parts]
             self._parts.sort(key=lambda part: not isinstance(part, Odometry))  # planners wait for it
             self._sensors = [part for part in self._parts if isinstance(part, Sensor)]
+            self._feeds = [part for part in self._parts if isinstance(part, ExternalState)]
             self._placeable = [entity for entity in entities if entity.is_body]
             self._drone = next((entity for entity in entities if entity.type_id == kinds.DRONE), None)
         return self._parts
@@ -65,6 +69,11 @@ class World:
         for part in self.parts():
             part.poll()
             part.before_tick(stage.tick)
+        self._active_feeds = [feed for feed in self._feeds if feed.is_active]
+        for feed in self._active_feeds:
+            feed.ask(stage.tick)
+        for feed in self._active_feeds:
+            feed.write(stage.tick)
 
     def tick(self) -> dict[str, Any] | None:
         stage, simulator = self._stage, self._stage.simulator
@@ -104,6 +113,8 @@ class World:
         stage = self._stage
         self._check_episode(snapshot.id)
         last, tick = stage.tick, Tick(snapshot)
+        for feed in self._active_feeds:
+            feed.impose(tick)
         stage.tick, self._heard_at = tick, time.monotonic()
         self._clock.send_values(*tick.stamp)
         self._population.follow(tick)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from rclpy.qos import QoSProfile
+
 from carla_air_ros import frames
 from carla_air_ros.frames import Motion
 from carla_air_ros.messages.fields import Stamp
@@ -22,7 +24,9 @@ def header(group: Group, frame: str) -> dict:
 
 
 class OdometryOutlet:
-    def __init__(self, group: Group, name: str, frame: str, child_frame: str) -> None:
+    def __init__(
+        self, group: Group, name: str, frame: str, child_frame: str, qos: QoSProfile | None = None
+    ) -> None:
         exact = {"covariance": covariance([0.0] * 6)}
         fixed = {
             **header(group, frame),
@@ -30,7 +34,7 @@ class OdometryOutlet:
             "pose": exact,
             "twist": exact,
         }
-        self.outlet = group.outlet(name, "nav_msgs/msg/Odometry")
+        self.outlet = group.outlet(name, "nav_msgs/msg/Odometry", qos)
         self.outlet.with_template(fixed, ("header.stamp", "pose.pose", "twist.twist"))
 
     def send(self, stamp: Stamp, motion: Motion) -> None:

@@ -3,9 +3,13 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from carla_air_ros import frames
+from carla_air_ros.frames import Pose
 from carla_air_ros.geo import METRES_PER_DEGREE
 from carla_air_ros.ground import convert
+from carla_air_ros.ground.feed import Imposed
 from carla_air_ros.ground.sensors.base import Sensor
 from carla_air_ros.ground.tick import Tick
 from carla_air_ros.messages.hub import Group
@@ -13,14 +17,19 @@ from carla_air_ros.messages.motion import covariance, fix_outlet, imu_outlet
 
 # The accelerometer is a second difference of position, so a start or a teleport spoils two samples.
 SPOILT_SAMPLES = 2
+GRAVITY_M_S2 = 9.81  # CARLA's
 
 
 class Imu(Sensor):
     def set_up(self, group: Group) -> None:
-        gyro, accel = (
-            [self.entity.number(f"noise_{kind}_stddev_{axis}") ** 2 for axis in "xyz"]
-            for kind in ("gyro", "accel")
+        number = self.entity.number
+        self._spread = np.abs(
+            [[number(f"noise_{k}_stddev_{axis}") for axis in "xyz"] for k in ("gyro", "accel")]
         )
+        x, y, z = (number(f"noise_gyro_bias_{axis}") for axis in "xyz")
+        self._bias = np.array([frames.ros_from_carla_rate((x, y, z)), frames.ZERO])
+        self._chance = np.random.default_rng([self.stage.parameters.seed, abs(int(number("noise_seed")))])
+        gyro, accel = (self._spread**2).tolist()
         self.outlet = imu_outlet(group, "", self.entity.path, gyro, accel)
         self._spoilt, self._last_frame = SPOILT_SAMPLES, -1
 
@@ -34,6 +43,8 @@ class Imu(Sensor):
         self._last_frame = tick.frame
         if self._spoilt:
             self._spoilt -= 1
+        elif imposed := tick.imposed.get(self.entity.root.id):
+            self._publish_imposed(tick, convert.pose_of(data.transform), imposed)
         elif self.outlet.wanted:
             orientation, gyro = convert.pose_of(data.transform).orientation, data.gyroscope
             rate = frames.ros_from_carla_rate((gyro.x, gyro.y, gyro.z))
@@ -42,6 +53,13 @@ class Imu(Sensor):
                 noise = frames.add(rate, _noiseless_rate(parent, orientation), -1.0)
                 rate = frames.add(frames.unrotate(orientation, body.angular_velocity), noise)
             self.outlet.send_values(*tick.stamp, *orientation, *rate, *convert.vector_of(data.accelerometer))
+
+    def _publish_imposed(self, tick: Tick, pose: Pose, imposed: Imposed) -> None:
+        """Without physics CARLA's gyroscope is dead, and its accelerometer is a tick late and rough."""
+        force = frames.add(imposed.acceleration_at(pose.position), (0.0, 0.0, GRAVITY_M_S2))
+        exact = [frames.unrotate(pose.orientation, v) for v in (imposed.motion.angular_velocity, force)]
+        noisy = self._chance.normal(self._bias + exact, self._spread)
+        self.outlet.send_values(*tick.stamp, *pose.orientation, *noisy.ravel().tolist())
 
 
 def _noiseless_rate(parent: frames.Motion, orientation: frames.Quaternion) -> frames.Vector:

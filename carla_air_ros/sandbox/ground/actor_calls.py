@@ -125,6 +125,8 @@ class ActorCalls(_Calls):
         if isinstance(actor, Mover) and actor.simulated != enabled:
             actor.simulated, actor.spin_deg_s = enabled, np.zeros(3)
             actor.set_velocity(np.zeros(3))
+            if isinstance(actor, Vehicle):
+                actor.echo_pedals()
 
     def set_actor_collisions(self, actor_id: int, enabled: bool) -> None:
         actor = self._find(actor_id, Actor)
@@ -149,7 +151,9 @@ class ActorCalls(_Calls):
 
 class VehicleCalls(_Calls):
     def apply_control_to_vehicle(self, actor_id: int, control: list[Any]) -> None:
-        self._find(actor_id, Vehicle).command = wire.read_pedals(control)
+        vehicle = self._find(actor_id, Vehicle)
+        vehicle.command = wire.read_pedals(control)
+        vehicle.echo_pedals()
 
     def apply_ackermann_control_to_vehicle(self, actor_id: int, control: list[Any]) -> None:
         self._find(actor_id, Vehicle).command = wire.read_ackermann(control)

@@ -139,5 +139,10 @@ class Vehicle(Mover):
             yaw,
         )
 
+    def echo_pedals(self) -> None:
+        """Without physics they do nothing, but are still reported."""
+        if not self.simulated and isinstance(self.command, Pedals):
+            self.pedals = self.command
+
     def set_velocity(self, velocity: Array) -> None:
         self.velocity, self._slip = velocity, 0.0
