@@ -1,0 +1,1 @@
+"""`external_dynamics`: an FMU moves the car."""

@@ -1,0 +1,144 @@
+"""Reads the YAML file that ties a model's variables to a car. It knows nothing of the FMU yet."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from carla_air_ros.errors import ConfigError
+from carla_air_ros.frames import Vector
+from carla_air_ros.names import suggestion
+from carla_air_ros.rig.document import Section
+from carla_air_ros.tasks.dynamics.units import ANGLE, LENGTH, RATE, SPEED, UNITS
+
+FORMAT_VERSION = 1
+MAX_FILE_BYTES = 100_000
+INPUTS = ("throttle", "brake", "steer", "hand_brake", "reverse", "gear")
+OUTPUTS = {
+    **dict.fromkeys(("x", "y", "z"), LENGTH),
+    **dict.fromkeys(("roll", "pitch", "yaw"), ANGLE),
+    **dict.fromkeys(("vx", "vy", "vz"), SPEED),
+    **dict.fromkeys(("roll_rate", "pitch_rate", "yaw_rate"), RATE),
+}
+_NEEDED_OUTPUTS = ("x", "y", "yaw")
+_KEYS = ("version", "step_s", "reference_point_m", "parameters", "inputs", "outputs", "extras")
+
+
+class Signal(NamedTuple):
+    """The value goes through `scale` and then `offset`, on its way in or out. `place` is for complaints."""
+
+    name: str
+    place: str
+    unit: str = ""
+    scale: float = 1.0
+    offset: float = 0.0
+
+
+class Setting(NamedTuple):
+    text: str
+    place: str
+
+
+@dataclass(frozen=True)
+class SignalMap:
+    step_s: float | None
+    reference_point_m: Vector
+    parameters: dict[str, Setting]
+    inputs: dict[str, Signal]
+    outputs: dict[str, Signal]
+    extras: dict[str, Signal]
+
+
+class _Loader(yaml.BaseLoader):
+    """All values stay text, so a variable may be called `on`, and 1e-3 is a number wherever one is wanted."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        values = super().construct_mapping(node, deep)
+        seen: set[str] = set()
+        for key, _ in node.value:
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
+                )
+            seen.add(key.value)
+        return values
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """A few aliases of aliases can stand for more than any memory holds."""
+        is_alias, mark = self.check_event(yaml.AliasEvent), self.get_mark()
+        node = super().compose_node(parent, index)
+        if is_alias and not isinstance(node, yaml.ScalarNode):
+            raise yaml.MarkedYAMLError(problem="an alias may stand for one value only", problem_mark=mark)
+        return node
+
+
+def _document(path: Path) -> Section:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise ConfigError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 1000} kB")
+        values = yaml.load(data, _Loader)
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = "; indent with spaces" if "'\\t'" in str(error.problem) else ""
+        raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}{hint}") from None
+    except yaml.YAMLError:
+        raise ConfigError(f"{path}: not text in UTF-8; save it so") from None
+    except RecursionError:
+        raise ConfigError(f"{path}: nested too deeply") from None
+    return _mapping(values, str(path), _KEYS)
+
+
+def _mapping(values: Any, place: str, keys: Collection[str] | None = None) -> Section:
+    if not isinstance(values := values or {}, dict):
+        raise ConfigError(f"{place}: expected lines of the form 'name: value'")
+    for key in values:
+        if keys is not None and key not in keys:
+            hint = suggestion(key, keys) or f"; it takes {', '.join(keys)}"
+            raise ConfigError(f"{place}: '{key}' is unknown here{hint}")
+    return Section(values, place)
+
+
+def _signal(value: Any, place: str) -> Signal:
+    entry = _mapping(
+        {"signal": value} if isinstance(value, str) else value, place, ("signal", *Signal._fields[2:])
+    )
+    name, unit = entry.values.get("signal"), str(entry.values.get("unit", ""))
+    if not name or not isinstance(name, str):
+        entry.refuse("give the model's variable, as 'signal: NAME'")
+    if unit and unit not in UNITS:
+        entry.refuse(f"the unit '{unit}' is unknown{suggestion(unit, UNITS) or '; convert it by a scale'}")
+    return Signal(name, place, unit, entry.number("scale", 1.0), entry.number("offset"))
+
+
+def read(path: Path) -> SignalMap:
+    top = _document(path)
+
+    def section(key: str, keys: Collection[str] | None = None) -> dict[str, Any]:
+        return _mapping(top.values.get(key), f"{path}, {key}", keys).values
+
+    def signals(key: str, keys: Collection[str] | None = None) -> dict[str, Signal]:
+        return {name: _signal(value, f"{path}, {key}, {name}") for name, value in section(key, keys).items()}
+
+    if top.number("version") != FORMAT_VERSION:
+        top.refuse(f"this release reads files with 'version: {FORMAT_VERSION}'")
+    point = top.values.get("reference_point_m", [0, 0, 0])
+    if not isinstance(point, list) or len(point) != 3:
+        top.refuse("'reference_point_m' must be three numbers in square brackets")
+    x, y, z = map(Section(dict(zip("xyz", point, strict=True)), f"{path}, reference_point_m").number, "xyz")
+    outputs = signals("outputs", OUTPUTS)
+    if missing := [name for name in _NEEDED_OUTPUTS if name not in outputs]:
+        top.refuse(f"'outputs' lacks {', '.join(missing)}")
+    return SignalMap(
+        top.number("step_s") if "step_s" in top.values else None,
+        (x, y, z),
+        {name: Setting(str(text), f"{path}, parameters") for name, text in section("parameters").items()},
+        signals("inputs", INPUTS),
+        outputs,
+        signals("extras"),
+    )
