@@ -29,7 +29,7 @@ class _Daylight:
         azimuth, altitude = math.radians(weather[4]), math.radians(weather[5])
         level, height = math.cos(altitude), math.sin(altitude)
         self.sun = np.array([level * math.cos(azimuth), level * math.sin(azimuth), height])
-        day = clamp(0.62 + 0.7 * height, 0.14, 1) * (1 - 0.25 * clouds) * (1 - 0.1 * rain)
+        day = clamp(0.62 + 0.7 * height, 0.14, 1) * (1 - 0.25 * clouds) * (1 - 0.2 * rain)
         dusk = clamp(1 - 3 * abs(height), 0, 1)
         self.rain, self.wetness = rain, clamp(max(weather[2], weather[9]) / 100, 0, 1)
         # The clear presets have a fog density of 2, which is drawn as none.

@@ -40,7 +40,7 @@ class ContactSheet:
             self._thumbnails[label] = {n: thumbnail(p) for n, p in shown if p.shape[2:] in ((), (3,))}
         self._images = {}
 
-    def jpeg(self) -> bytes | None:
+    def png(self) -> bytes | None:
         """None without any image."""
         self._shrink()
         cameras = sorted({name for shown in self._thumbnails.values() for name in shown}, reverse=True)
@@ -54,4 +54,4 @@ class ContactSheet:
         height = math.ceil(len(strips) / math.ceil(len(strips) / ROWS))
         strips += [np.zeros_like(strips[0])] * (-len(strips) % height)
         columns = [np.vstack(strips[first : first + height]) for first in range(0, len(strips), height)]
-        return cv2.imencode(".jpg", np.hstack(columns))[1].tobytes()
+        return cv2.imencode(".png", np.hstack(columns))[1].tobytes()

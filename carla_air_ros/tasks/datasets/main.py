@@ -147,7 +147,7 @@ def _summary(tally: Tally, output: Output) -> list[str]:
 
 
 def _save_sheet(sweep: WeatherSweep, path: Path, may_overwrite: bool) -> None:
-    if picture := sweep.sheet.jpeg():
+    if picture := sweep.sheet.png():
         try:
             with path.open("wb" if may_overwrite else "xb") as file:
                 file.write(picture)
@@ -158,7 +158,7 @@ def _save_sheet(sweep: WeatherSweep, path: Path, may_overwrite: bool) -> None:
 
 def _record(options: argparse.Namespace) -> int:
     output = Output(options.output, options.overwrite, options.compress)
-    sheet = output.path.with_name(f"{output.path.name}.jpg")
+    sheet = output.path.with_name(f"{output.path.name}.png")
     if options.weather:
         require_free(sheet, options.overwrite)
     with simulation_of("record", options, _sandbox(options)) as simulation:

@@ -29,7 +29,7 @@ class Preset(NamedTuple):
 
 PRESETS = {
     RIG: Preset(100, (0, 0)),
-    AIR_GROUND: Preset(1000, (30, 10), (*_CAMERAS, *_OTHERS), ("rgb", "depth"), ("imu", "gps")),
+    AIR_GROUND: Preset(1000, (30, 10), (*_CAMERAS, *_OTHERS), ("rgb", "depth"), ("imu", "global_gps")),
     CROSS_VIEW: Preset(500, (30, 10), ("rgb", "semantic"), ("rgb", "depth")),
     NAVIGATION: Preset(None, (0, 10), tuple(_CAMERAS), tuple(_CAMERAS)),
 }

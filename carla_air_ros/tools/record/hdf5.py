@@ -49,14 +49,16 @@ class _Column:
         if not any(map(len, waiting)):
             return
         if self._dtype.hasobject:
-            rows = np.concatenate(waiting)
+            rows = np.concatenate(waiting).view(self._dtype)  # with h5py's note that it is text
         else:  # numpy would join a structured array field by field
             joined = b"".join(
                 part.astype(self._dtype, copy=False).view(np.uint8).data for part in waiting if len(part)
             )
             rows = np.frombuffer(joined, self._dtype).reshape(-1, *self._shape)
         self._dataset.id.set_extent((self.length, *self._shape))
-        self._dataset[self.length - len(rows) :] = rows
+        space = self._dataset.id.get_space()  # slicing the dataset takes several times as long
+        space.select_hyperslab((self.length - len(rows), *[0] * len(self._shape)), rows.shape)
+        self._dataset.id.write(h5py.h5s.create_simple(rows.shape), space, rows)
 
 
 class Hdf5Writer:

@@ -8,6 +8,7 @@ import numpy as np
 
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose
+from carla_air_ros.messages.cdr import Element, Rows
 from carla_air_ros.messages.fields import pose_of, quaternion_of, vector_of
 from carla_air_ros.tools.record.columns import Ragged
 from carla_air_ros.tools.record.streams import LIGHTS, MARKERS, OBJECTS, TF, TF_STATIC, Row, Sample, Stream
@@ -54,13 +55,52 @@ def boxes_in_image(boxes: np.ndarray, corners: np.ndarray, optical_in_map: Pose,
     return result
 
 
+class _Crowd:
+    """rclpy takes milliseconds to decode the objects, so that is done only when one comes or goes."""
+
+    def __init__(self) -> None:
+        self.frame_id, self._size_bytes = "", -1
+        self._boxes = np.empty(0, BOX_3D)  # with their centres in their bodies
+        self._layout: Any = None
+
+    def _learn(self, objects: Sample, markers: Sample) -> bool:
+        """An object gives its body's origin. Only its marker tells where the box lies on that body."""
+        message = objects.stream.decode(objects.raw)
+        bodies, message.objects = message.objects, []
+        boxes = {marker.id: pose_of(marker.pose) for marker in markers.stream.decode(markers.raw).markers}
+        if any(body.id not in boxes for body in bodies):
+            return False
+        self._boxes = np.zeros(len(bodies), BOX_3D)
+        for box, body in zip(self._boxes, bodies, strict=True):
+            box["id"], box["class"], box["size"] = body.id, body.classification, body.shape.dimensions
+            box["centre"] = frames.relative(pose_of(body.pose), boxes[body.id]).position
+        self._layout = Rows(message, (), [Element(body, ("id", "pose", "twist.linear")) for body in bodies])
+        self.frame_id, self._size_bytes = message.header.frame_id, len(objects.raw)
+        return True
+
+    def _is_known(self, raw: bytes) -> bool:
+        ids = self._boxes["id"]
+        return len(raw) == self._size_bytes and (
+            not len(ids) or np.array_equal(self._layout.unpack(raw)["id"][:, 0], ids)
+        )
+
+    def boxes(self, objects: Sample, markers: Sample | None) -> np.ndarray | None:
+        if not (self._is_known(objects.raw) or (markers and self._learn(objects, markers))):
+            return None
+        if len(boxes := self._boxes.copy()):
+            rows = self._layout.unpack(objects.raw)
+            boxes["orientation"], boxes["velocity"] = rows["pose"][:, 3:], rows["twist.linear"]
+            boxes["centre"] = rows["pose"][:, :3] + _turned(boxes["orientation"], boxes["centre"])
+        return boxes
+
+
 class Scene:
     def __init__(self, streams: list[Stream]) -> None:
         cameras = [stream for stream in streams if stream.kind == "Image"]
         self._camera_of = {f"{s.topic.removesuffix('/image')}/camera_info": s.name for s in cameras}
         self._infos: dict[str, Any] = {}  # by the camera's stream
         self._edges: dict[str, tuple[str, Pose, int | None]] = {}  # parent, pose, and frame unless fixed
-        self._centres: dict[int, frames.Vector] = {}  # of the boxes, in their bodies
+        self._crowd = _Crowd()
         self._light_positions: dict[int, frames.Vector] = {}
         self._light_states: dict[int, int] = {}
         self._calibration: dict[str, Any] = {"cameras": {}, "frames": {}}
@@ -103,25 +143,6 @@ class Scene:
             pose = frames.compose(edge, pose)
         return pose if child == root else None
 
-    def _boxes(self, objects: list[Any], markers: Sample | None) -> np.ndarray | None:
-        """An object gives its body's origin. Only its marker tells where the box lies on that body."""
-        if any(body.id not in self._centres for body in objects):
-            if markers is None:
-                return None
-            boxes = {marker.id: pose_of(marker.pose) for marker in markers.stream.decode(markers.raw).markers}
-            self._centres = {b.id: frames.relative(pose_of(b.pose), boxes[b.id]).position for b in objects}
-        rows = [
-            (
-                b.id,
-                b.classification,
-                frames.compose(pose, Pose(self._centres[b.id])).position,
-                pose.orientation,
-            )
-            + (tuple(b.shape.dimensions), vector_of(b.twist.linear))
-            for b, pose in ((body, pose_of(body.pose)) for body in objects)
-        ]
-        return np.array(rows, BOX_3D)
-
     def streams_of(self, row: Row) -> Iterator[tuple[str, dict[str, Any]]]:
         for sample in row.samples:
             self._take(sample)
@@ -130,16 +151,13 @@ class Scene:
         lights = [(i, s, self._light_positions.get(i, (np.nan,) * 3)) for i, s in self._light_states.items()]
         yield "scene/lights", {"lights": Ragged(np.array(lights, LIGHT))}
         now = {sample.stream.topic: sample for sample in row.samples if sample.frame == row.frame}
-        if OBJECTS not in now:
-            return
-        objects = now[OBJECTS].stream.decode(now[OBJECTS].raw)
-        if (boxes := self._boxes(objects.objects, now.get(MARKERS))) is None:
+        if OBJECTS not in now or (boxes := self._crowd.boxes(now[OBJECTS], now.get(MARKERS))) is None:
             return
         yield "scene/boxes_3d", {"boxes": Ragged(boxes)}
         corners = corners_in_map(boxes)
         views: dict[Any, np.ndarray] = {}  # cameras often share a mount and a lens
         for name, info in self._infos.items():
-            if pose := self._pose_in(objects.header.frame_id, info.header.frame_id, row.frame):
+            if pose := self._pose_in(self._crowd.frame_id, info.header.frame_id, row.frame):
                 if (view := (pose, info.k.tobytes())) not in views:
                     views[view] = boxes_in_image(boxes, corners, pose, info)
                 columns = {"camera_position": pose.position, "camera_orientation": pose.orientation}

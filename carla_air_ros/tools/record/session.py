@@ -173,27 +173,35 @@ class Session:
         start = time.monotonic()
         try:
             with self._stopping_between_ticks(), output.open(self.streams, attributes):
-                self._record(output, ticks, directors)
+                try:
+                    self._record(output, ticks, directors)
+                except (BridgeError, KeyboardInterrupt):
+                    self._list_last_gaps(output)
+                    raise
+                self._list_last_gaps(output)
         finally:
             self.tally.wall_s = time.monotonic() - start
 
     def _record(self, output: Output, ticks: int | None, directors: list[Director]) -> None:
-        tally, last = self.tally, None
+        tally = self.tally
         with contextlib.closing(Progress(ticks)) as progress:
             while not (tally.ticks == ticks or tally.was_interrupted or any(d.is_done for d in directors)):
-                row = self._next_row(True, TIMEOUT_S if self.is_stepping else POLL_S)
-                if row is not None:
-                    for director in directors if row.frame is not None else ():
-                        director.on_row(row, self)
-                    self._write(output, row)
-                    last = last if row.frame is None else row
+                if (row := self._next_row(True, TIMEOUT_S if self.is_stepping else POLL_S)) is not None:
+                    try:
+                        for director in directors if row.frame is not None else ():
+                            director.on_row(row, self)
+                    finally:  # the aligner counts on it
+                        self._write(output, row)
                 progress.show(tally.ticks, sum(tally.gaps.values()), output.size_bytes)
-        if last is not None and last.frame is not None:
-            while self.aligner.expects_late_samples and self._stamp_ns < last.stamp_ns + PATIENCE_S * 1e9:
-                if (row := self._next_row(False, PATIENCE_S)) is None:
-                    break
-                self._write(output, row)
-            self._write(output, Row(None, last.stamp_ns, gaps=self.aligner.last_gaps()))
+        end_ns = self._stamp_ns + PATIENCE_S * 1e9
+        while tally.ticks and self.aligner.expects_late_samples and self._stamp_ns < end_ns:
+            if (row := self._next_row(False, PATIENCE_S)) is None:
+                break
+            self._write(output, row)
+
+    def _list_last_gaps(self, output: Output) -> None:
+        if self.tally.ticks:
+            self._write(output, Row(None, self._stamp_ns, gaps=self.aligner.last_gaps()))
 
     def _write(self, output: Output, row: Row) -> None:
         tally, start = self.tally, time.perf_counter()

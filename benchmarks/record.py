@@ -1,0 +1,119 @@
+"""Records the paper's datasets from the sandbox, and examines the files. It fails where one falls short.
+
+`scripts/isolated scripts/env python benchmarks/record.py air-ground`. Further flags go to `record`.
+"""
+
+import argparse
+import collections
+import itertools
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from carla_air_ros.tools.record import Dataset
+
+CAR, DRONE = "sensors/ego_vehicle", "sensors/SimpleFlight"
+EACH_TICK = [
+    *(f"{CAR}/{name}" for name in ("rgb", "semantic", "depth", "lidar", "radar_front", "gnss", "imu")),
+    *(f"{DRONE}/{name}" for name in ("rgb", "depth", "global_gps")),
+]
+WALKER, MOST_GROWTH_MB = 4, 5.0
+
+
+def record(preset, path, flags):
+    """Gives the recorder's resident megabytes, each second while its file grew."""
+    command = [sys.executable, "-m", "carla_air_ros", "record", "--sandbox", "--preset", preset]
+    process, resident = psutil.Popen([*command, "--output", path, *flags]), {}
+    try:
+        while process.poll() is None:
+            if path.exists():
+                memory = process.memory_info()  # less the publishers' segments, which are theirs
+                resident.setdefault(path.stat().st_size, (memory.rss - memory.shared) / 1e6)
+            time.sleep(1.0)
+    finally:
+        if process.poll() is None:
+            process.terminate()
+    if process.wait():
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return list(resident.values())[:-1]
+
+
+def alignment(dataset, streams):
+    """By the stamps that the bridge gave, which the file keeps for each sample."""
+    missing = skew_ns = 0
+    for sample in dataset:
+        missing += sum(name not in sample for name in streams)
+        stamps_ns = [sample[name]["stamp_ns"] for name in streams if name in sample]
+        skew_ns = max(skew_ns, np.ptp([sample["stamp_ns"], *stamps_ns]))
+    yield f"{len(dataset):,} ticks in a row", (np.diff(dataset.frames) == 1).all()
+    yield f"{missing} samples missing, and {len(dataset.gaps)} gaps", not (missing or dataset.gaps)
+    yield f"{skew_ns} ns of skew", not skew_ns
+
+
+def air_ground(dataset, resident_mb):
+    sensors = {name for name in dataset.streams if name.startswith("sensors/")}
+    yield f"{len(sensors)} sensor streams", sensors == {*EACH_TICK, f"{CAR}/collision", f"{DRONE}/imu/imu"}
+    yield from alignment(dataset, EACH_TICK)
+    counts = collections.Counter(dataset.frames_of(f"{DRONE}/imu/imu"))
+    yield f"the drone's IMU in {len(counts):,} ticks, {counts.total():,} samples", len(counts) == len(dataset)
+    is_walker = dataset[-1]["scene/boxes_3d"]["boxes"]["class"] == WALKER
+    cars, walkers = (~is_walker).sum() - 1, is_walker.sum()
+    yield f"among {cars} other vehicles and {walkers} walkers", (cars, walkers) == (30, 10)
+    if len(resident_mb) >= 20:
+        tenths = [np.median(part) for part in np.array_split(resident_mb, 10)]
+        text = " ".join(f"{size:.1f}" for size in tenths)
+        yield f"MB of memory, by tenths: {text}", tenths[-1] - tenths[1] < MOST_GROWTH_MB
+
+
+def cross_view(dataset, _):
+    yield from alignment(dataset, [f"{DRONE}/depth", f"{CAR}/semantic"])
+    held = collections.Counter(sample["scene/weather"]["preset"] for sample in dataset)
+    yield (
+        f"{len(held)} presets, each for {min(held.values())} ticks or more",
+        len(held) == 14 and "" not in held,
+    )
+    for view in (f"{CAR}/rgb", f"{DRONE}/rgb"):
+        levels = [views[view] for views in dataset.attributes["brightness"].values()]
+        changes = [abs(after / before - 1) for before, after in itertools.pairwise(levels)]
+        text = f"{view}: {len(changes)} changes of brightness, from {min(changes):.1%} to {max(changes):.1%}"
+        yield text, min(changes) > 0.05
+
+
+def navigation(dataset, _):
+    views = [f"{vehicle}/{name}" for vehicle in (CAR, DRONE) for name in ("rgb", "depth", "semantic")]
+    yield from alignment(dataset, [*views, "scene/navigation"])
+    route, aside_m, seen, legs = dataset.attributes["route"], 0.0, 0, set()
+    for sample in dataset:
+        car = sample["dynamics/ego_vehicle/odometry"]["pose_position"]
+        aside_m = max(aside_m, np.linalg.norm(route["waypoints"] - car, axis=1).min())
+        boxes = sample["scene/boxes_2d/SimpleFlight/rgb"]["boxes"]
+        seen += dataset.attributes["rig"]["ego_vehicle"]["actor_id"] in boxes["id"]
+        legs.add(sample["scene/navigation"]["leg"])
+    yield f"{len(legs)} legs", len(legs) == len(route["legs"])
+    yield f"the car was within {aside_m:.2f} m of a waypoint", aside_m < 1.5
+    yield f"and in the drone's view in {seen:,} ticks", seen == len(dataset)
+
+
+def main():
+    examiners = {"air-ground": air_ground, "cross-view": cross_view, "navigation": navigation}
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("preset", choices=examiners)
+    parser.add_argument("--keep", type=Path, metavar="FILE.h5", help="where to leave the recording")
+    options, flags = parser.parse_known_args()
+    with tempfile.TemporaryDirectory() as folder:
+        path = options.keep or Path(folder, "recording.h5")
+        resident_mb = record(options.preset, path, flags)
+        with Dataset(path) as dataset:
+            facts = list(examiners[options.preset](dataset, resident_mb))
+    for text, holds in facts:
+        print("PASS" if holds else "FAIL", text)
+    return not all(holds for _, holds in facts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
