@@ -20,6 +20,7 @@ VERBS = {
     "record": ("tasks.datasets.main:main", "save every sensor, tick by tick, as an MCAP bag or as HDF5"),
     "land": ("tasks.landing.main:main", "land the drone on a moving car"),
     "drive": ("tasks.driving.drive:main", "plan a route over the lanes, and drive it"),
+    "driving_benchmark": ("tasks.driving.benchmark:main", "score a driver on the CARLA paper's benchmark"),
     "external_dynamics": ("tasks.dynamics.main:main", "move a car by an FMU in place of CARLA's physics"),
 }
 _ENDED_BY_SIGNAL = ("bridge", "carla_node", "airsim_node", "demo")
