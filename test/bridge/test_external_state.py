@@ -205,15 +205,24 @@ def test_in_lockstep_a_tick_brings_its_pedals_and_waits_for_its_state(system):
     assert "no state came in 4 s" in system.log
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
-def test_another_clients_car_gets_its_physics_back_when_the_bridge_ends(ending):
+def test_another_clients_car_gets_its_physics_back_after_a_kill_and_on_exit():
     with System([], start=False, command_timeout=1e6) as system:
         car = system.spawn("vehicle.tesla.model3", (0, 0, 40), role_name="hero")
+
+        def hold_at(height_m):
+            state = {"pose.pose.position": (0, 0, height_m)}
+            system.ros.wait(
+                lambda: (
+                    system.ros.send("/carla/hero/external_state", state) or car.get_location().z == height_m
+                )
+            )
+
         system.start()
-        system.ros.send("/carla/hero/external_state", {"pose.pose.position": (0, 0, 5000)})
-        system.ros.wait(lambda: car.get_location().z == 5000)
-        system.stop(ending)
-        if ending == signal.SIGKILL:
-            assert car.get_velocity() == carla.Vector3D()
-            system.start()
+        hold_at(5000)
+        system.stop(signal.SIGKILL)
+        assert car.get_velocity() == carla.Vector3D()
+        system.start()
+        system.ros.wait(lambda: car.get_velocity().z < -1)
+        hold_at(6000)
+        assert system.stop() == [0]
         system.ros.wait(lambda: car.get_velocity().z < -1)

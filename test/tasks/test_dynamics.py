@@ -1,0 +1,122 @@
+"""`external_dynamics` on a running bridge. The oracle is the same FMU in FMPy's own loop."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from support.ros import Heard, kind, ns
+from support.system import CAR, System, matrix, yaw
+
+fmpy = pytest.importorskip("fmpy")
+pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+
+RIG = [
+    {
+        "type": "vehicle.tesla.model3",
+        "id": "ego_vehicle",
+        "sensors": [{"type": "sensor.pseudo.odom", "id": "odometry"}],
+    }
+]
+
+
+@pytest.fixture(scope="module")
+def running():
+    with System(RIG, {"ClockSpeed": 25}, lockstep=True, real_time_factor=0.0, timeout=60.0) as system:
+        system.pause()
+        system.step(20)
+        yield system
+
+
+@pytest.fixture
+def system(running):
+    running.ros.do("/reset_simulation")
+    running.step(10)
+    yield running
+    running.ros.forget()
+
+
+@contextlib.contextmanager
+def started(system, *arguments):
+    command = [sys.executable, "-m", "carla_air_ros", *map(str, arguments)]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(
+        command, env={**os.environ, "ROS_DOMAIN_ID": str(system.domain_id)}, **options
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def has_physics(system):
+    system.place("ego_vehicle", (0, 0, 30))
+    system.step(2)
+    return system.actor().get_velocity().z < -0.5
+
+
+def test_odometry_is_the_fmu_alone_on_the_same_tick_also_after_a_teleport(system, tmp_path):
+    from carla_air_ros.tasks.dynamics.example import build
+
+    (fmu := tmp_path / "model.fmu").write_bytes(build(3))
+    values = {"start_speed": 40, "start_yaw": 77, "start_x": -20}
+    swerve = [(0.0, -59.0625), (0.4995, -59.0625), (0.4996, 118.125), (1.0, 118.125)]
+    table = np.array(swerve, [("time", float), ("steering_wheel", float)])
+    run = fmpy.simulate_fmu(fmu, stop_time=1.0, output_interval=0.001, input=table, start_values=values)[::50]
+    turns = np.exp(1j * np.radians(run["yaw"]))
+    places = run["x"] + 1j * run["y"] - 0.15 * turns
+    wanted = (places[1:] - places[0]) / turns[0]
+
+    ros, settings = system.ros, [f"--set={name}={value}" for name, value in values.items()]
+    odometry, extras = ros.listen(f"{CAR}/odometry"), Heard()
+    outputs = (kind("sensor_msgs/msg/JointState"), f"{CAR}/external_outputs")
+    ros.node.create_subscription(
+        *outputs, lambda message: extras.append(message), 100
+    )  # before its publisher
+    with started(system, "external_dynamics", "--fmu", fmu, "--duration", 2, *settings) as model:
+        assert "50 steps a tick" in model.stdout.readline()
+        for _ in range(2):
+            start = matrix(system.state("ego_vehicle").pose)
+            for steer in (0.0625, -0.125):
+                ros.send(f"{CAR}/vehicle_control_cmd", {"steer": steer})
+                last_ns = system.step(10)
+            ros.wait(lambda last_ns=last_ns: odometry.at(last_ns) and extras.at(last_ns))
+            seen = np.array([np.linalg.inv(start) @ matrix(message.pose.pose) for message in odometry[-20:]])
+            assert abs(seen[:, 0, 3] + 1j * seen[:, 1, 3] - wanted).max() < 1e-3
+            assert yaw(seen[-1]) == pytest.approx(np.angle(turns[-1] / turns[0]), abs=1e-5)
+            assert [ns(message) for message in extras[-10:]] == [ns(message) for message in odometry[-10:]]
+            slips = [message.position[message.name.index("rear_slip_rad")] for message in extras[-10:]]
+            assert slips == pytest.approx(np.radians(run["rear_slip"][-10:]))
+            system.place("ego_vehicle", (14, -31, 3), 205)
+        assert model.wait(30) == 0 and "for 40 ticks" in model.stdout.read()
+    assert has_physics(system)
+
+
+def test_a_diverging_model_leaves_the_car_to_the_physics(system):
+    with started(system, "external_dynamics", "--set=yaw_inertia=1e-4", "--set=start_speed=50") as model:
+        model.stdout.readline()
+        system.ros.send(f"{CAR}/vehicle_control_cmd", {"steer": 0.2})
+        system.step(5)
+        assert model.wait(30) == 1
+        assert model.stdout.read().startswith(
+            "external_dynamics: the model failed or diverged in the tick after 0."
+        )
+    assert has_physics(system) and "no state came" not in system.log
+
+
+def test_drive_completes_a_route_on_the_model_and_sigterm_returns_the_physics(system):
+    with started(system, "external_dynamics") as model:
+        model.stdout.readline()
+        odometry = system.ros.listen(f"{CAR}/odometry")
+        with started(system, "drive", "--step", "--distance", 25) as driver:
+            system.ros.wait(lambda: driver.poll() is not None and odometry, 200)
+            assert driver.returncode == 0, driver.stdout.read()
+        assert not has_physics(system)
+        model.terminate()
+        assert model.wait(30) == 130
+    assert max(message.twist.twist.linear.x for message in odometry) == pytest.approx(20 / 3.6, rel=0.3)
+    assert has_physics(system)
