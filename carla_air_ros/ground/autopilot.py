@@ -66,6 +66,11 @@ class Autopilot:
                 self._lose("does not answer")
         return self._process is process
 
+    def await_start(self) -> None:
+        """Where ticks need not keep real time, how many pass meanwhile must not depend on the machine."""
+        if not self._is_ready:
+            self.wait(for_start=True)
+
     def _start(self) -> None:
         if self._process is not None or time.monotonic() < self._may_start_at:
             return

@@ -37,6 +37,10 @@ def serve(host: str, port: int, timeout_s: float, seed: int) -> None:
         for actor_ids, enabled in ((release, False), (take, True)):
             for vehicle in world.get_actors(actor_ids) if actor_ids else ():
                 vehicle.set_autopilot(enabled, own_port)
+        if release:  # not by `apply_control`, which sends nothing that equals its own last control
+            client.apply_batch_sync(
+                [carla.command.ApplyVehicleControl(i, carla.VehicleControl()) for i in release]
+            )
         if step:
             stepper.call("synchronous_tick")
         answers.write(b"\n")

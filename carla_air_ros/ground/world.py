@@ -66,6 +66,8 @@ class World:
     def before_tick(self, is_awaited: bool) -> None:
         stage = self._stage
         stage.hub.backoff.is_allowed = not is_awaited
+        if is_awaited:
+            stage.autopilot.await_start()
         for part in self.parts():
             part.poll()
             part.before_tick(stage.tick)
