@@ -19,7 +19,7 @@ from carla_air_ros.tools.client.simulation import Simulation
 CLEARANCE_M, COMPANY_M = 9.0, 30.0
 SETTLING_S = 0.4  # a teleport leaves the rotors' thrust as it was
 IMAGE_WAIT_S = 5.0
-_SCOPE_STATE = 2
+_SCOPE_STATE, _SAME_M = 2, 0.25
 
 Observation = dict[str, np.ndarray]
 
@@ -32,7 +32,7 @@ class Episodes:
         self._others = Traffic(simulation, topic).latest
         self._starts = [pose_of(w) for w in Roads(simulation.graph).waypoints if not w.is_junction]
         self._images = self._mount_camera(*setup.camera) if setup.camera else None
-        self._began_ns = 0
+        self._began_ns, self._homes = 0, np.empty((0, 2))
 
     def _mount_camera(self, width: int, height: int) -> Any:
         """It looks at the car from the viewpoint."""
@@ -55,9 +55,12 @@ class Episodes:
     def _start(self, chance: np.random.Generator) -> Pose:
         """A free place in a lane, near other traffic if there is any."""
         others, lonely = self._others()[:, :2], None
+        # The tick after a reset moves them a little, which must not change what a seed picks.
+        if others.shape != self._homes.shape or not np.allclose(others, self._homes, rtol=0, atol=_SAME_M):
+            self._homes = others
         for index in chance.permutation(len(self._starts)):
             start = self._starts[index]
-            nearest_m = np.hypot(*(others - start.position[:2]).T).min(initial=math.inf)
+            nearest_m = np.hypot(*(self._homes - start.position[:2]).T).min(initial=math.inf)
             if CLEARANCE_M < nearest_m < COMPANY_M:
                 return start
             lonely = lonely or (start if nearest_m > CLEARANCE_M else None)
