@@ -7,7 +7,7 @@ import numpy as np
 
 from carla_air_ros import frames
 from carla_air_ros.errors import BridgeError, ConfigError
-from carla_air_ros.messages.fields import quaternion_of, stamp_of, vector_of
+from carla_air_ros.messages.fields import Stamp, quaternion_of, stamp_of, vector_of
 from carla_air_ros.tasks.driving.driver import Chassis, Pedals, Sight
 from carla_air_ros.tasks.driving.network import Network
 from carla_air_ros.tasks.driving.objects import ObjectReader
@@ -115,6 +115,9 @@ class Car:
             raise BridgeError(f"'{self.name}' is no longer in the world")
         position, yaw_rad = np.array(vector_of(pose.position)), frames.yaw_of(quaternion_of(pose.orientation))
         return Sight(stamp_ns(odometry), position, yaw_rad, odometry.twist.twist.linear.x, bodies)
+
+    def header(self, sight: Sight) -> tuple[Stamp, str]:
+        return stamp_of(sight.stamp_ns), self.map_frame
 
     def step(self) -> Sight:
         return self.look(self.simulation.step())

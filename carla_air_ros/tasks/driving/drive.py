@@ -1,4 +1,4 @@
-"""Plans routes and drives them by pedals and steering. It waits for goals, unless a flag gives it one route."""
+"""Plans routes and drives them by pedals and steering. It waits for goals, unless it is given one route."""
 
 import argparse
 import collections
@@ -112,7 +112,8 @@ def _one_route(chauffeur: Chauffeur, car: Car, options: argparse.Namespace) -> i
     while not (has_arrived := chauffeur.answer()) and chauffeur.sight.stamp_ns - start_ns < budget_s * 1e9:
         chauffeur.advance()
     print(
-        f"{'arrived' if has_arrived else 'out of time'} after {(chauffeur.sight.stamp_ns - start_ns) / 1e9:.1f} s "
+        f"{'arrived' if has_arrived else 'out of time'} "
+        f"after {(chauffeur.sight.stamp_ns - start_ns) / 1e9:.1f} s "
         f"of {budget_s:.1f} s; at most {chauffeur.worst_off_m:.2f} m off the route",
         flush=True,
     )

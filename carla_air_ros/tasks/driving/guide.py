@@ -1,10 +1,7 @@
 """The route planner's topics: the path, and the next high-level command."""
 
 import contextlib
-from typing import Any
 
-from carla_air_ros import frames
-from carla_air_ros.messages.fields import stamp_of
 from carla_air_ros.tasks.driving.car import Car
 from carla_air_ros.tasks.driving.driver import Sight
 from carla_air_ros.tasks.driving.planner import Command, NoRoute, Progress, Route, plan
@@ -13,12 +10,6 @@ from carla_air_ros.tasks.roads import LATCHED
 GOAL_TOPIC, GOAL_TYPE = "goal_pose", "geometry_msgs/msg/PoseStamped"
 _PATH, _TEXT = "nav_msgs/msg/Path", "std_msgs/msg/String"
 _PATH_STRIDE = 2
-
-
-def pose_at(route: Route, index: int) -> frames.Pose:
-    return frames.Pose(
-        tuple(route.points[index]), frames.quaternion_from_rpy(0.0, 0.0, route.yaws_rad[index])
-    )
 
 
 class Guide:
@@ -34,19 +25,16 @@ class Guide:
         self.progress: Progress | None = None
         self._command: Command | None = None
 
-    def header(self, sight: Sight) -> tuple[Any, str]:
-        return stamp_of(sight.stamp_ns), self._car.map_frame
-
     def take(self, route: Route, sight: Sight) -> Progress:
-        self.progress, self._command, header = Progress(route), None, self.header(sight)
+        self.progress, self._command, header = Progress(route), None, self._car.header(sight)
         last = len(route.points) - 1
-        poses = [(header, pose_at(route, index)) for index in (*range(0, last, _PATH_STRIDE), last)]
+        poses = [(header, route.pose_at(index)) for index in (*range(0, last, _PATH_STRIDE), last)]
         self._graph.publish(self._path_topic, _PATH, (header, poses))
         return self.progress
 
     def drop(self, sight: Sight) -> None:
         self.progress = None
-        self._graph.publish(self._path_topic, _PATH, (self.header(sight),))
+        self._graph.publish(self._path_topic, _PATH, (self._car.header(sight),))
 
     def update(self, progress: Progress, sight: Sight) -> Progress:
         """Gives the same progress, or that of a new route."""

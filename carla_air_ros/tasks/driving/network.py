@@ -92,6 +92,7 @@ class Network:
         self.yaws_rad = np.concatenate([lane.yaws_rad[:-1] for lane in driven])
         self.junctions = np.concatenate([np.full(len(lane.points) - 1, lane.junction) for lane in driven])
         self._tree = KDTree(self.points)
+        self._junction_tree = KDTree(self.points[self.junctions != NO_JUNCTION])
         self.graph = networkx.DiGraph()
         self.graph.add_nodes_from(range(len(self.points)))
         bounds = np.cumsum([0] + [len(lane.points) - 1 for lane in driven]).tolist()
@@ -128,6 +129,10 @@ class Network:
 
     def junctions_at(self, positions: np.ndarray) -> np.ndarray:
         return self.junctions[self._tree.query(positions)[1]]
+
+    def distances_to_junctions_m(self, positions: np.ndarray) -> np.ndarray:
+        """Infinite on a map without any."""
+        return self._junction_tree.query(positions)[0]
 
     def wander(self, start: int, length_m: float, chance: np.random.Generator) -> list[int]:
         """Keeps its lane and takes random turns. A dead end gives a shorter way."""

@@ -17,7 +17,7 @@ _SLOTS = ("id", "pose", "twist.linear", "shape.dimensions", "classification")
 
 
 class ObjectReader:
-    """The bridge's objects all have one shape, so one message of a size tells where the numbers of all lie."""
+    """The bridge's objects all have one shape, so all messages of one size have one layout."""
 
     type_name = "derived_object_msgs/msg/ObjectArray"
 

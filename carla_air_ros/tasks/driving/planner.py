@@ -7,6 +7,7 @@ from typing import NamedTuple
 import networkx
 import numpy as np
 
+from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.tasks.driving.network import NO_JUNCTION, Network, unit, wrapped
 
@@ -62,6 +63,12 @@ class Route:
     @property
     def time_budget_s(self) -> float:
         return self.length_m / BUDGET_SPEED_M_S
+
+    def pose_at(self, index: int) -> frames.Pose:
+        """Level, also on a slope."""
+        return frames.Pose(
+            tuple(self.points[index]), frames.quaternion_from_rpy(0.0, 0.0, self.yaws_rad[index])
+        )
 
     def is_at_goal(self, position: np.ndarray) -> bool:
         return math.dist(position, self.points[-1]) <= GOAL_RADIUS_M
@@ -147,7 +154,7 @@ class Progress:
         return self.route.length_m * (1 - self.index / (len(self.route.points) - 1))
 
     def point_ahead(self, position: np.ndarray, ahead_m: float) -> np.ndarray:
-        """x and y. Between the route's points, or the wheel would jerk at each, and straight on past its end."""
+        """x and y. Between points, or the wheel would jerk at each; straight on past its end."""
         route = self.route
         ahead_m += float((position - route.points[self.index])[:2] @ unit(route.yaws_rad[self.index]))
         index = min(max(self.index + int(ahead_m / SPACING_M), 0), len(route.points) - 1)

@@ -1,0 +1,120 @@
+"""Scores a driver on the benchmark of the CARLA paper (CoRL 2017). Run it again to resume."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from rich.console import Console
+
+from carla_air_ros.tasks.driving import episodes, plot, results
+from carla_air_ros.tasks.driving.car import Car, own_sandbox
+from carla_air_ros.tasks.driving.episodes import DYNAMIC, TASKS, WEATHERS, Episode
+from carla_air_ros.tasks.driving.pilots import ExternalPilot, OwnPilot
+from carla_air_ros.tasks.driving.referee import Referee
+from carla_air_ros.tasks.driving.results import Conditions, Outcome
+from carla_air_ros.tasks.driving.tables import tables
+from carla_air_ros.tasks.driving.traffic import Traffic
+from carla_air_ros.tools.client.command_line import (
+    SEED,
+    Parser,
+    simulation_of,
+    until_interrupted,
+    whole_number,
+)
+
+VERB = "driving_benchmark"
+
+
+def _line(outcome: Outcome) -> str:
+    faults = "".join(f", {count} {kind}" for kind, count in outcome.infractions.items() if count)
+    return (
+        f"{outcome.task} {outcome.number}, {outcome.weather}, {outcome.route.length_m:.0f} m: "
+        f"{'success' if outcome.success else 'FAILURE'} after {outcome.time_s:.1f} s "
+        f"of {outcome.time_budget_s:.1f}{faults}"
+    )
+
+
+def _run(car: Car, options: argparse.Namespace, file: results.ResultsFile, kept: results.Results) -> None:
+    sets = list(WEATHERS) if options.weathers == "both" else [options.weathers]
+    wanted = episodes.schedule(options.task or TASKS, options.episodes, sets, options.every_weather)
+    done: set[Episode] = {outcome.episode for outcome in kept.episodes}
+    missing = [episode for episode in wanted if episode not in done]
+    if done:
+        print(f"resuming: {file.path} holds {len(done)} episodes, and {len(missing)} are left", flush=True)
+    if not missing:
+        return
+    # All at once, so that a map without such routes is refused at the start.
+    routes = {
+        key: episodes.route_of(car.network, key[0], options.seed, key[1]) for key in {e[:2] for e in missing}
+    }
+    if (others := len(car.look(0).bodies.ids) - 1) > 0:
+        print(
+            f"{VERB}: the world has {others} other vehicles or walkers. They stay in every task, "
+            "and a seed may not repeat its result.",
+            file=sys.stderr,
+        )
+    referee, traffic = Referee(car), None
+    pilot = OwnPilot(car) if options.driver == "own" else ExternalPilot(car, options.wait_for_command)
+    for count, episode in enumerate(missing, len(wanted) - len(missing) + 1):
+        if episode.task == DYNAMIC and traffic is None:  # it is the last task
+            traffic = Traffic(car, options.cars, options.walkers, options.seed)
+        kept.episodes.append(referee.run(episode, routes[episode[:2]], pilot, traffic))
+        file.save(kept)
+        print(f"[{count}/{len(wanted)}] {_line(kept.episodes[-1])}", flush=True)
+
+
+def _benchmark(options: argparse.Namespace) -> int:
+    output: Path = options.output
+    asked = {name: getattr(options, name) for name in ("seed", "driver", "cars", "walkers")}
+    with results.opened(output) as file:
+        file.require(**asked)
+        picture = output.with_name(f"{output.name.removesuffix('.json')}.png")
+        plot.check_free(picture)
+        with simulation_of(VERB, options, own_sandbox(options.seed)) as simulation:
+            car = Car(simulation, options.car, is_stepped=True)
+            world = {"map": car.network.name, "map_sha256": car.network.checksum, "vehicle": car.model}
+            kept = file.resume(Conditions(**asked, **world, step_s=simulation.step_s))
+            _run(car, options, file, kept)
+        print()
+        Console(markup=False).print(*tables(kept))
+        plot.save(kept, car.network, picture)
+    print(f"results in {output}, routes in {picture}")
+    return 0
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser(VERB, __doc__)
+    add = parser.add_argument
+    add("--task", choices=TASKS, nargs="+", action="extend", metavar="NAME", help=f"{', '.join(TASKS)} (all)")
+    add("--episodes", type=whole_number(1, 1000), default=25, metavar="N", help="routes of each task (25)")
+    add("--seed", type=SEED, default=0, metavar="N", help="of the routes, the traffic and the sandbox (0)")
+    add(
+        "--output",
+        type=lambda text: Path(os.path.expanduser(text)),
+        default=Path(f"{VERB}.json"),
+        metavar="FILE.json",
+        help=f"the results, with the plot beside them as FILE.png ({VERB}.json)",
+    )
+    add("--weathers", choices=(*WEATHERS, "both"), default="training", help="the set of weathers (training)")
+    add(
+        "--every-weather",
+        action="store_true",
+        help="drive each route in every weather of the set, not in one",
+    )
+    add("--cars", type=whole_number(0, 100), default=15, metavar="N", help=f"other cars in {DYNAMIC} (15)")
+    add("--walkers", type=whole_number(0, 250), default=50, metavar="N", help=f"walkers in {DYNAMIC} (50)")
+    add("--car", metavar="NAME", help="the car to score (the first)")
+    add(
+        "--driver", choices=("own", "external"), default="own", help="external is whichever node drives (own)"
+    )
+    add(
+        "--wait-for-command",
+        type=whole_number(1, 3600),
+        metavar="S",
+        help="step when the external driver has answered a tick, or after S seconds; not in real time",
+    )
+    options = parser.parse(arguments)
+    if options.wait_for_command and options.driver != "external":
+        parser.error("--wait-for-command needs --driver external")
+    return until_interrupted(VERB, lambda: _benchmark(options))

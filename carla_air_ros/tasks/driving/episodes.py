@@ -1,0 +1,87 @@
+"""The four tasks, the weathers, and the seeded routes. An episode depends on no other."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from carla_air_ros.errors import ConfigError
+from carla_air_ros.tasks.driving.network import NO_JUNCTION, Network
+from carla_air_ros.tasks.driving.planner import Command, NoRoute, Route, shortest
+
+DYNAMIC = "navigation-dynamic"
+TASKS = ("straight", "one-turn", "navigation", DYNAMIC)
+WEATHERS = {
+    "training": ("ClearNoon", "ClearSunset", "HardRainNoon", "WetNoon"),
+    "test": ("CloudyNoon", "SoftRainSunset"),
+}
+_CLEAR_OF_JUNCTIONS_M = 6.0
+_MOST_TRIES = 2000
+
+
+class Episode(NamedTuple):
+    task: str
+    number: int
+    weather: str
+
+
+def schedule(tasks: Sequence[str], count: int, sets: Sequence[str], every_weather: bool) -> list[Episode]:
+    """A set's weathers take turns, unless each route is to be driven in every one."""
+    return [
+        Episode(task, number, weather)
+        for task in sorted(set(tasks), key=TASKS.index)
+        for weathers in (WEATHERS[name] for name in sets)
+        for number in range(count)
+        for weather in (weathers if every_weather else [weathers[number % len(weathers)]])
+    ]
+
+
+def _turning_deg(route: Route) -> float:
+    return math.degrees(np.abs(np.diff(route.yaws_rad)).sum())
+
+
+def _has_one_turn(route: Route) -> bool:
+    turns = [passage for passage in route.passages if passage.command is not Command.STRAIGHT]
+    return len(turns) == 1 and _turning_deg(route) < 135
+
+
+class _Kind(NamedTuple):
+    least_m: float
+    most_m: float
+    fits: Callable[[Route], bool]
+
+
+_KINDS = (
+    _Kind(50.0, 200.0, lambda route: _turning_deg(route) < 15),
+    _Kind(60.0, 250.0, _has_one_turn),
+    _Kind(100.0, 2000.0, lambda _: True),
+)
+
+
+def open_road(network: Network) -> np.ndarray:
+    """The nodes on which a car stands clear of junctions."""
+    nodes = np.flatnonzero(network.junctions == NO_JUNCTION)
+    return nodes[network.distances_to_junctions_m(network.points[nodes]) > _CLEAR_OF_JUNCTIONS_M]
+
+
+def route_of(network: Network, task: str, seed: int, number: int) -> Route:
+    """The shortest between two random places. Both navigation tasks have the same routes, as in the paper."""
+    level = min(TASKS.index(task), len(_KINDS) - 1)
+    kind, chance, places = _KINDS[level], np.random.default_rng([seed, level, number]), open_road(network)
+    for _ in range(_MOST_TRIES if len(places) else 0):
+        start, goal = map(int, chance.choice(places, 2))
+        if kind is not _KINDS[-1]:  # two places at random would hardly ever fit
+            way = network.wander(start, chance.uniform(kind.least_m, kind.most_m), chance)
+            if (goal := way[-1]) not in places or not kind.fits(Route(network, way)):
+                continue
+        try:
+            route = shortest(network, start, goal)
+        except NoRoute:
+            continue
+        is_apart = math.dist(route.points[0], route.points[-1]) > kind.least_m / 2
+        if is_apart and kind.least_m <= route.length_m <= kind.most_m and kind.fits(route):
+            return route
+    raise ConfigError(
+        f"found no route of {kind.least_m:g} to {kind.most_m:g} m for the task {task} on {network.name}"
+    )

@@ -1,0 +1,91 @@
+"""Who is scored: our own driver, or another node. A pilot is called before each step."""
+
+import sys
+import time
+from typing import Any, Protocol
+
+from carla_air_ros.errors import BridgeError
+from carla_air_ros.tasks.driving.car import CONTROL, Car
+from carla_air_ros.tasks.driving.driver import Driver, Sight
+from carla_air_ros.tasks.driving.guide import GOAL_TOPIC, GOAL_TYPE
+from carla_air_ros.tasks.driving.planner import Progress
+from carla_air_ros.tools.client.graph import stamp_ns
+
+ARRIVAL_S = 300.0
+_COMMAND_TOPICS = ("vehicle_control_cmd", "ackermann_cmd", "cmd_vel", "cmd_vel_stamped", "enable_autopilot")
+
+
+class Pilot(Protocol):
+    def begin(self, sight: Sight, progress: Progress) -> None:
+        """The car stands at the start."""
+
+    def act(self, sight: Sight, progress: Progress) -> None:
+        """On return the world makes a step. The progress is another one after the route was planned anew."""
+
+
+class OwnPilot:
+    def __init__(self, car: Car) -> None:
+        self._car = car
+
+    def begin(self, sight: Sight, progress: Progress) -> None:
+        self._progress, self._driver = progress, Driver(self._car.network, self._car.chassis, progress)
+
+    def act(self, sight: Sight, progress: Progress) -> None:
+        if progress is not self._progress:
+            self.begin(sight, progress)
+        self._car.press(self._driver.pedals(sight, self._car.simulation.step_s), sight.stamp_ns)
+
+
+class ExternalPilot:
+    """Gives another node its goal, and time: that of a tick, or up to `patience_s` for its answer."""
+
+    def __init__(self, car: Car, patience_s: float | None) -> None:
+        self._car, self._graph, self._patience_s = car, car.simulation.graph, patience_s
+        self._goals = self._graph.publisher(GOAL_TOPIC, GOAL_TYPE)
+        self._answer: Any = None
+        self._due = 0.0
+        self._has_warned = False
+        if patience_s is not None:
+            self._graph.subscribe(car.control_topic, CONTROL, self._hear)
+        self._await_node()
+
+    def _is_commanded(self) -> bool:
+        count = self._graph.node.count_publishers
+        return sum(count(f"carla/{self._car.name}/{topic}") for topic in _COMMAND_TOPICS) > 1  # one is ours
+
+    def _await_node(self) -> None:
+        """With the clock running, since many nodes do not come up without it."""
+        if not self._is_commanded():
+            print(f"waiting for a node that publishes commands to {self._car.name}", flush=True)
+        deadline = time.monotonic() + ARRIVAL_S
+        while not self._graph.spin_until(self._is_commanded, self._car.simulation.step_s):
+            if time.monotonic() > deadline:
+                raise BridgeError(f"in {ARRIVAL_S:g} s no node has come to drive {self._car.name}")
+            self._car.step()
+        self._graph.spin_until(self._goals.get_subscription_count, 2.0)  # it may read the path instead
+
+    def _hear(self, control: Any) -> None:
+        if self._answer is None or stamp_ns(control) >= stamp_ns(self._answer):
+            self._answer = control
+
+    def begin(self, sight: Sight, progress: Progress) -> None:
+        header = self._car.header(sight)
+        self._graph.publish(GOAL_TOPIC, GOAL_TYPE, (header, progress.route.pose_at(-1)))
+        self._due, self._has_warned = time.monotonic(), False
+
+    def act(self, sight: Sight, progress: Progress) -> None:
+        if self._patience_s is None:
+            self._due = max(self._due + self._car.simulation.step_s, time.monotonic())
+            self._graph.spin_until(lambda: False, self._due - time.monotonic())
+        elif self._graph.spin_until(
+            lambda: self._answer is not None and stamp_ns(self._answer) >= sight.stamp_ns, self._patience_s
+        ):
+            # Only what this node publishes is sure to reach the bridge before this node's step.
+            self._graph.publisher(self._car.control_topic, CONTROL).publish(self._answer)
+        elif not self._has_warned:
+            self._has_warned = True
+            print(
+                f"driving_benchmark: no {self._car.control_topic} with a tick's stamp came within "
+                f"{self._patience_s:g} s; stepping without it",
+                file=sys.stderr,
+            )

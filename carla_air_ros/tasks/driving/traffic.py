@@ -1,0 +1,83 @@
+"""Spawns the cars and walkers of `navigation-dynamic`, and sends their commands.
+
+The Traffic Manager and the lights have state that no service resets, so with them no episode would repeat.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from carla_air_ros.errors import BridgeError
+from carla_air_ros.frames import Pose
+from carla_air_ros.tasks.driving.car import CONTROL, Car
+from carla_air_ros.tasks.driving.driver import FULL_BRAKE
+from carla_air_ros.tasks.driving.episodes import DYNAMIC, TASKS
+from carla_air_ros.tasks.driving.hazards import Bodies
+from carla_air_ros.tasks.driving.motorists import Motorists
+from carla_air_ros.tasks.driving.pedestrians import Pedestrians
+from carla_air_ros.tasks.driving.planner import Route
+from carla_air_ros.tools.client.simulation import LEAVING_S
+
+PREFIX = "benchmark_"
+_MODELS = ("audi.a2", "audi.tt", "lincoln.mkz_2017", "mini.cooper_s", "nissan.patrol", "toyota.prius")
+_WALKER_MODELS = 6
+_WALK = "carla_msgs/msg/CarlaWalkerControl"
+_SPAWN_HEIGHT_M = 300.0  # where nothing is in the way. No tick comes before they are placed.
+# A command that has changed by less is not sent, which spares most of them.
+_PEDAL_STEPS, _WALK_STEP_M_S = np.array([0.04, 0.005, 0.04]), 0.15
+
+
+class Traffic:
+    def __init__(self, car: Car, cars: int, walkers: int, seed: int) -> None:
+        self._car, self._counts, self._seed = car, (cars, walkers), seed
+        simulation, graph = car.simulation, car.simulation.graph
+        kinds = {f"{PREFIX}car_{n}": f"vehicle.{_MODELS[n % len(_MODELS)]}" for n in range(cars)}
+        kinds |= {
+            f"{PREFIX}walker_{n}": f"walker.pedestrian.{1 + n % _WALKER_MODELS:04}" for n in range(walkers)
+        }
+        self._names, self._ids = list(kinds), []
+        for number, (name, type_id) in enumerate(kinds.items()):
+            place = Pose((0.0, 0.0, _SPAWN_HEIGHT_M + 4.0 * number))
+            request = {"type": type_id, "id": name, "transform": place, "random_pose": False}
+            simulation.on_leaving(functools.partial(simulation.request, "delete_entity", (name,), LEAVING_S))
+            spawned = graph.call("carla/spawn_object", "carla_msgs/srv/SpawnObject", request)
+            if spawned.id < 0:
+                raise BridgeError(f"could not spawn {name}: {spawned.error_string}")
+            self._ids.append(spawned.id)
+        topics = [(f"carla/{name}/vehicle_control_cmd", CONTROL) for name in self._names[:cars]]
+        topics += [(f"carla/{name}/walker_control_cmd", _WALK) for name in self._names[cars:]]
+        for topic in topics:  # so that all are discovered at once
+            graph.publisher(*topic)
+        self._senders: list[Callable[[Any], None]] = [simulation.commander(*topic) for topic in topics]
+
+    def cast(self, route: Route, number: int) -> dict[str, Pose]:
+        """Begins an episode: stops everyone, and says where each is to stand."""
+        (cars, walkers), network = self._counts, self._car.network
+        chance = np.random.default_rng([self._seed, TASKS.index(DYNAMIC), number])
+        self._motorists = Motorists(network, cars, route, chance)
+        self._pedestrians = Pedestrians(network, walkers, chance)
+        self._pedals, self._velocities = np.tile(FULL_BRAKE, (cars, 1)), np.zeros((walkers, 2))
+        for index, send in enumerate(self._senders):
+            send(FULL_BRAKE._asdict() if index < cars else {})
+        return dict(zip(self._names, self._motorists.starts + self._pedestrians.starts, strict=True))
+
+    def command(self, bodies: Bodies) -> None:
+        row_of = {actor_id: row for row, actor_id in enumerate(bodies.ids.tolist())}
+        if gone := [name for name, i in zip(self._names, self._ids, strict=True) if i not in row_of]:
+            raise BridgeError(f"{gone[0]} is no longer in the world")
+        rows, (cars, walkers) = np.array([row_of[actor_id] for actor_id in self._ids], int), self._counts
+        if cars:
+            pedals = self._motorists.pedals(bodies, rows[:cars], row_of[self._car.chassis.actor_id])
+            for number in np.flatnonzero((np.abs(pedals - self._pedals) > _PEDAL_STEPS).any(axis=1)):
+                self._pedals[number] = pedals[number]
+                self._senders[number](dict(zip(FULL_BRAKE._fields, pedals[number], strict=True)))
+        if walkers:
+            velocities = self._pedestrians.velocities(bodies, rows[cars:])
+            for number in np.flatnonzero(
+                np.linalg.norm(velocities - self._velocities, axis=1) > _WALK_STEP_M_S
+            ):
+                velocity = self._velocities[number] = velocities[number]
+                speed_m_s = float(np.hypot(*velocity))
+                self._senders[cars + number]((tuple(velocity / (speed_m_s or 1.0)), speed_m_s))
