@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from carla_air_ros.errors import BridgeError
 from carla_air_ros.frames import Pose
 from carla_air_ros.messages.fields import pose_of
 from carla_air_ros.tools.client.simulation import Simulation
@@ -10,8 +11,14 @@ from carla_air_ros.tools.record.session import Director, Session
 from carla_air_ros.tools.record.streams import Row, describe
 
 # A teleported car drops onto its wheels, and CARLA's IMU is silent meanwhile.
-SETTLING_TICKS = 10
+SETTLING_TICKS = 6
 _TWIST = "geometry_msgs/msg/TwistStamped"
+
+
+def _odometry(session: Session, vehicle: str) -> Any:
+    if (odometry := session.aligner.latest(f"{vehicle}/odometry")) is None:
+        raise BridgeError(f"{vehicle}/odometry is silent")
+    return odometry
 
 
 class Convoy(Director):
@@ -46,22 +53,21 @@ class Convoy(Director):
         self._set_autopilot(False)
         self.simulation.place(self.car, car_start or pose_of(self.simulation.state(self.car).pose))
         self.drive(0.0, 0.0)
-        for place_drone in (True, False):
-            session.catch_up(SETTLING_TICKS)
-            if place_drone:
-                self.simulation.place(self.drone, station_of(self.car_odometry(session)))
+        session.catch_up(SETTLING_TICKS)
+        self.simulation.place(self.drone, station_of(self.car_odometry(session)))
+        session.catch_up(SETTLING_TICKS)
 
     def prepare(self, session: Session) -> dict[str, Any]:
         self.line_up(session)
         return {}
 
     def car_odometry(self, session: Session) -> Any:
-        return session.aligner.latest(f"carla/{self.car}/odometry")
+        return _odometry(session, f"carla/{self.car}")
 
     def follow(self, session: Session) -> tuple[float, ...]:
         """Commands the drone, and gives that velocity in `map` and yaw rate."""
         car = self.car_odometry(session)
-        drone = session.aligner.latest(f"airsim_node/{self.drone}/odometry")
+        drone = _odometry(session, f"airsim_node/{self.drone}")
         velocity, rate = twist_to_station(car, pose_of(drone.pose.pose))
         self._fly({"header": {"frame_id": car.header.frame_id}, "twist": (velocity, rate)})
         return (*velocity, rate[2])

@@ -45,7 +45,8 @@ def _size_px(text: str) -> tuple[int, int]:
 def _pattern(text: str) -> str:
     try:
         re.compile(text)
-        return re.compile(f"(?:{text.removeprefix('/')})").pattern
+        re.compile(f"(?:{text})")  # as it is used, where flags such as (?i) cannot stand
+        return text.removeprefix("/")
     except re.error as error:
         raise argparse.ArgumentTypeError(f"'{text}' is not a regular expression: {error.msg}") from None
 

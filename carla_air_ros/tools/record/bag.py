@@ -5,6 +5,7 @@ completed in the same way as any other.
 """
 
 import collections
+import errno
 import json
 import struct
 import zlib
@@ -28,6 +29,8 @@ from carla_air_ros.tools.record.streams import Row, Stream, Timing
 
 MAGIC = b"\x89MCAP0\r\n"
 _HEAD, _MESSAGE, _CHUNK = struct.Struct("<BQ"), struct.Struct("<BQHIQQ"), struct.Struct("<QQQII")
+MOST_GIVEN_UP = 0.1
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _STRING = "std_msgs/msg/String"
 _START = records.Header(profile="ros2", library=FORMAT)
 
@@ -100,6 +103,7 @@ class BagWriter:
         for part in waiting:
             _write_all(self._file, part)
         self._whole_bytes = self._file.tell()
+        self.saved_ticks += row.frame is not None
 
     def _chunk(self, messages: list[tuple[int, int, bytes]]) -> list[bytes]:
         parts, size, crc = [], 0, 0
@@ -121,18 +125,21 @@ class BagWriter:
         return [_HEAD.pack(Opcode.CHUNK, len(head) + stored) + head, *parts, _packed(*indexes)]
 
     def close(self) -> None:
-        """On a full disk the last ticks make room for the index."""
         self._file.close()
-        end, spare, failure = self._whole_bytes, 1, None
-        while end:
-            try:
-                self.saved_ticks = _add_summary(self._path, end)
-                break
-            except OSError as error:
-                failure = error
-                end, spare = (_last_chunks(self._path, end, spare) or [0])[0], 2 * spare
-        if failure:
-            raise failure
+        if self.saved_ticks:
+            self.saved_ticks = _complete(self._path, self._whole_bytes)
+
+
+def _complete(path: Path, end: int) -> int:
+    """On a full disk the last ticks make room for the index, but not many: others may be filling it too."""
+    least_bytes, spare = (1 - MOST_GIVEN_UP) * end, 1
+    while True:
+        try:
+            return _add_summary(path, end)
+        except OSError as error:
+            if error.errno not in _FULL or (end := _last_chunks(path, end, spare)[0]) < least_bytes:
+                raise OSError(error.errno, f"{error.strerror}; give it its index with --recover") from None
+            spare *= 2
 
 
 def _write_all(file: IO[bytes], data: bytes) -> None:
@@ -220,7 +227,7 @@ def recover(path: Path) -> int:
         size = file.seek(0, 2)
         end = max(stop for _, _, stop in _records(file, size))
         file.seek(end)
-        is_whole = file.read(1) == bytes([Opcode.DATA_END])
+        is_whole = file.read(1) not in (b"", b"\0", bytes([Opcode.MESSAGE_INDEX]))
     if not (last := _last_chunks(path, size, 1)):
         raise ConfigError(f"{path} holds no tick")
     return _add_summary(path, end if is_whole else last[0])  # the last chunk's own index may lack a part

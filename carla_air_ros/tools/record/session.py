@@ -11,8 +11,10 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
+from xml.etree import ElementTree
 
 from carla_air_ros.errors import BridgeError
+from carla_air_ros.resources import config_file
 from carla_air_ros.tools.client.equipment import Equipment
 from carla_air_ros.tools.client.graph import TIMEOUT_S
 from carla_air_ros.tools.client.simulation import Simulation
@@ -59,10 +61,9 @@ class Tally:
 
 def _versions(server: str) -> dict[str, str]:
     versions = {"server": server, "python": platform.python_version(), "ros": os.getenv("ROS_DISTRO", "")}
-    for name in ("carla_air_ros", "h5py", "mcap"):
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[name] = importlib.metadata.version(name)
-    return versions
+    manifest = ElementTree.parse(config_file("").parent / "package.xml")  # a checkout has no other metadata
+    versions["carla_air_ros"] = manifest.findtext("version", "")
+    return versions | {name: importlib.metadata.version(name) for name in ("h5py", "mcap")}
 
 
 class Session:

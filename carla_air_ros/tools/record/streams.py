@@ -16,10 +16,11 @@ from carla_air_ros.tools.client.simulation import ATTACH_S, DISCOVERY_S
 
 CLOCK, STATUS, OBJECTS, MARKERS = "clock", "carla/status", "carla/objects", "carla/markers"
 LIGHTS, TF, TF_STATIC = "carla/traffic_lights", "tf", "tf_static"
+ORIGIN = "airsim_node/origin_geo_point"
 _BRIDGE = "(?:carla|airsim_node)"
 _CONTEXT = (
     f"{CLOCK}|{TF}|{TF_STATIC}|{STATUS}|{OBJECTS}|{MARKERS}|{LIGHTS}/.*|carla/world_info"
-    "|airsim_node/(?:origin_geo_point|time_reference)"
+    f"|{ORIGIN}|airsim_node/time_reference"
 )
 _COMMANDS = "cmd_vel|cmd_vel_stamped|ackermann_cmd|vehicle_control_cmd|goal_pose|vel_cmd_(body|world)_frame"
 # They repeat what is recorded anyway.
@@ -168,7 +169,7 @@ def discover(graph: Graph, objects: dict[str, Any], sensors: str | None) -> list
             continue
         if any(offer.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL for offer in offers):
             add(topic, type_name, Timing.STATE)
-        elif topic == TF:
+        elif topic in (TF, ORIGIN):  # the origin has no stamp by which to tell its tick
             add(topic, type_name, Timing.EVENT)
         elif topic.startswith("airsim_node/"):
             add(topic, type_name, *_air_timing(graph, topic, type_name))
