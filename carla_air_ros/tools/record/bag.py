@@ -44,7 +44,8 @@ def _packed(*items: Any) -> bytes:
 
 def _definition(type_name: str) -> bytes:
     """The .msg file, followed by those of all the types that it holds."""
-    names, texts = [type_name.replace("/msg/", "/")], []
+    names = [type_name.replace("/msg/", "/")]
+    texts: list[str] = []
     for name in names:
         package, short_name = name.split("/")
         text = Path(get_package_share_directory(package), "msg", f"{short_name}.msg").read_text("utf-8")
@@ -170,10 +171,15 @@ def _summary(file: IO[bytes], end: int) -> Iterator[Any]:
             yield from filter(None, [chunk])
             first_ns, last_ns, size, _, length = _CHUNK.unpack(file.read(_CHUNK.size))
             chunk = records.ChunkIndex(
-                **{"message_start_time": first_ns, "message_end_time": last_ns, "uncompressed_size": size},
-                **{"chunk_start_offset": start, "chunk_length": stop - start},
-                **{"compression": file.read(length).decode(), "compressed_size": stream.read8()},
-                **{"message_index_offsets": {}, "message_index_length": 0},
+                message_start_time=first_ns,
+                message_end_time=last_ns,
+                uncompressed_size=size,
+                chunk_start_offset=start,
+                chunk_length=stop - start,
+                compression=file.read(length).decode(),
+                compressed_size=stream.read8(),
+                message_index_offsets={},
+                message_index_length=0,
             )
             total.message_start_time = min(total.message_start_time or first_ns, first_ns)
             total.message_end_time = max(total.message_end_time, last_ns)

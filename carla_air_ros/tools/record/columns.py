@@ -51,12 +51,12 @@ def _points(cloud: Any) -> np.ndarray:
 
 
 def _flatten(message: Any, path: tuple[str, ...], columns: dict[str, Any]) -> None:
-    for name, (element, _) in field_types(type(message)).items():
+    for name, (element, _) in field_types(message.__class__).items():
         if name == "header" or "covariance" in name:
             continue
         value, own = getattr(message, name), path if path[-1:] == (name,) else (*path, name)
         if element in _VECTORS:
-            columns["_".join(own)] = [getattr(value, axis) for axis in field_types(type(value))]
+            columns["_".join(own)] = [getattr(value, axis) for axis in field_types(value.__class__)]
         elif "/" in element:
             _flatten(value, own, columns)
         else:

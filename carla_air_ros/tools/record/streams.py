@@ -143,7 +143,7 @@ def _settled_topics(graph: Graph, objects: dict[str, Any]) -> dict[str, str]:
     graph.spin_until(lambda: all(map(graph.topics, sensors)), ATTACH_S)  # other clients' may have no topics
     found: dict[str, str] = {}
     while graph.spin_until(lambda: graph.topics().keys() - found.keys(), DISCOVERY_S):
-        found |= graph.topics()
+        found.update(graph.topics())
     return graph.topics(f"{_CONTEXT}|{_BRIDGE}/.*")
 
 
