@@ -9,6 +9,7 @@ from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.ground import borrowed, simulator
 from carla_air_ros.ground.autopilot import Autopilot
 from carla_air_ros.ground.background import spawn_background
+from carla_air_ros.ground.crowd import Crowd
 from carla_air_ros.ground.description import Description
 from carla_air_ros.ground.entity_services import EntityServices
 from carla_air_ros.ground.health import Examiner
@@ -106,6 +107,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
         spawn_background(stage, population)
         loop = TickLoop(world, hub.inbox, self._link, p) if p.ticks else None
         Inputs(stage)
+        Crowd(stage)
         Description(stage)
         ObjectServices(stage, population)
         EntityServices(stage, population, loop)

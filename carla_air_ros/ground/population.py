@@ -8,7 +8,7 @@ from typing import Any
 from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Motion, Pose
-from carla_air_ros.ground import borrowed, convert
+from carla_air_ros.ground import borrowed, convert, crowd
 from carla_air_ros.ground.blueprints import blueprint_for
 from carla_air_ros.ground.entities import Entity, Origin
 from carla_air_ros.ground.equipment import equip
@@ -63,9 +63,8 @@ class Population:
             actor, pose = self._spawn_actor(spec, parent)
             entity = Entity(actor.id, actor.type_id, spec.name, origin, actor, parent, pose, spec.baseline_m)
             entity.first_frame = self._stage.simulator.world.get_snapshot().frame
-            entity.is_ego = origin is not Origin.BACKGROUND and entity.type_id.startswith(
-                ("vehicle", "walker")
-            )
+            is_background = origin is Origin.BACKGROUND or spec.attributes.get("role_name") == crowd.ROLE
+            entity.is_ego = not is_background and entity.type_id.startswith(("vehicle", "walker"))
             entity.placed = Motion(pose) if parent is None else None
         self._entities.add(entity)
         try:

@@ -4,14 +4,14 @@ The Traffic Manager and the lights have state that no service resets, so with th
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any
+import json
+from collections.abc import Iterable
 
 import numpy as np
 
 from carla_air_ros.errors import BridgeError
 from carla_air_ros.frames import Pose
-from carla_air_ros.tasks.driving.car import CONTROL, Car
+from carla_air_ros.tasks.driving.car import Car
 from carla_air_ros.tasks.driving.driver import FULL_BRAKE
 from carla_air_ros.tasks.driving.episodes import DYNAMIC, TASKS
 from carla_air_ros.tasks.driving.hazards import Bodies
@@ -23,7 +23,7 @@ from carla_air_ros.tools.client.simulation import LEAVING_S
 PREFIX = "benchmark_"
 _MODELS = ("audi.a2", "audi.tt", "lincoln.mkz_2017", "mini.cooper_s", "nissan.patrol", "toyota.prius")
 _WALKER_MODELS = 6
-_WALK = "carla_msgs/msg/CarlaWalkerControl"
+_ROLE = [("role_name", "background")]
 _SPAWN_HEIGHT_M = 300.0  # where nothing is in the way. No tick comes before they are placed.
 # A command that has changed by less is not sent, which spares most of them.
 _PEDAL_STEPS, _WALK_STEP_M_S = np.array([0.04, 0.005, 0.04]), 0.15
@@ -40,17 +40,22 @@ class Traffic:
         self._names, self._ids = list(kinds), []
         for number, (name, type_id) in enumerate(kinds.items()):
             place = Pose((0.0, 0.0, _SPAWN_HEIGHT_M + 4.0 * number))
-            request = {"type": type_id, "id": name, "transform": place, "random_pose": False}
+            request = {"type": type_id, "id": name, "transform": place, "attributes": _ROLE}
             simulation.on_leaving(functools.partial(simulation.request, "delete_entity", (name,), LEAVING_S))
             spawned = graph.call("carla/spawn_object", "carla_msgs/srv/SpawnObject", request)
             if spawned.id < 0:
                 raise BridgeError(f"could not spawn {name}: {spawned.error_string}")
             self._ids.append(spawned.id)
-        topics = [(f"carla/{name}/vehicle_control_cmd", CONTROL) for name in self._names[:cars]]
-        topics += [(f"carla/{name}/walker_control_cmd", _WALK) for name in self._names[cars:]]
-        for topic in topics:  # so that all are discovered at once
-            graph.publisher(*topic)
-        self._senders: list[Callable[[Any], None]] = [simulation.commander(*topic) for topic in topics]
+        self._publish = simulation.commander("carla/background_control", "std_msgs/msg/String")
+
+    def _send(self, cars: Iterable[int], walkers: Iterable[int]) -> None:
+        first_walker = self._counts[0]
+        orders = {self._names[car]: self._pedals[car].tolist() for car in cars}
+        orders |= {
+            self._names[first_walker + walker]: self._velocities[walker].tolist() for walker in walkers
+        }
+        if orders:
+            self._publish((json.dumps(orders),))
 
     def cast(self, route: Route, number: int) -> dict[str, Pose]:
         """Begins an episode: stops everyone, and says where each is to stand."""
@@ -59,8 +64,7 @@ class Traffic:
         self._motorists = Motorists(network, cars, route, chance)
         self._pedestrians = Pedestrians(network, walkers, chance)
         self._pedals, self._velocities = np.tile(FULL_BRAKE, (cars, 1)), np.zeros((walkers, 2))
-        for index, send in enumerate(self._senders):
-            send(FULL_BRAKE._asdict() if index < cars else {})
+        self._send(range(cars), range(walkers))
         return dict(zip(self._names, self._motorists.starts + self._pedestrians.starts, strict=True))
 
     def command(self, bodies: Bodies) -> None:
@@ -68,16 +72,12 @@ class Traffic:
         if gone := [name for name, i in zip(self._names, self._ids, strict=True) if i not in row_of]:
             raise BridgeError(f"{gone[0]} is no longer in the world")
         rows, (cars, walkers) = np.array([row_of[actor_id] for actor_id in self._ids], int), self._counts
+        pedals, velocities = self._pedals, self._velocities
         if cars:
             pedals = self._motorists.pedals(bodies, rows[:cars], row_of[self._car.chassis.actor_id])
-            for number in np.flatnonzero((np.abs(pedals - self._pedals) > _PEDAL_STEPS).any(axis=1)):
-                self._pedals[number] = pedals[number]
-                self._senders[number](dict(zip(FULL_BRAKE._fields, pedals[number], strict=True)))
         if walkers:
             velocities = self._pedestrians.velocities(bodies, rows[cars:])
-            for number in np.flatnonzero(
-                np.linalg.norm(velocities - self._velocities, axis=1) > _WALK_STEP_M_S
-            ):
-                velocity = self._velocities[number] = velocities[number]
-                speed_m_s = float(np.hypot(*velocity))
-                self._senders[cars + number]((tuple(velocity / (speed_m_s or 1.0)), speed_m_s))
+        pressed = np.flatnonzero((np.abs(pedals - self._pedals) > _PEDAL_STEPS).any(axis=1))
+        turned = np.flatnonzero(np.linalg.norm(velocities - self._velocities, axis=1) > _WALK_STEP_M_S)
+        self._pedals[pressed], self._velocities[turned] = pedals[pressed], velocities[turned]
+        self._send(pressed, turned)

@@ -1,0 +1,65 @@
+"""`carla/background_control`: one topic for many cars and walkers.
+
+Topics of their own would slow the executor: each subscription adds to every one of its waits.
+"""
+
+import json
+import math
+from typing import Any
+
+import carla
+
+from carla_air_ros.ground import convert
+from carla_air_ros.ground.entities import Entity, Origin, Part
+from carla_air_ros.ground.stage import Stage
+from carla_air_ros.messages.fields import MAX_MAGNITUDE, BadInput
+
+ROLE = "background"
+MAX_CHARACTERS = 1_000_000
+_NUMBERS = {"vehicle": ("throttle", "steer", "brake"), "walker": ("x", "y")}
+
+
+class _Member(Part):
+    def __init__(self, entity: Entity) -> None:
+        self._entity = entity
+
+    def reset(self) -> None:
+        is_car = self._entity.type_id.startswith("vehicle.")
+        self._entity.actor.apply_control(carla.VehicleControl() if is_car else carla.WalkerControl())
+
+
+class Crowd:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        stage.hub.group("carla").command("background_control", "std_msgs/msg/String", self._obey)
+
+    def _obey(self, message: Any) -> None:
+        """All of it, or none."""
+        if len(message.data) > MAX_CHARACTERS:
+            raise BadInput(f"it is over {MAX_CHARACTERS} characters long")
+        try:
+            orders = json.loads(message.data)
+        except (ValueError, RecursionError) as error:
+            raise BadInput(f"it is not JSON: {error}") from None
+        if not isinstance(orders, dict):
+            raise BadInput("it is not a JSON object of names")
+        for entity, control in [self._control(*order) for order in orders.items()]:
+            entity.parts = entity.parts or [_Member(entity)]
+            entity.actor.apply_control(control)
+
+    def _control(self, name: str, numbers: Any) -> tuple[Entity, Any]:
+        entity = self._stage.entities.roots.get(name)
+        wanted = _NUMBERS.get(entity.type_id.split(".")[0]) if entity else None
+        if not (entity and wanted) or entity.is_ego or entity.origin not in (Origin.RIG, Origin.SERVICE):
+            raise BadInput(f"'{name}' is no car or walker that was spawned with the role_name {ROLE}")
+        if not (
+            isinstance(numbers, list)
+            and len(numbers) == len(wanted)
+            and all(isinstance(number, int | float) and abs(number) <= MAX_MAGNITUDE for number in numbers)
+        ):
+            raise BadInput(f"'{name}' takes the numbers [{', '.join(wanted)}]")
+        if entity.type_id.startswith("vehicle."):
+            return entity, carla.VehicleControl(*map(float, numbers))
+        speed_m_s = math.hypot(*numbers)
+        x, y = (number / (speed_m_s or 1.0) for number in numbers)
+        return entity, carla.WalkerControl(convert.to_vector((x, y, 0.0)), speed_m_s)
