@@ -55,7 +55,7 @@ class _Kind(NamedTuple):
 _KINDS = (
     _Kind(50.0, 200.0, lambda route: _turning_deg(route) < 15),
     _Kind(60.0, 250.0, _has_one_turn),
-    _Kind(100.0, 2000.0, lambda _: True),
+    _Kind(100.0, 500.0, lambda _: True),
 )
 
 
