@@ -11,7 +11,7 @@ from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.tasks.roads import pose_of, walk
 
 SPEEDS_M_S = (2.0, 5.0)
-BEND_AFTER_S = (6.0, 16.0)  # of driving
+BEND_AFTER_S = (6.0, 13.0)  # of driving
 ROUTE_S, LEAST_ROUTE_S = 90.0, 30.0
 CLEARANCE_M = 10.0
 _TRIES = 100
