@@ -1,6 +1,6 @@
 """Runs `CarlaAir/FollowCar-v0` as a user would: its check, its speed, many episodes, and two policies.
 
-`scripts/isolated scripts/env python benchmarks/follow_car.py [PART...]`. It fails if a part misses its target.
+`scripts/isolated scripts/env python benchmarks/follow_car.py [PART...]`. It fails if a target is missed.
 """
 
 import argparse

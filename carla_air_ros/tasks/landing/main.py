@@ -8,7 +8,6 @@ from pathlib import Path
 from carla_air_ros import frames
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.tasks.landing.flight import RIDE_S, Landing, Outcome, Sample
-from carla_air_ros.tasks.landing.guidance import Phase
 from carla_air_ros.tasks.pair import BARE_RIG, QUICK_SETTINGS, Pair
 from carla_air_ros.tools.client.command_line import SEED, Parser, simulation_of, until_interrupted
 from carla_air_ros.tools.client.own_sandbox import OwnSandbox
@@ -46,7 +45,8 @@ def _summary(outcome: Outcome) -> str:
     turns = (frames.relative(*both).orientation for both in zip(pads, pads[1:], strict=False))
     turned_deg = math.degrees(sum(abs(frames.yaw_of(turn)) for turn in turns))
     return (
-        f"touchdown {touchdown.error_m:.3f} m from the roof's middle after {_seconds(start, touchdown):.1f} s; "
+        f"touchdown {touchdown.error_m:.3f} m from the roof's middle "
+        f"after {_seconds(start, touchdown):.1f} s; "
         f"the car drove at {math.hypot(*touchdown.pad.velocity):.1f} m/s and turned {turned_deg:.0f}°, "
         f"{abs(math.degrees(touchdown.pad.angular_velocity[2])):.0f}°/s at the end; "
         f"go-arounds: {outcome.go_arounds}"
