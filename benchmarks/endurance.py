@@ -33,6 +33,9 @@ CAR = json.dumps(
     {"type": "vehicle.audi.tt", "id": "guest", "sensors": [spec for _, spec in SENSORS.values()]}
 )
 
+# The unpaced clock outruns the drone, and on a busy machine the sensors too. Both are warned of.
+EXPECTED = ("INFO", "InMemoryMap", "twists", "Samples were dropped")
+
 
 class Client:
     def __init__(self):
@@ -104,10 +107,7 @@ def main():
             bridge.send_signal(signal.SIGINT)
             code = bridge.wait(60)
             log.seek(0)
-            # The drone runs free while the clock races, which is warned of.
-            trouble = [
-                line for line in log if "INFO" not in line and "twists" not in line and "InMemory" not in line
-            ]
+            trouble = [line for line in log if not any(words in line for words in EXPECTED)]
             print(*trouble, sep="", end="")
     print("\n| of the bridge | from the second tenth to the last |\n|---|---|")
     tenths = [np.percentile(part, 25, axis=0) for part in np.array_split(np.array(usage), 10)]

@@ -68,7 +68,7 @@ def test_others_get_every_image_when_a_reliable_subscriber_falls_silent(new_host
 
 def test_fast_dds_loads_the_users_profile_and_not_ours(new_host, tmp_path):
     profile = tmp_path / "my profile.xml"
-    profile.write_text(config_file("fastdds.xml").read_text().replace("134217728", str(24 << 20)))
+    profile.write_text(config_file("fastdds.xml").read_text().replace(str(64 << 20), str(24 << 20)))
     host = new_host()
     host.peer("publish", "--large", FASTRTPS_DEFAULT_PROFILES_FILE=str(profile), **LOCALHOST)
     assert host.segments_mib() == [pytest.approx(24, abs=2)]  # Fast DDS adds its bookkeeping
