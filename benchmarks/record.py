@@ -6,6 +6,7 @@
 import argparse
 import collections
 import itertools
+import json
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,12 @@ EACH_TICK = [
     *(f"{CAR}/{name}" for name in ("rgb", "semantic", "depth", "lidar", "radar_front", "gnss", "imu")),
     *(f"{DRONE}/{name}" for name in ("rgb", "depth", "global_gps")),
 ]
+THIN = {"spawn_point": {"z": 2.4}, "points_per_second": 1000, "range": 20}
+SMALL_SENSORS = [
+    {"type": "sensor.lidar.ray_cast", "id": "lidar", "channels": 4, "rotation_frequency": 20, **THIN},
+    {"type": "sensor.other.radar", "id": "radar_front", **THIN},
+]
+SMALL_RIG = {"objects": [{"type": "vehicle.tesla.model3", "id": "ego_vehicle", "sensors": SMALL_SENSORS}]}
 WALKER, MOST_GROWTH_MB = 4, 5.0
 
 
@@ -104,9 +111,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("preset", choices=examiners)
     parser.add_argument("--keep", type=Path, metavar="FILE.h5", help="where to leave the recording")
+    parser.add_argument("--small", action="store_true", help="64x48 images, and a thin lidar and radar")
     options, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as folder:
         path = options.keep or Path(folder, "recording.h5")
+        if options.small:
+            Path(folder, "rig.json").write_text(json.dumps(SMALL_RIG))
+            flags += ["--image-size", "64x48", "--rig", Path(folder, "rig.json")]
         resident_mb = record(options.preset, path, flags)
         with Dataset(path) as dataset:
             facts = list(examiners[options.preset](dataset, resident_mb))
