@@ -101,8 +101,8 @@ def test_kiss_icp_ends_a_200_m_drive_with_turns_within_2_percent():
             assert system.now_ns() < 100e9
 
         config = KISSConfig()
-        config.registration.max_num_threads = 1
-        config.data.max_range, config.data.min_range, config.mapping.voxel_size = 80.0, 4.0, 0.8
+        config.registration.max_num_threads, config.registration.convergence_criterion = 1, 1e-3
+        config.data.max_range, config.data.min_range, config.mapping.voxel_size = 80.0, 4.0, 1.0
         kiss = KissICP(config)
         for cloud in clouds:
             # It takes the times as shares of a sweep, and gives the pose at the sweep's end.

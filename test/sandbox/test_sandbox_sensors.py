@@ -5,8 +5,6 @@ import math
 import carla
 import numpy as np
 import pytest
-from kiss_icp.config import KISSConfig
-from kiss_icp.kiss_icp import KissICP
 from sandbox.clients import FIELD, ORIGIN, STEP_S, at, bgra, image_request, moved, rotation, xyz
 
 CAR = int(carla.CityObjectLabel.Car)
@@ -87,26 +85,6 @@ def test_a_lidar_casts_only_this_ticks_part_of_a_turn(sim):
         (quarter,) = set(np.floor((np.degrees(np.arctan2(y, x)) + 0.01) / 90) % 4)
         quarters.add(quarter)
     assert len(quarters) == 4
-
-
-def test_lidar_odometry_tracks_a_drive_through_the_town(sim):
-    waypoint = sim.world.get_map().get_waypoint(sim.world.get_map().get_spawn_points()[0].location)
-    default_rigs = {"points_per_second": 320000, "range": 50, "upper_fov": 2, "lower_fov": -26.8}
-    lidar = sim.sensor("lidar.ray_cast", waypoint.transform, **WHOLE_SWEEP | default_rigs)
-    config = KISSConfig()
-    config.data.deskew, config.mapping.voxel_size, config.registration.max_num_threads = False, 1.0, 1
-    odometry, poses = KissICP(config), []
-    for step in range(250):  # from rest, for 200 m
-        waypoint = max(waypoint.next(min(0.01 * (step + 1), 1.0)), key=lambda w: w.road_id)
-        lidar.set_transform(
-            at(xyz(waypoint.transform.location) + (0, 0, 2.4), yaw=waypoint.transform.rotation.yaw)
-        )
-        scan = sim.read(lidar)
-        odometry.register_frame(fours(scan)[:, :3], np.zeros(0))
-        poses.append(np.array(scan.transform.get_matrix()))
-    truth = np.linalg.inv(poses[0]) @ poses[-1]
-    assert abs(truth[1, 3]) > 10, "the drive should turn"
-    assert np.linalg.norm(odometry.last_pose[:3, 3] - truth[:3, 3]) < 0.02 * 200
 
 
 def test_radar_velocity_is_negative_when_closing(sim):
