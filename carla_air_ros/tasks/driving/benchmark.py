@@ -14,7 +14,7 @@ from carla_air_ros.tasks.driving.pilots import ExternalPilot, OwnPilot
 from carla_air_ros.tasks.driving.referee import Referee
 from carla_air_ros.tasks.driving.results import Conditions, Outcome
 from carla_air_ros.tasks.driving.tables import tables
-from carla_air_ros.tasks.driving.traffic import Traffic
+from carla_air_ros.tasks.driving.traffic import Traffic, check_room, remove_leftovers
 from carla_air_ros.tools.client.command_line import (
     SEED,
     Parser,
@@ -44,10 +44,14 @@ def _run(car: Car, options: argparse.Namespace, file: results.ResultsFile, kept:
         print(f"resuming: {file.path} holds {len(done)} episodes, and {len(missing)} are left", flush=True)
     if not missing:
         return
+    print(f"planning {len(missing)} episodes on {car.network.name}", flush=True)
     # All at once, so that a map without such routes is refused at the start.
     routes = {
         key: episodes.route_of(car.network, key[0], options.seed, key[1]) for key in {e[:2] for e in missing}
     }
+    if missing[-1].task == DYNAMIC:
+        check_room(car.network, routes[missing[-1][:2]], options.cars, options.walkers)
+    remove_leftovers(car)
     if (others := len(car.look(0).bodies.ids) - 1) > 0:
         print(
             f"{VERB}: the world has {others} other vehicles or walkers. They stay in every task, "

@@ -43,9 +43,12 @@ class Chauffeur:
 
     def _look(self, least_ns: int) -> Sight:
         """However long another client keeps the world paused."""
-        car = self._car
+        car, has_told = self._car, False
         while not car.simulation.graph.spin_until(lambda: car.has_news(least_ns), 2.0):
-            car.simulation.request("get_simulation_state")  # raises if the bridge has gone
+            state = car.simulation.request("get_simulation_state").state  # raises if the bridge has gone
+            if state.state != state.STATE_PLAYING and not least_ns and not has_told:
+                has_told = True
+                print("the world is paused; waiting for another client to play or step it", flush=True)
         return car.look(least_ns)
 
     def advance(self) -> None:

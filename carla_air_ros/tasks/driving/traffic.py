@@ -16,17 +16,34 @@ from carla_air_ros.tasks.driving.driver import FULL_BRAKE
 from carla_air_ros.tasks.driving.episodes import DYNAMIC, TASKS
 from carla_air_ros.tasks.driving.hazards import Bodies
 from carla_air_ros.tasks.driving.motorists import Motorists
+from carla_air_ros.tasks.driving.network import Network
 from carla_air_ros.tasks.driving.pedestrians import Pedestrians
 from carla_air_ros.tasks.driving.planner import Route
 from carla_air_ros.tools.client.simulation import LEAVING_S
 
 PREFIX = "benchmark_"
+_NAMES = f"^{PREFIX}(car|walker)_[0-9]+$"
 _MODELS = ("audi.a2", "audi.tt", "lincoln.mkz_2017", "mini.cooper_s", "nissan.patrol", "toyota.prius")
 _WALKER_MODELS = 6
 _ROLE = [("role_name", "background")]
 _SPAWN_HEIGHT_M = 300.0  # where nothing is in the way. No tick comes before they are placed.
 # A command that has changed by less is not sent, which spares most of them.
 _PEDAL_STEPS, _WALK_STEP_M_S = np.array([0.04, 0.005, 0.04]), 0.15
+
+
+def check_room(network: Network, route: Route, cars: int, walkers: int) -> None:
+    """Raises now what the first episode with traffic would raise."""
+    Motorists(network, cars, route, np.random.default_rng(0))
+    Pedestrians(network, walkers, np.random.default_rng(0))
+
+
+def remove_leftovers(car: Car) -> None:
+    """Of a run that was killed."""
+    names = car.simulation.request("get_entities", {"filters": {"filter": _NAMES}}).entities
+    for name in names:
+        car.simulation.request("delete_entity", (name,))
+    if names:
+        car.step()
 
 
 class Traffic:

@@ -1,0 +1,196 @@
+"""`drive` and `driving_benchmark` as a user starts them. The truth is what CARLA's own client sees."""
+
+import contextlib
+import json
+import os
+import runpy
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from carla_air_ros.tasks.driving.car import Car
+from carla_air_ros.tools.client.simulation import connect
+from support.ros import PAUSED, PLAYING, make, ns, xyz
+from support.system import CAR, System, true_matrix
+
+# Eastbound, 20 m before the junction at (50, -5). The car has no sensor, so the verbs must bring their own.
+START, LEFT_GOAL = (18.0, -6.75, 0.0), (51.75, 15.0)
+RIG = [{"type": "vehicle.audi.tt", "id": "ego_vehicle", "spawn_point": {"x": 18, "y": -6.75, "z": 0.1}}]
+NO_DRONE = {"Vehicles": {"SimpleFlight": {"AutoCreate": False}}}
+
+
+@pytest.fixture(scope="module")
+def running():
+    system = System(RIG, NO_DRONE, start=False, fixed_delta_seconds=0.1, frame_renames="map=world")
+    system.verbs = ("carla_node",)
+    with system:
+        system.launch()
+        system.ego = system.actor()
+        yield system
+
+
+@pytest.fixture
+def system(running):
+    running.pause()
+    running.ros.do("/reset_simulation")
+    running.step(2)
+    yield running
+    running.ros.forget()
+
+
+@contextlib.contextmanager
+def started(system, *arguments):
+    command = [sys.executable, "-m", "carla_air_ros", *map(str, arguments)]
+    environment = {**os.environ, "ROS_DOMAIN_ID": str(system.domain_id)}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, text=True, env=environment, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def finished(system, *arguments, code=0):
+    with started(system, *arguments) as process:
+        output = process.communicate()[0]
+    assert process.returncode == code and "Traceback" not in output, output
+    return output
+
+
+def read_until(process, text):
+    lines = []
+    while text not in "".join(lines):
+        lines.append(process.stdout.readline())
+        assert lines[-1], "".join(lines)
+    return "".join(lines)
+
+
+def place_of(system):
+    system.step()
+    return true_matrix(system.ego)[:2, 3]
+
+
+def test_drive_steps_the_world_to_its_goal_and_stops_there(system):
+    output = finished(system, "drive", "--step", "--goal", *LEFT_GOAL)
+    assert "junctions: left" in output and "turn_left" in output and "arrived" in output
+    assert np.linalg.norm(place_of(system) - LEFT_GOAL) < 2 and system.ego.get_velocity().length() < 0.05
+    assert system.ros.do("/get_simulation_state").state.state == PAUSED
+
+
+def test_drive_waits_behind_a_parked_car_and_fails_by_the_clock(system):
+    parked = {"name": "parked", "uri": "vehicle.audi.a2", "initial_pose.pose.position": (34.0, -6.75, 0.05)}
+    system.ros.do("/spawn_entity", parked)
+    output = finished(system, "drive", "--step", "--distance", 25, code=1)
+    assert "hazard_stop" in output and "out of time" in output
+    gap_m = 34.0 - 3.71 / 2 - (place_of(system)[0] + 4.18 / 2)
+    assert 1 < gap_m < 3 and system.state("parked").pose.position.x == pytest.approx(34.0)
+
+
+def test_drive_takes_goals_and_is_scored_as_an_external_driver(system, tmp_path):
+    ros, output = system.ros, tmp_path / "external.json"
+    system.play()
+    with started(system, "drive") as drive:
+        read_until(drive, "waiting for goals")
+        for fields, cause in (
+            ({"header.frame_id": "odom", "pose.position": (*LEFT_GOAL, 0)}, "its frame is 'odom'"),
+            ({"pose.position": (float("nan"), 0, 0)}, "its position is (nan"),
+            ({"header.frame_id": "world", "pose.position": (0, 30, 0)}, "from the nearest lane"),
+        ):
+            ros.send("/goal_pose", fields)
+            read_until(drive, cause)
+        paths, commands = ros.listen(f"{CAR}/waypoints"), ros.listen(f"{CAR}/route_command")
+        flags = ("--task", "one-turn", "--episodes", 1, "--seed", 7, "--driver", "external")
+        finished(system, "driving_benchmark", *flags, "--wait-for-command", 20, "--output", output)
+        drive.send_signal(signal.SIGINT)
+        assert "turn_right" in drive.communicate()[0] and drive.returncode == 130
+    (episode,) = json.loads(output.read_text())["episodes"]
+    assert episode["success"] and not any(episode["infractions"].values())
+    assert episode["time_s"] == pytest.approx(episode["route"]["length_m"] / (20 / 3.6), abs=3)
+    ros.wait(lambda: "right" in [command.data for command in commands] and paths and not paths[-1].poses)
+    path = next(path for path in paths if path.poses)
+    assert path.header.frame_id == "world" and ns(path) > 0
+    assert xyz(path.poses[-1].pose.position)[:2] == pytest.approx(episode["route"]["points"][-1], abs=0.01)
+    assert ros.do("/get_simulation_state").state.state == PLAYING
+
+
+def test_an_interrupted_run_leaves_the_world_as_found_and_resumes_to_the_same_result(system, tmp_path):
+    def world():
+        place = place_of(system).round(2).tolist()
+        return place, {actor.id for actor in system.world.get_actors()}, str(system.world.get_weather())
+
+    whole, broken, found = tmp_path / "whole.json", tmp_path / "broken.json", world()
+    flags = (
+        "driving_benchmark",
+        "--task",
+        "navigation-dynamic",
+        "--episodes",
+        2,
+        "--seed",
+        249,
+    )
+    flags += ("--cars", 12, "--walkers", 4, "--weathers", "test")  # that seed has short routes
+    with started(system, *flags, "--output", broken) as process:
+        read_until(process, "[1/2]")
+        system.ros.wait(lambda: system.world.get_weather().precipitation > 0)  # of the second episode
+        assert len(system.world.get_actors().filter("vehicle.*")) == 13
+        process.terminate()
+        assert process.wait() == 130
+    assert len(json.loads(broken.read_text())["episodes"]) == 1 and world() == found
+
+    leftover = {
+        "name": "benchmark_car_3",
+        "uri": "vehicle.audi.a2",
+        "initial_pose.pose.position": (400, 300, 1),
+    }
+    system.ros.do("/spawn_entity", leftover)  # as after a SIGKILL
+    output = finished(system, *flags, "--output", broken)
+    assert "[1/2]" not in output and "[2/2]" in output and "100 [34, 100]" in output
+    finished(system, *flags, "--output", whole)
+    assert broken.read_text() == whole.read_text() and world() == found
+    assert (tmp_path / "broken.png").read_bytes().startswith(b"\x89PNG")
+    assert "with seed" in finished(system, *flags, "--seed", 99, "--output", broken, code=2)
+    assert broken.read_text() == whole.read_text()
+
+
+def test_bad_drivers_get_the_counts_that_their_scripts_imply(system):
+    script = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "driving_bad_drivers.py"))
+    with connect("bad_drivers", domain_id=system.domain_id) as simulation:
+        trials = list(script["run"](Car(simulation, None, is_stepped=True)))
+    for name, outcome, expected in trials:
+        assert (outcome.success, {kind: n for kind, n in outcome.infractions.items() if n}) == expected, name
+    still = trials[-1][1]
+    assert still.distance_m == 0 and 0 <= still.route.length_m * 0.36 - still.time_s < 0.11
+
+
+def test_background_control_moves_only_background_bodies(system):
+    ros, role = (
+        system.ros,
+        [make("diagnostic_msgs/msg/KeyValue", {"key": "role_name", "value": "background"})],
+    )
+    for name, type_id, y in (("car", "vehicle.audi.a2", 300.0), ("walker", "walker.pedestrian.0001", 320.0)):
+        request = {"type": type_id, "id": name, "attributes": role, "transform.position": (400, y, 1)}
+        assert ros.call("/carla/spawn_object", request).id > 0
+
+    def velocities_after(*texts):
+        for text in texts:
+            ros.send("/carla/background_control", {"data": text})
+        system.step(10)
+        return [xyz(system.state(name).twist.linear) for name in ("car", "walker", "ego_vehicle")]
+
+    refused = (
+        "{",
+        "[]",
+        '{"car": [1, 0, 0], "ego_vehicle": [1, 0, 0]}',
+        '{"car": [1, 0]}',
+        '{"walker": [NaN, 1]}',
+    )
+    assert not np.any(velocities_after(*refused))
+    car, walker, _ = velocities_after('{"car": [0.5, 0.1, 0], "walker": [0.6, -1.1]}')
+    assert car[0] > 1 and car[1] < -0.1 and walker == pytest.approx((0.6, -1.1, 0), abs=1e-5)
+    assert not ros.node.count_subscribers("/carla/car/vehicle_control_cmd")
+    ros.do("/reset_simulation", {"scope": 2})
+    assert not np.any(velocities_after())
