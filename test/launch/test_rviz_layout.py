@@ -13,6 +13,12 @@ TYPES = {
     "PointCloud2": "sensor_msgs/msg/PointCloud2",
     "Image": "sensor_msgs/msg/Image",
     "SetInitialPose": "geometry_msgs/msg/PoseWithCovarianceStamped",
+    "SetGoal": "geometry_msgs/msg/PoseStamped",
+    "Path": "nav_msgs/msg/Path",
+}
+OF_DRIVE = {
+    "/goal_pose": ("geometry_msgs/msg/PoseStamped", "reliable, volatile"),
+    "/carla/ego_vehicle/waypoints": ("nav_msgs/msg/Path", "reliable, transient_local"),
 }
 EXPECTED = {
     "/carla/markers": ("visualization_msgs/msg/MarkerArray", "reliable, volatile"),
@@ -48,12 +54,13 @@ def test_it_shows_both_vehicles_roads_cameras_and_lidar_in_map(layout, topics):
     assert layout["Global Options"]["Fixed Frame"] == "map"
     assert "rviz_default_plugins/TF" in [display["Class"] for display in layout["Displays"]]
     assert all(display["Enabled"] for display in layout["Displays"])
-    assert topics == EXPECTED
+    assert topics == EXPECTED | OF_DRIVE
 
 
 def test_it_matches_the_topics_of_the_upstream_bridges(topics, shared_file):
     with shared_file("../reference/topics.tsv").open() as table:
         rows = csv.DictReader(table, delimiter="\t")
         upstream = {row["topic"]: (row["type"], row["qos"].rsplit(", ", 1)[0]) for row in rows}
-    del topics["/airsim_node/SimpleFlight/odometry"]  # ours alone
+    for ours_alone in ("/airsim_node/SimpleFlight/odometry", *OF_DRIVE):
+        del topics[ours_alone]
     assert topics.items() <= upstream.items()
