@@ -151,6 +151,8 @@ def test_an_interrupted_run_leaves_the_world_as_found_and_resumes_to_the_same_re
     assert "[1/2]" not in output and "[2/2]" in output and "100 [34, 100]" in output
     finished(system, *flags, "--output", whole)
     assert broken.read_text() == whole.read_text() and world() == found
+    held_up = json.loads(whole.read_text())["episodes"][1]  # so the traffic has a part in what repeats
+    assert held_up["time_s"] > held_up["route"]["length_m"] / (20 / 3.6) + 6
     assert (tmp_path / "broken.png").read_bytes().startswith(b"\x89PNG")
     assert "with seed" in finished(system, *flags, "--seed", 99, "--output", broken, code=2)
     assert broken.read_text() == whole.read_text()

@@ -1,4 +1,4 @@
-"""The benchmark's parts that need no simulator. The town is the sandbox's: a grid whose measures are known."""
+"""The benchmark's parts that need no simulator. The town is the sandbox's, a grid of known measures."""
 
 import json
 import math

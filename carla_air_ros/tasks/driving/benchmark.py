@@ -78,7 +78,7 @@ def _benchmark(options: argparse.Namespace) -> int:
         with simulation_of(VERB, options, own_sandbox(options.seed)) as simulation:
             car = Car(simulation, options.car, is_stepped=True)
             world = {"map": car.network.name, "map_sha256": car.network.checksum, "vehicle": car.model}
-            kept = file.resume(Conditions(**asked, **world, step_s=simulation.step_s))
+            kept = file.resume(Conditions.model_validate({**asked, **world, "step_s": simulation.step_s}))
             _run(car, options, file, kept)
         print()
         Console(markup=False).print(*tables(kept))

@@ -78,7 +78,7 @@ class Car:
         self.control_topic = f"carla/{self.name}/vehicle_control_cmd"
         self.send = simulation.commander(self.control_topic, CONTROL)
         if is_stepped:
-            simulation.step_until(lambda: self.has_news(0), "the car's odometry")
+            simulation.step_until(lambda: self.news(0), "the car's odometry")
 
     @property
     def map_frame(self) -> str:
@@ -96,20 +96,16 @@ class Car:
             raise ConfigError(f"'{self.name}' has no wheel that steers")
         return Chassis(self._info[0].id, max(ahead_m) - min(ahead_m), lock_rad)
 
-    def _latest(self) -> tuple[Any, bytes] | None:
-        """The newest odometry and objects that are of one tick."""
+    def news(self, least_ns: int) -> tuple[Any, bytes] | None:
+        """The newest odometry and objects that are of one tick, if that has this stamp or a later one."""
         objects = {self._reader.stamp_ns(data): data for data in self._objects}
-        return next(
-            ((m, objects[ns]) for m in reversed(self._odometries) if (ns := stamp_ns(m)) in objects), None
-        )
-
-    def has_news(self, least_ns: int) -> bool:
-        return (latest := self._latest()) is not None and stamp_ns(latest[0]) >= least_ns
+        for odometry in reversed(self._odometries):
+            if (tick_ns := stamp_ns(odometry)) >= least_ns and tick_ns in objects:
+                return odometry, objects[tick_ns]
+        return None
 
     def look(self, least_ns: int) -> Sight:
-        """The newest tick, once there is one of this stamp or later."""
-        self.simulation.graph.wait(lambda: self.has_news(least_ns), f"the odometry of {self.name}")
-        odometry, objects = self._latest() or (None, b"")
+        odometry, objects = self.simulation.graph.wait(lambda: self.news(least_ns), "the car's odometry")
         pose, bodies = odometry.pose.pose, self._reader.read(objects)
         if self._info[0].id not in bodies.ids:
             raise BridgeError(f"'{self.name}' is no longer in the world")

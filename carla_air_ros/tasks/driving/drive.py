@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from carla_air_ros.errors import BridgeError
 from carla_air_ros.messages.fields import MAX_MAGNITUDE
 from carla_air_ros.tasks.driving import planner
 from carla_air_ros.tasks.driving.car import Car, own_sandbox
@@ -44,8 +45,10 @@ class Chauffeur:
     def _look(self, least_ns: int) -> Sight:
         """However long another client keeps the world paused."""
         car, has_told = self._car, False
-        while not car.simulation.graph.spin_until(lambda: car.has_news(least_ns), 2.0):
-            state = car.simulation.request("get_simulation_state").state  # raises if the bridge has gone
+        while not car.simulation.graph.spin_until(lambda: car.news(least_ns), 2.0):
+            if not car.simulation.graph.topics("clock"):
+                raise BridgeError("the bridge has gone")
+            state = car.simulation.request("get_simulation_state").state
             if state.state != state.STATE_PLAYING and not least_ns and not has_told:
                 has_told = True
                 print("the world is paused; waiting for another client to play or step it", flush=True)

@@ -71,7 +71,8 @@ class Referee:
         progress = self._guide.take(route, sight)
         pilot.begin(sight, progress)
         ticks_by_stamp: dict[int, int] = {}
-        track, faults, are_walkers = [sight.position], [], {}
+        are_walkers: dict[int, bool] = {}
+        track, faults = [sight.position], []
         while not route.is_at_goal(sight.position) and len(track) * step_s <= route.time_budget_s:
             progress = self._guide.update(progress, sight)
             if traffic:

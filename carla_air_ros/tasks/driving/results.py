@@ -122,7 +122,9 @@ class ResultsFile:
 
     def require(self, **conditions: Any) -> None:
         """Refuse to mix episodes of different conditions."""
-        for name, value in conditions.items() if self.results else ():
+        if self.results is None:
+            return
+        for name, value in conditions.items():
             if (found := getattr(self.results.conditions, name)) != value:
                 raise ConfigError(f"{self.path} holds a run with {name} {found}, and not {value}. {_REMEDY}")
 

@@ -41,7 +41,14 @@ def _spacing(outcomes: list[Outcome], kind: str) -> str:
 
 
 def _table(title: str, *columns: str) -> Table:
-    return Table(*columns, title=title, box=box.SIMPLE_HEAD, title_justify="left", padding=(0, 1, 0, 0))
+    return Table(
+        *columns,
+        title=title,
+        box=box.SIMPLE_HEAD,
+        title_justify="left",
+        padding=(0, 1, 0, 0),
+        min_width=len(title),
+    )
 
 
 def tables(results: Results) -> Iterator[Table]:
