@@ -54,6 +54,7 @@ class Tally:
     streams: int = 0
     gaps: dict[str, int] = field(default_factory=dict)  # ticks, by stream
     writing_s: float = 0.0
+    writing_cpu_s: float = 0.0
     slowest_write_s: float = 0.0
     wall_s: float = 0.0
     was_interrupted: bool = False
@@ -205,10 +206,11 @@ class Session:
             self._write(output, Row(None, self._stamp_ns, gaps=self.aligner.last_gaps()))
 
     def _write(self, output: Output, row: Row) -> None:
-        tally, start = self.tally, time.perf_counter()
+        tally, start, cpu_start = self.tally, time.perf_counter(), time.thread_time()
         output.write(row)
         spent_s = time.perf_counter() - start
         tally.writing_s += spent_s
+        tally.writing_cpu_s += time.thread_time() - cpu_start
         tally.slowest_write_s = max(tally.slowest_write_s, spent_s)
         tally.ticks += row.frame is not None
         for gap in row.gaps:
