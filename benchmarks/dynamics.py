@@ -93,7 +93,11 @@ def planar(pose):
 
 def alone(fmu, throttle, steers, parameters):
     """The car's origin and heading at each tick, as seen from the first, by FMPy's own loop."""
-    table = np.zeros(2 * len(steers), [("time", float), ("steering_wheel", float)])
+    table = np.zeros(
+        2 * len(steers),
+        [*((name, float) for name in ("time", "steering_wheel", "throttle", "brake")), ("reverse", bool)],
+    )
+    table["throttle"] = throttle
     table["time"] = (
         np.arange(len(steers))[:, None] * TICK_S + (-0.4 * INNER_S, TICK_S - 0.6 * INNER_S)
     ).ravel()
@@ -103,7 +107,7 @@ def alone(fmu, throttle, steers, parameters):
         stop_time=len(steers) * TICK_S,
         output_interval=INNER_S,
         input=table,
-        start_values={"throttle": throttle, **parameters},
+        start_values=parameters,
     )[:: round(TICK_S / INNER_S)]
     yaw = np.radians(run["yaw"])
     places = run["x"] + 1j * run["y"] - CENTRE_AHEAD_M * np.exp(1j * yaw)
@@ -191,7 +195,8 @@ def plot(path, seen, wanted, errors_m, dry, icy):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=60, help="of the slalom (60)")
-    parser.add_argument("--distance", type=int, default=300, help="of the route, in metres (300)")
+    parser.add_argument("--distance", type=int, default=200, help="of the route, in metres (200)")
+    parser.add_argument("--pace", action="store_true", help="only the slaloms, for their speed")
     parser.add_argument("--map", metavar="FILE.xodr")
     parser.add_argument("--plot", metavar="FILE.png")
     options = parser.parse_args()
@@ -204,6 +209,8 @@ def main():
             subprocess.run([*VERB, "external_dynamics", "--build-example", fmu, "--fmi", fmi], check=True)
         bench = Bench(simulation)
         slaloms = [slalom(bench, fmu, options.seconds) for fmu in fmus]
+        if options.pace:
+            return 0
         circles = [circle(bench, fmus[n % 2], speed) for n, speed in enumerate((10, 20, 30))]
         has_arrived, dry, dry_off_m, dry_slip_deg = route(bench, fmus[0], 1.0, options.distance)
         _, icy, icy_off_m, icy_slip_deg = route(bench, fmus[0], 0.1, options.distance)

@@ -86,9 +86,7 @@ def _serve(simulation: Simulation, coupling: Coupling, vehicle: Vehicle, duratio
         elif not simulation.graph.topics("clock"):
             raise BridgeError("the bridge has gone")
         elif not coupling.is_served:
-            raise BridgeError(
-                "the bridge no longer asks the model: the car is gone, or was given back to CARLA"
-            )
+            raise BridgeError("the bridge asks no more: it is ending, or the car is gone or back with CARLA")
         else:
             continue
         if coupling.reading and time.monotonic() > shown_at + PROGRESS_PERIOD_S:

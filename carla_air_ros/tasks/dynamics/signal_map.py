@@ -86,6 +86,7 @@ def _document(path: Path) -> Section:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = "; indent with spaces" if "'\\t'" in str(error.problem) else ""
+        hint = "; it holds a no-break space" if "\N{NO-BREAK SPACE}".encode() in data else hint
         raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}{hint}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{path}: not text in UTF-8; save it so") from None
@@ -126,7 +127,7 @@ def read(path: Path) -> SignalMap:
         return {name: _signal(value, f"{path}, {key}, {name}") for name, value in section(key, keys).items()}
 
     if top.number("version") != FORMAT_VERSION:
-        top.refuse(f"this release reads files with 'version: {FORMAT_VERSION}'")
+        top.refuse(f"it needs the line 'version: {FORMAT_VERSION}', the only format that this release reads")
     point = top.values.get("reference_point_m", [0, 0, 0])
     if not isinstance(point, list) or len(point) != 3:
         top.refuse("'reference_point_m' must be three numbers in square brackets")

@@ -12,7 +12,7 @@ class Unit(NamedTuple):
 
 
 _DEGREE = math.pi / 180
-_SIZES = {
+_SIZES: dict[str, dict[str, float]] = {
     LENGTH: {"m": 1, "mm": 1e-3, "cm": 1e-2, "km": 1e3, "in": 0.0254, "ft": 0.3048},
     ANGLE: {"rad": 1, "deg": _DEGREE, "rev": math.tau},
     SPEED: {"m/s": 1, "mm/s": 1e-3, "km/h": 1 / 3.6, "mph": 0.44704, "ft/s": 0.3048},
