@@ -178,7 +178,9 @@ def test_a_map_as_windows_saves_it_reads_the_same(tmp_path, encoding):
         signal_map.read(path)
 
 
-def test_an_unusable_fmu_is_refused_with_its_cause(built, tmp_path):
+def test_an_unusable_fmu_is_refused_with_its_cause(built, tmp_path, monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda *_: None)  # pytest keeps its own handlers
+
     def repacked(change):
         with zipfile.ZipFile(built / "2.fmu") as old, zipfile.ZipFile(tmp_path / "new.fmu", "w") as new:
             for name in old.namelist():
