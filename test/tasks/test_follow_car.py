@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
-from carla_air_ros.errors import ConfigError
+from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.sandbox import Sandbox
 from support.system import true_matrix, yaw
 
@@ -73,8 +73,8 @@ def running(tmp_path_factory):
         address = ("127.0.0.1", sandbox.carla_port, sandbox.airsim_port)
         with gymnasium.make(ID, simulator=address, traffic=TRAFFIC) as env:
             env.reset(seed=0)
-            started = set(psutil.Process().children(recursive=True)) - others
             yield env, world
+            started = set(psutil.Process().children(recursive=True)) - others
         until(lambda: not any(map(is_alive, started)))
         world.wait_for_tick()
         world.wait_for_tick()
@@ -165,6 +165,16 @@ def test_a_bad_action_is_refused_and_the_episode_goes_on(env):
         with pytest.raises(ValueError, match="three finite numbers"):
             env.step(action)
     assert env.step((0, 0, 0))[1] > 0.9
+
+
+def test_a_lost_bridge_is_an_error_and_the_next_reset_starts_another(env):
+    env.reset(seed=0)
+    (bridge,) = (p for p in psutil.Process().children(recursive=True) if p.cmdline()[3:4] == ["bridge"])
+    bridge.terminate()
+    until(lambda: not is_alive(bridge))
+    with pytest.raises(BridgeError, match="the bridge ended"):
+        env.step((0, 0, 0))
+    assert run(env, follower, 0, 3)[0] > 2.5
 
 
 @pytest.mark.parametrize(
