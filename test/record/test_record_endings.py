@@ -109,7 +109,7 @@ def test_in_passive_mode_every_missing_sample_is_a_gap_and_the_bridges_end_is_su
         assert "the bridge has gone" in recorder.exits(1)
     with Dataset(path) as dataset:
         frames, taken = dataset.frames, dataset.frames_of(CAMERA)
-        assert all(sample["stamp_ns"] == truth[sample["frame"]] for sample in dataset)
+        assert [(s["frame"], s["stamp_ns"]) for s in dataset if s["stamp_ns"] != truth[s["frame"]]] == []
         listed = {name: set() for name in ("frame", CAMERA)}
         for name, first, last in dataset.gaps:
             listed.setdefault(name, set()).update(range(first, last + 1))

@@ -20,6 +20,8 @@ TICKS_KEPT = 4096
 CLOCK_DEPTH, BULKY_DEPTH, DEPTH = 30, 45, 400
 _STAMP = struct.Struct("<iI")
 _ROUNDING = 1.001
+# A status that was sent this soon after a clock is of its tick: surely, and for want of a fixed step.
+_SURELY_NS, _LIKELY_NS = 5_000_000, 100_000_000
 
 
 class _Heard(NamedTuple):
@@ -44,6 +46,7 @@ class _Tap:
         self._head: _Heard | None = None
         self.latest: bytes | None = None
         self.reached_ns = -1  # the stamp of the latest
+        self.sent_ns = 0  # of the latest
         self.is_overdue = False
         self.recorded = (0, 0)  # the frame and stamp of the last sample
 
@@ -67,8 +70,8 @@ class _Tap:
 class Aligner:
     """Its node is in no executor: taking messages directly is faster, and tells when they were sent."""
 
-    def __init__(self, graph: Graph, streams: list[Stream]) -> None:
-        self._checks = graph.checks
+    def __init__(self, graph: Graph, streams: list[Stream], is_waited_for: bool) -> None:
+        self._checks, self._is_waited_for = graph.checks, is_waited_for
         self._node = rclpy.create_node(
             "record_streams",
             context=graph.node.context,
@@ -140,6 +143,7 @@ class Aligner:
                 return
             tap.pop()
             tap.latest, tap.reached_ns, tap.is_overdue = heard.raw, stamp_ns, False
+            tap.sent_ns = heard.sent_ns
             yield stamp_ns, heard.raw
 
     def _owes(self, tap: _Tap) -> bool:
@@ -167,11 +171,25 @@ class Aligner:
                 tap.is_overdue = True  # not waited for again until it speaks
         is_complete([tap for tap in self._taps.values() if not tap.stream.is_periodic])
         row = Row(None, self._stamp_ns)
-        if is_recorded and self._taps[STATUS].reached_ns == self._stamp_ns:
-            self._begin(row, self.latest(STATUS).frame, before_ns)
+        if is_recorded and (frame := self._frame_of(clock)) is not None:
+            self._begin(row, frame, before_ns)
         for tap, stamp_ns, raw in heard:
             self._place(row, tap, stamp_ns, raw)
         return row
+
+    def _frame_of(self, clock: _Heard) -> int | None:
+        """The status has no stamp. After a stall, a tick's own may be lost and a later one's come first."""
+        tap = self._taps[STATUS]
+        if tap.reached_ns != self._stamp_ns:
+            return None
+        status, delay_ns = self.latest(STATUS), tap.sent_ns - clock.sent_ns
+        if self._is_waited_for or delay_ns < _SURELY_NS:
+            return status.frame
+        if self._ticks and status.fixed_delta_seconds:
+            last_ns, last_frame = self._ticks[-1]
+            steps = round((self._stamp_ns - last_ns) / 1e9 / status.fixed_delta_seconds)
+            return status.frame if status.frame == last_frame + steps else None
+        return status.frame if delay_ns < _LIKELY_NS else None
 
     def _begin(self, row: Row, frame: int, before_ns: int) -> None:
         if not self._ticks:

@@ -91,7 +91,7 @@ class Session:
             self.equipment.require(car, "sensor.pseudo.odom", "odometry")
         self.streams = discover(self._graph, objects, sensors)
         self.aligner = self.simulation.undo.enter_context(
-            contextlib.closing(Aligner(self._graph, self.streams))
+            contextlib.closing(Aligner(self._graph, self.streams, self.is_stepping))
         )
         self.tally.streams = sum(stream.name.startswith("sensors/") for stream in self.streams)
         self._graph.checks.append(self._check)
