@@ -140,7 +140,8 @@ def _summary(tally: Tally, output: Output) -> list[str]:
         f"{output.path}: {tally.ticks:,} ticks of {tally.streams} sensor streams, "
         f"{output.size_bytes / 1e6:,.0f} MB, at {tally.ticks / tally.wall_s:.1f} ticks a second",
         f"writing a record took {1e3 * tally.writing_s / tally.ticks:.1f} ms on average "
-        f"({1e3 * tally.writing_cpu_s / tally.ticks:.1f} ms of CPU), and {1e3 * tally.slowest_write_s:.0f} ms at most",
+        f"({1e3 * tally.writing_cpu_s / tally.ticks:.1f} ms of CPU), "
+        f"and {1e3 * tally.slowest_write_s:.0f} ms at most",
         f"missing, and listed as gaps: {', '.join(filter(None, [lost, gaps]))}"
         if tally.gaps
         else "none missing",
