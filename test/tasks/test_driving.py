@@ -69,6 +69,12 @@ def read_until(process, text):
     return "".join(lines)
 
 
+def spawn_background(system, name, type_id, y):
+    role = make("diagnostic_msgs/msg/KeyValue", {"key": "role_name", "value": "background"})
+    request = {"type": type_id, "id": name, "attributes": [role], "transform.position": (400, y, 1)}
+    assert system.ros.call("/carla/spawn_object", request).id > 0
+
+
 def place_of(system):
     system.step()
     return true_matrix(system.ego)[:2, 3]
@@ -141,12 +147,7 @@ def test_an_interrupted_run_leaves_the_world_as_found_and_resumes_to_the_same_re
         assert process.wait() == 130
     assert len(json.loads(broken.read_text())["episodes"]) == 1 and world() == found
 
-    leftover = {
-        "name": "benchmark_car_3",
-        "uri": "vehicle.audi.a2",
-        "initial_pose.pose.position": (400, 300, 1),
-    }
-    system.ros.do("/spawn_entity", leftover)  # as after a SIGKILL
+    spawn_background(system, "benchmark_car_3", "vehicle.audi.a2", 300.0)  # as a SIGKILL would leave it
     output = finished(system, *flags, "--output", broken)
     assert "[1/2]" not in output and "[2/2]" in output and "100 [34, 100]" in output
     finished(system, *flags, "--output", whole)
@@ -169,13 +170,9 @@ def test_bad_drivers_get_the_counts_that_their_scripts_imply(system):
 
 
 def test_background_control_moves_only_background_bodies(system):
-    ros, role = (
-        system.ros,
-        [make("diagnostic_msgs/msg/KeyValue", {"key": "role_name", "value": "background"})],
-    )
-    for name, type_id, y in (("car", "vehicle.audi.a2", 300.0), ("walker", "walker.pedestrian.0001", 320.0)):
-        request = {"type": type_id, "id": name, "attributes": role, "transform.position": (400, y, 1)}
-        assert ros.call("/carla/spawn_object", request).id > 0
+    ros = system.ros
+    spawn_background(system, "car", "vehicle.audi.a2", 300.0)
+    spawn_background(system, "walker", "walker.pedestrian.0001", 320.0)
 
     def velocities_after(*texts):
         for text in texts:
