@@ -96,6 +96,27 @@ def test_odometry_is_the_fmu_alone_on_the_same_tick_also_after_a_teleport(system
     assert has_physics(system)
 
 
+def test_record_saves_the_extra_outputs_on_the_tick_of_the_odometry(system, tmp_path):
+    from carla_air_ros.tools.record import Dataset
+
+    with started(system, "external_dynamics", "--set=start_speed=40") as model:
+        model.stdout.readline()
+        system.ros.send(f"{CAR}/vehicle_control_cmd", {"steer": -0.1})
+        system.step(30)
+        arguments = ("--ticks", 5, "--sensors", "airsim_node/.*/global_gps", "--output", tmp_path / "car.h5")
+        with started(system, "record", *arguments) as recorder:
+            assert recorder.wait(120) == 0, recorder.stdout.read()
+        model.terminate()
+        model.wait(30)
+    with Dataset(tmp_path / "car.h5") as dataset:
+        assert len(dataset) == 5
+        for sample in dataset:
+            odometry = sample["dynamics/ego_vehicle/odometry"]
+            turning_m_s2 = odometry["twist_linear"][0] * odometry["twist_angular"][2]
+            lateral_m_s2 = sample["dynamics/ego_vehicle/external_outputs"]["lateral_m_s2_value"]
+            assert lateral_m_s2 > 1 and lateral_m_s2 == pytest.approx(turning_m_s2, rel=0.05)
+
+
 def test_a_diverging_model_leaves_the_car_to_the_physics(system):
     with started(system, "external_dynamics", "--set=yaw_inertia=1e-4", "--set=start_speed=50") as model:
         model.stdout.readline()

@@ -35,7 +35,8 @@ class Coupling:
         self._inner_steps = vehicle.steps_in(simulation.step_s)
         self._half_tick_ns = simulation.step_s * 5e8
         self._send_state = simulation.commander(f"{self._prefix}state", _ODOMETRY)
-        graph.publisher(f"{self._prefix}outputs", _OUTPUTS, QoSProfile(depth=100))
+        if vehicle.has_extras:  # `record` waits for a topic that is offered
+            graph.publisher(f"{self._prefix}outputs", _OUTPUTS, QoSProfile(depth=100))
         self._unticked: collections.deque[tuple[int, Reading]] = collections.deque()
         self._answered_ns = 0
         self._starts: collections.deque[Any] = collections.deque(maxlen=1)

@@ -114,6 +114,7 @@ class Vehicle:
         self._inputs = {name: _input_wire(fmu, signal) for name, signal in signals.inputs.items()}
         self._outputs = {name: _output_wire(fmu, s, OUTPUTS[name]) for name, s in signals.outputs.items()}
         self._extras = {name: _output_wire(fmu, signal) for name, signal in signals.extras.items()}
+        self.has_extras = bool(self._extras)
         self._origin_in_reference = Pose(frames.add(ZERO, signals.reference_point_m, -1.0))
         self._world_in_map = Pose()  # the model's own
         self._steps = 0

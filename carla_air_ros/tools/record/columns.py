@@ -3,6 +3,7 @@
 import array
 import struct
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import cv2
 import numpy as np
@@ -69,6 +70,9 @@ def columns_of(stream: Stream, raw: bytes) -> dict[str, Any]:
     message = stream.decode(raw)
     if stream.kind == "PointCloud2":
         return {"points": Ragged(_points(message))}
+    if stream.kind == "JointState":  # the user's names must not nest, or pass for one of our columns
+        pairs = zip(message.name, message.position, strict=False)
+        return {f"{quote(name, safe='')}_value": value for name, value in pairs}
     columns: dict[str, Any] = {}
     _flatten(message, (), columns)
     if stream.timing is Timing.COMMAND and hasattr(message, "header"):

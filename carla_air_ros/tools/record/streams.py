@@ -23,6 +23,7 @@ _CONTEXT = (
     f"|{ORIGIN}|airsim_node/time_reference"
 )
 _COMMANDS = "cmd_vel|cmd_vel_stamped|ackermann_cmd|vehicle_control_cmd|goal_pose|vel_cmd_(body|world)_frame"
+_MODEL_OUTPUTS = "carla/[^/]+/external_outputs"  # an external model's, and not the bridge's
 # They repeat what is recorded anyway.
 _LEFT_OUT = ("CompressedImage", "ObjectArray", "MarkerArray", "CarlaActorList", "String")
 _EVENT_SENSORS = ("dvs", "collision", "lane_invasion", "obstacle")
@@ -128,7 +129,7 @@ def _name(topic: str, type_name: str, is_command: bool) -> str:
     group = "sensors"
     if is_command or type_name.endswith("VehicleStatus"):
         group = "controls"
-    elif type_name.endswith(("Odometry", "Float32")):
+    elif type_name.endswith(("Odometry", "Float32", "JointState")):
         group = "dynamics"
     return f"{group}/{topic.split('/', 1)[1].removesuffix('/image')}"
 
@@ -162,7 +163,7 @@ def discover(graph: Graph, objects: dict[str, Any], sensors: str | None) -> list
     node = graph.node
     for topic, type_name in _settled_topics(graph, objects).items():
         offers = node.get_publishers_info_by_topic(node.resolve_topic_name(topic))
-        if not re.fullmatch(_CONTEXT, topic) and (
+        if not re.fullmatch(f"{_CONTEXT}|{_MODEL_OUTPUTS}", topic) and (
             type_name.endswith(_LEFT_OUT)
             or not any(offer.node_name in ("carla_ros_bridge", "airsim_node") for offer in offers)
         ):
@@ -171,6 +172,8 @@ def discover(graph: Graph, objects: dict[str, Any], sensors: str | None) -> list
             add(topic, type_name, Timing.STATE)
         elif topic in (TF, ORIGIN):  # the origin has no stamp by which to tell its tick
             add(topic, type_name, Timing.EVENT)
+        elif re.fullmatch(_MODEL_OUTPUTS, topic):
+            add(topic, type_name, Timing.LATE)
         elif topic.startswith("airsim_node/"):
             add(topic, type_name, *_air_timing(graph, topic, type_name))
         else:
