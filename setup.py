@@ -17,8 +17,8 @@ NAME = MANIFEST.findtext("name")
 SANDBOX = ["numba", "embreex"]
 DEMO = [*SANDBOX, "rich", "opencv-python-headless"]
 CHECK = ["mcap", "matplotlib", "scipy", "pyyaml"]
-RECORD = ["mcap", "h5py", "rich", "opencv-python-headless", "pyyaml"]
-TASKS = ["gymnasium", "networkx", "fmpy", "pyyaml", "matplotlib", "scipy", "rich"]
+RECORD = ["mcap", "h5py", "rich", "opencv-python-headless", "pyyaml", "zstandard"]
+TASKS = ["gymnasium", "networkx", "fmpy", "pydantic>=2", "pyyaml", "matplotlib", "scipy", "rich"]
 TEST = [
     *("pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "psutil"),
     *("rosbags", "kiss-icp", "scipy", "pyyaml", "matplotlib"),
