@@ -96,7 +96,7 @@ def test_drive_waits_behind_a_parked_car_and_fails_by_the_clock(system):
     assert 1 < gap_m < 3 and system.state("parked").pose.position.x == pytest.approx(34.0)
 
 
-def test_drive_takes_goals_and_is_scored_as_an_external_driver(system, tmp_path):
+def test_drive_takes_goals_and_is_scored_as_an_external_driver_until_it_goes(system, tmp_path):
     ros, output = system.ros, tmp_path / "external.json"
     system.play()
     with started(system, "drive") as drive:
@@ -109,10 +109,15 @@ def test_drive_takes_goals_and_is_scored_as_an_external_driver(system, tmp_path)
             ros.send("/goal_pose", fields)
             read_until(drive, cause)
         paths, commands = ros.listen(f"{CAR}/waypoints"), ros.listen(f"{CAR}/route_command")
-        flags = ("--task", "one-turn", "--episodes", 1, "--seed", 7, "--driver", "external")
-        finished(system, "driving_benchmark", *flags, "--wait-for-command", 20, "--output", output)
-        drive.send_signal(signal.SIGINT)
-        assert "turn_right" in drive.communicate()[0] and drive.returncode == 130
+        flags = ("--task", "one-turn", "--episodes", 2, "--seed", 7, "--driver", "external")
+        with started(
+            system, "driving_benchmark", *flags, "--wait-for-command", 20, "--output", output
+        ) as benchmark:
+            read_until(drive, "turn_right")
+            read_until(drive, "route of")  # the second episode's
+            drive.send_signal(signal.SIGINT)
+            assert drive.wait() == 130
+            assert "has gone" in benchmark.communicate()[0] and benchmark.returncode == 1
     (episode,) = json.loads(output.read_text())["episodes"]
     assert episode["success"] and not any(episode["infractions"].values())
     assert episode["time_s"] == pytest.approx(episode["route"]["length_m"] / (20 / 3.6), abs=3)
@@ -128,35 +133,28 @@ def test_an_interrupted_run_leaves_the_world_as_found_and_resumes_to_the_same_re
         place = place_of(system).round(2).tolist()
         return place, {actor.id for actor in system.world.get_actors()}, str(system.world.get_weather())
 
-    whole, broken, found = tmp_path / "whole.json", tmp_path / "broken.json", world()
-    flags = (
-        "driving_benchmark",
-        "--task",
-        "navigation-dynamic",
-        "--episodes",
-        2,
-        "--seed",
-        249,
-    )
-    flags += ("--cars", 12, "--walkers", 4, "--weathers", "test")  # that seed has short routes
-    with started(system, *flags, "--output", broken) as process:
-        read_until(process, "[1/2]")
+    path, found = tmp_path / "results.json", world()
+    flags = ("driving_benchmark", "--task", "navigation-dynamic", "--cars", 12, "--walkers", 4)
+    flags += ("--weathers", "test", "--output", path, "--seed", 249)  # that seed has short routes
+    with started(system, *flags, "--episodes", 3) as process:
+        read_until(process, "[1/3]")
         system.ros.wait(lambda: system.world.get_weather().precipitation > 0)  # of the second episode
         assert len(system.world.get_actors().filter("vehicle.*")) == 13
+        read_until(process, "[2/3]")
         process.terminate()
         assert process.wait() == 130
-    assert len(json.loads(broken.read_text())["episodes"]) == 1 and world() == found
-
-    spawn_background(system, "benchmark_car_3", "vehicle.audi.a2", 300.0)  # as a SIGKILL would leave it
-    output = finished(system, *flags, "--output", broken)
-    assert "[1/2]" not in output and "[2/2]" in output and "100 [34, 100]" in output
-    finished(system, *flags, "--output", whole)
-    assert broken.read_text() == whole.read_text() and world() == found
-    held_up = json.loads(whole.read_text())["episodes"][1]  # so the traffic has a part in what repeats
+    assert world() == found
+    content = json.loads(whole := path.read_text())
+    first, held_up = content["episodes"]  # so the traffic has a part in what repeats
     assert held_up["time_s"] > held_up["route"]["length_m"] / (20 / 3.6) + 6
-    assert (tmp_path / "broken.png").read_bytes().startswith(b"\x89PNG")
-    assert "with seed" in finished(system, *flags, "--seed", 99, "--output", broken, code=2)
-    assert broken.read_text() == whole.read_text()
+
+    path.write_text(json.dumps({**content, "episodes": [first]}))  # as if interrupted an episode sooner
+    spawn_background(system, "benchmark_car_3", "vehicle.audi.a2", 300.0)  # as a SIGKILL would leave it
+    output = finished(system, *flags, "--episodes", 2)
+    assert "[1/2]" not in output and "[2/2]" in output and "100 [34, 100]" in output
+    assert path.read_text() == whole and world() == found
+    assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
+    assert "with seed" in finished(system, *flags, "--seed", 99, code=2) and path.read_text() == whole
 
 
 def test_bad_drivers_get_the_counts_that_their_scripts_imply(system):

@@ -10,7 +10,7 @@ from rich.console import Console
 from carla_air_ros.tasks.driving import episodes, plot, results
 from carla_air_ros.tasks.driving.car import Car, own_sandbox
 from carla_air_ros.tasks.driving.episodes import DYNAMIC, TASKS, WEATHERS, Episode
-from carla_air_ros.tasks.driving.pilots import ExternalPilot, OwnPilot
+from carla_air_ros.tasks.driving.pilots import ExternalPilot, OwnPilot, is_commanded_by_others
 from carla_air_ros.tasks.driving.referee import Referee
 from carla_air_ros.tasks.driving.results import Conditions, Outcome
 from carla_air_ros.tasks.driving.tables import tables
@@ -44,7 +44,7 @@ def _run(car: Car, options: argparse.Namespace, file: results.ResultsFile, kept:
         print(f"resuming: {file.path} holds {len(done)} episodes, and {len(missing)} are left", flush=True)
     if not missing:
         return
-    print(f"planning {len(missing)} episodes on {car.network.name}", flush=True)
+    print(f"{options.driver} driver on {car.network.name}; episodes to drive: {len(missing)}", flush=True)
     # All at once, so that a map without such routes is refused at the start.
     routes = {
         key: episodes.route_of(car.network, key[0], options.seed, key[1]) for key in {e[:2] for e in missing}
@@ -56,6 +56,12 @@ def _run(car: Car, options: argparse.Namespace, file: results.ResultsFile, kept:
         print(
             f"{VERB}: the world has {others} other vehicles or walkers. They stay in every task, "
             "and a seed may not repeat its result.",
+            file=sys.stderr,
+        )
+    if options.driver == "own" and is_commanded_by_others(car):
+        print(
+            f"{VERB}: another node publishes commands to {car.name}, but this run scores our own driver. "
+            "To score that node, pass --driver external.",
             file=sys.stderr,
         )
     referee, traffic = Referee(car), None

@@ -36,6 +36,11 @@ class Guide:
         self.progress = None
         self._graph.publish(self._path_topic, _PATH, (self._car.header(sight),))
 
+    def withdraw(self) -> None:
+        """As `drop`, for when there is no sight to be had."""
+        if self.progress is not None:
+            self._graph.publish(self._path_topic, _PATH, {"header": {"frame_id": self._car.map_frame}})
+
     def update(self, progress: Progress, sight: Sight) -> Progress:
         """Gives the same progress, or that of a new route."""
         progress.update(sight.position, sight.yaw_rad)

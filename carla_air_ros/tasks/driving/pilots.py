@@ -15,6 +15,11 @@ ARRIVAL_S = 300.0
 _COMMAND_TOPICS = ("vehicle_control_cmd", "ackermann_cmd", "cmd_vel", "cmd_vel_stamped", "enable_autopilot")
 
 
+def is_commanded_by_others(car: Car) -> bool:
+    count = car.simulation.graph.node.count_publishers
+    return sum(count(f"carla/{car.name}/{topic}") for topic in _COMMAND_TOPICS) > 1  # one is ours
+
+
 class Pilot(Protocol):
     def begin(self, sight: Sight, progress: Progress) -> None:
         """The car stands at the start."""
@@ -50,8 +55,7 @@ class ExternalPilot:
         self._await_node()
 
     def _is_commanded(self) -> bool:
-        count = self._graph.node.count_publishers
-        return sum(count(f"carla/{self._car.name}/{topic}") for topic in _COMMAND_TOPICS) > 1  # one is ours
+        return is_commanded_by_others(self._car)
 
     def _await_node(self) -> None:
         """With the clock running, since many nodes do not come up without it."""
@@ -73,16 +77,28 @@ class ExternalPilot:
         self._graph.publish(GOAL_TOPIC, GOAL_TYPE, (header, progress.route.pose_at(-1)))
         self._due, self._has_warned = time.monotonic(), False
 
+    def _has_answered(self, sight: Sight) -> bool:
+        return self._answer is not None and stamp_ns(self._answer) >= sight.stamp_ns
+
     def act(self, sight: Sight, progress: Progress) -> None:
         if self._patience_s is None:
             self._due = max(self._due + self._car.simulation.step_s, time.monotonic())
             self._graph.spin_until(lambda: False, self._due - time.monotonic())
-        elif self._graph.spin_until(
-            lambda: self._answer is not None and stamp_ns(self._answer) >= sight.stamp_ns, self._patience_s
-        ):
+        else:
+            self._graph.spin_until(
+                lambda: self._has_answered(sight) or not self._is_commanded(), self._patience_s
+            )
+        if (
+            not self._is_commanded()
+        ):  # else the file would fill with failures that no resumed run drives again
+            raise BridgeError(
+                f"the node that drove {self._car.name} has gone, and this episode is not scored. "
+                "Start it and this command again to resume."
+            )
+        if self._has_answered(sight):
             # Only what this node publishes is sure to reach the bridge before this node's step.
             self._graph.publisher(self._car.control_topic, CONTROL).publish(self._answer)
-        elif not self._has_warned:
+        elif self._patience_s is not None and not self._has_warned:
             self._has_warned = True
             print(
                 f"driving_benchmark: no {self._car.control_topic} with a tick's stamp came within "

@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ _SETTLING_S, _DROP_M, _LIFT_M = 0.6, 0.3, 0.02
 _AFTER_TICKS, _AFTER_WALL_S = 3, 0.05
 _ROUTE_STRIDE, _TRACK_PERIOD_S = 8, 1.0
 _EVENTS_KEPT = 1000
+_REPORT_PERIOD_WALL_S = 15.0
 
 
 def _thinned(points: np.ndarray, stride: int) -> list[tuple[float, float]]:
@@ -46,6 +48,7 @@ class Referee:
         found = pose_of(simulation.state(car.name).pose)
 
         def put_back() -> None:
+            self._guide.withdraw()  # or a stack would drive on along an interrupted route
             self._set_weather((json.dumps(weather),))
             car.press(FULL_BRAKE)
             simulation.request("set_entity_state", {"entity": car.name, "state": {"pose": found}}, LEAVING_S)
@@ -72,7 +75,7 @@ class Referee:
         pilot.begin(sight, progress)
         ticks_by_stamp: dict[int, int] = {}
         are_walkers: dict[int, bool] = {}
-        track, faults = [sight.position], []
+        track, faults, reported_at = [sight.position], [], time.monotonic()
         while not route.is_at_goal(sight.position) and len(track) * step_s <= route.time_budget_s:
             progress = self._guide.update(progress, sight)
             if traffic:
@@ -84,6 +87,12 @@ class Referee:
             are_walkers.update(zip(sight.bodies.ids.tolist(), sight.bodies.are_walkers.tolist(), strict=True))
             shares = self._surfaces.shares(sight.position, sight.yaw_rad, half_size_m)
             faults += [(tick, kind, 0) for kind, share in shares.items() if share > infractions.MOST_SHARE]
+            if time.monotonic() > reported_at + _REPORT_PERIOD_WALL_S:
+                reported_at = time.monotonic()
+                print(
+                    f"    {tick * step_s:.0f} s of {route.time_budget_s:.0f}, {progress.left_m:.0f} m to go",
+                    flush=True,
+                )
         self._guide.drop(sight)
         faults += self._collisions_in(ticks_by_stamp, are_walkers)
         return _outcome(episode, route, np.array(track), infractions.counted(faults, step_s), step_s)
