@@ -155,7 +155,7 @@ def test_a_file_that_appears_during_the_start_is_not_replaced(tmp_path):
 def test_instructions_follow_the_routes_shape():
     pieces = [(42, 0, False), (12, 90, True), (31, -60, False), (15, 0, True), (1, 0, False), (9, -90, True)]
     route, in_junction = [frames.Pose()], [False]
-    for metres, turn_deg, is_junction in [*pieces, (21, 0, False)]:
+    for metres, turn_deg, is_junction in [*pieces, (30, 170, False), (5, 0, False), (21, -80, False)]:
         step = frames.Pose((1, 0, 0), frames.quaternion_from_rpy(0, 0, math.radians(turn_deg) / metres))
         for _ in range(metres):
             route.append(frames.compose(route[-1], step))
@@ -165,6 +165,6 @@ def test_instructions_follow_the_routes_shape():
         "Follow the car for 45 m, then turn left at the junction.",
         "Follow the car round the right bend for 30 m, then go straight across the junction.",
         "Follow the car and turn right at the junction.",
-        "Follow the car for 20 m, then stop above it.",
+        "Follow the car round the left bend and round the right bend for 55 m, then stop behind it.",
     ]
-    assert sum(leg.length_m for leg in legs) == pytest.approx(131)
+    assert sum(leg.length_m for leg in legs) == pytest.approx(166)

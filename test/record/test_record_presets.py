@@ -56,6 +56,7 @@ def test_twelve_streams_share_each_tick_and_the_scene_is_the_simulators(system, 
         assert {sample[name]["stamp_ns"] for name in names} == {sample["stamp_ns"]}
         before_ns = sample["stamp_ns"] - sample.get(POLLED[0], sample)["stamp_ns"]
         assert np.all((before_ns >= 0) & (before_ns <= 50_000_010))
+    assert sum(POLLED[0] in sample for sample in samples) > 12
     assert (attributes["seed"], attributes["map"]) == (7, system.world.get_map().name)
     assert attributes["versions"]["carla_air_ros"].count(".") == 2
     assert attributes["weather"]["sun_altitude_angle"] == system.world.get_weather().sun_altitude_angle
@@ -79,6 +80,14 @@ def test_twelve_streams_share_each_tick_and_the_scene_is_the_simulators(system, 
         (own,) = (b for b in sample["scene/boxes_2d/SimpleFlight/depth"]["boxes"] if b["id"] == car.id)
         column, row = own["box_px"].reshape(2, 2).mean(axis=0).astype(int)
         assert -2.0 < sample[f"{DRONE}/depth"]["image"][row, column] - own["depth_m"] < 0
+    # Equal stamps do not show that a picture is of its tick. The road's depth under a pitching drone does.
+    road_m = np.array([sample[f"{DRONE}/depth"]["image"][119, 100] for sample in samples])
+    drones = [sample["dynamics/SimpleFlight/odometry"] for sample in samples]
+    bodies = Rotation.from_quat([drone["pose_orientation"] for drone in drones])
+    heights_m = [drone["pose_position"][2] for drone in drones] + bodies.apply((0.4, 0, -0.2))[:, 2]
+    rays = (bodies * Rotation.from_euler("y", 38, degrees=True)).apply((1, -0.005, -0.595))
+    expected_m = (heights_m - start[2, 3]) / -rays[:, 2]
+    assert np.abs(road_m - expected_m).max() < 0.03 < 0.1 < np.abs(road_m[1:] - expected_m[:-1]).max()
     van.destroy()
 
     without_ros = (
@@ -145,7 +154,11 @@ def test_navigation_starts_a_sandbox_and_its_instruction_is_what_the_car_does(re
     first_leg = [car["pose_orientation"] for car, note in zip(cars, notes, strict=True) if note["leg"] == 0]
     turn_deg = (Rotation.from_quat(first_leg[0]).inv() * Rotation.from_quat(first_leg[-1])).as_rotvec(True)[2]
     assert abs(turn_deg) > 60 and f"turn {'left' if turn_deg > 0 else 'right'}" in notes[0]["instruction"]
-    assert notes[-1]["instruction"].endswith("stop above it.")
+    assert notes[-1]["instruction"].endswith("stop behind it.")
+    drone = samples[-1]["dynamics/SimpleFlight/odometry"]
+    to_drone = drone["pose_position"] - cars[-1]["pose_position"]
+    in_car = Rotation.from_quat(cars[-1]["pose_orientation"]).inv().apply(to_drone)
+    assert in_car == pytest.approx((-8, 0, 9), abs=0.3) and np.linalg.norm(drone["twist_linear"]) < 0.4
     assert np.linalg.norm(cars[-1]["pose_position"] - route["waypoints"][-1]) < 2
     for note, car, following in zip(notes, cars, samples[1:], strict=False):
         assert np.linalg.norm(note["waypoints"][0] - car["pose_position"]) < 3

@@ -11,7 +11,7 @@ from carla_air_ros.tasks.datasets.convoy import Convoy
 from carla_air_ros.tasks.datasets.navigation import Navigation
 from carla_air_ros.tasks.datasets.presets import CROSS_VIEW, NAVIGATION, PRESETS, RIG, equip
 from carla_air_ros.tasks.datasets.weather import WeatherSweep, presets_named
-from carla_air_ros.tasks.pair import BARE_RIG
+from carla_air_ros.tasks.pair import BARE_RIG, QUICK_SETTINGS
 from carla_air_ros.tools.client.command_line import (
     INTERRUPTED,
     SEED,
@@ -109,7 +109,8 @@ def _sandbox(options: argparse.Namespace) -> OwnSandbox:
     traffic = {"traffic_vehicles": cars, "traffic_walkers": walkers}
     if options.preset == RIG:
         return OwnSandbox(seed=options.seed, parameters=traffic)
-    return OwnSandbox(settings=_SETTINGS, rig=BARE_RIG, seed=options.seed, parameters=traffic)
+    settings = _SETTINGS if PRESETS[options.preset].of_airsim else QUICK_SETTINGS
+    return OwnSandbox(settings=settings, rig=BARE_RIG, seed=options.seed, parameters=traffic)
 
 
 def _set_up(session: Session, options: argparse.Namespace) -> list[Director]:

@@ -21,7 +21,7 @@ RUN_OUT_M = 10.0  # beyond the route's end, for the steering to aim at
 MOST_JUNCTION_M, LEAST_ROUTE_M = 100.0, 10
 WAYPOINTS_AHEAD, WAYPOINT_STRIDE = 10, 2
 LOOK_AHEAD_POINTS, CLEARANCE_M, GAP_M = 25, 2.0, 7.0
-ARRIVED_M, LOST_M, STUCK_S = 1.0, 5.0, 90.0
+ARRIVED_M, LOST_M, STUCK_S, SETTLING_S = 1.0, 5.0, 90.0, 5.0
 _DROP_M = 0.3
 
 
@@ -96,12 +96,15 @@ class Navigation(Convoy):
         self.drive(*car_action)
         number, leg = next((n, leg) for n, leg in enumerate(self._legs) if self._index <= leg.last)
         coming = self._index + WAYPOINT_STRIDE * np.arange(1, WAYPOINTS_AHEAD + 1)
+        drone_action = self.follow(session)
         row.notes["navigation"] = {
             **{"leg": number, "instruction": leg.instruction, "instruction_source": SOURCE},
             "waypoints": self._points.take(coming, axis=0, mode="clip").tolist(),
-            **{"car_action": car_action, "drone_action": self.follow(session)},
+            **{"car_action": car_action, "drone_action": drone_action},
         }
-        self.is_done = left_m <= ARRIVED_M and abs(odometry.twist.twist.linear.x) < AT_REST_M_S
+        has_arrived = left_m <= ARRIVED_M and abs(odometry.twist.twist.linear.x) < AT_REST_M_S
+        is_overdue = row.stamp_ns > self._advanced_ns + SETTLING_S * 1e9  # something may block the drone
+        self.is_done = has_arrived and (math.hypot(*drone_action[:3]) < AT_REST_M_S or is_overdue)
 
     def summary(self) -> list[str]:
         begun = [leg for leg in self._legs if leg.first <= self._index]
