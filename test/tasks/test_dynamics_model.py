@@ -143,6 +143,7 @@ def test_mapped_velocities_agree_with_the_pose_in_any_unit(car):
         ({"inputs": {"brake": "Pbk_Con"}}, "no signal 'Pbk_Con'; its inputs are: throttle, brake"),
         ({"inputs": {"brake": "ay"}}, "no input of the model"),
         ({"parameters": {"friction": "0,1"}}, "'0,1', which is not a value"),
+        ({"parameters": {"friction": -1}}, "is -1, but must be from 0 to inf"),
         ({"parameters": {"vx": 3}}, "does not let 'vx' be set"),
         ({"reference_point_m": [1, 2]}, "three numbers"),
     ],

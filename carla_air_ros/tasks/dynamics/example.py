@@ -43,6 +43,8 @@ def _add_variable(parent: Element, variable: _Variable, reference: int, fmi: int
     )
     typed = {"unit": variable.unit} if variable.unit else {}
     typed |= {} if variable.start is None else {"start": json.dumps(variable.start)}
+    if variable.causality == "parameter" and not variable.name.startswith("start_"):
+        typed["min"] = "0"  # a negative friction or mass would run, and give nonsense
     if fmi == 2:
         SubElement(SubElement(parent, "ScalarVariable", general), "Boolean" if is_flag else "Real", typed)
     else:
