@@ -192,6 +192,12 @@ def test_bad_options_are_named(options, cause):
         gymnasium.make(ID, **options).reset()
 
 
+@pytest.mark.filterwarnings("ignore:.*render_mode")
+def test_a_render_mode_is_refused_in_the_way_that_trainers_catch():
+    with pytest.raises(TypeError, match="camera="):
+        gymnasium.make(ID, render_mode="rgb_array")
+
+
 def test_vector_environments_are_apart_and_leave_nothing_when_their_parent_is_killed(tmp_path):
     environment = {**os.environ, "TMPDIR": str(tmp_path), "XDG_STATE_HOME": str(tmp_path)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

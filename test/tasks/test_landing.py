@@ -11,7 +11,8 @@ import cv2
 import numpy as np
 import pytest
 
-from support.domains import new_domain
+from carla_air_ros.errors import ConfigError
+from carla_air_ros.tasks.landing.main import main
 from support.ros import PLAYING, ns, xyz
 from support.system import CAR, DRONE, System, matrix, true_matrix, yaw
 
@@ -143,15 +144,13 @@ def test_a_drone_rides_along_only_while_it_is_carried_by_teleport(system):
         (["--seed", "-1"], "not a whole number"),
         (["--plot", "no/such.png"], "not a folder"),
         (["--plot", "track.pdf"], "must end in .png"),
+        (["--plot", "old.png"], "--overwrite"),
     ],
 )
-def test_bad_arguments_are_named(arguments, cause):
-    with land(new_domain(), *arguments) as process:
-        assert cause in process.communicate(timeout=60)[0] and process.returncode == 2
-
-
-def test_it_overwrites_no_plot_unasked(tmp_path):
+def test_bad_arguments_are_named_and_change_no_file(tmp_path, monkeypatch, capsys, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
     (plot := tmp_path / "old.png").write_text("mine")
-    with land(new_domain(), "--plot", plot) as process:
-        assert "--overwrite" in process.communicate(timeout=60)[0] and process.returncode == 2
-    assert plot.read_text() == "mine"
+    with pytest.raises((ConfigError, SystemExit)) as refusal:
+        main(arguments)
+    assert cause in f"{refusal.value}{capsys.readouterr().err}" and plot.read_text() == "mine"

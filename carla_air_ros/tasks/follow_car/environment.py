@@ -102,8 +102,8 @@ class FollowCar(gymnasium.Env):
         drone: str | None = None,
         render_mode: None = None,
     ) -> None:
-        if render_mode is not None:
-            raise ConfigError("it has no render mode; camera=(width, height) puts images in the observation")
+        if render_mode is not None:  # trainers ask for one, and try again without it after a TypeError
+            raise TypeError("it has no render mode; camera=(width, height) puts images in the observation")
         if domain_id is not None and (traffic, map, simulator) != (None, None, None):
             raise ConfigError("domain_id names a bridge that runs: leave out traffic, map and simulator")
         if domain_id is None and namespace:
