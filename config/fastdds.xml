@@ -22,4 +22,14 @@
       </userTransports>
     </rtps>
   </participant>
+  <!-- A new client's request can arrive before its reader is known. By default the answer is lost after 0.1 s. -->
+  <data_writer profile_name="service">
+    <qos>
+      <reliability>
+        <max_blocking_time>
+          <sec>3</sec>
+        </max_blocking_time>
+      </reliability>
+    </qos>
+  </data_writer>
 </profiles>
