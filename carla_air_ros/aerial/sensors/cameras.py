@@ -16,6 +16,7 @@ from carla_air_ros.frames import Pose, Quaternion
 from carla_air_ros.messages.fields import BadInput
 from carla_air_ros.messages.tf import Edge
 from carla_air_ros.rpc import RemoteError
+from carla_air_ros.timing.follow import MAX_WAITING_TICKS
 from carla_air_ros.workers import start_thread
 
 MATCH_M = 0.001
@@ -130,9 +131,12 @@ class Cameras:
         history, name = self._stage.history, self._drone.name
         _, after_frame, is_sure = self._asked
         ticks: list[AirTick] = []
-        for _ in range(1 if is_sure else 2):
+        # A bridge that follows another's ticks may have been that far behind when it asked.
+        for _ in range(1 if is_sure or not camera.mount_is_known else MAX_WAITING_TICKS + 2):
             history.wait_for((ticks[-1].frame if ticks else after_frame) + 1, TICK_WAIT_S)
-            ticks = history.after(after_frame)
+            if len(known := history.after(after_frame)) == len(ticks):
+                break
+            ticks = known
             for tick in ticks:
                 position = frames.compose(tick.poses[name], camera.mount).position
                 if math.dist(position, seen_from.position) < MATCH_M:
