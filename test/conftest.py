@@ -33,9 +33,16 @@ def shared_file():
     return find
 
 
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the long tests too")
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Tests that share running processes stay on one worker."""
+    if not config.option.long:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
     for item in items:
         shared = getattr(item, "callspec", None) and item.callspec.params.get("running")
         group = shared if "contract" in item.path.parts else item.path.stem

@@ -179,6 +179,7 @@ def test_commands_from_before_a_reset_are_forgotten_and_later_ones_see_its_poses
     assert true_matrix(system.drone)[:3, 3] == pytest.approx(START + (1, 0, 2), abs=0.2)
 
 
+@pytest.mark.long
 def test_the_gyroscope_integrates_to_the_heading_over_30_s(system):
     samples, start = system.ros.listen(f"{CAR}/imu"), yaw(true_matrix(system.ego))
     for turn in (0.1, -0.2, 0.15):

@@ -23,6 +23,7 @@ CAMERAS = {
 NUMBERS = range(1, 5)
 
 
+@pytest.mark.long
 def test_four_cars_and_four_drones_with_the_same_sensor_names_share_no_topic_or_frame():
     rig = [{"type": "vehicle.audi.tt", "id": f"car{n}", "sensors": [EYE, ODOMETRY]} for n in NUMBERS]
     drones = {
@@ -120,6 +121,7 @@ def test_two_bridges_live_in_one_graph_under_namespaces():
         }
 
 
+@pytest.mark.long
 def test_a_seed_repeats_the_background_traffic_which_moves():
     def scene(seed):
         with System(

@@ -73,6 +73,7 @@ def test_deskewing_by_time_makes_a_wall_flat_at_10_m_s():
         assert np.ptp(moved(tree.of(cloud), local)[on_wall, 0]) > 0.8  # as it came, it is not flat
 
 
+@pytest.mark.long
 def test_kiss_icp_ends_a_200_m_drive_with_turns_within_2_percent():
     with System(rig=rig(**SPINNER), settings={"ClockSpeed": 10}, real_time_factor=0) as system:
         ros, carla_map = system.ros, system.world.get_map()

@@ -114,6 +114,7 @@ def test_bad_rigs_and_parameters_are_refused_by_name_and_leave_nothing_behind(tm
             assert system.fingerprint() == found
 
 
+@pytest.mark.long
 def test_a_town_is_loaded_only_if_it_is_not_the_current_one(tmp_path):
     with System(start=False, rig="empty") as system:
         episode, current = system.world.id, system.world.get_map()

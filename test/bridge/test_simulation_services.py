@@ -33,7 +33,9 @@ SETTINGS = {
 }
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["together", "apart"])
+@pytest.fixture(
+    scope="module", params=[False, pytest.param(True, marks=pytest.mark.long)], ids=["together", "apart"]
+)
 def running(request):
     options = {"sandbox": {"ned_origin": ORIGIN}, "lockstep": True, "real_time_factor": 0}
     with System(rig=RIG, settings=SETTINGS, apart=request.param, **options) as system:
@@ -153,7 +155,7 @@ def test_bad_requests_get_their_codes(system):
     assert code(system, "/get_entities", {"filters.filter": "("}) == FAILED
 
 
-def test_1000_resets_leak_nothing_and_let_no_old_sample_through(system, request):
+def test_resets_leak_nothing_and_let_no_old_sample_through(system, request):
     ros, process = system.ros, psutil.Process(system.programs[0].process.pid)
     actors, topics = {actor.id for actor in system.world.get_actors()}, None
     heard = car, fixes, imus, drone, heights, drone_fixes = [
@@ -169,7 +171,7 @@ def test_1000_resets_leak_nothing_and_let_no_old_sample_through(system, request)
     ]
     system.step(5)
     home_fix, _ = system.capture(fixes, heights)
-    resets = 1000 if "together" in request.node.name else 50
+    resets = 1000 if request.config.option.long and "together" in request.node.name else 50
     for episode in range(resets):
         if episode == 40:
             topics, usage = (

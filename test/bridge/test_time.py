@@ -43,7 +43,9 @@ def drift_share(odometries):
     ) / np.linalg.norm(way)
 
 
-@pytest.mark.parametrize("ticks, apart, clock_speed", [(1000, False, 3), (100, True, 1)])
+@pytest.mark.parametrize(
+    "ticks, apart, clock_speed", [pytest.param(1000, False, 3, marks=pytest.mark.long), (100, True, 1)]
+)
 def test_lockstep_gives_each_tick_one_stamp_and_keeps_the_skew_small(ticks, apart, clock_speed):
     settings = {**SETTINGS, "ClockSpeed": clock_speed}
     with System(rig=RIG, settings=settings, apart=apart, lockstep=True, real_time_factor=0) as system:
@@ -78,7 +80,7 @@ def test_lockstep_gives_each_tick_one_stamp_and_keeps_the_skew_small(ticks, apar
         assert min(np.linalg.norm(xyz(heard[-1].twist.twist.linear)) for heard in (car, drone)) > 2.5
 
 
-@pytest.mark.parametrize("lockstep", [False, True])
+@pytest.mark.parametrize("lockstep", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_a_slow_simulator_is_warned_of_and_lockstep_cures_it(lockstep):
     with System(rig=RIG, lockstep=lockstep, sandbox={"options": ["--tick-delay", 0.1]}) as system:
         system.place("SimpleFlight", (400, 300, 30))

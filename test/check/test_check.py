@@ -377,6 +377,7 @@ def test_a_live_subscriber_that_cannot_hear_fails(system):
     assert code == 1 and len(failures) == 1 and "/test cannot hear /test on /chatter" in failures[0]
 
 
+@pytest.mark.long
 def test_its_own_sandbox_passes_live():
     code, text = command(new_domain(), "--sandbox", "--duration", "4")
     assert code == 0

@@ -5,9 +5,10 @@ import pytest
 from support.system import CAR, System, moved, true_matrix, yaw
 
 BLUE = "10,30,230"
+LONG = [pytest.param(name, marks=pytest.mark.long) for name in ("together", "apart-Town10HD")]
 
 
-@pytest.fixture(scope="package", params=["together", "apart", "together-Town10HD", "apart-Town10HD"])
+@pytest.fixture(scope="package", params=["apart", "together-Town10HD", *LONG])
 def running(request, shared_file):
     """Town10HD comes with upstream's own rig, and with CARLA-Air's settings and NED origin."""
     inputs = {"sandbox": {"ned_origin": (31.5, -22.25, 21.0)}}

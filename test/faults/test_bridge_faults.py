@@ -14,7 +14,11 @@ from support.system import CAR, DRONE, System
 
 @pytest.mark.parametrize(
     "paused, options",
-    [(False, {}), (True, {}), (False, {"lockstep": True, "apart": True})],
+    [
+        pytest.param(False, {}, marks=pytest.mark.long),
+        pytest.param(True, {}, marks=pytest.mark.long),
+        (False, {"lockstep": True, "apart": True}),
+    ],
     ids=["playing", "paused", "lockstep"],
 )
 def test_after_a_kill_the_next_start_removes_its_leftovers_and_nobody_elses(paused, options):
@@ -39,6 +43,7 @@ def test_after_a_kill_the_next_start_removes_its_leftovers_and_nobody_elses(paus
         assert not system.air("simIsPaused") and not system.air("isApiControlEnabled", "")
 
 
+@pytest.mark.long
 def test_settings_that_a_killed_run_left_are_restored_though_the_map_was_changed_since():
     with System(rig="empty", fixed_delta_seconds=0.04) as system:
         system.stop(signal.SIGKILL)
@@ -48,6 +53,7 @@ def test_settings_that_a_killed_run_left_are_restored_though_the_map_was_changed
         assert system.stop() == [0] and not system.world.get_settings().synchronous_mode
 
 
+@pytest.mark.long
 def test_of_two_bridges_that_start_at_once_one_ticks():
     with System(rig="empty", start=False) as system:
         system.sandbox.stop()
@@ -60,6 +66,7 @@ def test_of_two_bridges_that_start_at_once_one_ticks():
         assert sorted(program.end() for program in both) == [0, 2]
 
 
+@pytest.mark.long
 def test_the_aerial_node_is_killed_in_lockstep_and_started_again():
     with System(rig="nav2", apart=True, lockstep=True, timeout=3) as system:
         system.programs.pop().end(signal.SIGKILL)

@@ -45,7 +45,9 @@ def test_the_ground_runs_while_airsims_port_is_still_closed():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"lockstep": True, "timeout": 2, "apart": True}], ids=["free", "lockstep"]
+    "options",
+    [{}, pytest.param({"lockstep": True, "timeout": 2, "apart": True}, marks=pytest.mark.long)],
+    ids=["free", "lockstep"],
 )
 def test_airsim_alone_goes_away_and_comes_back(options):
     with (
@@ -118,7 +120,7 @@ def test_death_in_mid_tick_with_the_traffic_manager_on_and_a_restart():
         assert "earlier run died" not in system.log  # its actors died with it
 
 
-@pytest.mark.parametrize("fault", ["restart", "map"])
+@pytest.mark.parametrize("fault", [pytest.param("restart", marks=pytest.mark.long), "map"])
 def test_a_new_episode_ends_the_bridge_before_it_publishes_any_of_it(fault):
     with System(rig="nav2", timeout=5) as system:
         clock = system.ros.listen("/clock")
@@ -187,6 +189,7 @@ def test_another_client_destroys_our_car():
         assert system.stop() == [0]
 
 
+@pytest.mark.long
 def test_the_traffic_manager_dies_and_is_started_again():
     with System(rig="empty", traffic_vehicles=1, real_time_factor=0) as system:
         bridge = psutil.Process(system.programs[0].process.pid)

@@ -140,6 +140,7 @@ def test_each_weather_is_in_force_in_both_views_for_its_ticks(system, record, tm
     assert strips.argsort().tolist() == [1, 2, 0]
 
 
+@pytest.mark.long
 def test_navigation_starts_a_sandbox_and_its_instruction_is_what_the_car_does(record, tmp_path):
     flags = ("--preset", "navigation", "--route-length", 45, "--image-size", "32x24", "--traffic", 0, 0)
     record(new_domain(), "--sandbox", *flags).exits()

@@ -122,7 +122,7 @@ def test_debug_shapes_can_be_read_back(sim):
         assert "[[1.0, 2.0, 3.0], 'a waypoint'" in str(rpc("sandbox_debug_shapes", [False]))
 
 
-@pytest.mark.parametrize("town", [None, "maps/Town10HD_Opt.xodr"])
+@pytest.mark.parametrize("town", [None, pytest.param("maps/Town10HD_Opt.xodr", marks=pytest.mark.long)])
 def test_the_real_traffic_manager_and_walker_ai_move_traffic(shared_file, town):
     with Sandbox(map=town and shared_file(town)) as sandbox:
         report = json.loads(run_script("traffic.py", sandbox.carla_port))

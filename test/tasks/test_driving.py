@@ -96,6 +96,7 @@ def test_drive_waits_behind_a_parked_car_and_fails_by_the_clock(system):
     assert 1 < gap_m < 3 and system.state("parked").pose.position.x == pytest.approx(34.0)
 
 
+@pytest.mark.long
 def test_drive_takes_goals_and_is_scored_as_an_external_driver_until_it_goes(system, tmp_path):
     ros, output = system.ros, tmp_path / "external.json"
     system.play()
@@ -128,6 +129,7 @@ def test_drive_takes_goals_and_is_scored_as_an_external_driver_until_it_goes(sys
     assert ros.do("/get_simulation_state").state.state == PLAYING
 
 
+@pytest.mark.long
 def test_an_interrupted_run_leaves_the_world_as_found_and_resumes_to_the_same_result(system, tmp_path):
     def world():
         place = place_of(system).round(2).tolist()

@@ -129,6 +129,7 @@ def test_a_diverging_model_leaves_the_car_to_the_physics(system):
     assert has_physics(system) and "no state came" not in system.log
 
 
+@pytest.mark.long
 def test_drive_completes_a_route_on_the_model_and_sigterm_returns_the_physics(system):
     with started(system, "external_dynamics") as model:
         model.stdout.readline()

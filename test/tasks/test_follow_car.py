@@ -198,6 +198,7 @@ def test_a_render_mode_is_refused_in_the_way_that_trainers_catch():
         gymnasium.make(ID, render_mode="rgb_array")
 
 
+@pytest.mark.long
 def test_vector_environments_are_apart_and_leave_nothing_when_their_parent_is_killed(tmp_path):
     environment = {**os.environ, "TMPDIR": str(tmp_path), "XDG_STATE_HOME": str(tmp_path)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
