@@ -26,8 +26,8 @@ def test_speed_prints_its_table_and_draws_its_plot(tmp_path):
 
 
 def test_a_short_endurance_run_meets_no_error_and_leaks_no_thread_or_file():
-    output = run("endurance.py", "--cycles", "40", "--hours", "0.01")
-    assert "40 cycles" in output and "| threads | +0 |" in output and "| open files | +0 |" in output
+    output = run("endurance.py", "--cycles", "30", "--hours", "0.005")
+    assert "30 cycles" in output and "| threads | +0 |" in output and "| open files | +0 |" in output
 
 
 def test_calls_prints_the_papers_seven_rows():

@@ -19,6 +19,7 @@ def demo(domain_id, *arguments):
     )
 
 
+@pytest.mark.long
 def test_aimed_at_a_host_it_drives_flies_above_the_car_saves_its_picture_and_cleans_up(tmp_path):
     with System(start=False) as system:
         ports = ("--carla-port", system.sandbox.carla_port, "--airsim-port", system.sandbox.airsim_port)

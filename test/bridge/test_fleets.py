@@ -95,6 +95,7 @@ def test_four_cars_and_four_drones_with_the_same_sensor_names_share_no_topic_or_
         ] == pytest.approx([3] * 4, abs=0.5)
 
 
+@pytest.mark.long
 def test_two_bridges_live_in_one_graph_under_namespaces():
     with (
         System(start=False, rig="nav2") as one,
@@ -173,6 +174,7 @@ def test_the_nav2_preset_gives_rep_105_frames_a_scan_and_room_for_a_localizer():
 
 
 @pytest.mark.parametrize("preset, frame", [("lio_sam", "lidar"), ("fast_lio", "ego_vehicle/lidar")])
+@pytest.mark.long
 def test_the_lio_presets_give_a_200_hz_imu_and_10_hz_sweeps(preset, frame):
     with System(start=False) as system:
         system.start(arguments=["--params-file", str(CONFIG / f"{preset}.yaml")])

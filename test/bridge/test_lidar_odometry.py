@@ -21,7 +21,9 @@ def rig(**attributes):
     return [{"type": "vehicle.tesla.model3", "id": "ego_vehicle", "spawn_point": start, "sensors": sensors}]
 
 
-@pytest.mark.parametrize("step_s", [0.05, 0.01, 0.03])
+@pytest.mark.parametrize(
+    "step_s", [pytest.param(0.05, marks=pytest.mark.long), pytest.param(0.01, marks=pytest.mark.long), 0.03]
+)
 def test_a_10_hz_lidar_gives_10_whole_sweeps_a_second_at_any_tick_rate(step_s):
     per_column_s = 32 * 2000  # 200 columns a sweep, and a whole number of them in each tick
     with System(

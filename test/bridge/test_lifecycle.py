@@ -23,7 +23,7 @@ def car(*sensors, **keys):
     "number, paused, options",
     [
         (signal.SIGINT, False, {}),
-        (signal.SIGINT, True, {"apart": True}),
+        pytest.param(signal.SIGINT, True, {"apart": True}, marks=pytest.mark.long),
         (signal.SIGTERM, False, {"lockstep": True, "max_substep_delta_time": 0.004}),
     ],
 )
@@ -49,6 +49,7 @@ def test_a_signal_leaves_the_world_as_found_and_running(number, paused, options)
         assert not system.air("simIsPaused") and not system.air("isApiControlEnabled", "")
 
 
+@pytest.mark.long
 def test_a_simulator_that_is_not_there_is_waited_for_by_host_and_port():
     with Sandbox() as sandbox:
         pass
@@ -76,6 +77,7 @@ def test_ctrl_c_while_waiting_exits_0():
         assert bridge.end() == 0
 
 
+@pytest.mark.long
 def test_bad_rigs_and_parameters_are_refused_by_name_and_leave_nothing_behind(tmp_path):
     camera = {"type": "sensor.camera.rgb", "id": "eye"}
     there = {"spawn_point": {"x": 400, "y": 300, "z": 0.3}}

@@ -48,6 +48,7 @@ def test_others_vehicles_and_sensors_get_topics_as_they_come_and_lose_them_as_th
 
 
 @pytest.mark.parametrize("is_paused", [False, True])
+@pytest.mark.long
 def test_a_sensor_spawned_on_the_drone_has_its_name_though_airsim_came_late(is_paused):
     with System(rig=[{"type": "vehicle.audi.tt", "id": "mine"}], start=False) as system:
         ros, drone = system.ros, system.actor("airsim.drone")
@@ -139,6 +140,7 @@ def test_synchronous_mode_comes_back_when_another_client_switches_it_off():
         system.ros.wait(lambda: system.world.get_settings().synchronous_mode)
 
 
+@pytest.mark.long
 def test_each_tick_can_wait_for_the_egos_command():
     with System(synchronous_mode_wait_for_vehicle_control_command=True, real_time_factor=0) as system:
         status = system.ros.listen(f"{CAR}/vehicle_status")
@@ -150,6 +152,7 @@ def test_each_tick_can_wait_for_the_egos_command():
         )  # one tick for each, or so
 
 
+@pytest.mark.long
 def test_the_ground_clamp_is_reported_and_does_not_shift_the_origin():
     with System(
         rig="empty", sandbox={"options": ["--ground-clamp"], "ned_origin": (23.5, -17.25, 24.5)}
@@ -171,6 +174,7 @@ def test_the_ground_clamp_is_reported_and_does_not_shift_the_origin():
         assert tree.in_map("SimpleFlight/odom_ned", 0)[:3, 3] == pytest.approx((23.5, 17.25, 24.5), abs=1e-3)
 
 
+@pytest.mark.long
 def test_another_clients_car_is_braked_when_the_bridge_that_drove_it_leaves():
     with System(rig="empty") as system:
         hero = system.spawn("vehicle.audi.tt", (400, 300, 0.1), role_name="hero")

@@ -101,6 +101,7 @@ def test_a_slow_simulator_is_warned_of_and_lockstep_cures_it(lockstep):
         assert values["airsim_node: topics", f"{DRONE}/odometry"].endswith("Hz, 0 dropped")
 
 
+@pytest.mark.long
 def test_a_clock_speed_outside_lockstep_is_warned_of():
     with System(rig="empty", settings={"ClockSpeed": 2}) as system:
         health = system.ros.listen("/diagnostics")

@@ -367,7 +367,7 @@ def test_an_empty_graph_fails():
 def test_a_live_subscriber_that_cannot_hear_fails(system):
     node = system.ros.node
     node.create_publisher(String, "/chatter", qos_profile_sensor_data)
-    node.create_subscription(String, "/chatter", print, 10)
+    node.create_subscription(String, "/chatter", lambda _: None, 10)
     system.play()
     try:
         code, text = command(system.domain_id, "--duration", "1")

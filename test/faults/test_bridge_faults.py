@@ -89,6 +89,7 @@ ctypes.PyDLL(None).sleep(60)
     assert (done.returncode, done.stderr) == (1, "lost CARLA at $HOME:2000\n")
 
 
+@pytest.mark.long
 def test_a_stalled_reliable_subscriber_holds_up_neither_the_clock_nor_other_readers():
     """How much it slows the clock is measured in benchmarks/speed.py."""
     eye = {"type": "sensor.camera.rgb", "spawn_point": {"z": 2}, "image_size_x": 1280, "image_size_y": 720}

@@ -78,6 +78,7 @@ def test_airsim_alone_goes_away_and_comes_back(options):
         )
 
 
+@pytest.mark.long
 def test_a_short_hang_is_outlived_and_a_long_one_ends_in_an_exit_that_the_next_start_cleans_up():
     with System(rig="nav2", timeout=3, traffic_vehicles=2, start=False) as system:
         system.actor("airsim.drone")
@@ -98,6 +99,7 @@ def test_a_short_hang_is_outlived_and_a_long_one_ends_in_an_exit_that_the_next_s
         assert system.fingerprint() == found
 
 
+@pytest.mark.long
 def test_a_signal_while_carla_hangs_says_that_the_world_is_not_restored():
     with System(rig="empty", timeout=2) as system:
         system.pause()
@@ -106,6 +108,7 @@ def test_a_signal_while_carla_hangs_says_that_the_world_is_not_restored():
         assert "is silent, so the world is not restored" in system.last_log
 
 
+@pytest.mark.long
 def test_death_in_mid_tick_with_the_traffic_manager_on_and_a_restart():
     with System(rig="nav2", traffic_vehicles=3, real_time_factor=0) as system:
         children = psutil.Process(system.programs[0].process.pid).children()
@@ -141,6 +144,7 @@ def test_a_new_episode_ends_the_bridge_before_it_publishes_any_of_it(fault):
         assert system.ros.one(f"{CAR}/odometry") and system.ros.one(f"{DRONE}/odometry")
 
 
+@pytest.mark.long
 def test_another_clients_pause_of_airsim_is_named_and_outlived():
     with System(rig="nav2", timeout=1) as system:
         system.air("simPause", True)
@@ -150,7 +154,7 @@ def test_another_clients_pause_of_airsim_is_named_and_outlived():
         assert system.stop() == [0]
 
 
-@pytest.mark.parametrize("share", [0.3, 1.0])
+@pytest.mark.parametrize("share", [0.3, pytest.param(1.0, marks=pytest.mark.long)])
 def test_camera_frames_that_never_come_are_counted_and_hold_nothing_up(share):
     eye = {"type": "sensor.camera.rgb", "id": "eye", "image_size_x": 32, "image_size_y": 24}
     rig = [{"type": "vehicle.audi.tt", "id": "ego_vehicle", "sensors": [eye]}]
@@ -204,6 +208,7 @@ def test_the_traffic_manager_dies_and_is_started_again():
         system.ros.wait(lambda: car.get_velocity().length() > 3)
 
 
+@pytest.mark.long
 def test_beside_carla_airs_own_traffic_script_and_the_airsim_packages_old_msgpack():
     if "AIRSIM_CLIENT_PATH" not in os.environ:
         pytest.skip("the official airsim client is absent (use scripts/test)")

@@ -162,6 +162,7 @@ def measure(sandbox):
 
 
 @pytest.mark.parametrize(("name", "figure", "fault"), FAULTS, ids=[f"{row[0]}-{row[1]}" for row in FAULTS])
+@pytest.mark.long
 def test_a_probe_fails_when_its_assumption_is_false(measure, name, figure, fault):
     result = measure(name, fault)
     off = [part.split()[0] for part in result.measured.split(", ") if "should be" in part]

@@ -156,6 +156,7 @@ def test_the_child_restores_the_world_if_its_parent_is_killed(witness, proxy):
 
 
 @pytest.mark.parametrize(("ending", "words"), [(signal.SIGABRT, "died (Aborted)"), (signal.SIGALRM, "froze")])
+@pytest.mark.long
 def test_a_lost_child_fails_one_probe_and_its_actors_are_removed(witness, proxy, ending, words):
     address = (HOST, proxy.carla_port, witness.address[2])
     with (
@@ -183,6 +184,7 @@ def test_without_the_drones_actor_its_probe_fails_and_those_that_need_it_are_ski
     assert "**drone_actor**: The bridge then places" in report.markdown()
 
 
+@pytest.mark.long
 def test_a_simulator_that_hangs_ends_the_run():
     with Sandbox() as sandbox, contextlib.closing(Proxy(sandbox)) as proxy:
         proxy.fault = Fault("apply_batch", request=lambda _: os.kill(sandbox.pid, signal.SIGSTOP) or [])

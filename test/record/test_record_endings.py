@@ -68,6 +68,7 @@ def test_ctrl_c_and_a_kill_leave_files_that_can_be_read(system, record, tmp_path
 
 
 @pytest.mark.parametrize("name", ["full.h5", "full.mcap"])
+@pytest.mark.long
 def test_a_full_disk_keeps_whole_ticks(system, record, tmp_path, name):
     (disk := tmp_path / "disk").mkdir()
     private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
@@ -81,6 +82,7 @@ def test_a_full_disk_keeps_whole_ticks(system, record, tmp_path, name):
     assert [path.name for path in tmp_path.glob("full*")] == [name]
 
 
+@pytest.mark.long
 def test_in_passive_mode_every_missing_sample_is_a_gap_and_the_bridges_end_is_survived(record, tmp_path):
     path = tmp_path / "passive.h5"
     with System(RIG, {}, sandbox={"options": ["--drop-frames", 0.1]}, passive=True) as system:

@@ -140,6 +140,7 @@ def test_a_traffic_manager_in_another_process_drives_our_car(fresh):
     assert car.get_location().distance(start.location) > 3
 
 
+@pytest.mark.long
 def test_loading_a_map_starts_an_episode_and_takes_airsim_down(fresh, shared_file):
     sim = fresh(map=shared_file("maps/Town02.xodr"))
     rpc = Rpc(sim.sandbox.carla_port)
@@ -155,6 +156,7 @@ def test_loading_a_map_starts_an_episode_and_takes_airsim_down(fresh, shared_fil
         assert anew("listVehicles") == ["SimpleFlight"]
 
 
+@pytest.mark.long
 def test_no_scenery_stands_in_a_lane(fresh, shared_file):
     world = fresh(map=shared_file("maps/Town10HD_Opt.xodr")).world
     centres = np.array([xyz(point.transform.location) for point in world.get_map().generate_waypoints(0.5)])

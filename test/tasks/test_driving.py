@@ -87,6 +87,7 @@ def test_drive_steps_the_world_to_its_goal_and_stops_there(system):
     assert system.ros.do("/get_simulation_state").state.state == PAUSED
 
 
+@pytest.mark.long
 def test_drive_waits_behind_a_parked_car_and_fails_by_the_clock(system):
     parked = {"name": "parked", "uri": "vehicle.audi.a2", "initial_pose.pose.position": (34.0, -6.75, 0.05)}
     system.ros.do("/spawn_entity", parked)
@@ -159,6 +160,7 @@ def test_an_interrupted_run_leaves_the_world_as_found_and_resumes_to_the_same_re
     assert "with seed" in finished(system, *flags, "--seed", 99, code=2) and path.read_text() == whole
 
 
+@pytest.mark.long
 def test_bad_drivers_get_the_counts_that_their_scripts_imply(system):
     script = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "driving_bad_drivers.py"))
     with connect("bad_drivers", domain_id=system.domain_id) as simulation:

@@ -96,6 +96,7 @@ def test_odometry_is_the_fmu_alone_on_the_same_tick_also_after_a_teleport(system
     assert has_physics(system)
 
 
+@pytest.mark.long
 def test_record_saves_the_extra_outputs_on_the_tick_of_the_odometry(system, tmp_path):
     from carla_air_ros.tools.record import Dataset
 

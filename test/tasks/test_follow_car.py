@@ -138,6 +138,7 @@ def test_a_follower_earns_far_more_than_a_random_policy(env):
     assert followed > 2 * run(env, lambda _: env.action_space.sample(), 1, 100)[0]
 
 
+@pytest.mark.long
 def test_a_crash_or_losing_the_car_ends_the_episode(env):
     total, observation, terminated, info = run(env, lambda _: (0, 0, -1), 3, 120)
     assert terminated and info["collided"] and observation["drone"][2] < 3 and total < 0
@@ -167,6 +168,7 @@ def test_a_bad_action_is_refused_and_the_episode_goes_on(env):
     assert env.step((0, 0, 0))[1] > 0.9
 
 
+@pytest.mark.long
 def test_a_lost_bridge_is_an_error_and_the_next_reset_starts_another(env):
     env.reset(seed=0)
     (bridge,) = (p for p in psutil.Process().children(recursive=True) if p.cmdline()[3:4] == ["bridge"])
