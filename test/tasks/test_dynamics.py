@@ -79,6 +79,7 @@ def test_odometry_is_the_fmu_alone_on_the_same_tick_also_after_a_teleport(system
     )  # before its publisher
     with started(system, "external_dynamics", "--fmu", fmu, "--duration", 2, *settings) as model:
         assert "50 steps a tick" in model.stdout.readline()
+        ros.wait(lambda: ros.node.count_publishers(outputs[1]))
         for _ in range(2):
             start = matrix(system.state("ego_vehicle").pose)
             for steer in (0.0625, -0.125):

@@ -3,6 +3,7 @@
 import collections
 from typing import Any
 
+from rclpy.duration import Duration
 from rclpy.qos import QoSProfile
 
 from carla_air_ros import frames
@@ -111,5 +112,8 @@ class Coupling:
         return True
 
     def finish(self) -> None:
-        """Wait for the tick of the last answer."""
+        """Wait for the tick of the last answer, and until its extras have arrived."""
         self._graph.wait(lambda: not self._unticked, "the last tick")
+        if self._vehicle.has_extras:
+            outputs = self._graph.publisher(f"{self._prefix}outputs", _OUTPUTS)
+            outputs.wait_for_all_acked(Duration(seconds=LEAVING_S))
