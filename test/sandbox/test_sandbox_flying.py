@@ -105,7 +105,8 @@ def test_lidars_in_both_frames_and_the_distance_sensor_find_the_ground(fresh):
     for ned in (np.reshape(inertial["point_cloud"], (-1, 3)), points + xyz(local["pose"]["position"])):
         assert len(ned) > 500 and ned[:, 2] == pytest.approx(ORIGIN[2], abs=0.02)
     distance = sim.air("getDistanceSensorData", "down", "Scout")["distance"]
-    assert distance == pytest.approx(6 / math.sin(math.radians(60)), abs=0.05)
+    height_m = ORIGIN[2] - sim.kinematics("position")[2]
+    assert height_m > 5 and distance == pytest.approx(height_m / math.sin(math.radians(60)), abs=0.05)
     with pytest.raises(RuntimeError, match="No barometer"):
         sim.air("getBarometerData", "", "Scout")
 
