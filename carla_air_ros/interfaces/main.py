@@ -5,6 +5,7 @@ import fcntl
 import os
 import shlex
 import sys
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -14,7 +15,7 @@ from carla_air_ros.interfaces.sources import write_sources
 
 
 def _say(text: str) -> None:
-    print(f"interfaces: {text}", file=sys.stderr, flush=True)
+    print(f"interfaces: {text}\n", end="", file=sys.stderr, flush=True)  # one write, whole among threads
 
 
 def _default_prefix() -> Path:
@@ -66,6 +67,27 @@ def _missing(packages: list[catalog.Package]) -> list[catalog.Package]:
     return [package for package in packages if package.name in names]
 
 
+def _install_all(packages: list[catalog.Package], prefix: Path) -> None:
+    """Two at a time, since much of a build uses one core."""
+    builds: dict[str, Future] = {}
+
+    def install(number: int, package: catalog.Package) -> None:
+        for needed in filter(None, map(builds.get, package.dependencies)):
+            needed.result()
+        if not _is_built(package, prefix):
+            _say(f"[{number}/{len(packages)}] building {package.name}")
+            builder.install(package, prefix)
+
+    pool = ThreadPoolExecutor(2)
+    try:
+        for number, package in enumerate(packages, 1):
+            builds[package.name] = pool.submit(install, number, package)
+        for build in builds.values():
+            build.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def _build(packages: list[catalog.Package], prefix: Path) -> None:
     missing = _missing(packages)
     if not missing:
@@ -76,10 +98,7 @@ def _build(packages: list[catalog.Package], prefix: Path) -> None:
     with open(prefix / ".carla_air_interfaces.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         builder.repair_wheel_exports()
-        for number, package in enumerate(missing, 1):
-            if not _is_built(package, prefix):
-                _say(f"[{number}/{len(missing)}] building {package.name}")
-                builder.install(package, prefix)
+        _install_all(missing, prefix)
     library_path = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
     if _missing(packages) or str(prefix / "lib") not in library_path:
         _say("to use the packages, run this in each shell, after sourcing ROS:")
