@@ -60,7 +60,7 @@ class Benchmark:
     def lossless_rate(self, load, **options):
         """Unpaced, and then slower until the reader gets every message."""
         result = measure.run(load, self.seconds / 2, math.inf, **options)
-        while result.lost > 0 and result.ticks_per_s > 2 and not self.is_brief:
+        while result.lost > 0 and result.ticks_per_s > 2:
             result = measure.run(load, self.seconds / 2, 0.8 * result.ticks_per_s, **options)
         return result.ticks_per_s
 
@@ -80,7 +80,9 @@ class Benchmark:
                 own.cpu_ms / rcl.cpu_ms,
             )
             delays = own.delay_ms(50), own.delay_ms(99), own.delay_ms(50, "/image")
-            rates = round(self.lossless_rate(load)), round(self.lossless_rate(bare, floor="rclpy"))
+            rates = "-", "-"
+            if not self.is_brief:
+                rates = round(self.lossless_rate(load)), round(self.lossless_rate(bare, floor="rclpy"))
             show(name, *figures, f"{own.lost:.1%}", *delays, round(own.peak_mb), *rates)
 
     def aerial(self):

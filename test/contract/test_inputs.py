@@ -91,6 +91,7 @@ def test_manual_pedals_act_only_under_override_and_the_others_only_without(syste
     assert system.ego.get_control().throttle == 0.5  # pedals do not time out
 
 
+@pytest.mark.long
 def test_the_autopilot_follows_the_lane_until_it_is_switched_off(system, drive):
     start = true_matrix(system.ego)
     system.ros.send(f"{CAR}/enable_autopilot", {"data": True})

@@ -47,6 +47,7 @@ def wait_for_size(system, recorder, path, size_bytes):
     assert recorder.is_running, recorder.log
 
 
+@pytest.mark.long
 def test_ctrl_c_and_a_kill_leave_files_that_can_be_read(system, record, tmp_path, capsys):
     stopped, *killed = (tmp_path / name for name in ("stopped.h5", "killed.h5", "killed.mcap"))
     recorders = {path: record(system.domain_id, *ENDLESS, "--output", path, "--no-step") for path in killed}

@@ -123,6 +123,7 @@ def test_a_bag_of_every_sensor_is_read_by_rosbags_and_passes_check(system, recor
     assert check([str(path)]) == 0, capsys.readouterr().out
 
 
+@pytest.mark.long
 def test_each_weather_is_in_force_in_both_views_for_its_ticks(system, record, tmp_path):
     found, names = as_found(system), ["ClearNoon", "HardRainSunset", "CloudyNoon"]
     flags = ("--weather", ", ".join(names), "--ticks", 9, "--image-size", "64x48", "--output", "w.h5")

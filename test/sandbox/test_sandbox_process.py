@@ -32,6 +32,7 @@ def test_it_says_when_it_is_ready_and_a_signal_ends_it_cleanly(number):
         assert (process.stdout.read(), process.wait()) == ("", 0)
 
 
+@pytest.mark.long
 def test_it_starts_asynchronous_and_a_restart_keeps_the_ports():
     sandbox, ports = Sandbox(), []
     for _ in range(2):

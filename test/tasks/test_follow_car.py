@@ -131,6 +131,7 @@ def test_the_observation_is_what_carla_sees_and_the_action_is_a_velocity_in_map(
     assert not observation["traffic"][len(near) :].any()
 
 
+@pytest.mark.long
 def test_a_follower_earns_far_more_than_a_random_policy(env):
     env.action_space.seed(0)
     followed, observation, _, _ = run(env, follower, 1, 100)

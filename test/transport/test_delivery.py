@@ -29,7 +29,15 @@ def assert_all_arrive(publisher, subscriber, ticks, cameras=1):
         assert subscriber.gets(publisher.do("send 1")["tick"], cameras)
 
 
-@pytest.mark.parametrize("variables", [LOCALHOST, SUBNET, {"ROS_LOCALHOST_ONLY": "1"}], ids=str)
+@pytest.mark.parametrize(
+    "variables",
+    [
+        LOCALHOST,
+        pytest.param(SUBNET, marks=pytest.mark.long),
+        pytest.param({"ROS_LOCALHOST_ONLY": "1"}, marks=pytest.mark.long),
+    ],
+    ids=str,
+)
 def test_a_default_best_effort_subscriber_gets_every_image_though_it_sleeps_through_a_tick(
     new_host, variables
 ):
