@@ -88,9 +88,8 @@ class ExternalPilot:
             self._graph.spin_until(
                 lambda: self._has_answered(sight) or not self._is_commanded(), self._patience_s
             )
-        if (
-            not self._is_commanded()
-        ):  # else the file would fill with failures that no resumed run drives again
+        # Going on would fill the file with failures that no resumed run drives again.
+        if not self._is_commanded():
             raise BridgeError(
                 f"the node that drove {self._car.name} has gone, and this episode is not scored. "
                 "Start it and this command again to resume."
