@@ -71,7 +71,16 @@ def pixels(image):
 
 
 class Heard(list):
-    """The messages of one topic."""
+    """The messages of one topic. An index waits for its message, since discovery takes its own time."""
+
+    def __init__(self, ros):
+        super().__init__()
+        self._ros = ros
+
+    def __getitem__(self, index):
+        if not isinstance(index, slice):
+            self._ros.wait(lambda: -len(self) <= index < len(self))
+        return super().__getitem__(index)
 
     def at(self, stamp_ns):
         return next((message for message in reversed(self) if ns(message) == stamp_ns), None)
@@ -108,10 +117,10 @@ class Ros:
         return kind(self.wait(lambda: self.topics().get(topic)))
 
     def listen(self, topic, depth=2000, keep=lambda message: message):
-        """Returns once the publisher has matched, so that it will not skip the next sample."""
+        """The publisher may skip samples until it has matched, so wait for a first one before counting."""
         offered = self.wait(lambda: self.node.get_publishers_info_by_topic(topic))[0]
         qos = QoSProfile(depth=depth, durability=offered.qos_profile.durability)
-        heard = Heard()
+        heard = Heard(self)
         subscription = self.node.create_subscription(
             kind(offered.topic_type), topic, lambda message: heard.append(keep(message)), qos
         )

@@ -72,7 +72,7 @@ def test_odometry_is_the_fmu_alone_on_the_same_tick_also_after_a_teleport(system
     wanted = (places[1:] - places[0]) / turns[0]
 
     ros, settings = system.ros, [f"--set={name}={value}" for name, value in values.items()]
-    odometry, extras = ros.listen(f"{CAR}/odometry"), Heard()
+    odometry, extras = ros.listen(f"{CAR}/odometry"), Heard(ros)
     outputs = (kind("sensor_msgs/msg/JointState"), f"{CAR}/external_outputs")
     ros.node.create_subscription(
         *outputs, lambda message: extras.append(message), 100
