@@ -27,7 +27,7 @@ def restore(world: Any, entries: dict[str, Any]) -> None:
         world.set_weather(_assigned(world.get_weather(), entries["weather"]))
     if "settings" in entries:
         world.apply_settings(_assigned(world.get_settings(), entries["settings"]))
-    world.get_settings()  # a round trip, so that the calls without a reply have left
+    world.get_settings()  # a round trip, so that the calls that do not wait have left
 
 
 def restore_after_map_load(world: Any, entries: dict[str, Any]) -> bool:

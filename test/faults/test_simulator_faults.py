@@ -61,7 +61,7 @@ def test_airsim_alone_goes_away_and_comes_back(options):
             system.ros.listen(f"{DRONE}/odometry"),
         )
         ros.listen(f"{DRONE}/front_center/Scene", keep=ns)
-        ros.wait(lambda: len(drone) > 5)
+        ros.wait(lambda: car and len(drone) > 5)
         relay.close()
         ros.wait(lambda: f"lost AirSim at localhost:{relay.port}" in system.log)
         if options:  # the pause of the last step freezes CARLA too

@@ -129,3 +129,10 @@ def test_unknown_and_bad_calls_get_errors_and_do_no_harm(sim):
     (response,) = sim.client.apply_batch_sync([carla.command.DestroyActor(999999)])
     assert "not found" in response.error
     assert sim.air("ping") and sim.tick()
+
+
+def test_a_call_that_nobody_waits_for_is_answered_too(sim):
+    """Else the carla module would hold on to each, and grow with every tick."""
+    rpc = Rpc(sim.sandbox.carla_port)
+    with rpc.socket:
+        assert rpc("apply_batch", [True], [], False) == []

@@ -39,11 +39,11 @@ class CarlaServer:
                     result = self._answer(method, arguments[1:])
             else:
                 error = f"the sandbox does not serve '{method}'"
-                # The client drops the text of an error, and that of a call that wants no reply is never sent.
+                # The client drops the text of an error.
                 if method not in self._engine.dialect.lacks:  # those are how clients tell the dialect
                     print(f"sandbox: CARLA's call {method[:80]!a} is not served", flush=True)
-            if arguments[:1] != [[True]]:
-                connection.send([msgpack.packb([1, request_id, error, result])])
+            # Also to a call that nobody waits for, as CARLA does: the client holds on to it until then.
+            connection.send([msgpack.packb([1, request_id, error, result])])
 
     def _answer(self, method: str, arguments: list[Any]) -> list[Any]:
         call = self._calls.get(method, self._apply_batch)
