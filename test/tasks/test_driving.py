@@ -7,6 +7,7 @@ import runpy
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -128,6 +129,25 @@ def test_drive_takes_goals_and_is_scored_as_an_external_driver_until_it_goes(sys
     assert path.header.frame_id == "world" and ns(path) > 0
     assert xyz(path.poses[-1].pose.position)[:2] == pytest.approx(episode["route"]["points"][-1], abs=0.01)
     assert ros.do("/get_simulation_state").state.state == PLAYING
+
+
+@pytest.mark.long
+def test_neither_a_planner_nor_a_node_on_the_wall_clock_is_scored(system, tmp_path):
+    ros, output, topic = system.ros, tmp_path / "external.json", f"{CAR}/vehicle_control_cmd"
+    flags = ("--task", "straight", "--episodes", 1, "--driver", "external", "--wait-for-command", 20)
+    system.play()
+    with started(system, "drive", "--plan-only") as planner:
+        read_until(planner, "waiting for goals")
+        with started(system, "driving_benchmark", *flags, "--output", output) as benchmark:
+            read_until(benchmark, "waiting for a node")
+            control = make("carla_msgs/msg/CarlaEgoVehicleControl", {"header.stamp.sec": int(time.time())})
+            publisher = ros.node.create_publisher(type(control), topic, 10)
+            try:
+                ros.wait(lambda: publisher.publish(control) or benchmark.poll() is not None)
+            finally:
+                ros.node.destroy_publisher(publisher)
+            assert "use_sim_time" in benchmark.communicate()[0] and benchmark.returncode == 2
+    assert not output.exists()
 
 
 @pytest.mark.long

@@ -117,8 +117,10 @@ def test_weathers_take_turns_or_cross_with_every_route():
     ],
 )
 def test_the_footprints_shares(network, x, y, yaw_deg, opposite, pavement):
-    shares = infractions.Surfaces(network).shares(np.array([x, y, 0.0]), math.radians(yaw_deg), HALF_SIZE)
-    assert shares == pytest.approx({"opposite_lane": opposite, "pavement": pavement}, abs=0.006)
+    surfaces, car = infractions.Surfaces(network), (np.array([x, y, 0.0]), math.radians(yaw_deg), HALF_SIZE)
+    expected = {"opposite_lane": opposite, "pavement": pavement}
+    assert surfaces.shares(*car) == pytest.approx(expected, abs=0.006)
+    assert surfaces.faults(*car) == [kind for kind, share in expected.items() if share > 0.3]
 
 
 @pytest.mark.parametrize("step_s", [0.1, 0.05, 0.02])
@@ -244,7 +246,7 @@ def episode(number, success=True, **counts):
     }
 
 
-CONDITIONS = {"seed": 4, "driver": "own", "cars": 2, "walkers": 3}
+CONDITIONS = {"seed": 4, "driver": "own", "wait_for_command": False, "cars": 2, "walkers": 3}
 CONDITIONS |= {"map": "T", "map_sha256": "ab", "vehicle": "v", "step_s": 0.1}
 CONTENT = {
     **{"version": 1, "conditions": CONDITIONS, "note": "für später"},

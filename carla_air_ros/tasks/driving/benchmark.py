@@ -77,6 +77,7 @@ def _run(car: Car, options: argparse.Namespace, file: results.ResultsFile, kept:
 def _benchmark(options: argparse.Namespace) -> int:
     output: Path = options.output
     asked = {name: getattr(options, name) for name in ("seed", "driver", "cars", "walkers")}
+    asked["wait_for_command"] = bool(options.wait_for_command)
     with results.opened(output) as file:
         file.require(**asked)
         picture = output.with_name(f"{output.name.removesuffix('.json')}.png")

@@ -54,7 +54,9 @@ class _Equipment(Equipment):
 class Car:
     """With `is_stepped` it pauses the world, which its owner then steps. Else others make the ticks."""
 
-    def __init__(self, simulation: Simulation, name: str | None, is_stepped: bool) -> None:
+    def __init__(
+        self, simulation: Simulation, name: str | None, is_stepped: bool, is_driven: bool = True
+    ) -> None:
         self.simulation, graph = simulation, simulation.graph
         self.name = simulation.car(name)
         if is_stepped:
@@ -76,7 +78,8 @@ class Car:
         objects = self.equipment.require(None, "sensor.pseudo.objects", "objects")
         graph.subscribe(objects, self._reader.type_name, lambda data: self._objects.append(data), raw=True)
         self.control_topic = f"carla/{self.name}/vehicle_control_cmd"
-        self.send = simulation.commander(self.control_topic, CONTROL)
+        if is_driven:  # the benchmark takes any publisher of commands for a driver
+            self.send = simulation.commander(self.control_topic, CONTROL)
         if is_stepped:
             simulation.step_until(lambda: self.news(0), "the car's odometry")
 

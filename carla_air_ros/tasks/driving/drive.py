@@ -153,7 +153,7 @@ def _drive(options: argparse.Namespace) -> int:
     is_stepped = options.step or (options.sandbox and has_route and not options.plan_only)
     with simulation_of("drive", options, own_sandbox(options.seed, is_paced=not is_stepped)) as simulation:
         goals = collections.deque[Any]() if has_route else simulation.graph.follow(GOAL_TOPIC, GOAL_TYPE)
-        car = Car(simulation, options.car, is_stepped)
+        car = Car(simulation, options.car, is_stepped, is_driven=not options.plan_only)
 
         def brake() -> None:
             """Pedals stay as they were set."""

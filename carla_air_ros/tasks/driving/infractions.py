@@ -54,6 +54,10 @@ class Surfaces:
             PAVEMENT: np.count_nonzero(covers[are_pavement].any(axis=0)) / len(points),
         }
 
+    def faults(self, position: np.ndarray, yaw_rad: float, half_size_m: np.ndarray) -> list[str]:
+        shares = self.shares(position, yaw_rad, half_size_m)
+        return [kind for kind, share in shares.items() if share > MOST_SHARE]
+
 
 def counted(faults: Iterable[tuple[int, str, Hashable]], step_s: float) -> list[tuple[int, str]]:
     """Of the faults of every tick, as (tick, kind, with whom), those that count: each once in 2 s."""

@@ -4,7 +4,7 @@ import sys
 import time
 from typing import Any, Protocol
 
-from carla_air_ros.errors import BridgeError
+from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.tasks.driving.car import CONTROL, Car
 from carla_air_ros.tasks.driving.driver import Driver, Sight
 from carla_air_ros.tasks.driving.guide import GOAL_TOPIC, GOAL_TYPE
@@ -12,6 +12,8 @@ from carla_air_ros.tasks.driving.planner import Progress
 from carla_air_ros.tools.client.graph import stamp_ns
 
 ARRIVAL_S = 300.0
+# An answer can overtake the end of its own step, but not by this much.
+_MOST_AHEAD_NS = 60 * 10**9
 _COMMAND_TOPICS = ("vehicle_control_cmd", "ackermann_cmd", "cmd_vel", "cmd_vel_stamped", "enable_autopilot")
 
 
@@ -49,7 +51,7 @@ class ExternalPilot:
         self._goals = self._graph.publisher(GOAL_TOPIC, GOAL_TYPE)
         self._answer: Any = None
         self._due = 0.0
-        self._has_warned = False
+        self._has_warned = self._has_other_clock = False
         if patience_s is not None:
             self._graph.subscribe(car.control_topic, CONTROL, self._hear)
         self._await_node()
@@ -69,7 +71,9 @@ class ExternalPilot:
         self._graph.spin_until(self._goals.get_subscription_count, 2.0)  # it may read the path instead
 
     def _hear(self, control: Any) -> None:
-        if self._answer is None or stamp_ns(control) >= stamp_ns(self._answer):
+        if stamp_ns(control) > self._car.simulation.now_ns + _MOST_AHEAD_NS:
+            self._has_other_clock = True
+        elif self._answer is None or stamp_ns(control) >= stamp_ns(self._answer):
             self._answer = control
 
     def begin(self, sight: Sight, progress: Progress) -> None:
@@ -86,7 +90,13 @@ class ExternalPilot:
             self._graph.spin_until(lambda: False, self._due - time.monotonic())
         else:
             self._graph.spin_until(
-                lambda: self._has_answered(sight) or not self._is_commanded(), self._patience_s
+                lambda: self._has_answered(sight) or self._has_other_clock or not self._is_commanded(),
+                self._patience_s,
+            )
+        if self._has_other_clock:
+            raise ConfigError(
+                f"{self._car.control_topic} has stamps of the future, so --wait-for-command cannot tell "
+                "which tick they answer. Give your node use_sim_time:=true, or copy the odometry's stamp."
             )
         # Going on would fill the file with failures that no resumed run drives again.
         if not self._is_commanded():

@@ -85,8 +85,8 @@ class Referee:
             tick = ticks_by_stamp[sight.stamp_ns] = len(track)
             track.append(sight.position)
             are_walkers.update(zip(sight.bodies.ids.tolist(), sight.bodies.are_walkers.tolist(), strict=True))
-            shares = self._surfaces.shares(sight.position, sight.yaw_rad, half_size_m)
-            faults += [(tick, kind, 0) for kind, share in shares.items() if share > infractions.MOST_SHARE]
+            kinds = self._surfaces.faults(sight.position, sight.yaw_rad, half_size_m)
+            faults += [(tick, kind, 0) for kind in kinds]
             if time.monotonic() > reported_at + _REPORT_PERIOD_WALL_S:
                 reported_at = time.monotonic()
                 print(

@@ -70,6 +70,7 @@ class Conditions(_Record):
 
     seed: int
     driver: str
+    wait_for_command: bool = False
     cars: int
     walkers: int
     map: str

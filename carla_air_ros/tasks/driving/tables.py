@@ -32,12 +32,16 @@ def _share(count: int, total: int) -> str:
     return f"{100 * count / total:.0f} [{100 * low:.0f}, {100 * high:.0f}]"
 
 
+def _km(distance_km: float) -> str:
+    return f"{distance_km:.2f}" if distance_km >= 0.1 else f"{distance_km:.2g}"
+
+
 def _spacing(outcomes: list[Outcome], kind: str) -> str:
     count, driven_km = sum(o.infractions[kind] for o in outcomes), sum(o.distance_m for o in outcomes) / 1000
     low, high = spacing_interval_km(count, driven_km)
     if not count:
-        return f"> {driven_km:.2f}\n[{low:.2f}, inf]"
-    return f"{driven_km / count:.2f} (n={count})\n[{low:.2f}, {high:.2f}]"
+        return f"> {_km(driven_km)}\n[{_km(low)}, inf]"
+    return f"{_km(driven_km / count)} (n={count})\n[{_km(low)}, {_km(high)}]"
 
 
 def _table(title: str, *columns: str) -> Table:
