@@ -126,6 +126,30 @@ def test_mapped_velocities_agree_with_the_pose_in_any_unit(car):
     assert np.ravel(reading[1:3]) == pytest.approx(np.ravel(plain[1:3]), abs=0.003)
 
 
+def test_a_pedal_in_percent_gets_a_hundred_times_as_much(car):
+    plain = car().advance(IDLE | {"throttle": 0.4}, 500)
+    in_percent = car(inputs={"throttle": {"signal": "throttle", "unit": "%"}})
+    assert in_percent.advance(IDLE | {"throttle": 0.004}, 500).velocity == pytest.approx(plain.velocity)
+
+
+@pytest.mark.parametrize(
+    ("changes", "doubted"),
+    [
+        ({}, None),
+        ({"parameters": {"friction": 0.1, "start_speed": 90}}, None),
+        ({"outputs": {"vx": {"signal": "vx", "scale": 1 / 3.6}}}, "velocity"),
+        ({"outputs": {"y": {"signal": "y", "scale": -1}}}, "velocity"),
+        ({"outputs": {"yaw": {"signal": "yaw", "scale": math.pi / 180}}}, "angular velocity"),
+    ],
+)
+def test_a_twist_that_disagrees_with_the_pose_is_warned_of_once(car, capsys, changes, doubted):
+    vehicle = car(**changes)
+    for _ in range(40):
+        vehicle.advance(IDLE | {"throttle": 0.5, "steer": 0.1}, 100)
+    warnings = capsys.readouterr().err
+    assert warnings.count(f"the model's {doubted} is") == 1 if doubted else not warnings
+
+
 @pytest.mark.parametrize(
     ("changes", "complaint"),
     [
@@ -146,6 +170,10 @@ def test_mapped_velocities_agree_with_the_pose_in_any_unit(car):
         ({"parameters": {"friction": -1}}, "is -1, but must be from 0 to inf"),
         ({"parameters": {"vx": 3}}, "does not let 'vx' be set"),
         ({"reference_point_m": [1, 2]}, "three numbers"),
+        ({"reference_point_m": [0, 15, 0]}, "with decimal points"),
+        ({"inputs": {"brake": "throttle"}}, "brake and throttle both set 'throttle'"),
+        ({"inputs": {"steer": "steering_wheel"}}, "needs a scale: its value in deg"),
+        ({"inputs": {"steer": {"signal": "steering_wheel", "scale:945": ""}}}, "space after the colon"),
     ],
 )
 def test_a_bad_map_is_refused_with_its_cause(car, changes, complaint):
@@ -177,6 +205,13 @@ def test_a_map_as_windows_saves_it_reads_the_same(tmp_path, encoding):
     path.write_text(f"{text}step_s: 0.002\n")
     with pytest.raises(ConfigError, match=r"line \d+: .*'step_s' is given twice"):
         signal_map.read(path)
+
+
+@pytest.mark.parametrize("entry", ["{signal: throttle, unit: %}", "{signal: u[1], scale: 3}"])
+def test_a_sign_that_yaml_reserves_gets_a_hint(tmp_path, entry):
+    (tmp_path / "map.yaml").write_text(f"version: 1\ninputs:\n  throttle: {entry}\n")
+    with pytest.raises(ConfigError, match=r"line 3: .*put quotes around"):
+        signal_map.read(tmp_path / "map.yaml")
 
 
 def test_an_unusable_fmu_is_refused_with_its_cause(built, tmp_path, monkeypatch):

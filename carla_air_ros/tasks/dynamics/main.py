@@ -24,6 +24,7 @@ VERB = "external_dynamics"
 SANDBOX_TICK_S = 0.02
 SETTLING_S = 1.0
 PROGRESS_PERIOD_S = 2.0  # by the wall clock
+_NO_INPUTS = "The signal map has no inputs, so the car obeys no command"
 
 
 def _path(text: str) -> Path:
@@ -116,9 +117,10 @@ def _run(options: argparse.Namespace) -> int:
         if simulation.is_own:
             _let_car_land(simulation, car)
         coupling = Coupling(simulation, car, vehicle)
+        how = "Drive it by any of its command topics" if vehicle.has_inputs else _NO_INPUTS
         print(
             f"{path.name} (FMI {fmu.description.fmiVersion}) moves {car} from the next tick on, in "
-            f"{vehicle.steps_in(simulation.step_s)} steps a tick. Drive it by any of its command topics.",
+            f"{vehicle.steps_in(simulation.step_s)} steps a tick. {how}.",
             flush=True,
         )
         _serve(simulation, coupling, vehicle, options.duration)

@@ -1,5 +1,6 @@
 """Reads the YAML file that ties a model's variables to a car. It knows nothing of the FMU yet."""
 
+import itertools
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from carla_air_ros.tasks.dynamics.units import ANGLE, LENGTH, RATE, SPEED, UNITS
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 100_000
+MAX_REFERENCE_M = 10.0
 INPUTS = ("throttle", "brake", "steer", "hand_brake", "reverse", "gear")
 OUTPUTS = {
     **dict.fromkeys(("x", "y", "z"), LENGTH),
@@ -32,7 +34,7 @@ class Signal(NamedTuple):
     name: str
     place: str
     unit: str = ""
-    scale: float = 1.0
+    scale: float | None = None
     offset: float = 0.0
 
 
@@ -86,6 +88,8 @@ def _document(path: Path) -> Section:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = "; indent with spaces" if "'\\t'" in str(error.problem) else ""
+        if any(sign in str(error.problem) for sign in ("'%'", "'['")):
+            hint = "; put quotes around a name or unit that has this sign"
         hint = "; it holds a no-break space" if "\N{NO-BREAK SPACE}".encode() in data else hint
         raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}{hint}") from None
     except yaml.YAMLError:
@@ -101,6 +105,7 @@ def _mapping(values: Any, place: str, keys: Collection[str] | None = None) -> Se
     for key in values:
         if keys is not None and key not in keys:
             hint = suggestion(key, keys) or f"; it takes {', '.join(keys)}"
+            hint = "; put a space after the colon" if ":" in key else hint
             raise ConfigError(f"{place}: '{key}' is unknown here{hint}")
     return Section(values, place)
 
@@ -113,8 +118,10 @@ def _signal(value: Any, place: str) -> Signal:
     if not name or not isinstance(name, str):
         entry.refuse("give the model's variable, as 'signal: NAME'")
     if unit and unit not in UNITS:
-        entry.refuse(f"the unit '{unit}' is unknown{suggestion(unit, UNITS) or '; convert it by a scale'}")
-    return Signal(name, place, unit, entry.number("scale", 1.0), entry.number("offset"))
+        hint = suggestion(unit, UNITS) or f"; the known ones are {', '.join(UNITS)}"
+        entry.refuse(f"the unit '{unit}' is unknown{hint}")
+    scale = entry.number("scale") if "scale" in entry.values else None
+    return Signal(name, place, unit, scale, entry.number("offset"))
 
 
 def read(path: Path) -> SignalMap:
@@ -132,14 +139,22 @@ def read(path: Path) -> SignalMap:
     if not isinstance(point, list) or len(point) != 3:
         top.refuse("'reference_point_m' must be three numbers in square brackets")
     x, y, z = map(Section(dict(zip("xyz", point, strict=True)), f"{path}, reference_point_m").number, "xyz")
-    outputs = signals("outputs", OUTPUTS)
+    if max(map(abs, (x, y, z))) > MAX_REFERENCE_M:
+        top.refuse(
+            f"'reference_point_m' is [{x:g}, {y:g}, {z:g}], over {MAX_REFERENCE_M:g} m from the middle. "
+            "Give it in metres, with decimal points."
+        )
+    inputs, outputs = signals("inputs", INPUTS), signals("outputs", OUTPUTS)
+    for (name, signal), (other_name, other) in itertools.combinations(inputs.items(), 2):
+        if signal.name == other.name:
+            top.refuse(f"the inputs {name} and {other_name} both set '{signal.name}'")
     if missing := [name for name in _NEEDED_OUTPUTS if name not in outputs]:
         top.refuse(f"'outputs' lacks {', '.join(missing)}")
     return SignalMap(
         top.number("step_s") if "step_s" in top.values else None,
         (x, y, z),
         {name: Setting(str(text), f"{path}, parameters") for name, text in section("parameters").items()},
-        signals("inputs", INPUTS),
+        inputs,
         outputs,
         signals("extras"),
     )

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import ZERO, Pose, Vector
+from carla_air_ros.tasks.dynamics.agreement import Agreement
 from carla_air_ros.tasks.dynamics.fmu import Fmu, ModelFailure, unit_of
 from carla_air_ros.tasks.dynamics.signal_map import OUTPUTS, Signal, SignalMap
-from carla_air_ros.tasks.dynamics.units import UNITS, Unit
+from carla_air_ros.tasks.dynamics.units import RATIO, UNITS, Unit
 
 DEFAULT_STEP_S = 0.001
 MAX_INNER_STEPS = 10_000
@@ -51,7 +52,15 @@ def _input_wire(fmu: Fmu, signal: Signal) -> _Wire:
             f"{signal.place}: cannot convert to the model's '{unit_of(variable)}'; give no unit"
         )
     factor = given.in_si / declared.in_si if given and declared else 1.0
-    return _Wire(variable, signal.scale * factor, signal.offset * factor)
+    scale, unit = signal.scale, given or declared
+    if scale is None and unit and unit.quantity != RATIO:
+        raise ConfigError(
+            f"{signal.place}: '{signal.name}' is {unit.quantity}, so it needs a scale: "
+            f"its value in {signal.unit or unit_of(variable)} at an input of 1"
+        )
+    if scale is None:
+        scale = 1 / unit.in_si if unit else 1.0
+    return _Wire(variable, scale * factor, signal.offset * factor)
 
 
 def _output_wire(fmu: Fmu, signal: Signal, quantity: str | None = None) -> _Wire:
@@ -71,7 +80,7 @@ def _output_wire(fmu: Fmu, signal: Signal, quantity: str | None = None) -> _Wire
             f"{signal.place}: the model's unit '{own}' is unknown; say what it is, as 'unit: deg'"
         )
     factor = unit.in_si if unit else 1.0
-    return _Wire(variable, signal.scale * factor, signal.offset * factor)
+    return _Wire(variable, factor if signal.scale is None else signal.scale * factor, signal.offset * factor)
 
 
 def _whole_steps(span_s: float, step_s: float) -> int:
@@ -114,7 +123,8 @@ class Vehicle:
         self._inputs = {name: _input_wire(fmu, signal) for name, signal in signals.inputs.items()}
         self._outputs = {name: _output_wire(fmu, s, OUTPUTS[name]) for name, s in signals.outputs.items()}
         self._extras = {name: _output_wire(fmu, signal) for name, signal in signals.extras.items()}
-        self.has_extras = bool(self._extras)
+        self.has_inputs, self.has_extras = bool(self._inputs), bool(self._extras)
+        self._agreement = Agreement()
         self._origin_in_reference = Pose(frames.add(ZERO, signals.reference_point_m, -1.0))
         self._world_in_map = Pose()  # the model's own
         self._steps = 0
@@ -189,6 +199,8 @@ class Vehicle:
             raise self._diverged(f"it moves at {speed_m_s:.4g} m/s, and the limit is {MAX_SPEED_M_S:g}")
         if (rate := math.hypot(wx, wy, wz)) > MAX_RATE_RAD_S:
             raise self._diverged(f"it turns at {rate:.4g} rad/s, and the limit is {MAX_RATE_RAD_S:g}")
+        tick_s = steps * self.step_s
+        self._agreement.examine((vx, vy, vz, wx, wy, wz), _twist_between(first, pose, tick_s), tick_s)
         velocity = frames.add((vx, vy, vz), frames.cross((wx, wy, wz), self._origin_in_reference.position))
         in_map = frames.compose(self._world_in_map, frames.compose(pose, self._origin_in_reference))
         return Reading(in_map, velocity, (wx, wy, wz), extras)
