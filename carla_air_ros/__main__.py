@@ -4,9 +4,10 @@ import importlib
 import os
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
-from carla_air_ros.errors import BridgeError, ConfigError
+from carla_air_ros.errors import INTERRUPTED, BridgeError, ConfigError
 
 # Modules are imported on demand: the sandbox must start without ROS, and the bridge without the sandbox.
 VERBS = {
@@ -31,13 +32,22 @@ def _usage() -> str:
     return "\n".join(["usage: python -m carla_air_ros VERB [--help]", "", *lines])
 
 
-def _run(verb: str, arguments: list[str]) -> int:
-    if verb in _ENDED_BY_SIGNAL:
-        for number in (signal.SIGINT, signal.SIGTERM):  # until the verb, once imported, has its own handlers
-            signal.signal(number, lambda *_: os._exit(0))
+def _imported(verb: str) -> Callable[[list[str]], int]:
+    """Ctrl+C ends it at once: inside an import, KeyboardInterrupt can turn into any other error."""
     module, function = VERBS[verb][0].split(":")
+    if verb in _ENDED_BY_SIGNAL:
+        for number in (signal.SIGINT, signal.SIGTERM):  # until the verb has its own handlers
+            signal.signal(number, lambda *_: os._exit(0))
+    found = signal.signal(signal.SIGINT, lambda *_: os._exit(0 if verb in _ENDED_BY_SIGNAL else INTERRUPTED))
     try:
-        return int(getattr(importlib.import_module(f"carla_air_ros.{module}"), function)(arguments))
+        return getattr(importlib.import_module(f"carla_air_ros.{module}"), function)
+    finally:
+        signal.signal(signal.SIGINT, found)
+
+
+def _run(verb: str, arguments: list[str]) -> int:
+    try:
+        return int(_imported(verb)(arguments))
     except ModuleNotFoundError as error:
         print(
             f"{verb}: needs the Python module '{error.name}'. Source your ROS 2 and install the package's "

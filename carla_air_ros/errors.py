@@ -1,5 +1,7 @@
 """The failures that a user can act on. A node raises them; only a `main` turns them into exit codes."""
 
+INTERRUPTED = 130  # the exit code after Ctrl+C
+
 
 class BridgeError(Exception):
     """A failure that a restart may cure, such as a simulator that went away."""

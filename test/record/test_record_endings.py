@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import signal
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -119,3 +120,11 @@ def test_in_passive_mode_every_missing_sample_is_a_gap_and_the_bridges_end_is_su
     span = set(np.arange(frames[0], frames[-1] + 1))
     assert listed["frame"] == span - set(frames) and len(listed["frame"]) >= 15
     assert listed[CAMERA] == span - set(taken) > listed["frame"]
+
+
+def test_ctrl_c_during_the_imports_prints_no_traceback(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "carla_air_ros", "record", "--output"]
+    with subprocess.Popen([*command, tmp_path / "a.h5"], stderr=subprocess.PIPE, text=True) as process:
+        assert any("numpy" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read() and process.wait() == 130

@@ -7,10 +7,9 @@ import re
 import sys
 from pathlib import Path
 
-from carla_air_ros.errors import BridgeError
+from carla_air_ros.errors import INTERRUPTED, BridgeError
 
 LIVE_DURATION_S = 10.0
-INTERRUPTED = 130
 _SIMULATOR_DEFAULTS = {
     "host": "localhost",
     "carla_port": 2000,

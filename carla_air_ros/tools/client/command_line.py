@@ -8,12 +8,11 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from carla_air_ros.errors import ConfigError
+from carla_air_ros.errors import INTERRUPTED, ConfigError
 from carla_air_ros.names import as_namespace
 from carla_air_ros.tools.client.own_sandbox import OwnSandbox
 from carla_air_ros.tools.client.simulation import Simulation, connect
 
-INTERRUPTED = 130
 _SANDBOX_FLAGS = ("map", "settings", "rig")
 
 
