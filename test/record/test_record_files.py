@@ -2,6 +2,7 @@
 
 import math
 import os
+import pickle
 
 import h5py
 import numpy as np
@@ -47,6 +48,13 @@ def speeds(path):
 
 def test_a_slower_stream_is_in_the_ticks_that_have_it(tmp_path):
     assert speeds(write(tmp_path / "a.h5", 7)) == (7, {103: 0.75, 106: 1.5})
+
+
+def test_a_dataset_can_be_sent_to_a_data_loaders_worker(tmp_path):
+    with Dataset(write(tmp_path / "a.h5", 7), SPEED.name) as dataset:
+        sent = pickle.dumps(dataset)
+    with pickle.loads(sent) as copy:
+        assert copy.streams == [SPEED.name] and copy[5][SPEED.name]["data"] == 1.5
 
 
 def test_an_hdf5_file_is_whole_whichever_write_is_the_last(tmp_path, monkeypatch):
@@ -97,6 +105,10 @@ def test_the_reader_names_what_is_wrong(tmp_path):
     path = write(tmp_path / "a.h5", 1)
     with pytest.raises(ValueError, match="dynamics/car/speedometer"):
         Dataset(path, ["dynamics/car/speedomter"])
+    with Dataset(path) as dataset, pytest.raises(ValueError, match="no stream 'speed'"):
+        dataset.frames_of("speed")
+    with pytest.raises(ValueError, match="is a bag"):
+        Dataset(write(tmp_path / "a.mcap", 1))
     for attribute, value, cause in (("format_version", 2, "version 2"), ("format", "", "not written by")):
         with h5py.File(path, "r+") as file:
             file.attrs[attribute] = value

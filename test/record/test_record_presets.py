@@ -144,7 +144,8 @@ def test_each_weather_is_in_force_in_both_views_for_its_ticks(system, record, tm
 @pytest.mark.long
 def test_navigation_starts_a_sandbox_and_its_instruction_is_what_the_car_does(record, tmp_path):
     flags = ("--preset", "navigation", "--route-length", 45, "--image-size", "32x24", "--traffic", 0, 0)
-    record(new_domain(), "--sandbox", *flags).exits()
+    weathers = ["ClearNoon", "WetNoon", "CloudySunset"]
+    record(new_domain(), "--sandbox", *flags, "--weather", ",".join(weathers)).exits()
     (path,) = tmp_path.glob("record-*.h5")
     with Dataset(path) as dataset:
         samples, route = list(dataset), dataset.attributes["route"]
@@ -153,6 +154,11 @@ def test_navigation_starts_a_sandbox_and_its_instruction_is_what_the_car_does(re
         [s[name] for s in samples] for name in ("scene/navigation", "dynamics/ego_vehicle/odometry")
     )
     assert {note["instruction_source"] for note in notes} == {route["instruction_source"]} == {"template"}
+    steps_m = np.linalg.norm(np.diff([car["pose_position"] for car in cars], axis=0), axis=1)
+    presets = np.array([sample["scene/weather"]["preset"] for sample in samples[1:]])
+    assert [steps_m[presets == name].sum() for name in weathers] == pytest.approx(
+        [steps_m.sum() / 3] * 3, abs=3
+    )
     first_leg = [car["pose_orientation"] for car, note in zip(cars, notes, strict=True) if note["leg"] == 0]
     turn_deg = (Rotation.from_quat(first_leg[0]).inv() * Rotation.from_quat(first_leg[-1])).as_rotvec(True)[2]
     assert abs(turn_deg) > 60 and f"turn {'left' if turn_deg > 0 else 'right'}" in notes[0]["instruction"]

@@ -6,14 +6,13 @@ import re
 import time
 from pathlib import Path
 
-from carla_air_ros.errors import BridgeError
+from carla_air_ros.errors import INTERRUPTED, BridgeError
 from carla_air_ros.tasks.datasets.convoy import Convoy
 from carla_air_ros.tasks.datasets.navigation import Navigation
 from carla_air_ros.tasks.datasets.presets import CROSS_VIEW, NAVIGATION, PRESETS, RIG, equip
 from carla_air_ros.tasks.datasets.weather import WeatherSweep, presets_named
 from carla_air_ros.tasks.pair import BARE_RIG, QUICK_SETTINGS
 from carla_air_ros.tools.client.command_line import (
-    INTERRUPTED,
     SEED,
     Parser,
     simulation_of,
@@ -98,7 +97,7 @@ def _options(arguments: list[str]) -> argparse.Namespace:
     options.ticks = options.ticks or PRESETS[preset].ticks
     weather = "all" if options.weather is None and preset == CROSS_VIEW else options.weather
     options.weather = () if weather is None else presets_named(weather)
-    if options.weather and (options.ticks or 0) < len(options.weather):
+    if options.weather and options.ticks and options.ticks < len(options.weather):
         parser.error(f"--weather needs --ticks of at least {len(options.weather)}, one for each preset")
     options.output = options.output or Path(time.strftime("record-%Y%m%d-%H%M%S.h5"))
     return options
@@ -129,7 +128,8 @@ def _set_up(session: Session, options: argparse.Namespace) -> list[Director]:
         elif not options.no_drive:
             directors.append(Convoy(simulation, *vehicles))
     if options.weather:
-        directors.append(WeatherSweep(simulation, options.weather, options.ticks))
+        route = next((director for director in directors if isinstance(director, Navigation)), None)
+        directors.append(WeatherSweep(simulation, options.weather, options.ticks, route))
     session.subscribe(sensors)  # last, or the commanders above would take it for the bridge
     return directors
 

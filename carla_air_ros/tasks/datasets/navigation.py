@@ -55,6 +55,10 @@ class Navigation(Convoy):
         self._legs = legs_of(self._route, [waypoint.is_junction for waypoint in way[:count]])
         self._seed, self._index, self._advanced_ns = seed, 0, 0
 
+    @property
+    def share_driven(self) -> float:
+        return self._index / (len(self._points) - 1 - ARRIVED_M / roads.SPACING_M)
+
     def prepare(self, session: Session) -> dict[str, Any]:
         position, orientation = self._route[0]
         self.line_up(session, Pose(frames.add(position, (0.0, 0.0, _DROP_M)), orientation))
@@ -109,4 +113,6 @@ class Navigation(Convoy):
     def summary(self) -> list[str]:
         begun = [leg for leg in self._legs if leg.first <= self._index]
         lines = [f"  {number}  {leg.instruction}" for number, leg in enumerate(begun)]
+        if self.share_driven < 1:
+            lines.append(f"the recording ended {self.share_driven:.0%} of the way along the route")
         return [f"{len(begun)} of {len(self._legs)} legs, with instructions made by {SOURCE}:", *lines]

@@ -11,6 +11,7 @@ import numpy as np
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.names import suggestion
 from carla_air_ros.tasks.datasets.contact_sheet import ContactSheet
+from carla_air_ros.tasks.datasets.navigation import Navigation
 from carla_air_ros.tools.client.graph import stamp_ns
 from carla_air_ros.tools.client.simulation import Simulation
 from carla_air_ros.tools.record.columns import pixels_of
@@ -42,10 +43,12 @@ def presets_named(text: str) -> tuple[str, ...]:
 
 
 class WeatherSweep(Director):
-    """Each preset gets an equal share of the ticks. On leaving, the weather is as it was found."""
+    """Each preset gets an equal share of the ticks, or of the route. On leaving, the weather is as found."""
 
-    def __init__(self, simulation: Simulation, names: tuple[str, ...], ticks: int) -> None:
-        self._simulation, self._names, self._ticks = simulation, names, ticks
+    def __init__(
+        self, simulation: Simulation, names: tuple[str, ...], ticks: int | None, route: Navigation | None
+    ) -> None:
+        self._simulation, self._names, self._ticks, self._route = simulation, names, ticks, route
         self._send = simulation.commander("carla/set_weather", "std_msgs/msg/String")
         found = json.dumps(describe(simulation.graph)["weather"])
         simulation.on_leaving(lambda: self._read_after(found))
@@ -103,11 +106,13 @@ class WeatherSweep(Director):
         )
         row.notes["weather"] = {"preset": name}
         self._counts[name] += 1
-        if name and self._counts[name] <= max(self._ticks // len(self._names) // 2, 1):
+        if name and self._counts[name] <= max((self._ticks or 0) // len(self._names) // 2, 1):
             self.sheet.offer(name, row)
-        turn = min((session.tally.ticks + 1) * len(self._names) // self._ticks, len(self._names) - 1)
-        if self._names[turn] != self._name:
-            self._set(self._names[turn], session)
+        count, following = len(self._names), self._names.index(self._name) + 1
+        by_ticks = (session.tally.ticks + 1) * count // self._ticks if self._ticks else 0
+        by_route = self._route.share_driven * count if self._route else 0
+        if following < count and following <= max(by_ticks, by_route):
+            self._set(self._names[following], session)
 
     def summary(self) -> list[str]:
         held = sum(self._counts[name] > 0 for name in self._names)

@@ -196,6 +196,11 @@ class Aligner:
             self._start_ns = before_ns
             for tap in self._periodic:
                 tap.recorded = (frame - 1, before_ns)
+            row.lenses = [  # an event camera's is not waited for
+                Sample(tap.stream, frame, tap.reached_ns, tap.latest)
+                for tap in self._taps.values()
+                if tap.stream.kind == "CameraInfo" and tap.latest
+            ]
         elif frame > self._ticks[-1][1] + 1:
             row.gaps.append(Gap("frame", self._ticks[-1][1] + 1, frame - 1))
         row.frame = frame

@@ -25,8 +25,10 @@ class Dataset:
     """
 
     def __init__(self, path: str | os.PathLike, streams: Iterable[str] | None = None) -> None:
-        path = Path(path).expanduser()
+        self._path = path = Path(path).expanduser().absolute()
         path.stat()
+        if path.suffix.lower() == ".mcap":
+            raise ValueError(f"{path} is a bag, and Dataset reads only HDF5. Use rosbags, or record to .h5.")
         if journal_of(path).exists():
             raise ValueError(f"{path} was cut off in a write; run `record --recover {path}`")
         try:
@@ -52,9 +54,7 @@ class Dataset:
         file.visititems(lambda name, item: known.append(name) if "several_a_tick" in item.attrs else None)
         self.streams = known if chosen is None else list(chosen)
         for name in self.streams:
-            if name not in known:
-                hint = suggestion(name, known) or f"; it has {', '.join(known)}"
-                raise ValueError(f"{path} has no stream '{name}'{hint}")
+            self._require(name, known)
         self._frames = {name: file[name]["frame"][:] for name in self.streams}
         self._is_several = {name: file[name].attrs["several_a_tick"] for name in self.streams}
         self._columns = {
@@ -62,8 +62,18 @@ class Dataset:
             for name in self.streams
         }
 
+    def _require(self, stream: str, known: list[str]) -> None:
+        if stream not in known:
+            hint = suggestion(stream, known) or f"; it has {', '.join(known)}"
+            raise ValueError(f"{self._path} has no stream '{stream}'{hint}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A data loader's worker opens the file anew."""
+        return type(self), (self._path, self.streams)
+
     def frames_of(self, stream: str) -> np.ndarray:
         """The frame of each of a stream's samples."""
+        self._require(stream, self.streams)
         return self._frames[stream]
 
     def __len__(self) -> int:

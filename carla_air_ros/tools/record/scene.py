@@ -144,7 +144,7 @@ class Scene:
         return pose if child == root else None
 
     def streams_of(self, row: Row) -> Iterator[tuple[str, dict[str, Any]]]:
-        for sample in row.samples:
+        for sample in (*row.lenses, *row.samples):
             self._take(sample)
         if row.frame is None:
             return

@@ -88,6 +88,7 @@ class Row:
     stamp_ns: int
     samples: list[Sample] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
+    lenses: list[Sample] = field(default_factory=list)  # in the first row: each camera's last info before it
     notes: dict[str, dict[str, Any]] = field(default_factory=dict)  # the recorder's own streams
 
 
