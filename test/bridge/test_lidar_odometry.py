@@ -85,6 +85,8 @@ def test_kiss_icp_ends_a_200_m_drive_with_turns_within_2_percent():
         route = [(38, -6.75), (48, -4), (51.75, 7), (51.75, 58), (49, 68), (38, 71.75), (-30, 71.75)]
         assert all(carla_map.get_waypoint(carla.Location(x, -y), project_to_road=False) for x, y in route)
         system.step(4)
+        system.step_until(lambda: odometry and clouds)
+        system.step()
         driven_m = 0.0
         while driven_m < 205:
             pose = matrix(ros.wait(lambda: odometry.at(system.now_ns())).pose.pose)
