@@ -1,4 +1,4 @@
-"""Runs `CarlaAir/FollowCar-v0` as a user would: its check, its speed, many episodes, and two policies.
+"""Runs `CarlaAir/FollowCar-v0` as a user would: its check, its speed, many episodes, and three policies.
 
 `scripts/isolated scripts/env python benchmarks/follow_car.py [PART...]`. It fails if a target is missed.
 """
@@ -33,8 +33,6 @@ def episode(env, policy, seed, most_steps=sys.maxsize):
 
 
 def check(env, _):
-    check_env(env.unwrapped)
-    print("check_env passed")
     apart = []
     for seed in range(10):
         first = env.reset(seed=seed)[0]
@@ -46,6 +44,8 @@ def check(env, _):
     worst = np.max(apart, axis=0)
     text = "the car and the drone by {:.3f} m and {:.3f} m/s, the traffic by {:.3f} m and {:.3f} m/s"
     print(f"10 seeds, each twice: the starts differ at most, {text.format(*worst)}")
+    check_env(env.unwrapped)
+    print("check_env passed")
     return all(worst < SAME_START)
 
 
@@ -87,7 +87,11 @@ def episodes(env, options):
 
 
 def policies(env, options):
-    rivals = {"follower": follower, "random": lambda _: env.action_space.sample()}
+    rivals = {
+        "follower": follower,
+        "random": lambda _: env.action_space.sample(),
+        "hovering": lambda _: (0, 0, 0),
+    }
     runs, means = {}, {}
     for name, policy in rivals.items():
         runs[name] = [episode(env, policy, seed) for seed in range(options.seeds)]
