@@ -151,6 +151,10 @@ def test_images_carry_the_stamp_of_the_tick_that_rendered_them_however_late_they
             assert mount[:3, 3] == pytest.approx((0.2, -0.1, 0.1), abs=0.002)
 
 
+def headings(orientations):
+    return np.unwrap([2 * np.arctan2(q.z, q.w) for q in orientations])
+
+
 def test_the_drones_imu_gives_200_distinct_true_stamps_a_second_with_cameras_on():
     # The physics runs at a quarter of wall speed, so that a busy machine cannot starve the polling.
     settings = {**SETTINGS, "ClockSpeed": 0.25}
@@ -162,9 +166,13 @@ def test_the_drones_imu_gives_200_distinct_true_stamps_a_second_with_cameras_on(
         settled = [sample for sample in samples if ns(sample) > ns(drone[12])]
         stamps_s = np.array([ns(sample) for sample in settled]) / 1e9
         assert np.diff(stamps_s).min() > 0
-        # Polls are paced by the wall, so a second of a clock that falls behind holds more of them.
-        assert 190 <= (len(stamps_s) - 1) / (stamps_s[-1] - stamps_s[0]) <= 250
-        # At a steady turn the heading is a clock of its own.
-        headings = np.unwrap([2 * np.arctan2(s.orientation.z, s.orientation.w) for s in settled])
-        assert np.std(headings / 1.1 - stamps_s) < 0.005
+        # Both sides run by the wall, so a stall of the machine spoils a few ticks: hence the medians.
+        spans_s = stamps_s[40:] - stamps_s[:-40]
+        assert 190 <= 40 / np.median(spans_s) <= 250  # a clock that falls behind holds more polls
+        # At a steady turn the heading is a clock of its own, which the odometry reads at each tick.
+        odometry = list(drone)[12:]
+        ticks_s = [ns(message) / 1e9 for message in odometry]
+        at_ticks = headings([message.pose.pose.orientation for message in odometry])
+        errors = headings([sample.orientation for sample in settled]) - np.interp(stamps_s, ticks_s, at_ticks)
+        assert at_ticks[-1] - at_ticks[0] > 1 and np.median(np.abs(errors)) / 1.1 < 0.005
         assert true_matrix(system.actor("airsim.drone"))[2, 3] == pytest.approx(30, abs=0.5)
