@@ -47,7 +47,7 @@ def test_after_a_kill_the_next_start_removes_its_leftovers_and_nobody_elses(paus
 def test_settings_that_a_killed_run_left_are_restored_though_the_map_was_changed_since():
     with System(rig="empty", fixed_delta_seconds=0.04) as system:
         system.stop(signal.SIGKILL)
-        system.world = system.client.reload_world(False)
+        system.reload_map()
         assert system.world.get_settings().synchronous_mode
         system.start()
         assert system.stop() == [0] and not system.world.get_settings().synchronous_mode

@@ -132,7 +132,7 @@ def test_a_new_episode_ends_the_bridge_before_it_publishes_any_of_it(fault):
             system.sandbox.stop()
             system.sandbox.start()
         else:
-            system.world = system.client.reload_world(False)
+            system.reload_map()
         log = system.exits(1)
         assert f"localhost:{system.sandbox.carla_port}" in log and "failed to destroy" not in log
         assert fault == "restart" or (

@@ -101,9 +101,7 @@ class System:
     def __enter__(self):
         with self._undo:
             self._undo.enter_context(self.sandbox)
-            self.client = carla.Client("127.0.0.1", self.sandbox.carla_port, 1)
-            self.client.set_timeout(30.0)
-            self.world = self.client.get_world()
+            self._connect()
             self.ros = Ros(self.domain_id, self._check)
             self._undo.callback(self.ros.close)
             self._undo.callback(self._end)
@@ -115,6 +113,20 @@ class System:
     def __exit__(self, *_):
         self._undo.close()
         self.client = self.world = None
+
+    def _connect(self):
+        self.client = carla.Client("127.0.0.1", self.sandbox.carla_port, 1)
+        self.client.set_timeout(30.0)
+        self.world = self.client.get_world()
+
+    def reload_map(self):
+        """As another client, keeping the settings. The carla module may abort at that, so not in here."""
+        episode = self.world.id
+        self.client = self.world = None
+        call = f"import carla; carla.Client('127.0.0.1', {self.sandbox.carla_port}).reload_world(False)"
+        loader = subprocess.run([sys.executable, "-c", call], capture_output=True, timeout=120)
+        self._connect()
+        assert self.world.id != episode, loader.stderr
 
     def launch(self, arguments=(), environment=None, **more):
         ports = {"port": self.sandbox.carla_port, "host_port": self.sandbox.airsim_port}
