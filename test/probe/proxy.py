@@ -89,8 +89,10 @@ class Proxy:
 
     def _replies(self, server, client, methods):
         for (_, number, error, result), data in _messages(server):
-            fault = self.fault
-            if methods.get(number) == fault.method and fault.reply:
+            method, fault = methods.pop(number, None), self.fault
+            if method is None:  # to a call that we doubled: a second answer would abort the client
+                continue
+            if method == fault.method and fault.reply:
                 data = msgpack.packb([1, number, error, fault.reply(result)])
             client.sendall(data.replace(*self._tokens))
 
