@@ -76,15 +76,19 @@ def test_deskewing_by_time_makes_a_wall_flat_at_10_m_s():
 
 
 @pytest.mark.long
-def test_kiss_icp_ends_a_200_m_drive_with_turns_within_2_percent():
-    with System(rig=rig(**SPINNER), settings={"ClockSpeed": 10}, real_time_factor=0) as system:
+# KISS-ICP stretches a cloud's times over the whole period, so at two ticks a sweep it deskews too far.
+@pytest.mark.parametrize(("step_s", "deskew"), [(0.01, True), (0.05, False)])
+def test_kiss_icp_ends_a_200_m_drive_with_turns_within_2_percent(step_s, deskew):
+    with System(
+        rig=rig(**SPINNER), settings={"ClockSpeed": 10}, real_time_factor=0, fixed_delta_seconds=step_s
+    ) as system:
         ros, carla_map = system.ros, system.world.get_map()
         system.pause()
         clouds, odometry = ros.listen(f"{CAR}/lidar"), ros.listen(f"{CAR}/odometry")
         # East, left at the crossing, north, left again, and west.
         route = [(38, -6.75), (48, -4), (51.75, 7), (51.75, 58), (49, 68), (38, 71.75), (-30, 71.75)]
         assert all(carla_map.get_waypoint(carla.Location(x, -y), project_to_road=False) for x, y in route)
-        system.step(4)
+        system.step(round(0.2 / step_s))
         system.step_until(lambda: odometry and clouds)
         system.step()
         driven_m = 0.0
@@ -101,19 +105,20 @@ def test_kiss_icp_ends_a_200_m_drive_with_turns_within_2_percent():
                     "steering_angle": float(np.clip(np.arctan2(left, ahead), -0.45, 0.45)),
                 },
             )
-            system.step(3)
+            system.step(round(0.15 / step_s))
             driven_m += system.actor().get_velocity().length() * 0.15
-            assert system.now_ns() < 100e9
+            assert system.now_ns() - ns(odometry[0]) < 100e9
 
         config = KISSConfig()
         config.registration.max_num_threads, config.registration.convergence_criterion = 1, 1e-3
         config.data.max_range, config.data.min_range, config.mapping.voxel_size = 80.0, 4.0, 1.0
+        config.data.deskew = deskew
         kiss = KissICP(config)
         for cloud in clouds:
-            # It takes the times as shares of a sweep, and gives the pose at the sweep's end.
             kiss.register_frame(coordinates(cloud), points(cloud)["time"].astype(float))
+        to_end_ns = 1e9 * (0.1 - step_s)  # it gives the pose at a sweep's end
         first, last = (
-            matrix(min(odometry, key=lambda m, c=c: abs(ns(m) - ns(c) - 50_000_000)).pose.pose)
+            matrix(min(odometry, key=lambda m, c=c: abs(ns(m) - ns(c) - to_end_ns)).pose.pose)
             for c in (clouds[0], clouds[-1])
         )
         truth = np.linalg.inv(first) @ last
