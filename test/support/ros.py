@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import rclpy
+from rclpy.duration import Duration
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
@@ -94,7 +95,7 @@ class Ros:
         self._executor = SingleThreadedExecutor(context=self._context)
         self._executor.add_node(self.node)
         self._check = check
-        self._subscriptions, self._publishers, self._clients = [], {}, {}
+        self._subscriptions, self._publishers, self._new_publishers, self._clients = [], {}, [], {}
 
     def close(self):
         self._executor.shutdown(timeout_sec=0)
@@ -144,6 +145,7 @@ class Ros:
             is_latched = asked.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL
             qos = QoSProfile(depth=100, durability=asked.qos_profile.durability) if is_latched else 100
             self._publishers[topic] = self.node.create_publisher(kind(asked.topic_type), topic, qos)
+            self._new_publishers.append(self._publishers[topic])
         publisher = self._publishers[topic]
         self.wait(publisher.get_subscription_count)
         publisher.publish(assign(publisher.msg_type(), fields))
@@ -154,6 +156,8 @@ class Ros:
             self._clients[service] = self.node.create_client(kind(types[0]), service)
         client = self._clients[service]
         self.wait(client.service_is_ready)
+        while self._new_publishers:  # the call could overtake a first message, which waits for a handshake
+            assert self._new_publishers.pop().wait_for_all_acked(Duration(seconds=TIMEOUT_S))
         return client.call_async(assign(client.srv_type.Request(), fields or {}))
 
     def call(self, service, fields=None, timeout_s=TIMEOUT_S):
