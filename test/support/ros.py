@@ -156,7 +156,9 @@ class Ros:
             self._clients[service] = self.node.create_client(kind(types[0]), service)
         client = self._clients[service]
         self.wait(client.service_is_ready)
-        while self._new_publishers:  # the call could overtake a first message, which waits for a handshake
+        # A step could overtake a first message, which waits for a handshake. Other calls must not wait for
+        # that: it can take seconds, in which a playing world goes on.
+        while service.endswith("/step_simulation") and self._new_publishers:
             assert self._new_publishers.pop().wait_for_all_acked(Duration(seconds=TIMEOUT_S))
         return client.call_async(assign(client.srv_type.Request(), fields or {}))
 
