@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 
 import pytest
 
@@ -50,7 +51,11 @@ def test_a_default_best_effort_subscriber_gets_every_image_though_it_sleeps_thro
 
     # Fast DDS's own segment keeps nothing for a subscriber that is off the CPU.
     subscriber.process.send_signal(signal.SIGSTOP)
+    # Stopped in the middle of a take, it holds up the publisher, which would give up on it after 2 s.
+    alarm = threading.Timer(0.5, subscriber.process.send_signal, [signal.SIGCONT])
+    alarm.start()
     tick = publisher.do("send 1")["tick"]
+    alarm.cancel()
     subscriber.process.send_signal(signal.SIGCONT)
     assert subscriber.gets(tick, cameras)
     assert not [line for line in publisher.noise if "Error" in line or "FASTRTPS" in line]
