@@ -1,4 +1,4 @@
-"""AirSim's getters of state and sensors. They read the physics, and never wait for a tick."""
+"""AirSim's getters of sensors. They read the physics, and never wait for a tick."""
 
 import math
 import zlib
@@ -10,18 +10,15 @@ from ..engine import Engine
 from ..options import Refusal
 from ..pose import Array, directions, make_pose
 from . import earth, settings, wire
-from .drone import HALF, STEP_NS, Drone
+from .drone import STEP_NS, Drone
 from .flight import State
 from .images import segment_ids
+from .state_calls import fix_of
 from .wire import FLIP_Z, Struct
 
 _SLOW_PERIOD_NS = 20_000_000  # barometer, magnetometer, GPS and distance: 50 Hz
 _LIDAR_PERIOD_NS = 100_000_000
 _GPS_LATENCY_NS, _GPS_START_NS = 200_000_000, 1_000_000_000
-_NO_RC = {
-    **dict.fromkeys(("pitch", "roll", "throttle", "yaw", "left_z", "right_z"), 0.0),
-    **{"timestamp": 0, "switches": 0, "vendor_id": "", "is_initialized": False, "is_valid": False},
-}
 
 
 def _sampled(drone: Drone, period_ns: int, latency_ns: int = 0) -> State:
@@ -35,31 +32,6 @@ def _sampled(drone: Drone, period_ns: int, latency_ns: int = 0) -> State:
 def _in_body(state: State, ned: Any) -> Array:
     roll, pitch, yaw = map(math.degrees, state.angles)
     return (ned * FLIP_Z) @ make_pose((0, 0, 0), pitch, yaw, roll)[:3, :3] * FLIP_Z
-
-
-def _kinematics(state: State) -> Struct:
-    return {
-        "position": wire.vector(state.position),
-        "orientation": wire.quaternion(*state.angles),
-        "linear_velocity": wire.vector(state.velocity),
-        "angular_velocity": wire.vector(state.body_rates),
-        "linear_acceleration": wire.vector(state.acceleration),
-        "angular_acceleration": wire.vector(state.body_acceleration),
-    }
-
-
-def _collision(drone: Drone) -> Struct:
-    stamp_ns, name, actor_id, normal, depth, at = drone.contact or (0, "", -1, (0, 0, 0), 0.0, (0, 0, 0))
-    return {
-        "has_collided": drone.has_collided,
-        "penetration_depth": depth,
-        "time_stamp": stamp_ns,
-        "normal": wire.vector(normal),
-        "impact_point": wire.vector(p - n * half for p, n, half in zip(at, normal, HALF, strict=True)),
-        "position": wire.vector(at),
-        "object_name": name,
-        "object_id": actor_id,
-    }
 
 
 class SensorCalls:
@@ -79,55 +51,6 @@ class SensorCalls:
                 return drone, sensor
         label = ("barometer", "IMU", "GPS", "magnetometer", "distance sensor", "lidar")[kind - 1]
         raise Refusal(f"No {label} with name '{name}' exists on vehicle {drone.name}")
-
-    def _home(self, drone: Drone) -> earth.Fix:
-        """The spawn point, which is half the drone's height above its NED origin."""
-        return earth.fix_at(
-            self._engine.airsim.origin_geopoint, ((drone.origin + (0, 0, HALF[2])) * FLIP_Z).tolist()
-        )
-
-    def _fix(self, drone: Drone, state: State) -> earth.Fix:
-        return earth.fix_at(self._home(drone), state.position)
-
-    def getHomeGeoPoint(self, vehicle: str) -> Struct:
-        return wire.geo_point(self._home(self._engine.fleet.find(vehicle)))
-
-    def getMultirotorState(self, vehicle: str) -> Struct:
-        drone = self._engine.fleet.find(vehicle)
-        state = drone.state
-        return {
-            "collision": _collision(drone),
-            "kinematics_estimated": _kinematics(state),
-            "gps_location": wire.geo_point(self._fix(drone, state)),
-            "timestamp": state.stamp_ns,
-            "landed_state": int(not state.landed),
-            "rc_data": _NO_RC,
-            **{"ready": True, "ready_message": "", "can_arm": True},
-        }
-
-    def simGetGroundTruthKinematics(self, vehicle: str) -> Struct:
-        return _kinematics(self._engine.fleet.find(vehicle).state)
-
-    def simGetGroundTruthEnvironment(self, vehicle: str) -> Struct:
-        drone = self._engine.fleet.find(vehicle)
-        state = drone.state
-        fix = self._fix(drone, state)
-        return {
-            "position": wire.vector(state.position),
-            "geo_point": wire.geo_point(fix),
-            "gravity": wire.vector((0, 0, earth.GRAVITY)),
-            **dict(zip(("air_pressure", "temperature", "air_density"), earth.air_at(fix[2]), strict=True)),
-        }
-
-    def simGetVehiclePose(self, vehicle: str) -> Struct:
-        drone = self._engine.fleet.find(vehicle)
-        return wire.pose(drone.pawn, drone.origin)
-
-    def simGetCollisionInfo(self, vehicle: str) -> Struct:
-        with self._engine.fleet.lock:
-            drone = self._engine.fleet.find(vehicle)
-            info, drone.has_collided = _collision(drone), False
-        return info
 
     def getImuData(self, name: str, vehicle: str) -> Struct:
         drone, sensor = self._sensor(settings.IMU, name, vehicle)
@@ -151,7 +74,7 @@ class SensorCalls:
         noise = (
             sensor.number("UncorrelatedNoiseSigma", 2.7) * self._noise(drone, settings.BAROMETER, state)[0]
         )
-        pressure = earth.air_at(self._fix(drone, state)[2])[0] + float(noise)
+        pressure = earth.air_at(fix_of(self._engine, drone, state)[2])[0] + float(noise)
         altitude = (1 - (pressure / 101325.0) ** (1 / 5.25588)) * 288.15 / 0.0065
         return {"time_stamp": state.stamp_ns, "altitude": altitude, "pressure": pressure, "qnh": 1013.25}
 
@@ -159,7 +82,7 @@ class SensorCalls:
         drone, sensor = self._sensor(settings.MAGNETOMETER, name, vehicle)
         state = _sampled(drone, _SLOW_PERIOD_NS)
         noise = sensor.number("NoiseSigma", 0.005) * self._noise(drone, settings.MAGNETOMETER, state)[:3]
-        field = _in_body(state, earth.magnetic_field_gauss(self._fix(drone, state))) + noise
+        field = _in_body(state, earth.magnetic_field_gauss(fix_of(self._engine, drone, state))) + noise
         return {
             "time_stamp": state.stamp_ns,
             "magnetic_field_body": wire.vector(field),
@@ -175,7 +98,7 @@ class SensorCalls:
             state = State(0, state.position, state.angles)
         dilution = 0.1 + 99.9 * math.exp(-max(age_ns, 0) * 1e-9 / 0.9)
         gnss = {
-            "geo_point": wire.geo_point(self._fix(drone, state) if valid else (0, 0, 0)),
+            "geo_point": wire.geo_point(fix_of(self._engine, drone, state) if valid else (0, 0, 0)),
             **{"eph": dilution, "epv": dilution, "velocity": wire.vector(state.velocity)},
             **{"fix_type": 3 * valid, "time_utc": state.stamp_ns // 1000},
         }

@@ -8,15 +8,17 @@ from typing import Any
 from .. import rpc
 from ..engine import Engine
 from . import wire
-from .calls import CameraCalls, FlightCalls, SimulationCalls
+from .calls import FlightCalls, SimulationCalls
+from .camera_calls import CameraCalls
 from .sensor_calls import SensorCalls
+from .state_calls import StateCalls
 
 
 class AirSimServer:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._calls = rpc.calls_of(
-            *(kind(engine) for kind in (SimulationCalls, FlightCalls, CameraCalls, SensorCalls))
+            *(kind(engine) for kind in (SimulationCalls, FlightCalls, CameraCalls, StateCalls, SensorCalls))
         )
         # AirSim has this many threads, and each call that waits keeps one.
         self._threads = threading.Semaphore(len(engine.airsim.vehicles) + 4)
