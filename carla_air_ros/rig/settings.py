@@ -16,6 +16,7 @@ IMAGE_TYPES = (
 )
 MAX_SIDE_PX, MAX_VEHICLES = 16384, 256
 SENSOR_KINDS = {1: "barometer", 2: "imu", 3: "gps", 4: "magnetometer", 5: "distance", 6: "lidar"}
+_EXTERNAL_AUTOPILOTS = ("px4multirotor", "arducopter", "arducoptersolo")
 _DEFAULT_SENSORS = ("imu", "gps", "barometer", "magnetometer")
 _DEFAULT_ORIGIN = Fix(47.641468, -122.140165, 122.0)
 
@@ -58,6 +59,13 @@ class DroneSpec:
     start_ned: Pose
     sensors: list[SensorSpec]
     cameras: list[CameraSpec]
+    vehicle_type: str = "simpleflight"
+    start_yaw_is_given: bool = True  # or else it starts with the heading of the player start
+
+    @property
+    def has_external_autopilot(self) -> bool:
+        """PX4 or ArduPilot flies it, and nothing else may."""
+        return self.vehicle_type in _EXTERNAL_AUTOPILOTS
 
 
 @dataclass
@@ -67,6 +75,8 @@ class Settings:
     default_sensors: list[SensorSpec]
     drones: dict[str, DroneSpec] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    clock_type: str = "SteppableClock"
 
     @property
     def default_drone(self) -> str:
@@ -148,7 +158,14 @@ def parse(text: str, source: str) -> Settings:
         if vehicle.flag("AutoCreate", True):
             sensors = _sensors(vehicle.section("Sensors"), settings.default_sensors)
             cameras = _cameras(vehicle.section("Cameras"), root.section("CameraDefaults"), settings.notes)
-            settings.drones[name] = DroneSpec(name, _pose_frd(vehicle), sensors, cameras)
+            kind = str(vehicle.values.get("VehicleType", "SimpleFlight")).lower()
+            settings.drones[name] = DroneSpec(
+                name, _pose_frd(vehicle), sensors, cameras, kind, "Yaw" in vehicle.values
+            )
+    has_px4 = any(drone.vehicle_type == "px4multirotor" for drone in settings.drones.values())
+    settings.clock_type = root.values.get("ClockType") or ("ScalableClock" if has_px4 else "SteppableClock")
+    if settings.clock_type == "ScalableClock":
+        settings.clock_speed = speed
     if not settings.drones:
         root.refuse("no vehicle is created; set AutoCreate to true on one")
     return settings

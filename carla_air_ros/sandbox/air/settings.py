@@ -10,6 +10,7 @@ from ..options import Refusal, read_file
 from ..pose import Array, make_pose
 
 BAROMETER, IMU, GPS, MAGNETOMETER, DISTANCE, LIDAR = 1, 2, 3, 4, 5, 6
+MULTIROTORS = ("simpleflight", "px4multirotor", "arducopter", "arducoptersolo")
 _DEFAULT_SENSORS = {"barometer": BAROMETER, "imu": IMU, "gps": GPS, "magnetometer": MAGNETOMETER}
 _BUILT_IN_CAMERAS = {  # in the order of their aliases, "0" to "4"
     "front_center": make_pose((0.46, 0, 0)),
@@ -61,6 +62,14 @@ class VehicleSettings:
     cameras: dict[str, Camera]
     sensors: dict[str, SensorSettings]
     armed: bool
+    vehicle_type: str  # in lower case
+    start_yaw_is_given: bool  # or else it starts with the heading of the player start
+    enable_collisions: bool
+    allow_api_always: bool
+
+    @property
+    def has_external_autopilot(self) -> bool:
+        return self.vehicle_type != "simpleflight"
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,9 @@ class Settings:
     origin_geopoint: tuple[float, float, float]
     vehicles: list[VehicleSettings]  # the default one first
     external_cameras: dict[str, Camera]
+    clock_type: str
+    wind_ned: tuple[float, float, float]
+    physics_engine: str
 
 
 def _number(fields: dict[str, Any], key: str, default: float, low: float = -1e9, high: float = 1e9) -> float:
@@ -135,8 +147,9 @@ def _sensors(
 
 
 def vehicle_settings(document: dict[str, Any], name: str, fields: dict[str, Any]) -> VehicleSettings:
-    if str(fields.get("VehicleType", "SimpleFlight")).lower() != "simpleflight":
-        raise Refusal(f"vehicle {name}: the sandbox has only SimpleFlight, not {fields['VehicleType']}")
+    kind = str(fields.get("VehicleType", "SimpleFlight")).lower()
+    if kind not in MULTIROTORS:
+        raise Refusal(f"vehicle {name}: the sandbox has only multirotors, not {fields['VehicleType']}")
     lenses = _lenses(_section(document, "CameraDefaults"), {})
     cameras = {key: Camera(mount, dict(lenses)) for key, mount in _BUILT_IN_CAMERAS.items()}
     cameras |= {str(number): camera for number, camera in enumerate(cameras.values())}
@@ -144,7 +157,10 @@ def vehicle_settings(document: dict[str, Any], name: str, fields: dict[str, Any]
     sensors = {key: SensorSettings(kind, _mount({}), {}) for key, kind in _DEFAULT_SENSORS.items()}
     sensors = _sensors(_entries(fields, "Sensors"), _sensors(_entries(document, "DefaultSensors"), sensors))
     armed = fields.get("DefaultVehicleState", "Armed") in ("Armed", "")
-    return VehicleSettings(name, _mount(fields), cameras, sensors, armed)
+    collides, always = (bool(fields.get(key, True)) for key in ("EnableCollisions", "AllowAPIAlways"))
+    return VehicleSettings(
+        name, _mount(fields), cameras, sensors, armed, kind, "Yaw" in fields, collides, always
+    )
 
 
 def _parse(data: bytes) -> Settings:
@@ -161,7 +177,13 @@ def _parse(data: bytes) -> Settings:
     speed = _number(document, "ClockSpeed", 1.0, 0.001, 100)
     external = _cameras(document, _entries(document, "ExternalCameras"))
     text = data.decode(json.detect_encoding(data))
-    return Settings(text, document, speed if speed < 1 else int(speed), origin, vehicles, external)
+    has_px4 = any(vehicle.vehicle_type == "px4multirotor" for vehicle in vehicles)
+    clock = document.get("ClockType") or ("ScalableClock" if has_px4 else "SteppableClock")
+    if clock == "SteppableClock" and speed > 1:
+        speed = int(speed)
+    north, east, down = (_number(_section(document, "Wind"), key, 0.0) for key in "XYZ")
+    engine = document.get("PhysicsEngineName") or "FastPhysicsEngine"
+    return Settings(text, document, speed, origin, vehicles, external, clock, (north, east, down), engine)
 
 
 def load_settings(path: Path | None) -> Settings:
