@@ -147,6 +147,13 @@ class Simulator:
         ).close()
         self.settings = self.world.get_settings()
 
+    def await_frame_end(self) -> None:
+        """A snapshot leaves in mid-frame, and a step of the drones would take that frame's end for its own.
+
+        The server answers a call of its game thread only between frames.
+        """
+        self.world.get_settings()
+
     def apply_settings(self) -> None:
         parameters, settings = self._parameters, self.world.get_settings()
         settings.synchronous_mode = parameters.synchronous_mode

@@ -76,6 +76,8 @@ class World:
             feed.ask(stage.tick)
         for feed in self._active_feeds:
             feed.write(stage.tick)
+        if stage.parameters.lockstep or not self.is_running:
+            stage.simulator.await_frame_end()
 
     def tick(self) -> dict[str, Any] | None:
         stage, simulator = self._stage, self._stage.simulator

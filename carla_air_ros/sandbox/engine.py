@@ -33,8 +33,18 @@ class _Job(NamedTuple):
     measure: Callable[[], list[Payload]]
 
 
+class _Message(NamedTuple):
+    stream_id: int
+    buffers: list[Any]
+
+
 class Engine:
-    """`lock` guards the world. A tick holds it, and so does each of CARLA's calls."""
+    """Unreal's game thread. `lock` guards the world: a frame holds it, and so does each of CARLA's calls.
+
+    A frame goes in this order: CARLA's calls are served until the world may tick, `frame_number` moves,
+    the actors move, the errands run, the snapshot leaves, the sensors measure, and `frames_ended` moves.
+    So a client hears of a frame before it has ended, but its next call is answered only after that.
+    """
 
     world: World
     fleet: Fleet
@@ -45,7 +55,9 @@ class Engine:
         self.lock = threading.Condition()
         self.streams = Streams()
         self.atlas = Atlas(options.map)
-        self.frame_number = 0
+        self.frame_number = 0  # CARLA's counter
+        self.frames_ended = 0  # Unreal's counter, which AirSim reads
+        self._frame_ended = threading.Condition()
         self.game_paused = False
         self.on_unload: list[Callable[[], None]] = []
         self.dialect = dialects.choose(options.dialect)
@@ -117,6 +129,11 @@ class Engine:
         self._errands.put((errand, future))
         return future
 
+    def await_frame_end(self, frames_ended: int) -> None:
+        """Return once `frames_ended` is no longer this. Frames end even in a pause."""
+        with self._frame_ended:
+            self._frame_ended.wait_for(lambda: self.frames_ended != frames_ended)
+
     def _run(self) -> None:
         last = due = time.monotonic()
         turns = self._turns
@@ -128,17 +145,32 @@ class Engine:
                 delta_s = self._fixed_delta_s or min(max(now - last, 1e-4), 0.4)
                 period_s = self._fixed_delta_s or _FREE_RUNNING_PERIOD_S
                 last, due = now, (due if 0 <= now - due < period_s else now) + period_s
-                if self.options.tick_delay:
-                    time.sleep(self.options.tick_delay)
-                snapshot, jobs = self._tick(delta_s)
-            if snapshot:
-                self.streams.await_snapshot_readers()
-                self.streams.send(SNAPSHOTS, snapshot, self._synchronous)
-            if cameras := [job for job in jobs if job.sensor.is_camera]:
+                cameras, messages = self._run_frame(delta_s)
+            # A slow reader holds up the next frame, but not the calls.
+            if cameras:
                 self._camera_jobs.put(cameras)
-            self._deliver([job for job in jobs if not job.sensor.is_camera])
+            self._send(messages)
             if not turns.is_synchronous:
                 time.sleep(0.001)  # locks are not fair: let the calls in, however late we are
+
+    def _run_frame(self, delta_s: float) -> tuple[list[_Job], list[_Message]]:
+        """Returns the pictures that are still to be rendered, and the other sensors' data."""
+        self._linger()
+        snapshot, jobs = self._tick(delta_s)
+        if snapshot:
+            self.streams.await_snapshot_readers()
+            self.streams.send(SNAPSHOTS, snapshot, self._synchronous)
+        messages = [message for job in jobs if not job.sensor.is_camera for message in self._measure(job)]
+        self._linger()
+        with self._frame_ended:
+            self.frames_ended += 1
+            self._frame_ended.notify_all()
+        return [job for job in jobs if job.sensor.is_camera], messages
+
+    def _linger(self) -> None:
+        """A slow frame spends half of its time before the snapshot, and half after."""
+        if self.options.tick_delay:
+            time.sleep(self.options.tick_delay / 2)
 
     def _capture(self, delta_s: float) -> Frame:
         world = self.world
@@ -175,19 +207,23 @@ class Engine:
 
     def _run_cameras(self) -> None:
         while True:
-            self._deliver(self._camera_jobs.get())
+            for job in self._camera_jobs.get():
+                self._send(self._measure(job))
 
-    def _deliver(self, jobs: list[_Job]) -> None:
-        for sensor, shot, mount, measure in jobs:
-            payloads = sensor.repeated or measure()
-            if self.options.repeat_frames and sensor.is_rendered:
-                sensor.repeated = payloads
-            kind = wire.SENSOR_TYPES[sensor.description.type_id]
-            for payload in payloads:
-                message = self.dialect.message(
-                    kind, shot.frame.number, shot.frame.seconds, shot.pose, mount, payload
-                )
-                self.streams.send(sensor.stream_id, message, self._synchronous)
+    def _measure(self, job: _Job) -> list[_Message]:
+        sensor, shot, mount, measure = job
+        payloads = sensor.repeated or measure()
+        if self.options.repeat_frames and sensor.is_rendered:
+            sensor.repeated = payloads
+        head = (wire.SENSOR_TYPES[sensor.description.type_id], shot.frame.number, shot.frame.seconds)
+        return [
+            _Message(sensor.stream_id, self.dialect.message(*head, shot.pose, mount, payload))
+            for payload in payloads
+        ]
+
+    def _send(self, messages: list[_Message]) -> None:
+        for stream_id, buffers in messages:
+            self.streams.send(stream_id, buffers, self._synchronous)
 
 
 def _default_origin(roads: Roads) -> list[float]:

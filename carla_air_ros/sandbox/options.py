@@ -21,6 +21,7 @@ class Options:
     map: Path | None = None
     settings: Path | None = None
     ned_origin: list[float] | None = None
+    start_yaw: float = 0.0
     seed: int = 0
     repeat_frames: bool = False
     ground_clamp: bool = False
@@ -60,9 +61,10 @@ def parse(argv: list[str]) -> Options:
     add("--settings", type=Path, metavar="FILE.json", help="AirSim's settings (one drone with one camera)")
     metres = _between(float, -10000, 10000)
     add("--ned-origin", type=metres, nargs=3, metavar=("X", "Y", "Z"), help="in CARLA metres")
+    add("--start-yaw", type=_between(float, -360, 360), metavar="DEG", help="of the map's player start (0)")
     add("--seed", type=_between(int, 0, math.inf), metavar="N", help="of the scenery and all noise (0)")
     add("--repeat-frames", action="store_true", help="for benchmarks: render once, and resend that")
-    add("--ground-clamp", action="store_true", help="lift the visible drone onto whatever is above it")
+    add("--ground-clamp", action="store_true", help="has no effect: the clamp is always on")
     add("--drop-frames", type=_between(float, 0, 1), metavar="P", help="lose this share of camera frames")
     add("--tick-delay", type=seconds, metavar="S", help="make each tick take this much longer")
     add("--image-delay", type=seconds, metavar="S", help="make AirSim's images this much later")
