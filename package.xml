@@ -13,7 +13,6 @@
   <exec_depend>python3-numpy</exec_depend>
   <exec_depend>python3-opencv</exec_depend>
   <exec_depend>python3-pyproj</exec_depend>
-  <exec_depend>python3-transforms3d</exec_depend>
 
   <exec_depend>rclpy</exec_depend>
   <exec_depend>builtin_interfaces</exec_depend>
@@ -44,6 +43,7 @@
   <test_depend>python3-pytest</test_depend>
   <test_depend>python3-pytest-timeout</test_depend>
   <test_depend>python3-scipy</test_depend>
+  <test_depend>python3-transforms3d</test_depend>
   <test_depend>python3-yaml</test_depend>
 
   <export>

@@ -21,7 +21,7 @@ RECORD = ["mcap", "h5py", "rich", "opencv-python-headless", "pyyaml", "zstandard
 TASKS = ["gymnasium", "networkx", "fmpy", "pydantic>=2", "pyyaml", "matplotlib", "scipy", "rich"]
 TEST = [
     *("pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "psutil"),
-    *("rosbags", "kiss-icp", "scipy", "pyyaml", "matplotlib"),
+    *("rosbags", "kiss-icp", "scipy", "transforms3d", "pyyaml", "matplotlib"),
     *("ruff", "mypy", "import-linter"),
 ]
 
@@ -60,7 +60,7 @@ setup(
         *shared_files("config"),
     ],
     # Never pin `carla`: CARLA-Air ships its own build of the module.
-    install_requires=["numpy", "msgpack", "transforms3d", "pyproj", "carla"],
+    install_requires=["numpy", "msgpack", "pyproj", "carla"],
     extras_require={
         "sandbox": SANDBOX,
         "demo": DEMO,

@@ -14,7 +14,6 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from transforms3d.euler import euler2quat, quat2euler
 
 Vector = tuple[Any, Any, Any]
 Quaternion = tuple[Any, Any, Any, Any]
@@ -105,13 +104,24 @@ def angle_between(a: Quaternion, b: Quaternion) -> float:
 
 
 def quaternion_from_rpy(roll_rad: float, pitch_rad: float, yaw_rad: float) -> Quaternion:
-    w, x, y, z = euler2quat(roll_rad, pitch_rad, yaw_rad).tolist()
-    return (x, y, z, w)
+    """Roll about x, then pitch about y, then yaw about z, all of the parent's fixed axes."""
+    sin_r, cos_r = math.sin(roll_rad / 2), math.cos(roll_rad / 2)
+    sin_p, cos_p = math.sin(pitch_rad / 2), math.cos(pitch_rad / 2)
+    tilt = (cos_p * sin_r, sin_p * cos_r, -sin_p * sin_r, cos_p * cos_r)
+    return multiply((0.0, 0.0, math.sin(yaw_rad / 2), math.cos(yaw_rad / 2)), tilt)
 
 
 def rpy_from_quaternion(q: Quaternion) -> Vector:
-    """Roll, pitch and yaw in radians."""
-    return quat2euler((q[3], q[0], q[1], q[2]))
+    """Roll, pitch and yaw in radians. Straight up or down, where roll and yaw are one turn, yaw is 0."""
+    x, y, z, w = q
+    # Entries of the rotation matrix, each times the squared norm, which atan2 ignores.
+    forward_x, forward_y = w * w + x * x - y * y - z * z, 2 * (x * y + w * z)
+    sin_pitch, cos_pitch = 2 * (w * y - x * z), math.hypot(forward_x, forward_y)
+    pitch = math.atan2(sin_pitch, cos_pitch)
+    if cos_pitch <= 1e-8 * abs(sin_pitch):
+        return (math.atan2(2 * (w * x - y * z), w * w - x * x + y * y - z * z), pitch, 0.0)
+    roll = math.atan2(2 * (y * z + w * x), w * w - x * x - y * y + z * z)
+    return (roll, pitch, math.atan2(forward_y, forward_x))
 
 
 def yaw_of(q: Quaternion) -> float:
