@@ -1,8 +1,9 @@
-"""What CARLA_AIR_ROOT asks of the set-up: CARLA-Air's module, its Python, and no trace of a sourced ROS 2."""
+"""What CARLA_AIR_ROOT asks of the set-up: CARLA-Air's module, its Python, and a ROS 2 that runs on that."""
 
 from __future__ import annotations  # so that an old Python gets as far as finding a newer one
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -32,6 +33,22 @@ def _output(*command: str) -> str:
         return ""
 
 
+def _conda_environments() -> list[Path]:
+    """The active one, then those that conda and mamba have listed. CARLA-Air's own set-up makes one."""
+    listing = Path(os.path.expanduser("~/.conda/environments.txt"))
+    listed = listing.read_text().splitlines() if os.path.isfile(listing) else []
+    return [Path(folder) for folder in (os.environ.get("CONDA_PREFIX"), *listed) if folder]
+
+
+def python_of_sourced_ros() -> str | None:
+    """The interpreter of the `ros2` command. `python3` may be conda's, which lacks what ROS needs."""
+    if not (ros2 := shutil.which("ros2")):
+        return None
+    with open(ros2, errors="replace") as script:
+        path = script.readline().lstrip("#!").strip()
+    return path if Path(path).name.startswith("python") and os.path.isfile(path) else None
+
+
 def find_python() -> str:
     """Each candidate is run, because pyenv's shim is on the path even where it would refuse to start."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
@@ -39,6 +56,7 @@ def find_python() -> str:
         f"python{PYTHON}",
         _output("uv", "python", "find", "--system", "--no-project", PYTHON),
         *map(str, sorted(pyenv.glob(f"versions/{PYTHON}.*/bin/python"), reverse=True)),
+        *(str(folder / "bin" / f"python{PYTHON}") for folder in _conda_environments()),
     ]
     code = f"import sys; sys.version.startswith('{PYTHON}.') and print(sys.executable)"
     for candidate in filter(None, candidates):
@@ -46,7 +64,7 @@ def find_python() -> str:
         if path:
             return path
     raise FileNotFoundError(
-        f"CARLA-Air's module needs Python {PYTHON}, and neither the PATH, uv nor pyenv has one. Run "
+        f"this needs Python {PYTHON}, and neither the PATH, uv, pyenv nor conda has one. Run "
         f"`uv python install {PYTHON}` or `pyenv install {PYTHON}`, or set CARLA_AIR_ROS_PYTHON to one."
     )
 

@@ -23,7 +23,8 @@ import carla_air
 ROOT = Path(__file__).resolve().parents[1]
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 BASE_PYTHON = Path(sys.executable).resolve()
-DISTROS = ("jazzy", "kilted", "sourced")
+# "jammy" is Jazzy's wheels with Ubuntu 22.04's Python and libraries: the nearest to Humble that PyPI offers.
+DISTROS = ("jazzy", "kilted", "jammy", "sourced")
 SEARCH_PATHS = ("PATH", "AMENT_PREFIX_PATH", "CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH")
 
 
@@ -36,14 +37,27 @@ def fail(text: str) -> NoReturn:
     sys.exit(2)
 
 
+def sourced_distro() -> str | None:
+    return os.environ.get("ROS_DISTRO") if os.environ.get("AMENT_PREFIX_PATH") else None
+
+
 def choose_distro() -> str:
-    sourced = bool(os.environ.get("ROS_DISTRO") and os.environ.get("AMENT_PREFIX_PATH"))
+    sourced = bool(sourced_distro())
     distro = os.environ.get("CARLA_AIR_ROS_DISTRO") or ("sourced" if sourced else "jazzy")
     if distro not in DISTROS:
         fail(f"CARLA_AIR_ROS_DISTRO is '{distro}'; choose one of {', '.join(DISTROS)}")
     if distro == "sourced" and not sourced:
         fail("CARLA_AIR_ROS_DISTRO is 'sourced', but no ROS 2 is sourced")
+    if distro != "sourced" and sourced_distro() == "humble":
+        fail(
+            f"CARLA_AIR_ROS_DISTRO is '{distro}', but Humble is sourced, and a later release's nodes can "
+            "crash Humble's. Unset the variable, or use a shell without Humble."
+        )
     return distro
+
+
+def ros_name(distro: str) -> str:
+    return "jazzy" if distro == "jammy" else distro
 
 
 def choose_wheels() -> str:
@@ -51,7 +65,7 @@ def choose_wheels() -> str:
     theirs, distro = os.environ.get("ROS_DISTRO"), choose_distro()
     if distro == "sourced":
         distro = "kilted" if theirs == "kilted" else "jazzy"
-    if theirs and theirs != distro:
+    if theirs and theirs != ros_name(distro):
         say(f"using the {distro} wheels; ROS does not promise that they work with nodes of {theirs}")
     return distro
 
@@ -80,7 +94,8 @@ class Environment:
         self.folder = ROOT / ".venv" / f"{label}{name}-py{PYTHON}"
         self.python = self.folder / "bin" / "python"
         self.site_packages = self.folder / "lib" / f"python{PYTHON}" / "site-packages"
-        self.lock_file = ROOT / "requirements" / f"{distro}.txt"
+        lock_name = "humble" if name == "sourced-humble" and PYTHON == carla_air.PYTHON else distro
+        self.lock_file = ROOT / "requirements" / f"{lock_name}.txt"
         self.variables = self._variables(os.environ)
 
     def _variables(self, inherited: Mapping[str, str | None]) -> dict[str, str | None]:
@@ -102,7 +117,9 @@ class Environment:
         airsim = self.folder / "airsim-client"
         return {
             **{name: os.pathsep.join(folders) for name, folders in paths.items()},
-            **({} if self.sourced else {"ROS_DISTRO": self.distro, "ROS_VERSION": "2"}),
+            **({} if self.sourced else {"ROS_DISTRO": ros_name(self.distro), "ROS_VERSION": "2"}),
+            # Humble always checks the fields of a message.
+            **({"ROS_PYTHON_CHECK_FIELDS": "1"} if self.distro == "jammy" else {}),
             "VIRTUAL_ENV": str(self.folder),
             "CARLA_AIR_ROS_ENV": str(self.folder),
             "CARLA_AIR_ROS_DISTRO": self.distro,
@@ -213,14 +230,14 @@ class Environment:
 
 
 class CarlaAirEnvironment(Environment):
-    """The ROS wheels, with CARLA-Air's own `carla` module in place of PyPI's."""
+    """A sourced Humble or else the ROS wheels, with CARLA-Air's own `carla` module in place of PyPI's."""
 
     def __init__(self, distro: str, root: Path) -> None:
         self.root = root
         super().__init__(distro, "carla-air-")
 
     def _variables(self, inherited: Mapping[str, str | None]) -> dict[str, str | None]:
-        scrubbed = carla_air.without_sourced_ros()
+        scrubbed = {} if self.sourced else carla_air.without_sourced_ros()
         if "RMW_IMPLEMENTATION" in scrubbed:
             say(f"using Fast DDS, because the ROS wheels have no {inherited['RMW_IMPLEMENTATION']}")
         return {**scrubbed, **super()._variables({**inherited, **scrubbed}), "CARLA_AIR_ROOT": str(self.root)}
@@ -237,7 +254,9 @@ class CarlaAirEnvironment(Environment):
         target.mkdir()
         hint = "The archive is damaged or incomplete: fetch CARLA-Air again."
         self.run("tar", "--extract", "--no-same-owner", "--file", archive, "--directory", target, hint=hint)
-        (self.site_packages / "carla_air_module.pth").write_text(f"{target}\n")
+        # First on the path: with a sourced ROS, PYTHONPATH stays, and may name CARLA's own module.
+        line = f"import sys; sys.path.insert(0, {str(target)!a})\n"
+        (self.site_packages / "carla_air_module.pth").write_text(line)
         hint = f"{archive} holds no carla module that loads in Python {PYTHON} on this machine."
         self.run(self.python, "-c", "from carla import Client", hint=hint)
 
@@ -249,16 +268,30 @@ class CarlaAirEnvironment(Environment):
         return [create, Step("module", f"unpacking {archive}", inputs, self.unpack_module), *others]
 
 
+def restart_in(python: str) -> NoReturn:
+    os.execve(python, [python, "-E", __file__], {**os.environ, "CARLA_AIR_ROS_PYTHON": python})
+
+
 def choose_environment() -> Environment:
-    if os.environ.get("CARLA_AIR_ROOT"):
-        root = carla_air.find_root(os.environ["CARLA_AIR_ROOT"])
+    """Restarts this program where it finds itself in the wrong Python."""
+    root = carla_air.find_root(os.environ["CARLA_AIR_ROOT"]) if os.environ.get("CARLA_AIR_ROOT") else None
+    distro = choose_distro()
+    uses_wheels = distro != "sourced" or (root and sourced_distro() != "humble")
+    if uses_wheels:
+        if (root or distro == "jammy") and PYTHON != carla_air.PYTHON:
+            restart_in(carla_air.find_python())
+    elif not os.environ.get("CARLA_AIR_ROS_PYTHON") and (python := carla_air.python_of_sourced_ros()):
+        restart_in(python)
+    if root:
         if PYTHON != carla_air.PYTHON:
-            python = carla_air.find_python()
-            os.execv(python, [python, "-E", __file__])
-        return CarlaAirEnvironment(choose_wheels(), root)
+            fail(
+                f"CARLA-Air's module needs Python {carla_air.PYTHON}, and {sys.executable} is {PYTHON}. Set "
+                "CARLA_AIR_ROS_PYTHON to the Python that the sourced Humble was built for."
+            )
+        return CarlaAirEnvironment(choose_wheels() if uses_wheels else distro, root)
     if not (3, 10) <= sys.version_info[:2] <= (3, 12):
         fail(f"Python {PYTHON} is not supported; set CARLA_AIR_ROS_PYTHON to a Python 3.10 to 3.12")
-    return Environment(choose_distro())
+    return Environment(distro)
 
 
 def main() -> None:
