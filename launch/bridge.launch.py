@@ -184,7 +184,7 @@ def scope(given: dict[str, Any], *absolute_topics: str) -> dict[str, Any]:
 
 
 def in_carla_air_environment(given: dict[str, Any], verb: str) -> tuple[list[str], dict[str, str]]:
-    """A verb's command and variables. scripts/env sets the environment up, and hides our ROS from it."""
+    """A verb's command and variables. scripts/env keeps a sourced Humble, and hides any other ROS."""
     script = Path(given.get("checkout") or find_checkout(), "scripts", "env")
     return [str(script), "python", "-m", PACKAGE, verb], {"CARLA_AIR_ROOT": given["carla_air_root"]}
 
