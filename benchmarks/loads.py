@@ -56,7 +56,8 @@ def drones(count, image_type=None, **changes):
     )
     names = ["SimpleFlight", *(f"drone{number}" for number in range(1, count))]
     vehicles = {
-        name: {"VehicleType": "SimpleFlight", "X": 2 * n, "Cameras": camera} for n, name in enumerate(names)
+        name: {"VehicleType": "SimpleFlight", "X": 2 * n, "Y": 0, "Z": 0, "Cameras": camera}
+        for n, name in enumerate(names)
     }
     return replace(
         Load([], verb="bridge", settings={"SimMode": "Multirotor", "Vehicles": vehicles}), **changes

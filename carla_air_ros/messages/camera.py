@@ -81,7 +81,8 @@ class CameraOutlets:
         # Upstream's two bridges differ: one puts it beside the image's topic, the other under it.
         info_name = "camera_info" if image_name == "image" else f"{image_name}/camera_info"
         self.info = group.outlet(info_name, "sensor_msgs/msg/CameraInfo")
-        self.info.with_template({**fixed, **_camera_info(optics)}, stamp)
+        self._header = fixed
+        self.describe(optics)
         self._compressed = Outlet(None)
         if compression and importlib.util.find_spec("cv2") is None:
             group.hub.warn("without OpenCV there are no `compressed` topics", key="cv2", period_s=1e9)
@@ -89,6 +90,10 @@ class CameraOutlets:
             name = f"{image_name}/compressed"
             self._compressed = group.outlet(name, "sensor_msgs/msg/CompressedImage", image_qos)
             self._compressed.with_template({**fixed, "format": _FORMATS[compression]}, stamp, "data")
+
+    def describe(self, optics: Optics) -> None:
+        """Change what `camera_info` says. The size must stay the same."""
+        self.info.with_template({**self._header, **_camera_info(optics)}, ("header.stamp",))
 
     @property
     def pixels_wanted(self) -> bool:

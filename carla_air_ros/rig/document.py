@@ -48,7 +48,36 @@ class Section:
         return [Section(item, f"{self.place}, {key}[{index}]") for index, item in enumerate(items or [])]
 
 
-def parse(data: bytes, source: str) -> Section:
+class ServerSection(Section):
+    """A part of a file that AirSim has read already, and takes as left out where it is no object."""
+
+    def __init__(self, value: Any, place: str) -> None:
+        super().__init__(value if isinstance(value, dict) else {}, place)
+        self.is_present = isinstance(value, dict | list)
+
+    def number(self, key: str, default: float = 0.0) -> float:
+        value = self.values.get(key)
+        return float(value) if isinstance(value, bool) else super().number(key, default)
+
+    def text(self, key: str) -> str:
+        return str(self.values.get(key, ""))
+
+    def section(self, key: str) -> "ServerSection":
+        return ServerSection(self.values.get(key), f"{self.place}, {key}")
+
+    def entries(self) -> dict[str, "ServerSection"]:
+        """Its sections, sorted by name as AirSim keeps them."""
+        return {name: self.section(name) for name in sorted(self.values)}
+
+    def items(self, key: str) -> list["ServerSection"]:
+        """The objects in a list."""
+        listed = self.values.get(key)
+        items = enumerate(listed if isinstance(listed, list) else [])
+        sections = (ServerSection(item, f"{self.place}, {key}[{index}]") for index, item in items)
+        return [section for section in sections if section.is_present]
+
+
+def parse(data: bytes, source: str, allows_repeats: bool = False) -> Section:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for key, value in pairs:
@@ -57,7 +86,9 @@ def parse(data: bytes, source: str) -> Section:
         return values
 
     try:
-        return Section(json.loads(data, object_pairs_hook=without_repeats), source)
+        return Section(
+            json.loads(data, object_pairs_hook=dict if allows_repeats else without_repeats), source
+        )
     except json.JSONDecodeError as error:
         raise ConfigError(
             f"{source}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg} "

@@ -7,37 +7,31 @@ from carla_air_ros import frames
 from carla_air_ros.frames import Pose
 from carla_air_ros.geo import Fix
 from carla_air_ros.rig import document
-from carla_air_ros.rig.document import Section
-from carla_air_ros.rig.objects import stereo_baseline_m
+from carla_air_ros.rig.cameras import POSE_KEYS, CameraSpec, pose_frd, read_cameras
+from carla_air_ros.rig.document import Section, ServerSection
 
-IMAGE_TYPES = (
-    *("Scene", "DepthPlanar", "DepthPerspective", "DepthVis", "DisparityNormalized"),
-    *("Segmentation", "SurfaceNormals", "Infrared", "OpticalFlow", "OpticalFlowVis"),
-)
-MAX_SIDE_PX, MAX_VEHICLES = 16384, 256
+MAX_VEHICLES = 256
 SENSOR_KINDS = {1: "barometer", 2: "imu", 3: "gps", 4: "magnetometer", 5: "distance", 6: "lidar"}
 _EXTERNAL_AUTOPILOTS = ("px4multirotor", "arducopter", "arducoptersolo")
+_MOUNTED_SENSORS = ("distance", "lidar")
 _DEFAULT_SENSORS = ("imu", "gps", "barometer", "magnetometer")
 _DEFAULT_ORIGIN = Fix(47.641468, -122.140165, 122.0)
-
-
-@dataclass(frozen=True)
-class Capture:
-    image_type: int
-    width: int
-    height: int
-    fov_deg: float
-
-
-@dataclass
-class CameraSpec:
-    """`mount` is forward-left-up in the body. Without a position in the settings it is only a guess."""
-
-    name: str
-    mount: Pose
-    mount_is_known: bool
-    captures: list[Capture]
-    baseline_m: float = 0.0
+_LATE = "makes its samples older than their stamps"
+# By kind of sensor: a key, its harmless value, and what any other does to the topic.
+_SENSOR_EFFECTS = {
+    "barometer": [("UpdateLatency", 0, _LATE)],
+    "magnetometer": [
+        ("UpdateLatency", 0, _LATE),
+        ("ScaleFactor", 1, "scales the published field, which is then not in tesla"),
+        ("NoiseBias", 0, "adds an offset that the covariance leaves out"),
+    ],
+}
+# A vehicle's flag, its default, and what the other value does.
+_VEHICLE_EFFECTS = [
+    ("EnableCollisions", True, "it flies through everything, and `collision` stays silent"),
+    ("EnableCollisionPassthrogh", False, "it can pass through what it hits"),  # AirSim's spelling
+    ("AllowAPIAlways", True, "it may ignore commands unless its remote control allows them"),
+]
 
 
 @dataclass(frozen=True)
@@ -48,7 +42,7 @@ class SensorSpec:
 
     @property
     def mount(self) -> Pose:
-        return frames.flu_from_frd_pose(_pose_frd(self.settings))
+        return frames.flu_from_frd_pose(pose_frd(self.settings)) if self.kind in _MOUNTED_SENSORS else Pose()
 
 
 @dataclass
@@ -70,102 +64,153 @@ class DroneSpec:
 
 @dataclass
 class Settings:
+    """What the server makes of its file. `warnings` name the keys that change what a topic means."""
+
     clock_speed: float
     origin: Fix
     default_sensors: list[SensorSpec]
-    drones: dict[str, DroneSpec] = field(default_factory=dict)
+    drones: dict[str, DroneSpec] = field(default_factory=dict)  # the default one first
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     clock_type: str = "SteppableClock"
+    external_cameras: list[CameraSpec] = field(default_factory=list)
 
     @property
     def default_drone(self) -> str:
-        """The one with a CARLA actor. AirSim keeps its vehicles sorted by name, and takes the first."""
-        return min(self.drones)
+        """The one with a CARLA actor."""
+        return next(iter(self.drones))
 
     def drone(self, name: str) -> DroneSpec:
         """A drone of the settings, or one that was added since."""
-        return self.drones.get(name) or DroneSpec(name, Pose(), self.default_sensors, [])
+        return self.drones.get(name) or DroneSpec(name, Pose(), _enabled(self.default_sensors), [])
 
 
-def _pose_frd(section: Section) -> Pose:
-    x, y, z, *angles_deg = map(section.number, ("X", "Y", "Z", "Roll", "Pitch", "Yaw"))
-    return Pose((x, y, z), frames.quaternion_from_rpy(*map(math.radians, angles_deg)))
+def _enabled(sensors: list[SensorSpec]) -> list[SensorSpec]:
+    return [sensor for sensor in sensors if sensor.settings.flag("Enabled", False)]
 
 
-def _sensors(listed: Section, defaults: list[SensorSpec]) -> list[SensorSpec]:
-    """A listed sensor replaces the default one of its kind, even where it is not enabled."""
+def _listed_sensors(listed: ServerSection, warnings: list[str]) -> list[SensorSpec]:
     sensors = []
-    for name in listed.values:
-        settings = listed.section(name)
-        if kind := SENSOR_KINDS.get(int(settings.number("SensorType"))):
-            sensors.append(SensorSpec(kind, name, settings))
-    kept = [sensor for sensor in defaults if all(sensor.kind != other.kind for other in sensors)]
-    return kept + [sensor for sensor in sensors if sensor.settings.flag("Enabled", False)]
+    for name, section in listed.entries().items():
+        if kind := SENSOR_KINDS.get(int(section.number("SensorType"))):
+            sensors.append(SensorSpec(kind, name, section))
+            if "Enabled" not in section.values:
+                warnings.append(f"{section.place}: it is off, since it lacks Enabled")
+    for sensor in _enabled(sensors):
+        place, number = sensor.settings.place, sensor.settings.number
+        for key, harmless, effect in _SENSOR_EFFECTS.get(sensor.kind, []):
+            if number(key, harmless) != harmless:
+                warnings.append(f"{place}: {key} {effect}")
+        if sensor.kind == "distance" and number("MaxDistance", 40) - number("MinDistance", 0.2) < 2:
+            warnings.append(
+                f"{place}: with so short a MaxDistance, the noise makes some misses look like hits"
+            )
+        if sensor.kind not in _MOUNTED_SENSORS and (keys := ", ".join(filter(number, POSE_KEYS))):
+            warnings.append(f"{place}: AirSim ignores {keys}; this sensor measures in the body's own frame")
+    return sensors
 
 
-def _cameras(listed: Section, defaults: Section, notes: list[str]) -> list[CameraSpec]:
-    inherited = {item.number("ImageType"): item.values for item in defaults.sections("CaptureSettings")}
-    cameras = {}
-    for name in listed.values:
-        section = listed.section(name)
-        captures = {}
-        for item in section.sections("CaptureSettings"):
-            image_type = int(item.number("ImageType"))
-            item = Section({**inherited.get(image_type, {}), **item.values}, item.place)
-            if not 0 <= image_type < len(IMAGE_TYPES):
-                continue
-            if not 0 < item.number("FOV_Degrees") < 180:
-                notes.append(f"{item.place}: gets no topic, since it has no FOV_Degrees")
-                continue
-            size = int(item.number("Width", 256)), int(item.number("Height", 144))
-            if not 0 < min(size) <= max(size) <= MAX_SIDE_PX:
-                item.refuse(f"Width and Height must be from 1 to {MAX_SIDE_PX}")
-            captures[image_type] = Capture(image_type, *size, item.number("FOV_Degrees"))
-        known = {"X", "Y", "Z"} <= section.values.keys()
-        cameras[name] = CameraSpec(
-            name, frames.flu_from_frd_pose(_pose_frd(section)), known, [*captures.values()]
+def _sensors(listed: ServerSection, defaults: list[SensorSpec], warnings: list[str]) -> list[SensorSpec]:
+    """A listed sensor displaces the defaults of its kind, enabled or not. Other defaults keep their names."""
+    own = _listed_sensors(listed, warnings)
+    kept = {sensor.name: sensor for sensor in defaults if all(sensor.kind != other.kind for other in own)}
+    for sensor in own:
+        if sensor.name in kept:
+            warnings.append(
+                f"{sensor.settings.place}: the default sensor of this name replaces it; rename it"
+            )
+    return _enabled([*kept.values(), *(sensor for sensor in own if sensor.name not in kept)])
+
+
+def _drone(name: str, vehicle: ServerSection, defaults: list[SensorSpec], warnings: list[str]) -> DroneSpec:
+    start = pose_frd(vehicle)
+    if missing := ", ".join(key for key in "XYZ" if key not in vehicle.values):
+        if any(start.position):
+            warnings.append(f"{vehicle.place}: without {missing}, AirSim ignores the whole position")
+        start = Pose(orientation=start.orientation)
+    for key, default, effect in _VEHICLE_EFFECTS:
+        if vehicle.flag(key, default) != default:
+            warnings.append(f"{vehicle.place}: with {key} {str(not default).lower()}, {effect}")
+    return DroneSpec(
+        name,
+        start,
+        _sensors(vehicle.section("Sensors"), defaults, warnings),
+        read_cameras(vehicle.section("Cameras"), warnings),
+        vehicle.text("VehicleType").lower(),
+        "Yaw" in vehicle.values,
+    )
+
+
+def _created(vehicles: ServerSection, warnings: list[str]) -> dict[str, ServerSection]:
+    """The default one is first: the last that is marked IsFpvVehicle, or else the first by name."""
+    if len(vehicles.values) > MAX_VEHICLES:
+        vehicles.refuse(f"the limit is {MAX_VEHICLES} vehicles")
+    if not vehicles.values:
+        return {"SimpleFlight": ServerSection({"VehicleType": "SimpleFlight"}, vehicles.place)}
+    created = {}
+    for name, vehicle in vehicles.entries().items():
+        if not vehicle.flag("AutoCreate", True):
+            continue
+        if vehicle.text("VehicleType").lower() in ("simpleflight", *_EXTERNAL_AUTOPILOTS):
+            created[name] = vehicle
+        else:
+            warnings.append(
+                f"{vehicle.place}: AirSim does not create it, since its VehicleType is no multirotor"
+            )
+    if not created:
+        vehicles.refuse(
+            "no vehicle is created; give one the VehicleType SimpleFlight, and leave AutoCreate true"
         )
-    for name, camera in cameras.items():
-        section = listed.section(name)
-        if (left := section.values.get("StereoLeft")) is not None:
-            if str(left) not in cameras:
-                section.refuse(f"StereoLeft '{left}' is no camera of this drone")
-            camera.baseline_m = stereo_baseline_m(cameras[str(left)].mount, camera.mount, section.place)
-    return list(cameras.values())
+    marked = [name for name, vehicle in created.items() if vehicle.flag("IsFpvVehicle", False)]
+    return {name: created[name] for name in (*marked[-1:], *created)}
+
+
+def _review_world(root: ServerSection, settings: Settings) -> None:
+    """Tell of the keys outside the vehicles that change topics, or only seem to."""
+    if (engine := root.text("PhysicsEngineName")) not in ("", "FastPhysicsEngine"):
+        settings.warnings.append(
+            f"{root.place}: with PhysicsEngineName {engine}, commands do not move a drone"
+        )
+    block = root.section("SegmentationSettings")
+    advice = 'To keep CARLA\'s labels, write "SegmentationSettings": {"InitMethod": "None"}'
+    if block.text("InitMethod").lower() != "none":
+        if block.flag("OverrideExisting", block.is_present):
+            settings.warnings.append(
+                f"{block.place}: AirSim replaces the class of every mesh of the town, so CARLA's semantic "
+                f"cameras and lidars give wrong labels. {advice}"
+            )
+        else:
+            settings.notes.append(f"AirSim gives arbitrary classes to the town's unlabelled meshes. {advice}")
+    if root.section("CameraDefaults").values:
+        settings.warnings.append(
+            f"{root.place}: CameraDefaults changes no topic. Only cameras that are listed under Cameras or "
+            "ExternalCameras have topics, and those take nothing from it"
+        )
 
 
 def parse(text: str, source: str) -> Settings:
-    root = document.parse(text.encode() or b"{}", source)
-    mode = root.values.get("SimMode") or "Multirotor"
-    if mode != "Multirotor":
+    root = ServerSection(document.parse(text.encode() or b"{}", source, allows_repeats=True).values, source)
+    if (mode := root.text("SimMode")) not in ("", "Multirotor"):
         root.refuse(f"SimMode is '{mode}', but the bridge flies drones only; set it to 'Multirotor'")
-    speed = root.number("ClockSpeed", 1.0)
-    if speed <= 0:
+    if (speed := root.number("ClockSpeed", 1.0)) <= 0:
         root.refuse("ClockSpeed must be above 0")
+    warnings: list[str] = []
+    defaults = [SensorSpec(kind, kind, Section({"Enabled": True}, source)) for kind in _DEFAULT_SENSORS]
+    if (listed := root.section("DefaultSensors")).is_present:
+        defaults = _listed_sensors(listed, warnings)
+    created = _created(root.section("Vehicles"), warnings)
+    drones = {name: _drone(name, vehicle, defaults, warnings) for name, vehicle in created.items()}
+    has_px4 = any(drone.vehicle_type == "px4multirotor" for drone in drones.values())
+    clock_type = root.text("ClockType") or ("ScalableClock" if has_px4 else "SteppableClock")
     origin = root.section("OriginGeopoint")
-    built_in = [SensorSpec(kind, kind, Section({}, source)) for kind in _DEFAULT_SENSORS]
     settings = Settings(
-        clock_speed=speed if speed < 1 else math.floor(speed),  # as the server does
+        clock_speed=math.floor(speed) if clock_type == "SteppableClock" and speed > 1 else speed,
         origin=Fix(*map(origin.number, ("Latitude", "Longitude", "Altitude"), _DEFAULT_ORIGIN)),
-        default_sensors=_sensors(root.section("DefaultSensors"), built_in),
+        default_sensors=defaults,
+        drones=drones,
+        warnings=warnings,
+        clock_type=clock_type,
+        external_cameras=read_cameras(root.section("ExternalCameras"), warnings),
     )
-    vehicles = root.section("Vehicles")
-    if len(vehicles.values) > MAX_VEHICLES:
-        vehicles.refuse(f"the limit is {MAX_VEHICLES} vehicles")
-    for name in vehicles.values or ["SimpleFlight"]:
-        vehicle = vehicles.section(name)
-        if vehicle.flag("AutoCreate", True):
-            sensors = _sensors(vehicle.section("Sensors"), settings.default_sensors)
-            cameras = _cameras(vehicle.section("Cameras"), root.section("CameraDefaults"), settings.notes)
-            kind = str(vehicle.values.get("VehicleType", "SimpleFlight")).lower()
-            settings.drones[name] = DroneSpec(
-                name, _pose_frd(vehicle), sensors, cameras, kind, "Yaw" in vehicle.values
-            )
-    has_px4 = any(drone.vehicle_type == "px4multirotor" for drone in settings.drones.values())
-    settings.clock_type = root.values.get("ClockType") or ("ScalableClock" if has_px4 else "SteppableClock")
-    if settings.clock_type == "ScalableClock":
-        settings.clock_speed = speed
-    if not settings.drones:
-        root.refuse("no vehicle is created; set AutoCreate to true on one")
+    _review_world(root, settings)
     return settings

@@ -9,7 +9,17 @@ SETTINGS = {
     "SimMode": "Multirotor",
     "Comment": "a ``` fence",
     "OriginGeopoint": {"Latitude": -33.9, "Longitude": 151.2, "Altitude": 40},
-    "Vehicles": {"Alpha": {"X": 2, "Y": -3, "Yaw": 25, "Sensors": {"spin": LIDAR}}, "Beta": {"Y": 4}},
+    "Vehicles": {
+        "Alpha": {
+            "VehicleType": "SimpleFlight",
+            "X": 2,
+            "Y": -3,
+            "Z": 0,
+            "Yaw": 25,
+            "Sensors": {"spin": LIDAR},
+        },
+        "Beta": {"VehicleType": "SimpleFlight", "X": 0, "Y": 4, "Z": 0},
+    },
 }
 
 

@@ -28,7 +28,7 @@ QUICK = {"ClockSpeed": 5}
 def test_the_official_client_flies(tmp_path):
     if not os.environ.get("AIRSIM_CLIENT_PATH"):
         pytest.skip("the official AirSim client is absent: run the tests with scripts/test")
-    camera = {"CaptureSettings": [{"ImageType": 0, "Width": 320, "Height": 200, "FOV_Degrees": 75}]}
+    camera = {"CaptureSettings": [{"Width": 320, "Height": 200}, {"ImageType": -1, "FOV_Degrees": 75}]}
     (tmp_path / "settings.json").write_text(json.dumps(QUICK | {"CameraDefaults": camera}))
     with Sandbox(settings=tmp_path / "settings.json", ned_origin=FIELD + (0, 0, 25)) as sandbox:
         line = run_script(
@@ -43,7 +43,7 @@ def test_the_official_client_flies(tmp_path):
     assert math.degrees(report["yaw_rad"]) == pytest.approx(60, abs=1)
     assert (report["scene"], report["png"], report["fov"]) == ([320, 200, 320 * 200 * 3], "PNG", 75)
     assert report["altitudes"] == pytest.approx([122 + 10] * 3, abs=1.5)
-    assert 0.45 < report["gauss"] < 0.65
+    assert report["gauss"] == pytest.approx(0.445, abs=0.025)
     assert report["landed"] == [True, pytest.approx(1)] and report["touched"] == "Ground"
 
 
@@ -104,9 +104,18 @@ def test_lidars_in_both_frames_and_the_distance_sensor_find_the_ground(fresh):
     points = rotation(local["pose"]["orientation"]).apply(np.reshape(local["point_cloud"], (-1, 3)))
     for ned in (np.reshape(inertial["point_cloud"], (-1, 3)), points + xyz(local["pose"]["position"])):
         assert len(ned) > 500 and ned[:, 2] == pytest.approx(ORIGIN[2], abs=0.02)
-    distance = sim.air("getDistanceSensorData", "down", "Scout")["distance"]
+    distances = {}
+    until(
+        lambda: (
+            (sample := sim.air("getDistanceSensorData", "down", "Scout"))
+            and distances.setdefault(sample["time_stamp"], sample["distance"])
+            and len(distances) >= 200
+        )
+    )
+    distance, noise_m = np.mean([*distances.values()]), np.std([*distances.values()])
+    assert noise_m == pytest.approx(0.2, abs=0.05)
     height_m = ORIGIN[2] - sim.kinematics("position")[2]
-    assert height_m > 5 and distance == pytest.approx(height_m / math.sin(math.radians(60)), abs=0.05)
+    assert height_m > 5 and distance == pytest.approx(height_m / math.sin(math.radians(60)), abs=0.08)
     with pytest.raises(RuntimeError, match="No barometer"):
         sim.air("getBarometerData", "", "Scout")
 

@@ -88,7 +88,7 @@ def test_a_bad_option_gets_one_line(flags, cause):
     [
         ("--settings", '{"ClockSpeed": 1,}', "not valid JSON"),
         ("--settings", '{"ClockSpeed": "fast"}', "ClockSpeed must be a number"),
-        ("--settings", '{"Vehicles": {"a": {"VehicleType": "PX4Multirotor"}}}', "only SimpleFlight"),
+        ("--settings", '{"Vehicles": {"a": {"VehicleType": "SimpleFlight", "X": NaN}}}', "cannot read NaN"),
         ("--map", "<OpenDRIVE/>", "no roads"),
         ("--map", "Town01", "not usable OpenDRIVE"),
     ],

@@ -94,8 +94,19 @@ SETTINGS = {
         "SimpleFlight": {
             "VehicleType": "SimpleFlight",
             "Cameras": {
-                "nose": {"X": 0.4, "Y": 0.15, "Z": 0.1, "Pitch": -22, "Yaw": 6, "CaptureSettings": CAPTURES},
-                "3": {"CaptureSettings": CAPTURES[1:2]},
+                "nose": {
+                    "X": 0.4,
+                    "Y": 0.15,
+                    "Z": 0.1,
+                    "Pitch": -22,
+                    "Roll": 0,
+                    "Yaw": 6,
+                    "CaptureSettings": CAPTURES,
+                },
+                "3": {
+                    **dict.fromkeys(("X", "Y", "Z", "Pitch", "Roll", "Yaw"), 0),
+                    "CaptureSettings": CAPTURES[1:2],
+                },
             },
             "Sensors": {
                 "world": LIDAR,

@@ -8,6 +8,8 @@ from carla_air_ros import frames, names
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.rig import objects, settings
 
+DRONE = {"VehicleType": "SimpleFlight"}
+
 EYE = {"type": "sensor.camera.rgb", "id": "eye"}
 
 
@@ -93,19 +95,22 @@ def test_a_bad_rig_is_refused_with_its_file_and_culprit(tmp_path, content, culpr
     assert "rig ü.json" in str(refusal.value) and culprit in str(refusal.value)
 
 
-def test_carla_airs_settings_give_one_camera_and_four_sensors(shared_file):
+def test_carla_airs_settings_give_two_cameras_and_four_sensors(shared_file):
     found = settings.parse(shared_file("settings/settings_carlaair.json").read_text(), "settings")
     (drone,) = found.drones.values()
     assert {sensor.kind for sensor in drone.sensors} == {"imu", "gps", "barometer", "magnetometer"}
     assert [(c.name, c.mount.position) for c in drone.cameras if c.captures] == [
-        ("front_center", (0.2, 0, 0.1))
+        ("0", (0.5, 0, -0.1)),
+        ("front_center", (0.2, 0, 0.1)),
     ]
-    assert "FOV_Degrees" in found.notes[0]
+    assert not found.warnings
 
 
 def test_a_listed_sensor_replaces_the_default_of_its_kind_and_is_off_unless_enabled():
     listed = {"mine": {"SensorType": 2, "Enabled": True}, "off": {"SensorType": 3}}
-    text = json.dumps({"ClockSpeed": 2.7, "Vehicles": {"b": {"Sensors": listed}, "a": {"AutoCreate": False}}})
+    text = json.dumps(
+        {"ClockSpeed": 2.7, "Vehicles": {"b": DRONE | {"Sensors": listed}, "a": {"AutoCreate": False}}}
+    )
     found = settings.parse(text, "settings")
     assert (list(found.drones), found.clock_speed) == (["b"], 2)
     assert {sensor.name for sensor in found.drones["b"].sensors} == {"mine", "barometer", "magnetometer"}
@@ -118,10 +123,14 @@ def test_a_listed_sensor_replaces_the_default_of_its_kind_and_is_off_unless_enab
         ({"SimMode": "ComputerVision"}, "SimMode is 'ComputerVision'"),
         ({"Vehicles": {str(n): {} for n in range(257)}}, "limit is 256"),
         (
-            {"Vehicles": {"a": {"Cameras": {"c": {"CaptureSettings": [{"FOV_Degrees": 90, "Width": 1e6}]}}}}},
+            {
+                "Vehicles": {
+                    "a": DRONE | {"Cameras": {"c": {"CaptureSettings": [{"FOV_Degrees": 90, "Width": 1e6}]}}}
+                }
+            },
             "Width",
         ),
-        ({"Vehicles": {"a": {"X": "left"}}}, "Vehicles, a: 'X' is"),
+        ({"Vehicles": {"a": DRONE | {"X": "left"}}}, "Vehicles, a: 'X' is"),
     ],
     ids=lambda value: str(value)[:24],
 )

@@ -1,15 +1,19 @@
-"""One of a drone's cameras: its frames, and a topic for each image type that it is set to capture."""
+"""One of AirSim's cameras: its frames, and a topic for each image type that it is set to capture."""
 
 import numpy as np
 
 from carla_air_ros import frames
-from carla_air_ros.aerial.drone import Drone
+from carla_air_ros.aerial.sensors.carrier import Carrier
+from carla_air_ros.aerial.sensors.field_of_view import FieldOfView
+from carla_air_ros.aerial.stage import Stage
+from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.aerial.wire import Struct
+from carla_air_ros.frames import Pose, Quaternion
 from carla_air_ros.messages.camera import CameraOutlets, Optics, parts_of
 from carla_air_ros.messages.fields import Stamp
 from carla_air_ros.messages.outlet import stream
 from carla_air_ros.messages.tf import Edge
-from carla_air_ros.rig.settings import IMAGE_TYPES, CameraSpec, Capture
+from carla_air_ros.rig.cameras import ANGLE_KEYS, IMAGE_TYPES, CameraSpec, Capture
 
 # Depth is sent at half precision, whose largest number stands for the sky.
 SKY_M = 65000.0
@@ -22,7 +26,7 @@ class Channel:
 
     def __init__(self, camera: "Camera", capture: Capture, colour_encoding: str) -> None:
         self.camera, self._kind = camera, IMAGE_TYPES[capture.image_type]
-        self._optics = optics = Optics(capture.width, capture.height, capture.fov_deg, camera.spec.baseline_m)
+        self._optics = Optics(capture.width, capture.height, 90.0, camera.spec.baseline_m)  # until `zoom`
         is_float = self._kind in _FLOATS
         self.request = {
             "camera_name": camera.spec.name,
@@ -32,15 +36,19 @@ class Channel:
         }
         compression = "jpeg" if self._kind == "Scene" else "depth" if self._kind in _METRES else "png"
         self.outlets = CameraOutlets(
-            camera.drone.group,
+            camera.carrier.group,
             f"{camera.token}/{self._kind}",
             camera.frame,
-            optics,
+            self._optics,
             "32FC1" if is_float else colour_encoding,
             None if is_float and self._kind not in _METRES else compression,
             stream(1),
         )
         self._depth_per_range: np.ndarray | None = None
+
+    def zoom(self, fov_deg: float) -> None:
+        self._optics = optics = self._optics._replace(fov_deg=fov_deg)
+        self.outlets.describe(optics)
         if self._kind == "DepthPerspective":
             right, down = ((np.arange(size) + 0.5 - size / 2) / optics.focal_px for size in optics[:2])
             self._depth_per_range = ((1 + right**2 + down[:, None] ** 2) ** -0.5).astype("f4").ravel()
@@ -71,21 +79,61 @@ class Channel:
 
 
 class Camera:
-    """`mount` is its latest known pose in the body, which a gimbal command or another client may change."""
+    """A camera and its channels. `mount` is its latest known pose on its carrier."""
 
-    def __init__(self, drone: Drone, spec: CameraSpec, colour_encoding: str) -> None:
-        self.drone, self.spec = drone, spec
-        self.token = drone.new_frame(spec.name, "camera")
-        self.frame = f"{drone.name}/{self.token}"
-        self.mount, self.mount_is_known = spec.mount, spec.mount_is_known
-        self.channels = [Channel(self, capture, colour_encoding) for capture in spec.captures]
+    def __init__(self, stage: Stage, carrier: Carrier, spec: CameraSpec) -> None:
+        self.carrier, self.spec = carrier, spec
+        self.token = carrier.new_frame(spec.name)
+        self.frame = f"{carrier.name}/{self.token}"
+        self.mount, self._held_rad = spec.mount, spec.held_rad
+        encoding = "rgb8" if stage.parameters.is_vulkan else "bgr8"
+        self.channels = [Channel(self, capture, encoding) for capture in spec.captures]
+        self.fov = FieldOfView(stage, spec, carrier.address)
+        self._described_deg: float | None = None
         self.edge_stamp_ns = 0
         if self.channels:
-            drone.mounts.append(Edge(f"{self.frame}_link", self.frame, frames.OPTICAL_IN_LINK))
+            carrier.mounts.append(Edge(f"{self.frame}_link", self.frame, frames.OPTICAL_IN_LINK))
+
+    @property
+    def is_ready(self) -> bool:
+        """Nothing is published before the field of view is known."""
+        return self._described_deg is not None
+
+    def follow_fov(self) -> None:
+        self.fov.take_answer()
+        if (degrees := self.fov.degrees) is not None and degrees != self._described_deg:
+            self._described_deg = degrees
+            for channel in self.channels:
+                channel.zoom(degrees)
+
+    def stabilized(self, carrier_in_map: Pose, held_rad: dict[str, float]) -> Quaternion:
+        """Its orientation in `map` while its gimbal holds these angles. The others follow the carrier."""
+        free = frames.ned_from_map_pose(frames.compose(carrier_in_map, self.spec.mount), frames.ZERO)
+        angles = dict(zip(ANGLE_KEYS, frames.rpy_from_quaternion(free.orientation), strict=True)) | held_rad
+        held_ned = Pose(orientation=frames.quaternion_from_rpy(*angles.values()))
+        return frames.map_from_ned_pose(held_ned, frames.ZERO).orientation
+
+    def turn(self, orientation: Quaternion) -> Pose:
+        """Gives the pose for `simSetCameraPose`. A stabilized camera turns in `map`, not on its carrier."""
+        pose_frd = frames.frd_from_flu_pose(Pose(self.mount.position, orientation))
+        if self.spec.is_stabilized:
+            self._held_rad = dict(
+                zip(ANGLE_KEYS, frames.rpy_from_quaternion(pose_frd.orientation), strict=True)
+            )
+        else:
+            self.mount = Pose(self.mount.position, orientation)
+        return pose_frd
+
+    def settle(self, tick: AirTick) -> None:
+        """Without an image to measure it by, put a stabilized camera where its gimbal comes to rest."""
+        if self.spec.is_stabilized:
+            carrier = self.carrier.pose_at(tick)
+            in_map = Pose(orientation=self.stabilized(carrier, self._held_rad))
+            self.mount = Pose(self.mount.position, frames.relative(carrier, in_map).orientation)
 
     def edges(self, stamp_ns: int) -> list[Edge]:
         """Its moving edge, unless that has been sent for this time or a later one."""
-        if stamp_ns <= self.edge_stamp_ns or not self.channels or not self.mount_is_known:
+        if stamp_ns <= self.edge_stamp_ns or not self.channels:
             return []
         self.edge_stamp_ns = stamp_ns
-        return [Edge(self.drone.name, f"{self.frame}_link", self.mount)]
+        return [Edge(self.carrier.frame, f"{self.frame}_link", self.mount)]

@@ -1,4 +1,4 @@
-"""Takes one drone's images. AirSim renders a request at the next tick, and does not say which that was."""
+"""Takes one carrier's images. AirSim renders a request at the next tick, and does not say which that was."""
 
 import math
 import threading
@@ -8,6 +8,8 @@ from carla_air_ros import frames
 from carla_air_ros.aerial import wire
 from carla_air_ros.aerial.drone import Drone
 from carla_air_ros.aerial.sensors.camera import Camera, Channel
+from carla_air_ros.aerial.sensors.carrier import Carrier, DroneCarrier, WorldCarrier
+from carla_air_ros.aerial.sensors.field_of_view import IDLE_PERIOD_NS, WATCHED_PERIOD_NS
 from carla_air_ros.aerial.sensors.image_link import ImageLink
 from carla_air_ros.aerial.stage import Stage
 from carla_air_ros.aerial.tick import AirTick
@@ -29,10 +31,10 @@ MISSES_UNTIL_MOVED = 3
 class Cameras:
     """One request is under way at a time. Its reply is published from a thread of its own."""
 
-    def __init__(self, stage: Stage, drone: Drone) -> None:
-        self._stage, self._drone = stage, drone
-        encoding = "rgb8" if stage.parameters.is_vulkan else "bgr8"
-        self._cameras = [Camera(drone, spec, encoding) for spec in drone.spec.cameras]
+    def __init__(self, stage: Stage, owner: Drone | WorldCarrier) -> None:
+        carrier = DroneCarrier(owner) if isinstance(owner, Drone) else owner
+        self._stage, self.carrier = stage, carrier
+        self._cameras = [Camera(stage, carrier, spec) for spec in carrier.specs]
         self._channels = [channel for camera in self._cameras for channel in camera.channels]
         self._link: ImageLink | None = None
         self._asked: tuple[list[Channel], int, bool] = ([], 0, False)  # what, after which frame, if surely
@@ -41,12 +43,13 @@ class Cameras:
         self._is_awaited = False
         self._next_stamp_ns = 0
         self._misses = 0
+        self._last: AirTick | None = None
         self._aims: dict[Camera, Quaternion] = {}
         self._aiming: dict[Camera, Future] = {}
         self._unaimed: dict[Camera, Quaternion] = {}  # as they were before the first command
 
     def wanted(self) -> list[Channel]:
-        return [c for c in self._channels if c.outlets.pixels_wanted or not c.camera.mount_is_known]
+        return [c for c in self._channels if c.camera.is_ready and c.outlets.pixels_wanted]
 
     @property
     def is_busy(self) -> bool:
@@ -67,13 +70,13 @@ class Cameras:
         parameters = self._stage.parameters
         if self._link is None:
             self._link = ImageLink(parameters.host_ip, parameters.host_port, parameters.timeout)
-            start_thread(f"{self._drone.name} images", self._read, self._stage.fail)
+            start_thread(f"{self.carrier.name} images", self._read, self._stage.fail)
         self._next_stamp_ns = (
             last.stamp_ns + round(parameters.update_airsim_img_response_every_n_sec * 1e9) - 1000
         )
         self._asked, self._is_awaited = (channels, last.frame, before_next_tick), True
         self._is_idle.clear()
-        self._link.request([channel.request for channel in channels], self._drone.spec.name)
+        self._link.request([channel.request for channel in channels], *self.carrier.address)
 
     def await_acknowledgement(self) -> None:
         if self._link is not None and self._is_awaited:
@@ -88,28 +91,51 @@ class Cameras:
     def on_tick(self, tick: AirTick) -> list[Edge]:
         """The edges of the cameras at rest. Those that take images send theirs with each, as measured."""
         self._send_aims()
+        self._last = tick
+        self._watch_fovs(tick.stamp_ns)
         at_work = {channel.camera for channel in self.wanted()}
         if self.is_busy:
             at_work.update(channel.camera for channel in self._asked[0])
         with self._stage.publishing:
             for channel in self._channels:
-                if channel.camera not in at_work:
+                if channel.camera.is_ready and channel.camera not in at_work:
                     channel.outlets.send(tick.stamp, None)
-            return [
-                e for camera in self._cameras if camera not in at_work for e in camera.edges(tick.stamp_ns)
-            ]
+            edges = []
+            for camera in self._cameras:
+                if camera not in at_work:
+                    camera.settle(tick)
+                    edges += camera.edges(tick.stamp_ns)
+            return edges
+
+    def _watch_fovs(self, stamp_ns: int) -> None:
+        """The cameras take turns to be asked, since each question holds one of the server's threads."""
+        cameras = [camera for camera in self._cameras if camera.channels]
+        with self._stage.publishing:
+            for camera in cameras:
+                camera.follow_fov()
+        if any(camera.fov.is_asking for camera in cameras):
+            return
+        for camera in sorted(cameras, key=lambda camera: (camera.is_ready, camera.fov.asked_ns)):
+            age_ns = stamp_ns - camera.fov.asked_ns
+            if (
+                not camera.is_ready
+                or age_ns >= IDLE_PERIOD_NS
+                or (age_ns >= WATCHED_PERIOD_NS and any(c.outlets.wanted for c in camera.channels))
+            ):
+                camera.fov.ask(stamp_ns)
+                return
 
     def _read(self) -> None:
         while link := self._link:
             try:
                 self._publish(link.next_images())
             except RemoteError as error:
-                self._stage.hub.warn(f"{self._drone.name}: {error}", key="images")
+                self._stage.hub.warn(f"{self.carrier.name}: {error}", key="images")
             self._is_idle.set()
 
     def _publish(self, images: list[Struct]) -> None:
-        stage, drone, channels = self._stage, self._drone, self._asked[0]
-        poses = [_pose_in_map(drone, image) for image in images]
+        stage, carrier, channels = self._stage, self.carrier, self._asked[0]
+        poses = [_pose_in_map(carrier, image) for image in images]
         tick = self._find_tick(channels[0].camera, poses[0]) if len(images) == len(channels) else None
         with stage.publishing:
             if tick is None or tick.frame < stage.first_frame:
@@ -118,7 +144,7 @@ class Cameras:
                 return
             edges = []
             for camera, pose in {c.camera: pose for c, pose in zip(channels, poses, strict=True)}.items():
-                camera.mount, camera.mount_is_known = frames.relative(tick.poses[drone.name], pose), True
+                camera.mount = frames.relative(carrier.pose_at(tick), pose)
                 edges += camera.edges(tick.stamp_ns)
             stage.tree.send(tick.stamp, edges)
         for channel, image in zip(channels, images, strict=True):
@@ -128,32 +154,41 @@ class Cameras:
 
     def _find_tick(self, camera: Camera, seen_from: Pose) -> AirTick | None:
         """The first tick since the request at which the camera was where the image says."""
-        history, name = self._stage.history, self._drone.name
+        history = self._stage.history
         _, after_frame, is_sure = self._asked
         ticks: list[AirTick] = []
         # A bridge that follows another's ticks may have been that far behind when it asked.
-        for _ in range(1 if is_sure or not camera.mount_is_known else MAX_WAITING_TICKS + 2):
+        for _ in range(1 if is_sure else MAX_WAITING_TICKS + 2):
             history.wait_for((ticks[-1].frame if ticks else after_frame) + 1, TICK_WAIT_S)
             if len(known := history.after(after_frame)) == len(ticks):
                 break
             ticks = known
             for tick in ticks:
-                position = frames.compose(tick.poses[name], camera.mount).position
+                position = frames.compose(self.carrier.pose_at(tick), camera.mount).position
                 if math.dist(position, seen_from.position) < MATCH_M:
                     self._misses = 0
                     return tick
         self._misses += 1
-        is_moved = is_sure or not camera.mount_is_known or self._misses >= MISSES_UNTIL_MOVED
+        is_moved = is_sure or self._misses >= MISSES_UNTIL_MOVED
         return ticks[0] if ticks and is_moved else None
 
     def aim(self, camera_name: str, orientation_in_body: Quaternion) -> None:
         camera = next((c for c in self._cameras if camera_name in (c.spec.name, c.token)), None)
-        if camera is None or not (camera.mount_is_known or camera.channels):
-            raise BadInput(
-                f"AirSim's settings give no position of {self._drone.name}'s camera '{camera_name}'"
+        if camera is None:
+            raise BadInput(f"AirSim's settings list no camera '{camera_name}' on {self.carrier.name}")
+        if camera.spec.is_stabilized:
+            self._unaimed[camera] = camera.stabilized(self.carrier.start, camera.spec.held_rad)
+            body = self.carrier.pose_at(self._last) if self._last else self.carrier.start
+            heading = frames.quaternion_from_rpy(0.0, 0.0, frames.yaw_of(body.orientation))
+            self._aims[camera] = frames.multiply(heading, orientation_in_body)
+            self._stage.hub.warn(
+                f"{camera.frame} has a Gimbal, so it now keeps its heading in map when the drone turns",
+                key=camera.frame,
+                period_s=1e9,
             )
-        self._unaimed.setdefault(camera, camera.mount.orientation)
-        self._aims[camera] = orientation_in_body
+        else:
+            self._unaimed.setdefault(camera, camera.mount.orientation)
+            self._aims[camera] = orientation_in_body
         self._send_aims()
 
     def _send_aims(self) -> None:
@@ -161,10 +196,9 @@ class Cameras:
         for camera in [c for c, call in self._aiming.items() if call.done()]:
             if error := self._aiming.pop(camera).exception():
                 self._stage.hub.warn(f"{camera.frame}: {error}", key="gimbal")
-        for camera in [c for c in self._aims if c not in self._aiming and c.mount_is_known]:
-            camera.mount = Pose(camera.mount.position, self._aims.pop(camera))
-            pose = wire.to_pose(frames.frd_from_flu_pose(camera.mount))
-            call = ("simSetCameraPose", camera.spec.name, pose, self._drone.spec.name, False)
+        for camera in [c for c in self._aims if c not in self._aiming]:
+            pose = wire.to_pose(camera.turn(self._aims.pop(camera)))
+            call = ("simSetCameraPose", camera.spec.name, pose, *self.carrier.address)
             self._aiming[camera] = self._stage.rpc.send(*call)
 
     def reset(self) -> None:
@@ -172,12 +206,17 @@ class Cameras:
         self._unaimed.clear()
         self._send_aims()
 
+    def leave(self) -> None:
+        """Ask for the fields of view that the bridge found. The server sets them at its next tick."""
+        for camera in self._cameras:
+            camera.fov.restore()
+
     def close(self) -> None:
         link, self._link = self._link, None
         if link is not None:
             link.close()
 
 
-def _pose_in_map(drone: Drone, image: Struct) -> Pose:
+def _pose_in_map(carrier: Carrier, image: Struct) -> Pose:
     pose_ned = Pose(wire.vector_of(image["camera_position"]), wire.quaternion_of(image["camera_orientation"]))
-    return frames.map_from_ned_pose(pose_ned, drone.origin_in_map)
+    return frames.map_from_ned_pose(pose_ned, carrier.origin_in_map)

@@ -32,10 +32,10 @@ class ImageLink(Socket):
         self._ping_id = 0
         self.is_acknowledged = threading.Event()
 
-    def request(self, requests: list[Struct], vehicle: str) -> None:
+    def request(self, requests: list[Struct], vehicle: str, is_external: bool = False) -> None:
         """The answer to a ping behind it tells that the server has the request."""
         self.is_acknowledged.clear()
-        _, call = self._request("simGetImages", (requests, vehicle, False))
+        _, call = self._request("simGetImages", (requests, vehicle, is_external))
         self._ping_id, ping = self._request("ping", ())
         self._socket.sendall(call + ping)
 

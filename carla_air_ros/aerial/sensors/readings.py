@@ -19,6 +19,10 @@ from carla_air_ros.timing.time_map import TimeMap
 
 TESLA_PER_GAUSS = 1e-4
 _FIX_2D = 2
+_MOST_AHEAD_NS = (
+    3600 * 10**9
+)  # a stamp beyond this is uninitialised memory, from before a sensor's first sample
+_DISTANCE_NOISE_M = 0.2  # a standard deviation, which no setting changes
 
 
 class Reading:
@@ -52,7 +56,7 @@ class Reading:
 
     def take(self, tick: AirTick, sample: Struct) -> None:
         air_ns = sample.get("time_stamp", tick.air_ns)
-        if air_ns > max(self.last_air_ns, self.drone.fresh_after_air_ns):
+        if max(self.last_air_ns, self.drone.fresh_after_air_ns) < air_ns < tick.air_ns + _MOST_AHEAD_NS:
             self.last_air_ns = air_ns
             self.publish(tick, sample)
 
@@ -127,6 +131,8 @@ class Gps(Reading):
 
 
 class Distance(Reading):
+    """A range sensor. AirSim reports a miss as the greatest range, and then adds its noise to that."""
+
     method = "getDistanceSensorData"
 
     def set_up(self) -> None:
@@ -134,4 +140,6 @@ class Distance(Reading):
 
     def publish(self, tick: AirTick, sample: Struct) -> None:
         least_m, most_m, range_m = sample["min_distance"], sample["max_distance"], sample["distance"]
-        self.outlet.send_values(*tick.stamp, least_m, most_m, range_m if range_m < most_m else math.inf)
+        if range_m > most_m - min(5 * _DISTANCE_NOISE_M, (most_m - least_m) / 2):
+            range_m = math.inf
+        self.outlet.send_values(*tick.stamp, least_m, most_m, range_m if range_m >= least_m else -math.inf)

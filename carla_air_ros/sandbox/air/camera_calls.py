@@ -2,6 +2,7 @@
 
 import math
 import time
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -9,10 +10,24 @@ from ..engine import Engine
 from ..options import Refusal
 from ..pose import Array
 from ..scene.camera import View
+from ..scene.frame import Frame
 from . import images, wire
 from .calls import Later
-from .settings import Camera, Lens
+from .camera import Camera, Lens
 from .wire import Struct
+
+
+class _Found(NamedTuple):
+    """A camera, its pose now and a tick ago, and the origin about which that is reported."""
+
+    camera: Camera
+    pose: Array
+    previous_pose: Array
+    origin: Array
+
+
+def _crash(what: str) -> NoReturn:
+    raise Refusal(f"{what} does not exist, and this call would have crashed CARLA-Air")
 
 
 class CameraCalls:
@@ -22,40 +37,41 @@ class CameraCalls:
         self._engine = engine
         self._repeated: dict[str, dict[str, wire.Packed]] = {}
 
-    def _camera(self, name: str, vehicle: str, external: bool) -> tuple[Camera, Array, Array, Array]:
-        """A camera, its pose now and a tick ago, and the origin about which that is reported."""
+    def _camera(self, name: str, vehicle: str, external: bool, is_checked: bool = False) -> _Found:
+        """AirSim checks only the camera of an image request. Any other unknown name ends the simulator."""
         if external:
-            cameras, origin = self._engine.airsim.external_cameras, self._engine.fleet.ned_origin
+            cameras, origin = self._engine.airsim.external_cameras, np.zeros(3)
             now = before = np.eye(4)
-            now[:3, 3] = origin
         else:
+            if vehicle and vehicle not in self._engine.fleet.drones:
+                _crash(f"the vehicle '{vehicle}'")
             drone = self._engine.fleet.find(vehicle)
-            cameras, origin, now, before = (
-                drone.settings.cameras,
-                drone.origin,
-                drone.pawn,
-                drone.previous_pawn,
-            )
-        camera = cameras.get(str(name) or "front_center")
+            cameras, origin = drone.settings.cameras, drone.origin
+            now, before = drone.pawn, drone.previous_pawn
+        camera = cameras.get(str(name))
         if camera is None:
+            if not is_checked:
+                _crash(f"the camera '{name}'")
             raise Refusal(f"there is no camera '{name}'; the cameras are {list(cameras)}")
-        return camera, now @ camera.mount, before @ camera.mount, origin
+        pose = camera.pose_on(now, self._engine.frame.number)
+        return _Found(camera, pose, before @ camera.mount, origin)
 
     def simGetImages(self, requests: list[Struct], vehicle: str, external: bool) -> Later:
         engine = self._engine
-        exposure = engine.at_next_tick(
-            lambda: (
-                engine.frame,
-                [self._camera(request["camera_name"], vehicle, external) for request in requests],
-            )
-        )
+
+        def expose() -> tuple[Frame, list[tuple[_Found, Lens]]]:
+            cameras = [self._camera(request["camera_name"], vehicle, external, True) for request in requests]
+            lenses = [found.camera.lens(r["image_type"]) for found, r in zip(cameras, requests, strict=True)]
+            return engine.frame, list(zip(cameras, lenses, strict=True))
+
+        exposure = engine.at_next_tick(expose)
 
         def develop() -> wire.Packed:
             frame, cameras = exposure.result()
             time.sleep(engine.options.image_delay)
             replies = []
-            for request, (camera, pose, before, origin) in zip(requests, cameras, strict=True):
-                lens, key = camera.lens(request["image_type"]), repr((request, vehicle, external))
+            for request, ((_, pose, before, origin), lens) in zip(requests, cameras, strict=True):
+                key = repr((request, vehicle, external, lens))
                 data = self._repeated.get(key) or images.render(
                     View(frame, pose, *lens), frame, before, request
                 )
@@ -79,7 +95,8 @@ class CameraCalls:
             camera, pose, _, origin = self._camera(name, vehicle, external)
             width, height, fov_deg = camera.lens(images.SCENE)
             scale = 1 / math.tan(math.radians(fov_deg) / 2)
-            matrix = [[0, scale, 0, 0], [0, 0, -scale * width / height, 0], [0, 0, 0, 10], [-1, 0, 0, 0]]
+            across, down = scale * max(height / width, 1), scale * max(width / height, 1)
+            matrix = [[0, across, 0, 0], [0, 0, -down, 0], [0, 0, 0, 10], [-1, 0, 0, 0]]
             projection = {"matrix": np.array(matrix, float).tolist()}
             return {"pose": wire.pose(pose, origin), "fov": fov_deg, "proj_mat": projection}
 
@@ -89,7 +106,7 @@ class CameraCalls:
         mount = wire.read_pose(pose)
 
         def run() -> None:
-            self._camera(name, vehicle, external)[0].mount = mount
+            self._camera(name, vehicle, external).camera.move(mount)
 
         return self._engine.at_next_tick(run).result
 
@@ -98,7 +115,6 @@ class CameraCalls:
             raise Refusal(f"a field of view must be between 0.1 and 179 degrees, not {fov_deg}")
 
         def run() -> None:
-            camera = self._camera(name, vehicle, external)[0]
-            camera.lenses = {kind: Lens(*camera.lens(kind)[:2], float(fov_deg)) for kind in range(10)}
+            self._camera(name, vehicle, external).camera.fov_deg = float(fov_deg)
 
         return self._engine.at_next_tick(run).result

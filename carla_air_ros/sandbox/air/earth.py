@@ -27,9 +27,13 @@ def air_at(altitude_m: float) -> tuple[float, float, float]:
 
 
 def magnetic_field_gauss(fix: Fix) -> tuple[float, float, float]:
-    """North, east and down, of a tilted dipole."""
-    latitude, apart = math.radians(fix[0]), _POLE[1] - math.radians(fix[1])
-    up, level = math.sin(_POLE[0]), math.cos(_POLE[0])
-    north = up * math.cos(latitude) - level * math.sin(latitude) * math.cos(apart)
-    down = up * math.sin(latitude) + level * math.cos(latitude) * math.cos(apart)
-    return 0.312 * north, 0.312 * level * math.sin(apart), 0.624 * down
+    """North, east and down, of AirSim's dipole. It puts latitudes where the formulas want colatitudes."""
+    polar, apart = math.radians(fix[0]), math.radians(fix[1]) - _POLE[1]
+    both_sines = math.sin(polar) * math.sin(_POLE[0])
+    along = math.cos(polar) * math.cos(_POLE[0]) + both_sines * math.cos(apart)
+    across = math.sqrt(max(1 - along * along, 1e-12))
+    aside = (math.sin(apart) if along > both_sines else math.cos(apart)) * math.cos(_POLE[0]) / across
+    aside = min(max(aside, -1.0), 1.0)  # the sine of the declination
+    at_equator = 0.312 * (_RADIUS_M / (_RADIUS_M + fix[2])) ** 3
+    level = at_equator * across
+    return level * math.sqrt(1 - aside * aside), level * aside, 2 * at_equator * along

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,17 +16,39 @@ from .images import segment_ids
 from .state_calls import fix_of
 from .wire import FLIP_Z, Struct
 
-_SLOW_PERIOD_NS = 20_000_000  # barometer, magnetometer, GPS and distance: 50 Hz
-_LIDAR_PERIOD_NS = 100_000_000
-_GPS_LATENCY_NS, _GPS_START_NS = 200_000_000, 1_000_000_000
+_LIDAR_HZ, _OTHERS_HZ = 10, 50
+_MOST_POINTS_IN_SCAN = 100_000
+_DISTANCE_NOISE_M = 0.2
+_UNSET_STAMP_NS = 0x7F3A_5C10_9E64_2B80  # AirSim's outputs are uninitialised memory until the first update
 
 
-def _sampled(drone: Drone, period_ns: int, latency_ns: int = 0) -> State:
-    """The state at a periodic sensor's last update."""
-    history = list(drone.history) or [drone.state]
-    newest_ns = history[-1].stamp_ns
-    due_ns = (newest_ns - latency_ns) // period_ns * period_ns
-    return history[max(0, len(history) - 1 + (due_ns - newest_ns) // STEP_NS)]
+def _whole_steps_ns(seconds: float) -> int:
+    """A sensor acts at the first physics step after its wait."""
+    return math.ceil(seconds * 1e9 / STEP_NS - 1e-6) * STEP_NS
+
+
+class Timing(NamedTuple):
+    """When a periodic sensor updates, and how old its output is then."""
+
+    frequency_hz: float = _OTHERS_HZ
+    latency_s: float = 0.0
+    startup_s: float = 0.0
+
+    def as_set(self, sensor: settings.SensorSettings) -> "Timing":
+        return Timing(*map(sensor.number, ("UpdateFrequency", "UpdateLatency", "StartupDelay"), self))
+
+    @property
+    def period_ns(self) -> int:
+        return max(_whole_steps_ns(1 / max(self.frequency_hz, 1e-9)), STEP_NS)
+
+    def capture_ns(self, age_ns: int) -> int | None:
+        """The drone's age when the present output was captured, or None before the first."""
+        period_ns = self.period_ns
+        first_ns = _whole_steps_ns(self.startup_s) if self.startup_s > 0 else period_ns
+        if age_ns < first_ns:
+            return None
+        updates = (age_ns - first_ns) // period_ns - math.ceil(self.latency_s * 1e9 / period_ns)
+        return first_ns + updates * period_ns if updates >= 0 else 0
 
 
 def _in_body(state: State, ned: Any) -> Array:
@@ -39,6 +61,19 @@ class SensorCalls:
         self._engine = engine
         self._noise_table = np.random.default_rng(engine.options.seed).standard_normal((8191, 6))
         self._scans: dict[tuple[str, int], tuple[int, wire.Packed]] = {}
+        self._samples: dict[tuple[str, int], tuple[int, State]] = {}
+
+    def _sampled(self, drone: Drone, sensor: settings.SensorSettings, timing: Timing) -> State:
+        """The state that a periodic sensor shows. It is kept, since the drone's history is short."""
+        history, key = list(drone.history) or [drone.state], (drone.name, id(sensor))
+        age_ns = timing.capture_ns(history[-1].stamp_ns - drone.born_ns)
+        if age_ns is None:
+            return drone.state._replace(stamp_ns=_UNSET_STAMP_NS)
+        due_ns = drone.born_ns + age_ns
+        if key not in self._samples or self._samples[key][0] != due_ns:
+            state = next((state for state in reversed(history) if state.stamp_ns <= due_ns), history[0])
+            self._samples[key] = due_ns, state
+        return self._samples[key][1]
 
     def _noise(self, drone: Drone, kind: int, state: State) -> Array:
         """Six normal deviates, the same however often one sample is read."""
@@ -70,7 +105,7 @@ class SensorCalls:
 
     def getBarometerData(self, name: str, vehicle: str) -> Struct:
         drone, sensor = self._sensor(settings.BAROMETER, name, vehicle)
-        state = _sampled(drone, _SLOW_PERIOD_NS)
+        state = self._sampled(drone, sensor, Timing().as_set(sensor))
         noise = (
             sensor.number("UncorrelatedNoiseSigma", 2.7) * self._noise(drone, settings.BAROMETER, state)[0]
         )
@@ -80,9 +115,11 @@ class SensorCalls:
 
     def getMagnetometerData(self, name: str, vehicle: str) -> Struct:
         drone, sensor = self._sensor(settings.MAGNETOMETER, name, vehicle)
-        state = _sampled(drone, _SLOW_PERIOD_NS)
+        state = self._sampled(drone, sensor, Timing().as_set(sensor))
         noise = sensor.number("NoiseSigma", 0.005) * self._noise(drone, settings.MAGNETOMETER, state)[:3]
-        field = _in_body(state, earth.magnetic_field_gauss(fix_of(self._engine, drone, state))) + noise
+        field = _in_body(state, earth.magnetic_field_gauss(fix_of(self._engine, drone, state)))
+        bias = np.random.default_rng(self._engine.options.seed).uniform(-1, 1, 3)
+        field = field * sensor.number("ScaleFactor", 1) + noise + bias * sensor.number("NoiseBias", 0)
         return {
             "time_stamp": state.stamp_ns,
             "magnetic_field_body": wire.vector(field),
@@ -90,28 +127,33 @@ class SensorCalls:
         }
 
     def getGpsData(self, name: str, vehicle: str) -> Struct:
-        drone, _ = self._sensor(settings.GPS, name, vehicle)
-        state = _sampled(drone, _SLOW_PERIOD_NS, _GPS_LATENCY_NS)
-        age_ns = state.stamp_ns - drone.born_ns
-        valid = age_ns >= _GPS_START_NS
-        if not valid:
-            state = State(0, state.position, state.angles)
-        dilution = 0.1 + 99.9 * math.exp(-max(age_ns, 0) * 1e-9 / 0.9)
+        drone, sensor = self._sensor(settings.GPS, name, vehicle)
+        state = self._sampled(drone, sensor, Timing(latency_s=0.2, startup_s=1.0).as_set(sensor))
+        valid, age_s = state.stamp_ns != _UNSET_STAMP_NS, max(state.stamp_ns - drone.born_ns, 0) * 1e-9
+
+        def dilution(name: str) -> float:
+            first, last = sensor.number(f"{name}Initial", 100), sensor.number(f"{name}Final", 0.1)
+            lag_s = max(sensor.number(f"{name.upper()}_TimeConstant", 0.9), 1e-9)
+            return last + (first - last) * math.exp(-age_s / lag_s)
+
+        eph = dilution("Eph")
+        fix_type = 3 if eph <= sensor.number("EphMin3d", 3) else 2 * (eph <= sensor.number("EphMin2d", 4))
         gnss = {
             "geo_point": wire.geo_point(fix_of(self._engine, drone, state) if valid else (0, 0, 0)),
-            **{"eph": dilution, "epv": dilution, "velocity": wire.vector(state.velocity)},
-            **{"fix_type": 3 * valid, "time_utc": state.stamp_ns // 1000},
+            **{"eph": eph, "epv": dilution("Epv"), "velocity": wire.vector(state.velocity)},
+            **{"fix_type": fix_type * valid, "time_utc": state.stamp_ns // 1000},
         }
         return {"time_stamp": state.stamp_ns, "is_valid": valid, "gnss": gnss}
 
     def getDistanceSensorData(self, name: str, vehicle: str) -> Struct:
         drone, sensor = self._sensor(settings.DISTANCE, name, vehicle)
-        state, most = _sampled(drone, _SLOW_PERIOD_NS), float(sensor.number("MaxDistance", 40.0))
+        state, most = self._sampled(drone, sensor, Timing()), float(sensor.number("MaxDistance", 40.0))
         pose = drone.world_pose(state) @ sensor.mount
         (range_m,), _ = self._engine.frame.cast(pose[:3, 3], pose[None, :3, 0], most, drone.name)
+        noise_m = _DISTANCE_NOISE_M * self._noise(drone, settings.DISTANCE, state)[0]
         return {
             "time_stamp": state.stamp_ns,
-            "distance": min(float(range_m), most),
+            "distance": float(min(range_m, most) + noise_m),  # a miss has noise too
             "min_distance": float(sensor.number("MinDistance", 0.2)),
             "max_distance": most,
             "relative_pose": wire.pose(sensor.mount),
@@ -119,26 +161,30 @@ class SensorCalls:
 
     def getLidarData(self, name: str, vehicle: str) -> wire.Packed:
         drone, sensor = self._sensor(settings.LIDAR, name, vehicle)
-        state, key = _sampled(drone, _LIDAR_PERIOD_NS), (drone.name, id(sensor))
+        state, key = self._sampled(drone, sensor, Timing(_LIDAR_HZ)), (drone.name, id(sensor))
+        if state.stamp_ns == _UNSET_STAMP_NS:  # unlike the others, it starts with an empty scan
+            fields = {"time_stamp": drone.born_ns, "pose": wire.pose(sensor.mount), "segmentation": []}
+            return wire.struct_with(fields, point_cloud=wire.floats(np.empty(0)))
         if key not in self._scans or self._scans[key][0] != state.stamp_ns:
             self._scans[key] = state.stamp_ns, self._scan(drone, sensor, state)
         return self._scans[key][1]
 
     def _scan(self, drone: Drone, sensor: settings.SensorSettings, state: State) -> wire.Packed:
-        number, frame, period_s = sensor.number, self._engine.frame, _LIDAR_PERIOD_NS * 1e-9
+        number, frame, period_ns = sensor.number, self._engine.frame, Timing(_LIDAR_HZ).period_ns
+        period_s = period_ns * 1e-9
         channels = int(number("NumberOfChannels", 16))
-        count = max(1, round(number("PointsPerSecond", 100000) * period_s / channels))
-        sweep = 360.0 * number("RotationsPerSecond", 10) * period_s
-        scans = (state.stamp_ns - drone.born_ns) // _LIDAR_PERIOD_NS
+        count = max(1, round(min(number("PointsPerSecond", 1e5) * period_s, _MOST_POINTS_IN_SCAN) / channels))
+        sweep = 360.0 * int(number("RotationsPerSecond", 10)) * period_s
+        scans = (state.stamp_ns - drone.born_ns) // period_ns
         azimuth = sweep * (scans + np.arange(count) / count) % 360
         start, end = number("HorizontalFOVStart", 0), number("HorizontalFOVEnd", 359)
-        azimuth = azimuth[(azimuth - start) % 360 <= (end - start if end >= start else (end - start) % 360)]
+        azimuth = azimuth[(azimuth - start) % 360 <= ((end - start) % 360 or 360)]
         elevation = np.linspace(number("VerticalFOVUpper", -15), number("VerticalFOVLower", -45), channels)
         rays = directions(np.radians(azimuth)[None, :], np.radians(elevation)[:, None])
         pose = drone.world_pose(state) @ sensor.mount
         ranges, faces = frame.cast(pose[:3, 3], rays @ pose[:3, :3].T, number("Range", 100), drone.name)
         points = rays[faces >= 0] * ranges[faces >= 0, None]
-        if sensor.fields.get("DataFrame") != "SensorLocalFrame":
+        if sensor.fields.text("DataFrame") != "SensorLocalFrame":
             points = points @ pose[:3, :3].T + pose[:3, 3] - drone.origin
         fields = {"time_stamp": state.stamp_ns, "pose": wire.pose(pose, drone.origin)}
         fields["segmentation"] = segment_ids(frame)[faces[faces >= 0]].tolist()

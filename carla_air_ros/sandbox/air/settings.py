@@ -1,17 +1,19 @@
 """AirSim's settings.json, with AirSim's defaults. Mounts become poses in CARLA's axes (z up)."""
 
 import json
-import math
+import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from ..options import Refusal, read_file
 from ..pose import Array, make_pose
+from .camera import ANGLES, Camera
+from .fields import Fields, parse
 
 BAROMETER, IMU, GPS, MAGNETOMETER, DISTANCE, LIDAR = 1, 2, 3, 4, 5, 6
 MULTIROTORS = ("simpleflight", "px4multirotor", "arducopter", "arducoptersolo")
 _DEFAULT_SENSORS = {"barometer": BAROMETER, "imu": IMU, "gps": GPS, "magnetometer": MAGNETOMETER}
+_STATES = ("Armed", "Inactive", "Unknown", "BeingArmed", "Active", "BeingDisarmed", "Disarmed")
 _BUILT_IN_CAMERAS = {  # in the order of their aliases, "0" to "4"
     "front_center": make_pose((0.46, 0, 0)),
     "front_right": make_pose((0.46, 0.125, 0)),
@@ -30,29 +32,15 @@ _DEFAULT = {
 }
 
 
-class Lens(NamedTuple):
-    width: int = 256
-    height: int = 144
-    fov_deg: float = 90.0
-
-
-@dataclass
-class Camera:
-    mount: Array
-    lenses: dict[int, Lens]  # by image type
-
-    def lens(self, image_type: int) -> Lens:
-        return self.lenses.get(image_type, Lens())
-
-
 @dataclass(frozen=True)
 class SensorSettings:
     kind: int
     mount: Array
-    fields: dict[str, Any]
+    fields: Fields
+    is_enabled: bool
 
     def number(self, key: str, default: float) -> float:
-        return _number(self.fields, key, default)
+        return self.fields.number(key, default)
 
 
 @dataclass(frozen=True)
@@ -75,122 +63,143 @@ class VehicleSettings:
 @dataclass(frozen=True)
 class Settings:
     text: str
-    document: dict[str, Any]
+    document: Fields
     clock_speed: float
     origin_geopoint: tuple[float, float, float]
     vehicles: list[VehicleSettings]  # the default one first
-    external_cameras: dict[str, Camera]
+    external_cameras: dict[str, Camera]  # mounted on the origin of CARLA's world
     clock_type: str
     wind_ned: tuple[float, float, float]
     physics_engine: str
+    rewrites_labels: bool  # of the town, in CARLA's semantic sensors too
 
 
-def _number(fields: dict[str, Any], key: str, default: float, low: float = -1e9, high: float = 1e9) -> float:
-    value = fields.get(key, default)
-    if isinstance(value, float) and math.isnan(value):  # AirSim's way to say "not set"
-        return default
-    if not isinstance(value, int | float) or not low <= value <= high:
-        raise Refusal(f"{key} must be a number from {low:g} to {high:g}, not {json.dumps(value)}")
-    return value
+def _mount(fields: Fields) -> Array:
+    x, y, z, *angles = (fields.number(key, 0.0, -1e9, 1e9) for key in (*"XYZ", *ANGLES))
+    return make_pose((x, y, -z), *angles)
 
 
-def _section(fields: dict[str, Any], key: str) -> dict[str, Any]:
-    section = fields.get(key, {})
-    if not isinstance(section, dict):
-        raise Refusal(f"{key} must be a JSON object")
-    return section
+def _cameras(listed: Fields) -> dict[str, Camera]:
+    return {name: Camera(_mount(fields), fields) for name, fields in listed.entries().items()}
 
 
-def _entries(fields: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
-    section = _section(fields, key)
-    return {name: _section(section, name) for name in sorted(section)}
+def _sensor(fields: Fields) -> SensorSettings:
+    kind, is_enabled = int(fields.number("SensorType", 0, 1, 6)), fields.flag("Enabled", False)
+    if kind == LIDAR and is_enabled:
+        fields.choice("DataFrame", "VehicleInertialFrame", "SensorLocalFrame")
+        fields.number("NumberOfChannels", 16, 1, 1e5)
+    has_mount = is_enabled and kind in (DISTANCE, LIDAR)
+    return SensorSettings(kind, _mount(fields if has_mount else Fields()), fields, is_enabled)
 
 
-def _mount(fields: dict[str, Any], default_z: float = 0.0) -> Array:
-    x, y, pitch, yaw, roll = (_number(fields, key, 0.0) for key in ("X", "Y", "Pitch", "Yaw", "Roll"))
-    return make_pose((x, y, -_number(fields, "Z", default_z)), pitch, yaw, roll)
-
-
-def _lenses(fields: dict[str, Any], defaults: dict[int, Lens]) -> dict[int, Lens]:
-    captures, lenses = fields.get("CaptureSettings", []), dict(defaults)
-    if not isinstance(captures, list) or not all(isinstance(capture, dict) for capture in captures):
-        raise Refusal("CaptureSettings must be a list of JSON objects")
-    for capture in captures:
-        image_type = int(_number(capture, "ImageType", 0))
-        base = lenses.get(image_type, Lens())
-        lenses[image_type] = Lens(
-            int(_number(capture, "Width", base.width, 1, 8192)),
-            int(_number(capture, "Height", base.height, 1, 8192)),
-            float(_number(capture, "FOV_Degrees", base.fov_deg, 0.1, 179)),
-        )
-    return lenses
-
-
-def _cameras(document: dict[str, Any], listed: dict[str, dict[str, Any]]) -> dict[str, Camera]:
-    defaults = _lenses(_section(document, "CameraDefaults"), {})
-    return {name: Camera(_mount(fields), _lenses(fields, defaults)) for name, fields in listed.items()}
-
-
-def _sensors(
-    listed: dict[str, dict[str, Any]], defaults: dict[str, SensorSettings]
-) -> dict[str, SensorSettings]:
-    """A listed sensor replaces the default of its type, even when it is not enabled."""
-    sensors = {}
-    for name, fields in listed.items():
-        kind = int(_number(fields, "SensorType", 0, 1, 6))
-        _number(fields, "NumberOfChannels", 16, 1, 1024)
-        _number(fields, "PointsPerSecond", 100000, 1, 2e7)
-        sensors[name] = SensorSettings(kind, _mount(fields), fields)
+def _sensors(document: Fields, vehicle: Fields) -> dict[str, SensorSettings]:
+    """A listed sensor displaces the defaults of its type, even when it is not enabled."""
+    defaults = {name: _sensor(fields) for name, fields in document.part("DefaultSensors").entries().items()}
+    if not document.part("DefaultSensors").is_present:
+        defaults = {
+            name: SensorSettings(kind, _mount(Fields()), Fields(), True)
+            for name, kind in _DEFAULT_SENSORS.items()
+        }
+    sensors = {name: _sensor(fields) for name, fields in vehicle.part("Sensors").entries().items()}
     kinds = {sensor.kind for sensor in sensors.values()}
-    kept = {name: sensor for name, sensor in defaults.items() if sensor.kind not in kinds}
-    return kept | {name: sensor for name, sensor in sensors.items() if sensor.fields.get("Enabled") is True}
+    sensors |= {name: sensor for name, sensor in defaults.items() if sensor.kind not in kinds}
+    return {name: sensors[name] for name in sorted(sensors) if sensors[name].is_enabled}
 
 
-def vehicle_settings(document: dict[str, Any], name: str, fields: dict[str, Any]) -> VehicleSettings:
-    kind = str(fields.get("VehicleType", "SimpleFlight")).lower()
+def _vehicle(document: Fields, name: str, fields: Fields) -> VehicleSettings:
+    kind, defaults = fields.text("VehicleType").lower(), document.part("CameraDefaults")
     if kind not in MULTIROTORS:
-        raise Refusal(f"vehicle {name}: the sandbox has only multirotors, not {fields['VehicleType']}")
-    lenses = _lenses(_section(document, "CameraDefaults"), {})
-    cameras = {key: Camera(mount, dict(lenses)) for key, mount in _BUILT_IN_CAMERAS.items()}
+        raise Refusal(f"vehicle {name}: the sandbox has only multirotors, not {kind}")
+    cameras = {key: Camera(mount, defaults) for key, mount in _BUILT_IN_CAMERAS.items()}
     cameras |= {str(number): camera for number, camera in enumerate(cameras.values())}
-    cameras |= _cameras(document, _entries(fields, "Cameras"))
-    sensors = {key: SensorSettings(kind, _mount({}), {}) for key, kind in _DEFAULT_SENSORS.items()}
-    sensors = _sensors(_entries(fields, "Sensors"), _sensors(_entries(document, "DefaultSensors"), sensors))
-    armed = fields.get("DefaultVehicleState", "Armed") in ("Armed", "")
-    collides, always = (bool(fields.get(key, True)) for key in ("EnableCollisions", "AllowAPIAlways"))
+    cameras |= dict.fromkeys(("", "fpv"), cameras["0"])
+    start = _mount(fields)
+    if not all(key in fields for key in "XYZ"):
+        start[:3, 3] = 0
     return VehicleSettings(
-        name, _mount(fields), cameras, sensors, armed, kind, "Yaw" in fields, collides, always
+        name,
+        start,
+        cameras | _cameras(fields.part("Cameras")),  # a listed one takes over a name, but not its aliases
+        _sensors(document, fields),
+        kind != "simpleflight" or fields.choice("DefaultVehicleState", *_STATES) == "Armed",
+        kind,
+        "Yaw" in fields,
+        fields.flag("EnableCollisions", True),
+        fields.flag("AllowAPIAlways", True),
     )
 
 
-def _parse(data: bytes) -> Settings:
-    document = json.loads(data)
-    if not isinstance(document, dict):
-        raise Refusal("it must hold a JSON object")
-    if document.get("SimMode", "Multirotor") not in ("Multirotor", ""):
-        raise Refusal(f"the sandbox has only SimMode Multirotor, not {document['SimMode']}")
-    listed = _entries(document, "Vehicles") or {"SimpleFlight": {}}
-    vehicles = [vehicle_settings(document, k, v) for k, v in listed.items() if v.get("AutoCreate", True)]
-    geopoint = _section(document, "OriginGeopoint")
-    latitude = _number(geopoint, "Latitude", 47.641468, -90, 90)
-    origin = latitude, _number(geopoint, "Longitude", -122.140165), _number(geopoint, "Altitude", 122.0)
-    speed = _number(document, "ClockSpeed", 1.0, 0.001, 100)
-    external = _cameras(document, _entries(document, "ExternalCameras"))
-    text = data.decode(json.detect_encoding(data))
+def vehicle_settings(document: Fields, name: str, fields: dict[str, str]) -> VehicleSettings:
+    """Of a vehicle that a client adds."""
+    return _vehicle(document, name, Fields(fields))
+
+
+def _created(document: Fields) -> dict[str, Fields]:
+    """The vehicles that the server makes, the default one first."""
+    listed = document.part("Vehicles").entries() or {"SimpleFlight": Fields({"VehicleType": "SimpleFlight"})}
+    created = {
+        name: fields
+        for name, fields in listed.items()
+        if fields.flag("AutoCreate", True) and fields.text("VehicleType").lower() in MULTIROTORS
+    }
+    if len({name.lower() for name in created}) < len(created):
+        raise Refusal(f"two of the vehicles {', '.join(created)} have one name to Unreal, which ignores case")
+    viewed = [name for name, fields in created.items() if fields.flag("IsFpvVehicle", False)]
+    return {name: created[name] for name in (*viewed[-1:], *created)}
+
+
+def _rewrites_labels(block: Fields) -> bool:
+    block.choice("MeshNamingMethod", "OwnerName", "StaticMeshName", any_case=True)
+    method = block.choice("InitMethod", "CommonObjectsRandomIDs", "None", any_case=True)
+    return block.flag("OverrideExisting", block.is_present) and method != "None"
+
+
+def _parse(text: str) -> Settings:
+    document = parse(text)
+    if (mode := document.text("SimMode")) not in ("Multirotor", ""):
+        raise Refusal(f"the sandbox has only SimMode Multirotor, not {mode}")
+    vehicles = [_vehicle(document, name, fields) for name, fields in _created(document).items()]
     has_px4 = any(vehicle.vehicle_type == "px4multirotor" for vehicle in vehicles)
-    clock = document.get("ClockType") or ("ScalableClock" if has_px4 else "SteppableClock")
-    if clock == "SteppableClock" and speed > 1:
-        speed = int(speed)
-    north, east, down = (_number(_section(document, "Wind"), key, 0.0) for key in "XYZ")
-    engine = document.get("PhysicsEngineName") or "FastPhysicsEngine"
-    return Settings(text, document, speed, origin, vehicles, external, clock, (north, east, down), engine)
+    clocks = ("ScalableClock", "SteppableClock") if has_px4 else ("SteppableClock", "ScalableClock")
+    clock, speed = document.choice("ClockType", *clocks), document.number("ClockSpeed", 1.0, 0.001, 1e6)
+    origin, wind = document.part("OriginGeopoint").number, document.part("Wind").number
+    return Settings(
+        text,
+        document,
+        int(speed) if clock == "SteppableClock" and speed > 1 else speed,
+        (origin("Latitude", 47.641468, -90, 90), origin("Longitude", -122.140165), origin("Altitude", 122.0)),
+        vehicles,
+        _cameras(document.part("ExternalCameras")),
+        clock,
+        (wind("X", 0), wind("Y", 0), wind("Z", 0)),
+        document.text("PhysicsEngineName") or "FastPhysicsEngine",
+        _rewrites_labels(document.part("SegmentationSettings")),
+    )
+
+
+def _warnings(settings: Settings) -> list[str]:
+    """Where CARLA-Air would do otherwise with this file."""
+    document, found = settings.document, []
+    if not settings.vehicles:
+        found.append("Vehicles: none is created, which would end CARLA-Air at its start")
+    created = _created(document)
+    lists = [(created[vehicle.name].part("Cameras"), vehicle.cameras) for vehicle in settings.vehicles]
+    for listed, cameras in [*lists, (document.part("ExternalCameras"), settings.external_cameras)]:
+        for name, fields in listed.entries().items():
+            if missing := ", ".join(key for key in (*"XYZ", *ANGLES) if key not in fields):
+                found.append(f"{fields.place}CARLA-Air crashes on a camera without {missing}; 0 is used here")
+            found += [f"{fields.place}the sandbox ignores {key}" for key in cameras[name].not_simulated]
+    return found
 
 
 def load_settings(path: Path | None) -> Settings:
     data = read_file(path) if path else json.dumps(_DEFAULT, indent=2).encode()
     try:
-        return _parse(data)
-    except ValueError as error:
+        settings = _parse(data.decode(json.detect_encoding(data), "replace"))  # as Unreal reads text
+    except (ValueError, RecursionError) as error:
         raise Refusal(f"{path} is not valid JSON: {error}") from error
     except Refusal as refusal:
         raise Refusal(f"{path}: {refusal}") from refusal
+    for warning in _warnings(settings):
+        print(f"warning: {path}: {warning}", file=sys.stderr)
+    return settings

@@ -55,10 +55,17 @@ def test_airsims_lidar_is_in_its_own_frame_in_either_data_frame(system, name):
 
 
 def test_the_distance_sensor_reads_the_height_and_infinity_out_of_range(system):
-    (reading,) = capture(system, DRONE, "distance/down")
-    assert moved(system.tree.of(reading), np.array([reading.range, 0, 0]))[2] == pytest.approx(0, abs=0.02)
+    def last_readings(count):
+        stamp_ns = system.step(count + 2)
+        system.ros.wait(lambda: readings.at(stamp_ns))
+        return readings[-count:]
+
+    readings = system.ros.listen(f"{DRONE}/distance/down")
+    system.capture(readings)
+    hits = [moved(system.tree.of(reading), np.array([reading.range, 0, 0])) for reading in last_readings(60)]
+    assert np.mean(hits, axis=0)[2] == pytest.approx(0, abs=0.1)  # each has 0.2 m of noise
     system.place("SimpleFlight", (405, 300, 15))
-    assert capture(system, DRONE, "distance/down")[0].range == np.inf
+    assert {reading.range for reading in last_readings(20)} == {np.inf}
 
 
 def test_a_drone_that_hits_the_truck_says_where(system):

@@ -1,0 +1,74 @@
+"""The values of settings.json, read as strictly and as leniently as AirSim reads them."""
+
+import json
+from typing import Any, NoReturn
+
+from ..options import Refusal
+
+
+class Fields:
+    """One part of the file, and the way to it. A value of the wrong type is refused."""
+
+    def __init__(self, value: Any = None, place: str = "") -> None:
+        self.place = place
+        self.is_present = isinstance(value, dict | list)  # anything else counts as left out
+        self._value = value if self.is_present else {}
+        self._keys: dict[str, Any] = value if isinstance(value, dict) else {}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._keys
+
+    def refuse(self, cause: str) -> NoReturn:
+        raise Refusal(self.place + cause)
+
+    def _typed(self, key: str, default: Any, kind: Any, wanted: str) -> Any:
+        value = self._keys.get(key, default)
+        if not isinstance(value, kind):
+            self.refuse(f"{key} must be {wanted}, not {json.dumps(value)[:40]}")
+        return value
+
+    def number(self, key: str, default: float, low: float = -1e30, high: float = 1e30) -> float:
+        """`true` counts as 1."""
+        value = self._typed(key, default, int | float, "a number")
+        if not low <= value <= high:
+            self.refuse(f"{key} must be a number from {low:g} to {high:g}, not {value}")
+        return float(value)
+
+    def flag(self, key: str, default: bool) -> bool:
+        return bool(self._typed(key, default, bool, "true or false"))
+
+    def text(self, key: str) -> str:
+        return str(self._typed(key, "", str, "text in quotes"))
+
+    def choice(self, key: str, *choices: str, any_case: bool = False) -> str:
+        """The first choice is the default."""
+        given = self.text(key) or choices[0]
+        for choice in choices:
+            if given == choice or (any_case and given.lower() == choice.lower()):
+                return choice
+        self.refuse(f"{key} must be one of {', '.join(choices)}, not {given}")
+
+    def part(self, key: str) -> "Fields":
+        return Fields(self._keys.get(key), f"{self.place}{key}: ")
+
+    def entries(self) -> dict[str, "Fields"]:
+        """The parts of an object, sorted by name."""
+        if self._value and not self._keys:
+            self.refuse("this must be an object in braces, not a list")
+        return {name: self.part(name) for name in sorted(self._keys)}
+
+    def items(self) -> list["Fields"]:
+        """The parts of a list."""
+        if self._keys:
+            self.refuse("this must be a list in square brackets, not an object")
+        return [part for part in (Fields(item, self.place) for item in self._value) if part.is_present]
+
+
+def parse(text: str) -> Fields:
+    def refuse(word: str) -> NoReturn:
+        raise ValueError(f"AirSim cannot read {word}; leave the key out")
+
+    document = json.loads(text, parse_constant=refuse)
+    if not isinstance(document, dict):
+        raise Refusal("it must hold a JSON object")
+    return Fields(document)

@@ -1,0 +1,90 @@
+"""AirSim's cameras, where the server does not do what its settings seem to say."""
+
+import numpy as np
+import pytest
+
+from support.optics import unprojected
+from support.system import System, moved
+from support.tree import Tree
+
+DRONE = "/airsim_node/D"
+MOUNT = {"X": 0.3, "Y": 0.1, "Z": 0.15, "Pitch": -50, "Roll": 0, "Yaw": 0}
+DEPTH = {"ImageType": 2, "Width": 160, "Height": 120}
+CAMERAS = {
+    "part": {**MOUNT, "CaptureSettings": [{"ImageType": 2, "FOV_Degrees": 70}]},
+    "nofov": {**MOUNT, "CaptureSettings": [DEPTH]},
+    "zoom": {**MOUNT, "CaptureSettings": [DEPTH | {"FOV_Degrees": 60}]},
+    "stab": {**MOUNT, "CaptureSettings": [DEPTH], "Gimbal": {"Stabilization": 1, "Pitch": -70, "Roll": 0}},
+}
+POLE = {"X": 402, "Y": -297, "Z": -9, "Pitch": -60, "Roll": 0, "Yaw": 30}
+SETTINGS = {
+    "ClockSpeed": 5,
+    "CameraDefaults": {"CaptureSettings": [{"ImageType": 2, "Width": 320, "Height": 240, "FOV_Degrees": 40}]},
+    "DefaultSensors": {"late": {"SensorType": 1, "Enabled": True, "StartupDelay": 1}},
+    "ExternalCameras": {"pole": {**POLE, "CaptureSettings": [DEPTH | {"FOV_Degrees": 50}]}},
+    "Vehicles": {"D": {"VehicleType": "SimpleFlight", "Cameras": CAMERAS}},
+}
+
+
+@pytest.fixture(scope="module")
+def running():
+    with System(rig="empty", settings=SETTINGS, lockstep=True) as system:
+        yield system
+
+
+@pytest.fixture
+def system(running):
+    running.pause()
+    running.place("D", (405, 300, 8), 42)
+    running.step(6)
+    running.tree = Tree(running.ros)
+    yield running
+    running.ros.forget()
+
+
+def look_at_the_ground(system, camera):
+    """The camera's pose and info, once its depth image has been found to show level ground."""
+    topic = f"{camera}/DepthPerspective"
+    depth, info = system.capture(system.ros.listen(topic), system.ros.listen(f"{topic}/camera_info"))
+    pose = system.tree.of(depth)
+    heights_m = moved(pose, unprojected(depth, info).reshape(-1, 3))[:, 2]
+    assert np.percentile(np.abs(heights_m), 90) < 0.03
+    return pose, info
+
+
+def towards(yaw_deg, down_deg):
+    yaw, down = np.radians([yaw_deg, down_deg])
+    return np.cos(down) * np.cos(yaw), np.cos(down) * np.sin(yaw), -np.sin(down)
+
+
+@pytest.mark.parametrize("name, size, focal_px", [("part", (256, 144), 182.8), ("nofov", (160, 120), 80.13)])
+def test_a_listed_camera_has_its_own_field_of_view_and_no_defaults(system, name, size, focal_px):
+    _, info = look_at_the_ground(system, f"{DRONE}/{name}")
+    assert (info.width, info.height) == size and info.k[0] == pytest.approx(focal_px, abs=0.01)
+
+
+def test_camera_info_follows_another_clients_zoom(system):
+    infos = system.ros.listen(f"{DRONE}/zoom/DepthPerspective/camera_info")
+    assert system.capture(infos)[0].k[0] == pytest.approx(138.56, abs=0.01)
+    system.play()  # the call needs a tick
+    system.air("simSetCameraFov", "zoom", 30.0, "D", False)
+    system.pause()
+    system.step(15)
+    assert look_at_the_ground(system, f"{DRONE}/zoom")[1].k[0] == pytest.approx(298.56, abs=0.01)
+
+
+def test_a_gimbal_holds_its_angles_with_and_without_images_and_takes_commands(system):
+    infos = system.ros.listen(f"{DRONE}/stab/DepthPerspective/camera_info")
+    assert system.tree.of(system.capture(infos)[0])[:3, 2] == pytest.approx(towards(42, 70), abs=0.01)
+    assert look_at_the_ground(system, f"{DRONE}/stab")[0][:3, 2] == pytest.approx(towards(42, 70), abs=0.01)
+    command = {"vehicle_name": "D", "camera_name": "stab", "pitch": -55, "yaw": 20}
+    system.ros.send("/airsim_node/gimbal_angle_euler_cmd", command)
+    system.step(4)
+    assert look_at_the_ground(system, f"{DRONE}/stab")[0][:3, 2] == pytest.approx(towards(22, 55), abs=0.01)
+
+
+def test_default_sensors_replace_the_built_in_ones(system):
+    (pressure,) = system.capture(system.ros.listen(f"{DRONE}/altimeter/late"))
+    assert 90_000 < pressure.pressure < 105_000
+    assert not [topic for topic in system.ros.topics() if topic.startswith((f"{DRONE}/imu", f"{DRONE}/gps"))]
+    assert "lost AirSim" not in system.log
