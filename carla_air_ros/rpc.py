@@ -29,6 +29,10 @@ class Socket:
         call_id = next(self._ids) % 2**32
         return call_id, msgpack.packb([0, call_id, method, arguments], use_bin_type=True)
 
+    def _acknowledge(self) -> None:
+        """After each read. AirSim holds a second reply back until the first is acknowledged, up to 40 ms."""
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)  # wakes a thread that is reading
@@ -73,6 +77,7 @@ class Connection(Socket):
         data = self._socket.recv(1 << 16)
         if not data:
             raise ConnectionError("the server closed the connection")
+        self._acknowledge()
         self._unpacker.feed(data)
         try:
             replies = [

@@ -8,6 +8,7 @@ from typing import Any
 
 from carla_air_ros import parameters
 from carla_air_ros.aerial.health import Examiner
+from carla_air_ros.aerial.server_threads import ServerThreads
 from carla_air_ros.aerial.session import Session
 from carla_air_ros.aerial.stage import Stage
 from carla_air_ros.ledger import Ledger
@@ -79,6 +80,7 @@ class AirSimNode(BridgeNode[AerialParameters]):
                 p,
                 found,
                 rpc,
+                ServerThreads(rpc, len(found.drones)),
                 self._ledger,
                 self._tree,
                 lambda e: hub.inbox.post(lambda: self._lose(session, e)),
@@ -91,6 +93,8 @@ class AirSimNode(BridgeNode[AerialParameters]):
         hub.info(f"connected to AirSim at {self._address}")
         for note in found.notes:
             hub.info(note)
+        for warning in found.warnings:
+            hub.warn(warning, key=warning)
 
     def _lose(self, session: Session | None, error: Exception) -> None:
         """End a session because of an error on any of its threads, unless it has ended already."""

@@ -99,6 +99,7 @@ class Session:
 
     def _request_images(self, last: AirTick, before_next_tick: bool) -> None:
         """Each call that waits holds one of the server's few threads. One must stay free for the getters."""
+        self._stage.threads.send_queued(most=1)
         cameras = sorted((aircraft.cameras for aircraft in self.fleet), key=lambda c: c.asked_after_frame)
         threads = len(self._stage.settings.drones) + SPARE_SERVER_THREADS - 1 - self._rpc.unanswered
         for own in cameras:
@@ -126,7 +127,7 @@ class Session:
             self._request_images(tick, before_next_tick=False)
         self._call_roll(hangar)
         self._stage.hub.report_left_out()
-        return any(aircraft.cameras.wanted() for aircraft in self.fleet)
+        return self._stage.threads.has_queued or any(aircraft.cameras.wanted() for aircraft in self.fleet)
 
     def _calibrated(self, actor: Pose | None, map_origin: Fix, is_exact: bool) -> Hangar | None:
         calibration, stage = self._calibration, self._stage
@@ -142,7 +143,7 @@ class Session:
         if self.hangar is None:
             self.hangar = Hangar(stage, Geography(map_origin))
             self._commands = FleetCommands(self._group, self.hangar.fleet, self.reset)
-            for name in sorted(stage.settings.drones):
+            for name in stage.settings.drones:
                 self.hangar.add(name)
             self._welcome(self.hangar)
         self.hangar.calibrate(calibration.origin_in_map)
@@ -290,4 +291,5 @@ class Session:
         if self.hangar is not None:
             self.hangar.close()
         self._group.close()
+        self._stage.threads.close()
         self._rpc.close()

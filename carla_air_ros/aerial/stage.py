@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from carla_air_ros.aerial.server_threads import ServerThreads
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.ledger import Ledger
 from carla_air_ros.messages.hub import Hub
@@ -23,6 +24,7 @@ class Stage:
     parameters: AerialParameters
     settings: Settings
     rpc: Connection
+    threads: ServerThreads
     ledger: Ledger
     tree: TransformTree
     fail: Callable[[Exception], None]  # for the errors of other threads

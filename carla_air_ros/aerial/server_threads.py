@@ -1,0 +1,79 @@
+"""The budget of AirSim's server threads.
+
+The server has one thread for each vehicle of its settings, and four more. A call keeps its thread while it
+waits: a move for its duration, and a step, an image or a camera call for the next tick. With all threads
+taken, even a getter waits, and the tick that would free them waits for that getter.
+"""
+
+import collections
+import enum
+from concurrent.futures import Future
+from typing import Any
+
+from carla_air_ros.rpc import Connection
+from carla_air_ros.workers import then
+
+SPARE_THREADS = 4
+
+
+class Use(enum.Enum):
+    """What a waiting call is for."""
+
+    MOVE = enum.auto()
+    STEP = enum.auto()
+    RENDER = enum.auto()  # images, and all else that the game thread serves
+
+
+class ServerThreads:
+    """The one place that lets a call wait in AirSim. For the aerial thread only.
+
+    One thread is never lent, so getters are always served. Each use can always have one, so none starves.
+    """
+
+    def __init__(self, rpc: Connection, vehicles_in_settings: int) -> None:
+        self._rpc, self._lendable = rpc, vehicles_in_settings + SPARE_THREADS - 1
+        self._calls: dict[Use, list[Future]] = {use: [] for use in Use}
+        self._queued: collections.deque[tuple[tuple, Future]] = collections.deque()
+
+    def has_room(self, use: Use) -> bool:
+        self._rpc.receive()
+        for calls in self._calls.values():
+            calls[:] = [call for call in calls if not call.done()]
+        taken = sum(max(len(calls), other is not use) for other, calls in self._calls.items())
+        return taken < self._lendable
+
+    def lend(self, use: Use) -> Future | None:
+        """A thread for a call on another connection, until any thread completes the future. None if full."""
+        if not self.has_room(use):
+            return None
+        self._calls[use].append(loan := Future[Any]())
+        return loan
+
+    def send(self, use: Use, method: str, *arguments: Any) -> Future | None:
+        """Make a call that waits, or give None if there is no thread for it."""
+        if not self.has_room(use):
+            return None
+        self._calls[use].append(call := self._rpc.send(method, *arguments))
+        return call
+
+    def submit(self, method: str, *arguments: Any) -> Future:
+        """Queue a call that the game thread serves. It is sent before a tick that has a thread for it."""
+        self._queued.append(((method, *arguments), answer := Future[Any]()))
+        return answer
+
+    @property
+    def has_queued(self) -> bool:
+        return bool(self._queued)
+
+    def send_queued(self, most: int) -> bool:
+        """Says whether any was sent."""
+        sent = 0
+        while self._queued and sent < most and (call := self.send(Use.RENDER, *self._queued[0][0])):
+            then(call, lambda value: value, self._queued.popleft()[1])
+            sent += 1
+        return sent > 0
+
+    def close(self) -> None:
+        while self._queued:
+            (method, *_), answer = self._queued.popleft()
+            answer.set_exception(ConnectionError(f"{method}: the connection was closed"))
