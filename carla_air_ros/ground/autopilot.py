@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import select
 import subprocess
@@ -15,6 +16,8 @@ from carla_air_ros.parameters import GroundParameters
 
 RESTART_PAUSE_S = 5.0
 START_TIMEOUT_S = 120.0
+# The manager destroys a car that has been slower than this for 90 s.
+STANDING_M_S, JAM_CHECK_PERIOD_S = 0.8, 30.0
 
 
 class Autopilot:
@@ -26,11 +29,17 @@ class Autopilot:
         self._is_ready = False
         self._waiting: set[int] = set()
         self._driven: set[int] = set()
+        self._kept: set[int] = set()
+        self._standing: set[int] = set()  # at the last check
+        self._checked_at_s = 0.0
 
     def drives(self, actor_id: int) -> bool:
         return actor_id in self._driven or actor_id in self._waiting
 
-    def take(self, actor_id: int) -> None:
+    def take(self, actor_id: int, is_kept: bool = False) -> None:
+        """Unless it is kept, the manager removes a car that is stuck."""
+        if is_kept:
+            self._kept.add(actor_id)
         if actor_id not in self._driven:
             self._waiting.add(actor_id)
             self._start()
@@ -38,6 +47,7 @@ class Autopilot:
     def release(self, actor_id: int) -> None:
         """On return, no more of its controls are under way."""
         self._waiting.discard(actor_id)
+        self._kept.discard(actor_id)
         if actor_id in self._driven:
             self._driven.remove(actor_id)
             self._order(0, [], [actor_id], step=False)
@@ -54,7 +64,19 @@ class Autopilot:
             take = sorted(filter(tick.snapshot.has_actor, self._waiting))
             self._waiting.difference_update(take)
             self._driven.update(take)
-            self._order(tick.frame, take, [], step=True)
+            jammed = self._jammed(tick)  # handed over anew, which restarts the manager's count
+            self._order(tick.frame, take + jammed, jammed, step=True)
+
+    def _jammed(self, tick: Tick) -> list[int]:
+        """The kept cars that stand now, and did at the check before."""
+        if tick.seconds < self._checked_at_s + JAM_CHECK_PERIOD_S:
+            return []
+        before, self._checked_at_s = self._standing, tick.seconds
+        motions = ((actor_id, tick.motion(actor_id)) for actor_id in self._kept & self._driven)
+        self._standing = {
+            i for i, motion in motions if motion and math.hypot(*motion.velocity) <= STANDING_M_S
+        }
+        return sorted(before & self._standing)
 
     def wait(self, for_start: bool = False) -> bool:
         """Until the controls have been applied. False if its process was lost meanwhile."""

@@ -4,12 +4,10 @@ from typing import Any
 
 import carla
 
+from carla_air_ros.ground.weather import WEATHER_FIELDS, set_weather
 from carla_air_ros.ledger import Ledger
 
 _TIMING = ("synchronous_mode", "fixed_delta_seconds", "max_substep_delta_time", "max_substeps")
-WEATHER_FIELDS = tuple(
-    name for name, value in vars(carla.WeatherParameters).items() if isinstance(value, property)
-)
 
 
 def _values(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
@@ -24,7 +22,7 @@ def _assigned(target: Any, values: dict[str, Any]) -> Any:
 
 def restore(world: Any, entries: dict[str, Any]) -> None:
     if "weather" in entries:
-        world.set_weather(_assigned(world.get_weather(), entries["weather"]))
+        set_weather(world, _assigned(world.get_weather(), entries["weather"]))
     if "settings" in entries:
         world.apply_settings(_assigned(world.get_settings(), entries["settings"]))
     world.get_settings()  # a round trip, so that the calls that do not wait have left

@@ -10,6 +10,7 @@ from typing import Any
 import carla
 
 from carla_air_ros.ground import convert
+from carla_air_ros.ground.controls import Controls
 from carla_air_ros.ground.entities import Entity, Origin, Part
 from carla_air_ros.ground.stage import Stage
 from carla_air_ros.messages.fields import MAX_MAGNITUDE, BadInput
@@ -19,13 +20,12 @@ MAX_CHARACTERS = 1_000_000
 _NUMBERS = {"vehicle": ("throttle", "steer", "brake"), "walker": ("x", "y")}
 
 
-class _Member(Part):
+class _Walker(Part):
     def __init__(self, entity: Entity) -> None:
         self._entity = entity
 
     def reset(self) -> None:
-        is_car = self._entity.type_id.startswith("vehicle.")
-        self._entity.actor.apply_control(carla.VehicleControl() if is_car else carla.WalkerControl())
+        self._entity.actor.apply_control(carla.WalkerControl())
 
 
 class Crowd:
@@ -44,8 +44,11 @@ class Crowd:
         if not isinstance(orders, dict):
             raise BadInput("it is not a JSON object of names")
         for entity, control in [self._control(*order) for order in orders.items()]:
-            entity.parts = entity.parts or [_Member(entity)]
-            entity.actor.apply_control(control)
+            if controls := next((part for part in entity.parts if isinstance(part, Controls)), None):
+                controls.apply(control)
+            else:
+                entity.parts = entity.parts or [_Walker(entity)]
+                entity.actor.apply_control(control)
 
     def _control(self, name: str, numbers: Any) -> tuple[Entity, Any]:
         entity = self._stage.entities.roots.get(name)

@@ -14,7 +14,8 @@ class Chassis(NamedTuple):
     """`steering_curve` holds speeds in km/h, and the share of the full lock that is left at each."""
 
     wheelbase_m: float
-    lock_rad: float
+    track_m: float
+    lock_rad: float  # of the inner wheel
     steering_curve: tuple[list[float], list[float]]
 
 
@@ -39,6 +40,12 @@ class Pedals(NamedTuple):
 def steering_for_rad(yaw_rate: float, speed_m_s: float, wheelbase_m: float) -> float:
     """A car cannot turn on the spot, so at no speed it keeps its wheels straight."""
     return math.atan(yaw_rate * wheelbase_m / speed_m_s) if speed_m_s else 0.0
+
+
+def inner_wheel_rad(steering_rad: float, wheelbase_m: float, track_m: float) -> float:
+    """CARLA's `steer` sets this wheel, which runs on a tighter circle than a bicycle's."""
+    across, along = math.sin(steering_rad), math.cos(steering_rad)
+    return math.atan2(wheelbase_m * across, wheelbase_m * along - abs(across) * track_m / 2)
 
 
 def _clamp(value: float, low: float, high: float) -> float:
@@ -74,7 +81,7 @@ class Driver:
 
     def _steer(self, target: Target, speed_m_s: float, yaw_rate: float, step_s: float) -> float:
         """CARLA narrows the lock with speed, and its tyres slip: the trim learns what is still missing."""
-        wheelbase_m, lock_rad, curve = self._chassis
+        wheelbase_m, track_m, lock_rad, curve = self._chassis
         last_rad, limit = self._steering_rad, abs(target.steering_rate_limit) * step_s
         self._steering_rad = _approach(last_rad, _clamp(target.steering_rad, -lock_rad, lock_rad), limit)
         if abs(speed_m_s) > 1.0 and abs(last_rad) > 0.02:
@@ -82,4 +89,5 @@ class Driver:
             change = min(_TRIM_PER_S * step_s, 0.5) * _clamp(missing, -0.2, 0.2)
             self._trim = _clamp(self._trim + change, -_MAX_TRIM, _MAX_TRIM)
         left_rad = lock_rad * float(np.interp(abs(speed_m_s) * 3.6, *curve))
-        return _clamp(self._steering_rad * (1 + self._trim) / max(left_rad, 1e-3), -1, 1)
+        inner_rad = inner_wheel_rad(self._steering_rad, wheelbase_m, track_m)
+        return _clamp(inner_rad * (1 + self._trim) / max(left_rad, 1e-3), -1, 1)

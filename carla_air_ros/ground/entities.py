@@ -9,6 +9,7 @@ from typing import Any
 from carla_air_ros import frames
 from carla_air_ros.frames import Motion, Pose, Vector
 from carla_air_ros.ground import convert
+from carla_air_ros.ground.boxes import body_box
 from carla_air_ros.ground.tick import Tick
 from carla_air_ros.messages.hub import Group
 from carla_air_ros.rig import kinds
@@ -34,6 +35,9 @@ class Part:
 
     def on_tick(self, tick: Tick) -> None:
         """Publish."""
+
+    def on_teleport(self, motion: Motion) -> None:
+        """Its entity has just been placed."""
 
     def reset(self) -> None:
         """Forget all commands."""
@@ -92,7 +96,7 @@ class Entity:
     def box(self) -> tuple[Pose, Vector]:
         """Its bounding box's pose in the body, and full size. Asking CARLA is a round trip."""
         box = self.actor.bounding_box
-        return convert.pose_of(box), convert.size_of(box)
+        return body_box(self.type_id, self.attributes, convert.pose_of(box), convert.size_of(box))
 
     def walk(self) -> Iterator["Entity"]:
         """Children first, which is the order to destroy them in."""
@@ -119,6 +123,8 @@ class Entity:
         self.actor.set_target_velocity(convert.to_vector(motion.velocity))
         self.actor.set_target_angular_velocity(convert.to_rate_deg_s(motion.angular_velocity))
         self.jumped_after_frame, self.placed = last_frame, motion
+        for part in self.parts:
+            part.on_teleport(motion)
 
 
 class Entities:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from carla_air_ros.ground import pseudo, scene
+from carla_air_ros.ground.controls import Controls
 from carla_air_ros.ground.entities import Entity, Origin, Part
 from carla_air_ros.ground.external import ExternalState
 from carla_air_ros.ground.sensors import camera, events, inertial, lidar, radar
@@ -43,9 +44,11 @@ def equip(stage: Stage, entity: Entity) -> None:
     group = entity.group = stage.hub.group(f"carla/{entity.path}")
     is_published = entity.origin is not Origin.FOREIGN or stage.parameters.register_all_sensors
     if entity.is_ego and entity.type_id.startswith("vehicle."):
-        state = VehicleState(entity, group)
+        state = VehicleState(entity, group, Controls(stage, entity))
         commands = VehicleCommands(stage, entity, group, state)
-        entity.parts = [state, commands, ExternalState(stage, entity, group, commands)]
+        entity.parts = [state, commands, ExternalState(stage, entity, group, commands), state.controls]
+    elif entity.origin is not Origin.FOREIGN and entity.type_id.startswith("vehicle."):
+        entity.parts = [Controls(stage, entity)]
     elif entity.is_ego and entity.type_id.startswith("walker."):
         entity.parts = [WalkerCommands(entity, group)]
     elif is_published and entity.type_id in _PARTS:

@@ -6,12 +6,12 @@ import time
 from typing import Any
 
 from carla_air_ros.ground import convert
+from carla_air_ros.ground.controls import CONTROL_FIELDS
 from carla_air_ros.ground.entities import Entity, Part
 from carla_air_ros.ground.feed import SAME_TICK_NS, Feed, Imposed, State
 from carla_air_ros.ground.stage import Stage
 from carla_air_ros.ground.tick import Tick
 from carla_air_ros.ground.vehicle_commands import VehicleCommands
-from carla_air_ros.ground.vehicle_state import CONTROL_FIELDS
 from carla_air_ros.messages.fields import BadInput, check_numbers, pose_of, stamp_of, vector_of
 from carla_air_ros.messages.hub import Group
 from carla_air_ros.messages.motion import OdometryOutlet
@@ -120,7 +120,7 @@ class ExternalState(Part):
         if not lockstep.has_started or self._entity.placed:
             lockstep.has_started, self._feed = True, Feed()
             lockstep.start.send(last.stamp, self._entity.motion(last))
-        pedals = self._commands.control
+        pedals = self._commands.controls.current
         lockstep.control.send_values(*stamp_of(self._tick_ns), *(getattr(pedals, f) for f in CONTROL_FIELDS))
 
     def _is_over(self, deadline: float) -> bool:
@@ -160,7 +160,7 @@ class ExternalState(Part):
             return self._hand_back()
         if self._imposed is None:
             self._commands.shut_out_autopilot(True)
-            stage.simulator.borrowed.switch_physics(stage.simulator.client, entity.id, False)
+            self._switch_physics(False)
             entity.jumped_after_frame = last.frame
         self._imposed, motion = imposed, imposed.motion
         entity.actor.set_transform(convert.to_transform(motion.pose))
@@ -179,8 +179,13 @@ class ExternalState(Part):
         self._commands.shut_out_autopilot(False)
         if self._imposed is not None:
             self._imposed = None
-            stage.simulator.borrowed.switch_physics(stage.simulator.client, entity.id, True)
+            self._switch_physics(True)
             entity.place(stage.tick.frame, entity.motion(stage.tick))
+
+    def _switch_physics(self, is_on: bool) -> None:
+        simulator = self._stage.simulator
+        simulator.borrowed.switch_physics(simulator.client, self._entity.id, is_on)
+        self._commands.controls.has_physics = is_on
 
     def _forget(self) -> None:
         self._feed = Feed()

@@ -5,7 +5,7 @@ import numpy as np
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose
 from carla_air_ros.ground.entities import Entity, Part
-from carla_air_ros.ground.scenery import scenery_markers
+from carla_air_ros.ground.scenery import parked_markers, scenery_markers
 from carla_air_ros.ground.stage import Stage
 from carla_air_ros.ground.tick import Tick
 from carla_air_ros.messages.cdr import Element, Rows
@@ -103,11 +103,15 @@ class Markers(_Crowd):
     def __init__(self, stage: Stage, entity: Entity, group: Group) -> None:
         super().__init__(stage, entity, group)
         self.outlet = group.outlet("", "visualization_msgs/msg/MarkerArray")
-        self._static = group.outlet("static", "visualization_msgs/msg/MarkerArray", latched(1))
+        self._fixed = [
+            (group.outlet(name, "visualization_msgs/msg/MarkerArray", latched(1)), pack)
+            for name, pack in (("static", scenery_markers), ("parked", parked_markers))
+        ]
 
     def poll(self) -> None:
-        if not self._static.sent and self._static.wanted:
-            self._static.send_raw(scenery_markers(self.stage.simulator, self.group.frame(MAP)))
+        for outlet, pack in self._fixed:
+            if not outlet.sent and outlet.wanted:
+                outlet.send_raw(pack(self.stage.simulator, self.group.frame(MAP)))
 
     def shows(self, body: Entity) -> bool:
         return True

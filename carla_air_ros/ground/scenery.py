@@ -1,5 +1,6 @@
-"""`markers/static`: the town's boxes by class, and its lanes' edges."""
+"""`markers/static`, the town's boxes by class and its lanes' edges, and `markers/parked`."""
 
+import itertools
 from typing import Any
 
 import carla
@@ -17,6 +18,9 @@ _CLASSES = (
     *("Buildings", "Fences", "Poles", "RoadLines", "Roads", "Sidewalks", "TrafficSigns", "TrafficLight"),
     *("Vegetation", "Walls", "Bridge", "RailTrack", "GuardRail"),
 )
+_VEHICLE_CLASSES = ("Car", "Truck", "Bus", "Train", "Motorcycle", "Bicycle")
+# Far above the actors' ids, and below those of the pseudo sensors.
+FIRST_PARKED_ID = 2**29
 _CUBE, _LINE_LIST = 1, 5
 _LANE_STEP_M = 2.0
 
@@ -34,25 +38,51 @@ def _lane_edges(carla_map: Any) -> list[Vector]:
     return points
 
 
-def scenery_markers(simulator: Simulator, frame: str) -> bytes:
-    def marker(**fields: Any) -> Any:
-        return build("visualization_msgs/Marker", {"header": {"frame_id": frame}, **fields})
+def _marker(frame: str, **fields: Any) -> Any:
+    return build("visualization_msgs/Marker", {"header": {"frame_id": frame}, **fields})
 
-    lanes = _lane_edges(simulator.map)
-    elements = [
-        Element(marker(ns="Lanes", type=_LINE_LIST, scale=(0.12,), color=(1, 1, 1, 0.8), points=lanes))
+
+def _packed(frame: str, first: list[Element], boxes: list[tuple[str, int, Any]]) -> bytes:
+    """After the first elements, a cube for each box. A box comes with its class and its id."""
+    cubes = {}
+    for name in {name for name, _, _ in boxes}:
+        colour = CLASS_COLOURS[int(getattr(carla.CityObjectLabel, name))]
+        rgba = (*(byte / 255 for byte in colour.to_bytes(3, "big")), 0.4)
+        cubes[name] = Element(_marker(frame, ns=name, type=_CUBE, color=rgba), ("id", "pose", "scale"))
+    rows = [
+        (number, *itertools.chain(*convert.pose_of(box)), *convert.size_of(box)) for _, number, box in boxes
     ]
-    rows: list[tuple] = []
-    for name in _CLASSES:
-        label = getattr(carla.CityObjectLabel, name)
-        rgb = [byte / 255 for byte in CLASS_COLOURS[int(label)].to_bytes(3, "big")]
-        cube = Element(marker(ns=name, type=_CUBE, color=(*rgb, 0.4)), ("id", "pose", "scale"))
-        for box in simulator.world.get_level_bbs(label):
-            position, orientation = convert.pose_of(box)
-            elements.append(cube)
-            rows.append((len(rows), *position, *orientation, *convert.size_of(box)))
     table = np.array(rows).reshape(-1, 11)
-    sizes = np.maximum(table[:, 8:], 0.01)  # rviz2 complains of flat boxes
+    # A mirrored mesh has a negative size, and rviz2 complains of flat boxes.
+    sizes = np.maximum(np.abs(table[:, 8:]), 0.01)
+    elements = [*first, *(cubes[name] for name, _, _ in boxes)]
     return Rows(build("visualization_msgs/MarkerArray", {}), (), elements).pack(
         (), (table[:, :1], table[:, 1:8], sizes)
     )
+
+
+def _level_boxes(simulator: Simulator, classes: tuple[str, ...]) -> list[tuple[str, Any]]:
+    world = simulator.world
+    return [
+        (name, box) for name in classes for box in world.get_level_bbs(getattr(carla.CityObjectLabel, name))
+    ]
+
+
+def scenery_markers(simulator: Simulator, frame: str) -> bytes:
+    points = _lane_edges(simulator.map)
+    lanes = _marker(frame, ns="Lanes", type=_LINE_LIST, scale=(0.12,), color=(1, 1, 1, 0.8), points=points)
+    boxes = [(name, number, box) for number, (name, box) in enumerate(_level_boxes(simulator, _CLASSES))]
+    return _packed(frame, [Element(lanes)], boxes)
+
+
+def parked_markers(simulator: Simulator, frame: str) -> bytes:
+    """The vehicles that are scenery. The low 16 bits of an id are what an instance camera shows."""
+    found = _level_boxes(simulator, _VEHICLE_CLASSES)
+    ids = sorted({box.actor_id for _, box in found})
+    actors = {actor.id for actor in simulator.world.get_actors(ids).filter("vehicle.*")}
+    parked = [(name, box) for name, box in found if box.actor_id not in actors]
+    boxes = [
+        (name, FIRST_PARKED_ID + (number << 16) + (box.actor_id & 0xFFFF), box)
+        for number, (name, box) in enumerate(parked)
+    ]
+    return _packed(frame, [], boxes)

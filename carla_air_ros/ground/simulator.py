@@ -14,6 +14,7 @@ from carla_air_ros import dialect
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.geo import Fix, Geography
 from carla_air_ros.ground import borrowed
+from carla_air_ros.ground.weather import set_weather
 from carla_air_ros.ledger import Ledger
 from carla_air_ros.messages.hub import Hub
 from carla_air_ros.names import suggestion
@@ -170,4 +171,4 @@ class Simulator:
 
     def set_weather(self, weather: Any) -> None:
         self.borrowed.weather()
-        self.world.set_weather(weather)
+        set_weather(self.world, weather)

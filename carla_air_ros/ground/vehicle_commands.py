@@ -8,11 +8,12 @@ import carla
 from carla_air_ros import frames
 from carla_air_ros.frames import Vector
 from carla_air_ros.ground import convert
+from carla_air_ros.ground.controls import CONTROL_FIELDS
 from carla_air_ros.ground.driver import Driver, Target, steering_for_rad
 from carla_air_ros.ground.entities import Entity, Origin, Part
 from carla_air_ros.ground.stage import Stage
 from carla_air_ros.ground.tick import Tick
-from carla_air_ros.ground.vehicle_state import CONTROL_FIELDS, VehicleState
+from carla_air_ros.ground.vehicle_state import VehicleState
 from carla_air_ros.messages.commands import take_cmd_vel
 from carla_air_ros.messages.fields import BadInput, vector_of
 from carla_air_ros.messages.hub import Group
@@ -31,7 +32,7 @@ class VehicleCommands(Part):
         self._expires_at_s = 0.0
         self._driver: Driver | None = None
         self._has_driven = False
-        self._applied: Any = None  # since the last tick
+        self.controls = state.controls
         self._is_autopilot_shut_out = False
         group.command("vehicle_control_cmd", _CONTROL, lambda control: self._press(control, manual=False))
         group.command(
@@ -41,18 +42,6 @@ class VehicleCommands(Part):
         group.command("enable_autopilot", "std_msgs/msg/Bool", lambda on: self._set_autopilot(on.data))
         group.command("ackermann_cmd", "ackermann_msgs/msg/AckermannDrive", self._on_ackermann)
         take_cmd_vel(group, stage.parameters.enable_stamped_cmd_vel, self._on_twist)
-
-    @property
-    def control(self) -> Any:
-        """The pedals for the coming tick. Another client's are known only from the tick after."""
-        return self._applied or self._entity.actor.get_control()
-
-    def _apply(self, control: Any) -> None:
-        self._applied = control
-        self._entity.actor.apply_control(control)
-
-    def on_tick(self, tick: Tick) -> None:
-        self._applied = None
 
     def shut_out_autopilot(self, is_shut_out: bool) -> None:
         """To the Traffic Manager a car without physics stands still, so it would never lift its foot."""
@@ -66,7 +55,7 @@ class VehicleCommands(Part):
             self._let_go()
             self.is_commanded = self._has_driven = True
             values = {field: getattr(control, field) for field in CONTROL_FIELDS}
-            self._apply(carla.VehicleControl(**values))
+            self.controls.apply(carla.VehicleControl(**values))
 
     def _override(self, message: Any) -> None:
         self.is_overridden = message.data
@@ -80,10 +69,10 @@ class VehicleCommands(Part):
         if enabled:
             self._let_go()
             self._has_driven = True
-            autopilot.take(entity.id)
+            autopilot.take(entity.id, is_kept=True)
         elif autopilot.drives(entity.id):
             autopilot.release(entity.id)
-            self._apply(carla.VehicleControl())
+            self.controls.apply(carla.VehicleControl())
 
     def _on_ackermann(self, drive: Any) -> None:
         target = Target(drive.speed, drive.steering_angle, drive.acceleration, drive.steering_angle_velocity)
@@ -116,7 +105,7 @@ class VehicleCommands(Part):
             return
         if last.seconds > self._expires_at_s - 1e-6:
             self._let_go()
-            self._apply(carla.VehicleControl(brake=1.0))
+            self.controls.apply(carla.VehicleControl(brake=1.0))
         else:
             motion = self._entity.motion(last)
             speed_m_s = frames.unrotate(motion.pose.orientation, motion.velocity)[0]
@@ -125,17 +114,16 @@ class VehicleCommands(Part):
             target = self._target(chassis.wheelbase_m)
             throttle, brake, steer, reverse = self._driver.pedals(target, speed_m_s, yaw_rate, last.step_s)
             control = carla.VehicleControl(throttle, frames.carla_from_ros_yaw(steer), brake, reverse=reverse)
-            self._apply(control)
+            self.controls.apply(control)
 
     def reset(self) -> None:
         self._let_go()
         self._set_autopilot(False)
-        self._apply(carla.VehicleControl())
 
     def close(self) -> None:
         """Another client's car lives on, and must not keep the bridge's last throttle."""
         if self._has_driven and self._entity.origin is Origin.FOREIGN:
-            self._entity.actor.apply_control(carla.VehicleControl(brake=1.0))
+            self.controls.leave(carla.VehicleControl(brake=1.0))
 
 
 class WalkerCommands(Part):

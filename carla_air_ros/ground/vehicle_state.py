@@ -6,6 +6,7 @@ from typing import Any
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.ground import convert
+from carla_air_ros.ground.controls import CONTROL_FIELDS, Controls
 from carla_air_ros.ground.driver import Chassis
 from carla_air_ros.ground.entities import Entity, Part
 from carla_air_ros.ground.tick import Tick
@@ -14,7 +15,6 @@ from carla_air_ros.messages.motion import header
 from carla_air_ros.messages.outlet import latched
 from carla_air_ros.names import MAP
 
-CONTROL_FIELDS = ("throttle", "steer", "brake", "hand_brake", "reverse", "gear", "manual_gear_shift")
 _PHYSICS_FIELDS = (
     *("max_rpm", "moi", "damping_rate_full_throttle", "damping_rate_zero_throttle_clutch_engaged"),
     *("damping_rate_zero_throttle_clutch_disengaged", "use_gear_autobox", "gear_switch_time"),
@@ -32,8 +32,9 @@ def _wheel_in_body(wheel: Any, body: Pose) -> Vector:
 class VehicleState(Part):
     """`chassis` is known from the vehicle's first tick on."""
 
-    def __init__(self, entity: Entity, group: Group) -> None:
+    def __init__(self, entity: Entity, group: Group, controls: Controls) -> None:
         self._entity = entity
+        self.controls = controls
         self.chassis: Chassis | None = None
         self._info = group.outlet("vehicle_info", "carla_msgs/msg/CarlaEgoVehicleInfo", latched())
         self._status = group.outlet("vehicle_status", "carla_msgs/msg/CarlaEgoVehicleStatus")
@@ -46,7 +47,7 @@ class VehicleState(Part):
         if self.chassis is None:
             self._describe(motion.pose)
         if self._status.wanted:
-            control = self._entity.actor.get_control()
+            control = self.controls.applied
             state = (math.hypot(*motion.velocity), *motion.acceleration, *motion.pose.orientation)
             applied = (getattr(control, field) for field in CONTROL_FIELDS)
             self._status.send_values(*tick.stamp, *state, *tick.stamp, *applied)
@@ -64,9 +65,11 @@ class VehicleState(Part):
             for wheel in physics.wheels
         ]
         ahead_m = [wheel["position"][0] for wheel in wheels]
+        left_m = [wheel["position"][1] for wheel in wheels]
         curve = [(point.x, point.y) for point in physics.steering_curve] or [(0.0, 1.0)]
         self.chassis = Chassis(
             wheelbase_m=max(ahead_m, default=0.0) - min(ahead_m, default=0.0),
+            track_m=max(left_m, default=0.0) - min(left_m, default=0.0),
             lock_rad=max((wheel["max_steer_angle"] for wheel in wheels), default=0.0),
             steering_curve=([x for x, _ in curve], [y for _, y in curve]),
         )

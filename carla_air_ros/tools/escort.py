@@ -15,13 +15,15 @@ CAMERA_PITCH_DEG = -32.0
 GAIN_PER_S, TOP_SPEED_M_S, FAR_M = 1.2, 15.0, 25.0
 
 
-def station_of(car_odometry: Any) -> Pose:
-    return frames.compose(pose_of(car_odometry.pose.pose), STATION_IN_CAR)
+def station_of(car_odometry: Any, height_m: float = STATION_IN_CAR.position[2]) -> Pose:
+    return frames.compose(pose_of(car_odometry.pose.pose), Pose((*STATION_IN_CAR.position[:2], height_m)))
 
 
-def twist_to_station(car_odometry: Any, drone: Pose) -> tuple[Vector, Vector]:
+def twist_to_station(
+    car_odometry: Any, drone: Pose, height_m: float = STATION_IN_CAR.position[2]
+) -> tuple[Vector, Vector]:
     """The drone's velocity and rate of turn, in `map`."""
-    station = station_of(car_odometry)
+    station = station_of(car_odometry, height_m)
     error = frames.add(station.position, drone.position, -1.0)
     share = GAIN_PER_S * TOP_SPEED_M_S / max(GAIN_PER_S * math.hypot(*error), TOP_SPEED_M_S)
     car_velocity = frames.rotate(station.orientation, vector_of(car_odometry.twist.twist.linear))

@@ -4,6 +4,7 @@ import itertools
 import subprocess
 import sys
 
+import carla
 import cv2
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from carla_air_ros.tools.check.main import main as check
 from carla_air_ros.tools.record import Dataset
 from support.domains import new_domain
 from support.ros import PLAYING
-from support.system import MIRROR, System, true_matrix
+from support.system import MIRROR, System, true_matrix, yaw
 
 CAR, DRONE = "sensors/ego_vehicle", "sensors/SimpleFlight"
 SLOW = {"type": "sensor.camera.rgb", "id": "slow", "image_size_x": 48, "image_size_y": 32, "sensor_tick": 0.2}
@@ -85,7 +86,7 @@ def test_twelve_streams_share_each_tick_and_the_scene_is_the_simulators(system, 
     drones = [sample["dynamics/SimpleFlight/odometry"] for sample in samples]
     bodies = Rotation.from_quat([drone["pose_orientation"] for drone in drones])
     heights_m = [drone["pose_position"][2] for drone in drones] + bodies.apply((0.4, 0, -0.2))[:, 2]
-    rays = (bodies * Rotation.from_euler("y", 38, degrees=True)).apply((1, -0.005, -0.595))
+    rays = (bodies * Rotation.from_euler("y", 47, degrees=True)).apply((1, -0.005, -0.595))
     expected_m = (heights_m - start[2, 3]) / -rays[:, 2]
     assert np.abs(road_m - expected_m).max() < 0.03 < 0.1 < np.abs(road_m[1:] - expected_m[:-1]).max()
     van.destroy()
@@ -95,6 +96,31 @@ def test_twelve_streams_share_each_tick_and_the_scene_is_the_simulators(system, 
         "from carla_air_ros.tools.record import Dataset; print(len(Dataset(sys.argv[1])))"
     )
     assert subprocess.check_output([sys.executable, "-c", without_ros, tmp_path / "a b.h5"]) == b"25\n"
+
+
+def test_under_a_street_tree_the_drone_flies_clear_and_every_car_in_view_has_a_box(system, record, tmp_path):
+    world, found = system.world, true_matrix(system.actor())
+    crowns = [box for box in world.get_level_bbs(carla.CityObjectLabel.Vegetation) if box.location.z > 8]
+    parked = world.get_level_bbs(carla.CityObjectLabel.Car)
+    crown = min(crowns, key=lambda crown: min(crown.location.distance(box.location) for box in parked))
+    lane = world.get_map().get_waypoint(crown.location).next(8)[0].transform
+    system.place("ego_vehicle", (lane.location.x, -lane.location.y, 0.1), -lane.rotation.yaw)
+    flags = ("--preset", "navigation", "--ticks", 3, "--image-size", "240x240", "--output", "p.h5")
+    record(system.domain_id, *flags).exits()
+    system.place("ego_vehicle", found[:3, 3], np.degrees(yaw(found)))
+    with Dataset(tmp_path / "p.h5") as dataset:
+        sample = dataset[2]
+    x, y, z = sample["dynamics/SimpleFlight/odometry"]["pose_position"]
+    below = world.ground_projection(carla.Location(x, -y, 100), 200)
+    assert below.label == carla.CityObjectLabel.Vegetation and 1.5 < z - below.location.z < 3
+    unboxed, parked_px = 0, 0
+    for view in ("ego_vehicle/semantic", "SimpleFlight/semantic"):
+        rows, columns = np.nonzero((sample[f"sensors/{view}"]["image"] == CAR_COLOUR).all(axis=2))
+        boxes, points = sample[f"scene/boxes_2d/{view}"]["boxes"], np.stack([columns, rows], 1)[:, None] + 0.5
+        inside = ((points >= boxes["box_px"][:, :2]) & (points <= boxes["box_px"][:, 2:])).all(axis=2)
+        unboxed += (~inside[:, boxes["class"] == 6].any(axis=1)).sum()
+        parked_px += (~inside[:, boxes["id"] == system.actor().id].any(axis=1)).sum()
+    assert unboxed == 0 and parked_px > 20
 
 
 def test_a_bag_of_every_sensor_is_read_by_rosbags_and_passes_check(system, record, tmp_path, capsys):
@@ -113,7 +139,12 @@ def test_a_bag_of_every_sensor_is_read_by_rosbags_and_passes_check(system, recor
         assert stamps[topic] == clock
     slow = stamps["/carla/ego_vehicle/slow/image"]
     assert slow == clock[clock.index(slow[0]) :: 4] and len(slow) == 6
-    assert {"/tf_static", "/carla/world_info", "/airsim_node/SimpleFlight/gps/gps"} <= set(stamps)
+    assert {
+        "/tf_static",
+        "/carla/markers/parked",
+        "/carla/world_info",
+        "/airsim_node/SimpleFlight/gps/gps",
+    } <= set(stamps)
     with path.open("rb") as file:
         reader = make_reader(file, validate_crcs=True)
         assert reader.get_summary().statistics.message_count == sum(map(len, stamps.values()))
@@ -166,7 +197,7 @@ def test_navigation_starts_a_sandbox_and_its_instruction_is_what_the_car_does(re
     drone = samples[-1]["dynamics/SimpleFlight/odometry"]
     to_drone = drone["pose_position"] - cars[-1]["pose_position"]
     in_car = Rotation.from_quat(cars[-1]["pose_orientation"]).inv().apply(to_drone)
-    assert in_car == pytest.approx((-8, 0, 9), abs=0.3) and np.linalg.norm(drone["twist_linear"]) < 0.4
+    assert in_car == pytest.approx((-8, 0, 12.5), abs=0.3) and np.linalg.norm(drone["twist_linear"]) < 0.4
     assert np.linalg.norm(cars[-1]["pose_position"] - route["waypoints"][-1]) < 2
     for note, car, following in zip(notes, cars, samples[1:], strict=False):
         assert np.linalg.norm(note["waypoints"][0] - car["pose_position"]) < 3

@@ -6,7 +6,7 @@ import math
 import carla
 import numpy as np
 import pytest
-from sandbox.clients import FIELD, STEP_S, Rpc, at, moved, run_script, xyz
+from sandbox.clients import FIELD, STEP_S, Rpc, at, bgra, moved, run_script, xyz
 
 from carla_air_ros.sandbox import Sandbox
 
@@ -14,7 +14,9 @@ from carla_air_ros.sandbox import Sandbox
 def test_pedals_drive_steer_right_brake_and_reverse(sim):
     car = sim.car(yaw=30)
     car.apply_control(carla.VehicleControl(throttle=0.6))
-    sim.tick(40)
+    sim.tick(36)
+    assert (car.get_control().gear, car.get_velocity().length()) == (0, 0)  # a new car is in neutral for 2 s
+    sim.tick(42)
     x, y, _ = xyz(car.get_location()) - FIELD
     assert x > 3 and math.degrees(math.atan2(y, x)) == pytest.approx(30, abs=0.1)
     assert car.get_control().throttle == pytest.approx(0.6)
@@ -30,17 +32,18 @@ def test_pedals_drive_steer_right_brake_and_reverse(sim):
 
 
 @pytest.mark.parametrize("speed", [2.0, 5.0, -3.0])
-def test_an_ackermann_command_turns_like_a_bicycle(sim, speed):
+def test_an_ackermann_command_sets_the_inner_wheel(sim, speed):
     car = sim.car()
     physics = car.get_physics_control()
     physics.steering_curve = [carla.Vector2D(0, 1), carla.Vector2D(100, 1)]
     car.apply_physics_control(physics)
     wheelbase_m = physics.wheels[0].position.distance(physics.wheels[2].position) / 100
+    track_m = physics.wheels[0].position.distance(physics.wheels[1].position) / 100
     car.apply_ackermann_control(carla.VehicleAckermannControl(steer=-0.2, speed=speed))
     sim.tick(100)
     assert car.get_velocity().dot(car.get_transform().get_forward_vector()) == pytest.approx(speed, abs=0.05)
     yaw_rate = math.radians(car.get_angular_velocity().z)
-    assert yaw_rate == pytest.approx(speed * math.tan(-0.2) / wheelbase_m, rel=0.02)
+    assert yaw_rate == pytest.approx(-speed / (wheelbase_m / math.tan(0.2) + track_m / 2), rel=0.02)
 
 
 def test_target_velocities_act(sim):
@@ -48,7 +51,7 @@ def test_target_velocities_act(sim):
     car.set_target_velocity(carla.Vector3D(0, 8, 0))
     car.set_target_angular_velocity(carla.Vector3D(0, 0, -50))
     sim.tick()
-    assert xyz(car.get_velocity()) == pytest.approx([0, 8, 0], abs=0.2)
+    assert xyz(car.get_velocity()) == pytest.approx([0, 7.8, 0], abs=0.1)  # its wheels were still
     assert car.get_transform().rotation.yaw == pytest.approx(90 - 50 * STEP_S, abs=0.1)
 
 
@@ -165,3 +168,13 @@ def test_no_scenery_stands_in_a_lane(fresh, shared_file):
         assert (np.abs(local) > xyz(thing.bounding_box.extent) + (0.9, 0.9, 0.5)).any(axis=1).all(), (
             thing.name
         )
+
+
+def test_a_drone_has_no_class_and_no_actors_id_in_pictures(sim):
+    sim.hover_at(FIELD + (0, 0, 3))
+    view, lens = at(FIELD + (0, 0, 5), pitch=-90), {"image_size_x": 64, "image_size_y": 64}
+    cameras = [sim.sensor(f"camera.{kind}_segmentation", view, **lens) for kind in ("semantic", "instance")]
+    classes, instances = (bgra(image) for image in sim.read(*cameras))
+    assert (classes[..., 2] == int(carla.CityObjectLabel.Terrain)).all()
+    (shown,) = set((instances[instances[..., 2] == 0][:, :2] @ np.array([256, 1])).tolist())
+    assert shown != sim.drone_actor().id

@@ -15,7 +15,7 @@ from .vehicle import Vehicle
 from .world import Kind
 
 SENSORS: dict[str, type[sensor.Sensor]] = {
-    "sensor.camera.rgb": cameras.Camera,
+    "sensor.camera.rgb": cameras.ColourCamera,
     "sensor.camera.depth": cameras.DepthCamera,
     "sensor.camera.semantic_segmentation": cameras.SemanticCamera,
     "sensor.camera.instance_segmentation": cameras.InstanceCamera,
@@ -126,7 +126,7 @@ class ActorCalls(_Calls):
             actor.simulated, actor.spin_deg_s = enabled, np.zeros(3)
             actor.set_velocity(np.zeros(3))
             if isinstance(actor, Vehicle):
-                actor.echo_pedals()
+                actor.rebuild()
 
     def set_actor_collisions(self, actor_id: int, enabled: bool) -> None:
         actor = self._find(actor_id, Actor)
@@ -151,9 +151,7 @@ class ActorCalls(_Calls):
 
 class VehicleCalls(_Calls):
     def apply_control_to_vehicle(self, actor_id: int, control: list[Any]) -> None:
-        vehicle = self._find(actor_id, Vehicle)
-        vehicle.command = wire.read_pedals(control)
-        vehicle.echo_pedals()
+        self._find(actor_id, Vehicle).command = wire.read_pedals(control)
 
     def apply_ackermann_control_to_vehicle(self, actor_id: int, control: list[Any]) -> None:
         self._find(actor_id, Vehicle).command = wire.read_ackermann(control)
@@ -174,12 +172,13 @@ class VehicleCalls(_Calls):
         vehicle = self._find(actor_id, Vehicle)
         vehicle.physics = wire.read_physics(control)
         vehicle.mass = vehicle.physics.mass
+        vehicle.rebuild()
 
     def get_telemetry_data(self, actor_id: int) -> list[Any]:
         return wire.telemetry(self._find(actor_id, Vehicle))
 
     def get_wheel_steer_angle(self, actor_id: int, wheel: int) -> float:
-        return math.degrees(self._find(actor_id, Vehicle).wheel_angle_rad) if wheel < 2 else 0.0
+        return math.degrees(self._find(actor_id, Vehicle).front_angles_rad[wheel]) if wheel in (0, 1) else 0.0
 
     def set_vehicle_light_state(self, actor_id: int, lamps: list[int] | int) -> None:
         self._find(actor_id, Vehicle).lamps = int(finite(lamps).item())

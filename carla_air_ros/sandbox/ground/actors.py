@@ -45,6 +45,13 @@ class Actor:
         self.tag, self.parts, self.collides = tag, parts, True
         self.box_half, self.box_centre = np.array(half), np.array([0.0, 0.0, centre_z])
 
+    def feel(self, weather: tuple[float, ...]) -> None:
+        """Called when it is spawned, and whenever the weather is set."""
+
+    def stated_box(self) -> tuple[Array, Array]:
+        """The centre and the half sizes that a client is told."""
+        return self.box_centre, self.box_half
+
     def solid(self) -> list[float]:
         """The bounding box, upright: centre, half sizes, yaw."""
         (xx, _, _, x), (yx, _, _, y), (_, _, _, z), _ = self.pose.tolist()
@@ -106,6 +113,10 @@ class Walker(Mover):
         super().__init__(description, pose, 75.0)
         self.direction, self.speed, self.jump = [1.0, 0.0, 0.0], 0.0, False
         self.control_timestamp = 0.0
+
+    def stated_box(self) -> tuple[Array, Array]:
+        """The server gives the bounds along the world's axes as if they were the body's own."""
+        return self.box_centre, np.abs(self.pose[:3, :3]) @ self.box_half
 
     def drive(self, dt: float, yaw_rad: float) -> tuple[float, float, float]:
         if self.jump and self.grounded:

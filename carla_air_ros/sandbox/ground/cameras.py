@@ -3,7 +3,9 @@
 import numpy as np
 
 from ..pose import Array
+from ..scene import veil
 from ..scene.camera import MAX_SIDE_PX, View
+from ..scene.mesh import Tag
 from . import wire
 from .sensor import Payload, Sensor, Shot
 
@@ -22,7 +24,22 @@ class Camera(Sensor):
         return [wire.image(*lens, data)] if data.size else []
 
     def render(self, view: View, shot: Shot) -> Array:
-        return view.picture(4)
+        raise NotImplementedError
+
+
+class ColourCamera(Camera):
+    """Rain and dust settle on its lens. A weather without them leaves the lens as it was."""
+
+    _rain = _dust = 0.0
+
+    def feel(self, weather: tuple[float, ...]) -> None:
+        self._rain = weather[1] / 100 if weather[1] > 0 else self._rain
+        self._dust = weather[13] / 100 if weather[13] > 0 else self._dust
+
+    def render(self, view: View, shot: Shot) -> Array:
+        picture = view.picture(4)
+        veil.soil_lens(picture, self._rain, self._dust)
+        return picture
 
 
 class DepthCamera(Camera):
@@ -33,7 +50,9 @@ class DepthCamera(Camera):
 
 class SemanticCamera(Camera):
     def render(self, view: View, shot: Shot) -> Array:
-        return view.paint(shot.frame.tags[:, None] * (1, 0, 0), 4)
+        """What has no class, as a drone, is not drawn at all."""
+        tags = shot.frame.tags
+        return view.showing(tags != Tag.NONE).paint(tags[:, None] * (1, 0, 0), 4)
 
 
 class InstanceCamera(Camera):

@@ -10,21 +10,13 @@ from ..pose import Array, clamp
 from . import shapes
 from .actors import Description, Mover
 from .blueprints import Model
+from .gearbox import Gearbox, Pedals
 
 _ENGINE_M_S2, _BRAKE_M_S2, _HAND_BRAKE_M_S2, _ROLLING_M_S2, _SIDE_GRIP_M_S2 = 5.0, 8.0, 6.0, 0.15, 9.0
 _PEAK_TORQUE, _BRAKE_TORQUE = 743.0, 1500.0
 _STEER_RATE = 5.0  # full locks a second
-
-
-class Pedals(NamedTuple):
-    throttle: float = 0.0
-    steer: float = 0.0
-    brake: float = 0.0
-    hand_brake: bool = False
-    reverse: bool = False
-    manual_gear_shift: bool = False
-    gear: int = 0
-    timestamp: float = 0.0
+_WHEEL_INSET_M = 0.12
+_WHEELS_SHARE = 0.02  # of the momentum, which is in their spin
 
 
 class Ackermann(NamedTuple):
@@ -61,19 +53,46 @@ class Vehicle(Mover):
         self.command: Pedals | Ackermann = Pedals()
         self.pedals = Pedals()  # as applied in the last step
         self.ackermann_gains = [0.15, 0.0, 0.25, 0.01, 0.0, 0.01]
-        self.wheel_angle_rad = 0.0
+        self.front_angles_rad = (0.0, 0.0)  # left and right
         self.lamps = 0
         self.speed_limit_kmh = 30.0
         self.light_id, self.light_state = 0, 2
         self._steer = self._slip = 0.0
+        self.rebuild()
+
+    def rebuild(self) -> None:
+        """The server makes gearbox and wheels anew with the physics. A teleport leaves them as they are."""
+        self._gearbox, self._wheels_m_s = Gearbox(), 0.0
+
+    def _take(self, pedals: Pedals, gear: int) -> None:
+        """The server writes the gear that it has back into the pedals that it keeps."""
+        self.pedals = pedals._replace(gear=gear, reverse=gear < 0)
+        if not self.sticky:
+            self.command = Pedals()
+        elif isinstance(self.command, Pedals):
+            self.command = self.pedals
 
     @property
     def forward_speed(self) -> float:
         return float(self.velocity @ self.mount[:3, 0])
 
+    def stated_box(self) -> tuple[Array, Array]:
+        """In adding a rider, the server lets the box collapse onto its rear left edge."""
+        if self.model.wheels == 4:
+            return super().stated_box()
+        return self.box_centre - self.box_half * (1, 1, 0), self.box_half * (0, 0, 1)
+
+    def _turn_wheels(self, inner_rad: float) -> float:
+        """PhysX turns the inner wheel as asked, and the outer one less. Gives the path's curvature."""
+        wheelbase_m, track_m = self.model.wheelbase, self.model.width - 2 * _WHEEL_INSET_M
+        inner = math.tan(inner_rad) / wheelbase_m
+        outer_rad = math.atan(wheelbase_m * inner / (1 + abs(inner) * track_m))
+        self.front_angles_rad = (outer_rad, inner_rad) if inner_rad > 0 else (inner_rad, outer_rad)
+        return inner / (1 + abs(inner) * track_m / 2)
+
     def wheel_positions(self) -> Array:
         """World metres: front left, front right, rear left, rear right."""
-        x, y = self.model.wheelbase / 2, self.model.width / 2 - 0.12
+        x, y = self.model.wheelbase / 2, self.model.width / 2 - _WHEEL_INSET_M
         return (
             np.array([(x, -y, 0.35, 1), (x, y, 0.35, 1), (-x, -y, 0.35, 1), (-x, y, 0.35, 1)]) @ self.pose.T
         )[:, :3]
@@ -104,29 +123,24 @@ class Vehicle(Mover):
         pedals = self.command
         if isinstance(pedals, Ackermann):
             pedals = self._track(pedals, speed, dt, engine, drag)
-        if not self.sticky:
-            self.command = Pedals()
-        reverse = pedals.gear < 0 if pedals.manual_gear_shift else pedals.reverse
-        gear = (
-            pedals.gear
-            if pedals.manual_gear_shift
-            else -1
-            if reverse
-            else int(pedals.throttle > 0 or speed > 0.1)
-        )
-        self.pedals = pedals._replace(gear=gear)
+        self._gearbox.shift(pedals, self.pedals.reverse, dt)
+        self._take(pedals, gear := self._gearbox.gear)
         self._steer += clamp(clamp(pedals.steer, -1, 1) - self._steer, -_STEER_RATE * dt, _STEER_RATE * dt)
         speeds_kmh, shares = zip(*physics.steering_curve, strict=True)
         share = float(np.interp(abs(speed) * 3.6, speeds_kmh, shares))
-        self.wheel_angle_rad = math.radians(clamp(self._steer * share * physics.max_steer_deg, -85, 85))
+        curvature = self._turn_wheels(
+            math.radians(clamp(self._steer * share * physics.max_steer_deg, -85, 85))
+        )
         if not self.grounded:
             return vx, vy, yaw_rad
 
-        speed += clamp(pedals.throttle, 0, 1) * engine * dt * (-1 if reverse else 1) * (gear != 0)
+        speed += _WHEELS_SHARE * (self._wheels_m_s - speed)
+        speed += clamp(pedals.throttle, 0, 1) * engine * dt * clamp(gear, -1, 1)
         drag += clamp(pedals.brake, 0, 1) * _BRAKE_M_S2 * lightness * physics.brake_torque / _BRAKE_TORQUE
         drag += pedals.hand_brake * _HAND_BRAKE_M_S2
         speed -= clamp(speed, -drag * dt, drag * dt)
-        yaw_rate = speed * math.tan(self.wheel_angle_rad) / self.model.wheelbase
+        self._wheels_m_s = speed
+        yaw_rate = speed * curvature
         most = 1.5 * _SIDE_GRIP_M_S2 / max(abs(speed), 0.1)  # beyond their grip the front wheels plough
         yaw_rate = clamp(yaw_rate, -most, most)
         skid = sideways - self._slip  # what a crash or a target velocity has added
@@ -140,9 +154,9 @@ class Vehicle(Mover):
         )
 
     def echo_pedals(self) -> None:
-        """Without physics they do nothing, but are still reported."""
-        if not self.simulated and isinstance(self.command, Pedals):
-            self.pedals = self.command
+        """A tick without physics: the pedals are still reported, but there is no gearbox."""
+        if isinstance(self.command, Pedals):
+            self._take(self.command, 0)
 
     def set_velocity(self, velocity: Array) -> None:
         self.velocity, self._slip = velocity, 0.0

@@ -10,7 +10,8 @@ from ..options import Refusal
 from ..pose import Array, angles_deg, finite, make_pose
 from .actors import Actor, Description
 from .blueprints import LIBRARY
-from .vehicle import Ackermann, Pedals, Physics, Vehicle
+from .gearbox import Pedals
+from .vehicle import Ackermann, Physics, Vehicle
 
 SNAPSHOT = 17
 SENSOR_TYPES = {
@@ -80,12 +81,13 @@ def transform(pose: Array) -> list[Any]:
     return [pose[:3, 3].tolist(), angles_deg(pose)]
 
 
-def world_box(pose: Array, half: Array) -> list[Any]:
-    return [pose[:3, 3].tolist(), half.tolist(), angles_deg(pose), 0]
+def world_box(pose: Array, half: Array, owner_id: int = 0) -> list[Any]:
+    return [pose[:3, 3].tolist(), half.tolist(), angles_deg(pose), owner_id]
 
 
 def box(of: Actor) -> list[Any]:
-    return [of.box_centre.tolist(), of.box_half.tolist(), [0.0, 0.0, 0.0], of.id]
+    centre, half = of.stated_box()
+    return [centre.tolist(), half.tolist(), [0.0, 0.0, 0.0], of.id]
 
 
 def token(stream_id: int, port: int) -> bytes:

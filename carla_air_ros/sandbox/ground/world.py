@@ -27,7 +27,7 @@ class World:
         self.seconds = 0.0
         self.actors: dict[int, Actor] = {}
         self.collisions: list[Collision] = []  # of the last step
-        self.weather: tuple[float, ...] = (5, 0, 0, 10, 235, 48, 2, 0.75, 0.1, 0, 1, 0.03, 0.0331, 0)
+        self._weather: tuple[float, ...] = (5, 0, 0, 10, 235, 48, 2, 0.75, 0.1, 0, 1, 0.03, 0.0331, 0)
         self.imu_gravity = 9.81
         self.debug_shapes: deque[Any] = deque(maxlen=100)
         self.spectator = self.add(Actor(Description("spectator"), make_pose((0, 0, 40), pitch=-45)))
@@ -35,8 +35,19 @@ class World:
         for light in self.signals.lights:
             self.add(light)
 
+    @property
+    def weather(self) -> tuple[float, ...]:
+        return self._weather
+
+    @weather.setter
+    def weather(self, weather: tuple[float, ...]) -> None:
+        self._weather = weather
+        for actor in self.actors.values():
+            actor.feel(weather)
+
     def add(self, actor: Kind) -> Kind:
         actor.id = next(_ids)
+        actor.feel(self._weather)
         self.actors[actor.id] = actor
         return actor
 
@@ -109,6 +120,8 @@ class World:
         for mover in everyone:
             mover.acceleration = (mover.velocity - mover.previous_velocity) / dt
             mover.previous_velocity = mover.velocity
+            if isinstance(mover, Vehicle) and not mover.simulated:
+                mover.echo_pedals()
         self.signals.step(dt, self.all(Vehicle))
 
     def _collide(self) -> None:

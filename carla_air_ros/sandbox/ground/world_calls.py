@@ -7,6 +7,7 @@ import numpy as np
 from ..engine import Engine
 from ..options import Refusal
 from ..pose import finite, make_pose
+from ..scene.scenery import FIRST_SCENERY_ID
 from . import navigation, wire
 from .streams import SNAPSHOTS
 
@@ -98,8 +99,12 @@ class WorldCalls:
         ]
 
     def get_all_level_BBs(self, tag: int) -> list[Any]:
-        return [entry[1] for entry in self.get_environment_objects(tag)] + [
-            wire.world_box(actor.pose @ make_pose(actor.box_centre), actor.box_half)
+        return [
+            wire.world_box(piece.pose, piece.half, number)
+            for number, piece in enumerate(self._engine.world.level.scenery.pieces, FIRST_SCENERY_ID)
+            if tag in (_ANY_TAG, piece.tag)
+        ] + [
+            wire.world_box(actor.pose @ make_pose(actor.box_centre), actor.box_half, actor.id)
             for actor in self._engine.world.actors.values()
             if actor.parts is not None and tag in (_ANY_TAG, actor.tag)
         ]

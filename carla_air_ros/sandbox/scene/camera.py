@@ -1,5 +1,6 @@
 """Pictures of a frame through a pinhole, for both simulators' cameras."""
 
+import copy
 import math
 from functools import cached_property, lru_cache
 
@@ -85,6 +86,15 @@ class View:
             near_first = np.argsort(-polygons[2][:, 8])
             frame.memo[key] = [field.take(near_first, axis=0) for field in polygons]
         self._faces, self._outlines, self._planes = frame.memo[key]
+
+    def showing(self, is_shown: Array) -> "View":
+        """The same view without some faces. `is_shown` has a row for each."""
+        view, kept = copy.copy(self), is_shown[self._faces]
+        if not kept.all():
+            view._faces, view._outlines = self._faces[kept], self._outlines[kept]
+            view._planes = self._planes[kept]
+            vars(view).pop("_geometry", None)
+        return view
 
     def _fill(self, values: Array, sky: Array, channels: int, near: Array = _NO_DEPTH) -> Array:
         out = np.empty(self.height * self.width * channels, np.uint8)

@@ -1,6 +1,7 @@
 """The world at one tick. It never changes, so any thread can read it while the next is computed."""
 
 import math
+import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from ..pose import Array
 from . import kernels
 from .level import Level
 from .mesh import Mesh, Tag, boxes
+from .scenery import FIRST_SCENERY_ID
 
 _LARGEST_BODY_M = 6.0
 
@@ -86,7 +88,14 @@ class Frame:
 
     @cached_property
     def instances(self) -> Array:
-        """16 bits that tell objects apart: the actor's id where there is one, and 0 for ground and sky."""
+        """16 bits that tell objects apart, and 0 for ground and sky.
+
+        Only what CARLA spawned has its actor's id. Scenery and drones have Unreal's own numbers.
+        """
         scenery = self.level.mesh.owners
-        bodies = np.array([body.actor_id or 0x7FFF - n for n, body in enumerate(self.bodies)], np.int64)
-        return np.concatenate([(0x8000 + scenery) * (scenery >= 0), bodies[self.moving.owners], [0]]) & 0xFFFF
+        ids = [
+            0x7FFF - zlib.crc32(b.name.encode()) % 0x1000 if b.tag == Tag.NONE else b.actor_id
+            for b in self.bodies
+        ]
+        bodies = np.array(ids, np.int64)[self.moving.owners]
+        return np.concatenate([(FIRST_SCENERY_ID + scenery) * (scenery >= 0), bodies, [0]]) & 0xFFFF

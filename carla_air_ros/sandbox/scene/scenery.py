@@ -1,21 +1,30 @@
-"""Buildings, trees, hedges, poles and signal heads, placed by a seed beside any road network."""
+"""Buildings, trees, hedges, poles, signals and parked vehicles, placed by a seed beside any road network."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..pose import Array, make_pose
 from . import kernels
-from .mesh import Colour, Mesh, Tag, boxes, quads
+from .mesh import Colour, Mesh, Tag, boxes, join, quads
 from .roads import Lane, Roads, Signal
 
+FIRST_SCENERY_ID = 0x18000  # Unreal's own number of the first piece
 _WALLS = (
     (226, 208, 178), (196, 116, 92), (236, 230, 218), (168, 184, 198), (222, 180, 120),
     (160, 104, 90), (184, 196, 172), (206, 200, 196), (214, 156, 134), (132, 150, 172),
 )  # fmt: skip
-_STEEL = (84, 90, 96)
+_STEEL, _GLASS = (84, 90, 96), (52, 70, 88)
 _PLAZA_M = 9.0  # kept free around each drone's start
+_ARM_HEIGHT_M, _CROWN_M = 5.9, (7.0, 10.5)
+_PARKED = (  # class, half sizes and paint
+    (Tag.CAR, (2.2, 0.9, 0.72), (150, 156, 164)),
+    (Tag.CAR, (1.9, 0.85, 0.76), (40, 70, 140)),
+    (Tag.TRUCK, (2.8, 1.0, 1.2), (236, 236, 230)),
+    (Tag.MOTORCYCLE, (1.05, 0.35, 0.6), (170, 40, 44)),
+)
 
 
 @dataclass(frozen=True)
@@ -38,22 +47,25 @@ class Scenery:
         self._plazas = np.array([(*at[:2], 0, _PLAZA_M, _PLAZA_M, 1e4, 0) for at in keep_free]).reshape(-1, 7)
         self._paved = _outline(roads.lanes)
         self._driven = _outline([lane for lane in roads.lanes if lane.kind == "driving"])
-        for signal in roads.signals:
-            if signal.speed_limit_kmh is None:
-                self._add_traffic_light(signal)
+        lights = [signal for signal in roads.signals if signal.speed_limit_kmh is None]
+        for signal in lights:
+            self._add_traffic_light(signal)
         verges = [lane for lane in roads.lanes if lane.outermost and not lane.in_junction]
         corners = [lane for lane in roads.lanes if lane.in_junction and lane.kind == "sidewalk"]
-        for add, spacing, lanes in (
-            (self._add_building, 3, verges),
-            (self._add_pole, 15, verges),
-            (self._add_tree, 6, verges),
-            (self._add_hedge, 2, verges + corners),
-        ):
-            for lane in lanes:
-                edge = lane.edge(1)
-                for index in range(int(self._random.integers(spacing)), len(edge), spacing):
-                    x, y, _ = lane.outward[index]
-                    add(make_pose(edge[index], yaw=math.degrees(math.atan2(y, x))))
+        for add, spacing in ((self._add_building, 3), (self._add_pole, 15), (self._add_tree, 6)):
+            self._line(verges, spacing, add)
+        for number, lane in enumerate(verges):
+            self._park_beside(lane, *_PARKED[number % len(_PARKED)])
+        self._line(verges + corners, 2, self._add_hedge)
+        for signal, head in zip(lights, self.heads, strict=True):
+            self._add_signal_arm(signal, head)
+        for lane in verges[::5]:
+            self._add_street_tree(lane)
+
+    def _line(self, lanes: list[Lane], spacing: int, add: Callable[[Array], None]) -> None:
+        for lane in lanes:
+            for verge in _verges(lane, int(self._random.integers(spacing)), spacing):
+                add(verge)
 
     def _has_room(self, pose: Array, half: Array) -> bool:
         solid = _solid(pose, half)
@@ -66,11 +78,9 @@ class Scenery:
         owner = len(self.pieces)
         self.pieces.append(Piece(f"{tag.name.title()}_{owner}", tag, pose, half))
         self.solids = np.vstack([self.solids, _solid(pose, half)])
-        fields = (pose[:3, :3], pose[:3, 3], half, np.array(colour, float), int(tag), owner)
-        self.meshes.append(boxes(*(np.array([value]) for value in fields)))
+        self.meshes.append(_box(tag, pose, half, colour, owner))
 
     def _add_building(self, verge: Array) -> None:
-        """`verge` is on the road's outer edge, with x pointing away from the road."""
         floors = int(self._random.integers(2, 7))
         half = np.array([self._random.uniform(4, 8), self._random.uniform(4, 10), 1.5 * floors + 0.5])
         pose = verge @ make_pose((half[0] + self._random.uniform(1.5, 6), 0, half[2] - 0.1))
@@ -110,6 +120,31 @@ class Scenery:
             self._add(Tag.VEGETATION, crown, half, leaves)
             self._add(Tag.VEGETATION, crown @ make_pose((0, 0, 1.3 * size), yaw=45), half * 0.6, leaves)
 
+    def _add_street_tree(self, lane: Lane) -> None:
+        """Its crown hangs over the nearest lane."""
+        low_m, high_m = _CROWN_M
+        trunk_half, crown_half = np.array([0.2, 0.2, low_m / 2]), np.array([3.0, 3.0, (high_m - low_m) / 2])
+        for verge in _verges(lane, len(lane.centres) // 2, 1):
+            trunk = verge @ make_pose((0.25, 0, low_m / 2))
+            crown = verge @ make_pose((-2.5, 0, (low_m + high_m) / 2))
+            if self._is_free(trunk, trunk_half, 0.04, self._driven) and self._has_room(crown, crown_half):
+                self._add(Tag.VEGETATION, trunk, trunk_half, (110, 82, 60))
+                self._add(Tag.VEGETATION, crown, crown_half, (72, 132, 66))
+                return
+
+    def _park_beside(self, lane: Lane, tag: Tag, size: tuple[float, float, float], paint: Colour) -> None:
+        """At the first free place. As in CARLA's towns, it is scenery and no actor."""
+        half = np.array(size)
+        for verge in _verges(lane, len(lane.centres) // 4, 1):
+            pose = verge @ make_pose((half[1] + 0.5, 0, half[2]), yaw=90)
+            if self._is_free(pose, half, 0.3, self._paved):
+                self._add(tag, pose, half, paint)
+                body = pose @ make_pose((0, 0, -0.4 * half[2])), half * (1, 1, 0.6)
+                top = pose @ make_pose((0, 0, 0.6 * half[2])), half * (0.55, 0.9, 0.4)
+                owner = len(self.pieces) - 1
+                self.meshes[-1] = join([_box(tag, *body, paint, owner), _box(tag, *top, _GLASS, owner)])
+                return
+
     def _add_hedge(self, verge: Array) -> None:
         """Square to the street. Without such faces, scan matching locks on to the rings on the ground."""
         shift, half_height, green = self._random.uniform((-0.6, 1.1, 105), (0.6, 1.5, 140))
@@ -123,7 +158,7 @@ class Scenery:
 
     def _add_traffic_light(self, signal: Signal) -> None:
         foot, half = make_pose(signal.location, yaw=signal.stops[0][3]), np.array([0.08, 0.08, 1.7])
-        for _ in range(40):  # some maps put the signal over the lane, on an arm that we do not have
+        for _ in range(40):  # some maps put the signal over the lane, where no pole can stand
             if self._is_free(foot @ make_pose((0, 0, 1.7)), half, 0.8, self._driven):
                 break
             foot = foot @ make_pose((0, 0.5, 0))
@@ -136,6 +171,29 @@ class Scenery:
         )
         corners = np.array([square + (0, 0, z) for z in (0.38, 0, -0.38)]) @ head[:3, :3].T + head[:3, 3]
         self.lamps.append(quads(corners, -head[:3, 0], (62, 62, 60), Tag.TRAFFIC_LIGHT, len(self.pieces) - 1))
+
+    def _add_signal_arm(self, signal: Signal, head: Piece) -> None:
+        """A mast on the signal's head, and an arm from there across the lanes that it stops."""
+        foot = head.pose @ make_pose((0, 0, -4.0))
+        across_m = (np.array(signal.stops)[:, :3] - foot[:3, 3]) @ foot[:3, 1]
+        reach_m = float(across_m[np.abs(across_m).argmax()])
+        reach_m += math.copysign(1.0, reach_m)
+        arm = foot @ make_pose((0, reach_m / 2, _ARM_HEIGHT_M))
+        half = np.array([0.1, abs(reach_m) / 2, 0.1])
+        if self._has_room(arm, half):
+            self._add(Tag.POLE, foot @ make_pose((0, 0, 5.2)), np.array([0.08, 0.08, 0.6]), _STEEL)
+            self._add(Tag.POLE, arm, half, _STEEL)
+
+
+def _verges(lane: Lane, first: int, spacing: int) -> Iterator[Array]:
+    """Poses on a lane's outer edge, with x pointing away from the road."""
+    for at, (x, y, _) in zip(lane.edge(1)[first::spacing], lane.outward[first::spacing], strict=True):
+        yield make_pose(at, yaw=math.degrees(math.atan2(y, x)))
+
+
+def _box(tag: Tag, pose: Array, half: Array, colour: Colour, owner: int) -> Mesh:
+    fields = (pose[:3, :3], pose[:3, 3], half, np.array(colour, float), int(tag), owner)
+    return boxes(*(np.array([value]) for value in fields))
 
 
 def _solid(pose: Array, half: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Fog and rain, drawn over a finished picture."""
+"""Fog, rain and a soiled lens, drawn over a finished picture."""
 
 import numpy as np
 from numba import njit
@@ -6,6 +6,8 @@ from numba import njit
 from ..pose import Array
 
 _PIXELS_A_STREAK = 250  # in the hardest rain
+_MOST_SPOTS = 60
+_DROP_BGR, _DUST_BGR = (230, 224, 220), (96, 140, 176)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -27,3 +29,14 @@ def rain(picture: Array, bgr: Array, strength: float, frame_number: int) -> None
     along = np.arange(length)
     rows, columns = (tops + along) % height, (lefts + along // 4) % width
     picture[rows, columns, :3] = 0.6 * picture[rows, columns, :3] + 0.4 * bgr
+
+
+def soil_lens(picture: Array, rain_share: float, dust_share: float) -> None:
+    """Spots that stay in their places."""
+    height, width, _ = picture.shape
+    side = max(height // 24, 1)
+    for seed, (share, bgr) in enumerate(((rain_share, _DROP_BGR), (dust_share, _DUST_BGR))):
+        if count := round(min(share, 1) * _MOST_SPOTS):
+            for top, left in np.random.default_rng(seed).integers(0, (height, width), (count, 2)):
+                spot = picture[top : top + side, left : left + side, :3]
+                spot[:] = 0.6 * spot + 0.4 * np.array(bgr)

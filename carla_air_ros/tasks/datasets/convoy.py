@@ -24,8 +24,8 @@ def _odometry(session: Session, vehicle: str) -> Any:
 class Convoy(Director):
     """The car is on autopilot. On leaving, both are put back as they were, at rest."""
 
-    def __init__(self, simulation: Simulation, car: str, drone: str) -> None:
-        self.simulation, self.car, self.drone = simulation, car, drone
+    def __init__(self, simulation: Simulation, car: str, drone: str, height_m: float) -> None:
+        self.simulation, self.car, self.drone, self._height_m = simulation, car, drone, height_m
         self._autopilot = simulation.commander(f"carla/{car}/enable_autopilot", "std_msgs/msg/Bool")
         self._drive = simulation.commander(f"carla/{car}/cmd_vel_stamped", _TWIST)
         self._fly = simulation.commander(f"airsim_node/{drone}/cmd_vel_stamped", _TWIST)
@@ -54,7 +54,7 @@ class Convoy(Director):
         self.simulation.place(self.car, car_start or pose_of(self.simulation.state(self.car).pose))
         self.drive(0.0, 0.0)
         session.catch_up(SETTLING_TICKS)
-        self.simulation.place(self.drone, station_of(self.car_odometry(session)))
+        self.simulation.place(self.drone, station_of(self.car_odometry(session), self._height_m))
         session.catch_up(SETTLING_TICKS)
 
     def prepare(self, session: Session) -> dict[str, Any]:
@@ -68,7 +68,7 @@ class Convoy(Director):
         """Commands the drone, and gives that velocity in `map` and yaw rate."""
         car = self.car_odometry(session)
         drone = _odometry(session, f"airsim_node/{self.drone}")
-        velocity, rate = twist_to_station(car, pose_of(drone.pose.pose))
+        velocity, rate = twist_to_station(car, pose_of(drone.pose.pose), self._height_m)
         self._fly({"header": {"frame_id": car.header.frame_id}, "twist": (velocity, rate)})
         return (*velocity, rate[2])
 

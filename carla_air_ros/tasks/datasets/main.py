@@ -9,7 +9,7 @@ from pathlib import Path
 from carla_air_ros.errors import INTERRUPTED, BridgeError
 from carla_air_ros.tasks.datasets.convoy import Convoy
 from carla_air_ros.tasks.datasets.navigation import Navigation
-from carla_air_ros.tasks.datasets.presets import CROSS_VIEW, NAVIGATION, PRESETS, RIG, equip
+from carla_air_ros.tasks.datasets.presets import CROSS_VIEW, LEAST_HEIGHT_M, NAVIGATION, PRESETS, RIG, equip
 from carla_air_ros.tasks.datasets.weather import WeatherSweep, presets_named
 from carla_air_ros.tasks.pair import BARE_RIG, QUICK_SETTINGS
 from carla_air_ros.tools.client.command_line import (
@@ -19,6 +19,7 @@ from carla_air_ros.tools.client.command_line import (
     until_interrupted,
     whole_number,
 )
+from carla_air_ros.tools.client.overhangs import overhangs_of
 from carla_air_ros.tools.client.own_sandbox import OwnSandbox
 from carla_air_ros.tools.record.output import Output, recover, require_free
 from carla_air_ros.tools.record.session import Director, Session, Tally
@@ -62,6 +63,7 @@ def _parser() -> Parser:
     add("--route-length", type=whole_number(20, 100_000), metavar="M", help=f"for navigation ({ROUTE_M})")
     add("--seed", type=SEED, default=0, metavar="N", help="of the route, and of the sandbox (0)")
     add("--car", metavar="NAME", help="a preset's car (the first)")
+    add("--drone-height", type=whole_number(2, 200), metavar="M", help="over the road (clear of all trees)")
     add("--traffic", type=whole_number(0, 1000), nargs=2, metavar=("CARS", "WALKERS"), help="in the sandbox")
     add("--no-drive", action="store_true", help="leave the vehicles to your own nodes")
     add("--no-step", action="store_true", help="do not make the world wait; what is missed is a gap")
@@ -86,10 +88,11 @@ def _options(arguments: list[str]) -> argparse.Namespace:
         (f"needs --preset {NAVIGATION}", preset != NAVIGATION, ["route_length"]),
         (f"cannot go with --preset {preset}", preset != RIG, ["sensors"]),
         (f"cannot go with --preset {preset}", preset == NAVIGATION, ["no_drive"]),
+        ("cannot go with --no-drive", options.no_drive, ["drone_height"]),
         (
             f"needs a --preset other than {RIG}",
             preset == RIG,
-            ["image_size"] + ["car"] * (not options.sandbox),
+            ["image_size"] + ["car", "drone_height"] * (not options.sandbox),
         ),
     ):
         for name in (name for name in names if is_so and name in given):
@@ -112,6 +115,14 @@ def _sandbox(options: argparse.Namespace) -> OwnSandbox:
     return OwnSandbox(settings=settings, rig=BARE_RIG, seed=options.seed, parameters=traffic)
 
 
+def _drone_height_m(session: Session, options: argparse.Namespace) -> float:
+    if options.drone_height or options.no_drive:
+        return float(options.drone_height or LEAST_HEIGHT_M)
+    height_m = overhangs_of(session.simulation.graph, session.equipment).clear_height_m(LEAST_HEIGHT_M)
+    print(f"the drone follows {height_m:g} m above the road, clear of what hangs over it", flush=True)
+    return height_m
+
+
 def _set_up(session: Session, options: argparse.Namespace) -> list[Director]:
     simulation, sensors = session.simulation, options.sensors
     directors: list[Director] = []
@@ -120,13 +131,17 @@ def _set_up(session: Session, options: argparse.Namespace) -> list[Director]:
     has_car = any("autopilot" in entry for entry in describe(simulation.graph)["objects"].values())
     if options.preset != RIG or (simulation.is_own and has_car):
         vehicles = simulation.car(options.car), simulation.drone()
+        height_m = _drone_height_m(session, options)
         if options.preset != RIG:
             size_px = options.image_size or IMAGE_SIZE_PX
-            sensors = equip(simulation, session.equipment, PRESETS[options.preset], vehicles, size_px)
+            sensors = equip(
+                simulation, session.equipment, PRESETS[options.preset], vehicles, size_px, height_m
+            )
         if options.preset == NAVIGATION:
-            directors.append(Navigation(simulation, *vehicles, options.route_length or ROUTE_M, options.seed))
+            length_m = options.route_length or ROUTE_M
+            directors.append(Navigation(simulation, *vehicles, height_m, length_m, options.seed))
         elif not options.no_drive:
-            directors.append(Convoy(simulation, *vehicles))
+            directors.append(Convoy(simulation, *vehicles, height_m))
     if options.weather:
         route = next((director for director in directors if isinstance(director, Navigation)), None)
         directors.append(WeatherSweep(simulation, options.weather, options.ticks, route))

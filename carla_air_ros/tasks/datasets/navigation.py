@@ -28,8 +28,10 @@ _DROP_M = 0.3
 class Navigation(Convoy):
     """The car starts on the lane nearest to it. It stops for what is in its way, but heeds no lights."""
 
-    def __init__(self, simulation: Simulation, car: str, drone: str, length_m: float, seed: int) -> None:
-        super().__init__(simulation, car, drone)
+    def __init__(
+        self, simulation: Simulation, car: str, drone: str, height_m: float, length_m: float, seed: int
+    ) -> None:
+        super().__init__(simulation, car, drone, height_m)
         here, chance = pose_of(simulation.state(car).pose), np.random.default_rng(seed)
 
         def distance(waypoint: Any) -> float:

@@ -1,13 +1,17 @@
 """The sensors of each preset. The drone's cameras are CARLA's, which see the very tick that the car's do."""
 
+import math
 from typing import Any, NamedTuple
 
 from carla_air_ros.frames import Pose
 from carla_air_ros.tools.client.equipment import Equipment, mount
 from carla_air_ros.tools.client.simulation import Simulation
+from carla_air_ros.tools.escort import STATION_IN_CAR
 
 RIG, AIR_GROUND, CROSS_VIEW, NAVIGATION = "rig", "air-ground", "cross-view", "navigation"
-CAR_CAMERA, DRONE_CAMERA = mount(x=2.0, z=2.0), mount(x=0.4, z=-0.2, pitch_down_deg=38.0)
+CAR_CAMERA = mount(x=2.0, z=2.0)
+LEAST_HEIGHT_M = 9.0
+_AIM_AHEAD_DEG = 10.0  # of the car, so that the drone sees more of the road to come
 _CAMERAS = {"rgb": "rgb", "depth": "depth", "semantic": "semantic_segmentation"}
 _LIDAR = {"range": 50, "channels": 32, "points_per_second": 320_000, "upper_fov": 2, "lower_fov": -26.8}
 _OTHERS: dict[str, tuple[str, Pose, dict[str, Any]]] = {
@@ -41,12 +45,15 @@ def equip(
     preset: Preset,
     vehicles: tuple[str, str],
     size_px: tuple[int, int],
+    height_m: float,
 ) -> str:
     """Spawns what the car and the drone lack, and gives the pattern of the preset's topics."""
     car, drone = vehicles
+    to_car_deg = math.degrees(math.atan2(height_m, -STATION_IN_CAR.position[0]))
+    from_air = mount(x=0.4, z=-0.2, pitch_down_deg=round(to_car_deg - _AIM_AHEAD_DEG))
     lens = {"image_size_x": size_px[0], "image_size_y": size_px[1], "fov": 90}
     topics = [f"airsim_node/{drone}/{family}" for family in preset.of_airsim]
-    for vehicle, names, view in ((car, preset.on_car, CAR_CAMERA), (drone, preset.on_drone, DRONE_CAMERA)):
+    for vehicle, names, view in ((car, preset.on_car, CAR_CAMERA), (drone, preset.on_drone, from_air)):
         for name in names:
             type_id, pose, attributes = _OTHERS.get(name) or (f"sensor.camera.{_CAMERAS[name]}", view, lens)
             if name == "lidar":  # a whole sweep at each tick

@@ -12,7 +12,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from carla_air_ros.messages.fields import field_types
 from carla_air_ros.tools.client.graph import Graph, required_type
-from carla_air_ros.tools.record.streams import CLOCK, STATUS, TF, Gap, Row, Sample, Stream, Timing
+from carla_air_ros.tools.record.streams import CLOCK, PARKED, STATUS, TF, Gap, Row, Sample, Stream, Timing
 
 SAMPLE_WAIT_S, POLL_S = 1.0, 0.001
 TICKS_KEPT = 4096
@@ -98,7 +98,8 @@ class Aligner:
         return self._taps[topic].reached_ns, self._taps[topic].latest
 
     def unheard(self, longest_period_s: float) -> list[str]:
-        silent = (tap.stream for tap in self._periodic if tap.latest is None)
+        awaited = (tap for topic, tap in self._taps.items() if tap.stream.is_periodic or topic == PARKED)
+        silent = (tap.stream for tap in awaited if tap.latest is None)
         return [stream.topic for stream in silent if stream.period_s <= longest_period_s]
 
     @property

@@ -11,7 +11,17 @@ from carla_air_ros.frames import Pose
 from carla_air_ros.messages.cdr import Element, Rows
 from carla_air_ros.messages.fields import pose_of, quaternion_of, vector_of
 from carla_air_ros.tools.record.columns import Ragged
-from carla_air_ros.tools.record.streams import LIGHTS, MARKERS, OBJECTS, TF, TF_STATIC, Row, Sample, Stream
+from carla_air_ros.tools.record.streams import (
+    LIGHTS,
+    MARKERS,
+    OBJECTS,
+    PARKED,
+    TF,
+    TF_STATIC,
+    Row,
+    Sample,
+    Stream,
+)
 
 NEAR_M = 0.05
 BOX_3D = np.dtype(
@@ -20,6 +30,7 @@ BOX_3D = np.dtype(
 )
 BOX_2D = np.dtype([("id", "<u4"), ("class", "u1"), ("box_px", "<f4", 4), ("depth_m", "<f4")])
 LIGHT = np.dtype([("id", "<u4"), ("state", "u1"), ("position", "<f8", 3)])
+_CLASS_OF_PARKED = {"Bicycle": 5, "Car": 6, "Truck": 7, "Motorcycle": 8, "Bus": 9, "Train": 9}
 _CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
 _EDGES = np.array([(a, a | bit) for a in range(8) for bit in (1, 2, 4) if not a & bit]).T
 
@@ -53,6 +64,13 @@ def boxes_in_image(boxes: np.ndarray, corners: np.ndarray, optical_in_map: Pose,
     result["id"], result["class"] = boxes["id"][shown], boxes["class"][shown]
     result["box_px"], result["depth_m"] = np.hstack([low, high])[shown], seen[shown, :, 2].mean(axis=1)
     return result
+
+
+def _parked_boxes(markers: list[Any]) -> np.ndarray:
+    rows = [
+        (m.id, _CLASS_OF_PARKED[m.ns], *pose_of(m.pose), vector_of(m.scale), frames.ZERO) for m in markers
+    ]
+    return np.array(rows, BOX_3D)
 
 
 class _Crowd:
@@ -100,7 +118,7 @@ class Scene:
         self._camera_of = {f"{s.topic.removesuffix('/image')}/camera_info": s.name for s in cameras}
         self._infos: dict[str, Any] = {}  # by the camera's stream
         self._edges: dict[str, tuple[str, Pose, int | None]] = {}  # parent, pose, and frame unless fixed
-        self._crowd = _Crowd()
+        self._crowd, self._parked = _Crowd(), np.empty(0, BOX_3D)
         self._light_positions: dict[int, frames.Vector] = {}
         self._light_states: dict[int, int] = {}
         self._calibration: dict[str, Any] = {"cameras": {}, "frames": {}}
@@ -127,6 +145,8 @@ class Scene:
             lens = {"width": info.width, "height": info.height, "K": info.k.reshape(3, 3).tolist()}
             lens |= {"P": info.p.reshape(3, 4).tolist(), "frame": info.header.frame_id}
             self._note("cameras", self._camera_of[topic], lens)
+        elif topic == PARKED:
+            self._parked = _parked_boxes(stream.decode(sample.raw).markers)
         elif topic == f"{LIGHTS}/info":
             lights = stream.decode(sample.raw).traffic_lights
             self._light_positions = {light.id: vector_of(light.transform.position) for light in lights}
@@ -153,6 +173,7 @@ class Scene:
         now = {sample.stream.topic: sample for sample in row.samples if sample.frame == row.frame}
         if OBJECTS not in now or (boxes := self._crowd.boxes(now[OBJECTS], now.get(MARKERS))) is None:
             return
+        boxes = np.concatenate([boxes, self._parked])
         yield "scene/boxes_3d", {"boxes": Ragged(boxes)}
         corners = corners_in_map(boxes)
         views: dict[Any, np.ndarray] = {}  # cameras often share a mount and a lens

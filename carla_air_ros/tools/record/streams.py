@@ -16,10 +16,11 @@ from carla_air_ros.tools.client.simulation import ATTACH_S, DISCOVERY_S
 
 CLOCK, STATUS, OBJECTS, MARKERS = "clock", "carla/status", "carla/objects", "carla/markers"
 LIGHTS, TF, TF_STATIC = "carla/traffic_lights", "tf", "tf_static"
+PARKED = f"{MARKERS}/parked"
 ORIGIN = "airsim_node/origin_geo_point"
 _BRIDGE = "(?:carla|airsim_node)"
 _CONTEXT = (
-    f"{CLOCK}|{TF}|{TF_STATIC}|{STATUS}|{OBJECTS}|{MARKERS}|{LIGHTS}/.*|carla/world_info"
+    f"{CLOCK}|{TF}|{TF_STATIC}|{STATUS}|{OBJECTS}|{MARKERS}|{PARKED}|{LIGHTS}/.*|carla/world_info"
     f"|{ORIGIN}|airsim_node/time_reference"
 )
 _COMMANDS = "cmd_vel|cmd_vel_stamped|ackermann_cmd|vehicle_control_cmd|goal_pose|vel_cmd_(body|world)_frame"
@@ -140,7 +141,7 @@ def _settled_topics(graph: Graph, objects: dict[str, Any]) -> dict[str, str]:
     sensors = [
         f"carla/{path}(/.*)?" for path, entry in objects.items() if entry["type"].startswith("sensor.")
     ]
-    for topic in (CLOCK, STATUS, TF):
+    for topic in (CLOCK, STATUS, TF, PARKED):
         graph.wait(functools.partial(graph.topics, topic), f"the topic {topic}")
     graph.spin_until(lambda: all(map(graph.topics, sensors)), ATTACH_S)  # other clients' may have no topics
     found: dict[str, str] = {}

@@ -1,0 +1,44 @@
+"""The pure rules behind gears and overhangs."""
+
+import carla
+import numpy as np
+import pytest
+
+from carla_air_ros.ground.controls import gear_for
+from carla_air_ros.tools.client.overhangs import Overhangs
+from support.ros import kind, make
+from support.system import turned
+
+
+@pytest.mark.parametrize("speed_m_s, gear", [(1, 1), (6.5, 1), (6.6, 2), (15.7, 2), (15.8, 3), (90, 3)])
+def test_a_moving_car_gets_the_lowest_gear_that_does_not_rev_too_high(speed_m_s, gear):
+    """3,000 rpm through 4 x 3.6 on a wheel of 0.3 m are 6.545 m/s, and 3,600 through 4 x 1.8 are 15.71."""
+    physics = carla.VehiclePhysicsControl(
+        max_rpm=6000,
+        final_ratio=4,
+        forward_gears=[carla.GearPhysicsControl(r, 0.2, up) for r, up in ((3.6, 0.5), (1.8, 0.6), (1, 0.6))],
+        wheels=[carla.WheelPhysicsControl(radius=30)] * 4,
+    )
+    assert gear_for(physics, speed_m_s) == gear
+
+
+def test_an_overhang_counts_from_the_road_under_it_and_only_where_it_is():
+    def marker(name, **fields):
+        return make("visualization_msgs/msg/Marker", {"ns": name, **fields})
+
+    def box(name, centre, size, yaw_deg=0):
+        return marker(name, **{"pose.position": centre, "pose.orientation": turned(yaw_deg), "scale": size})
+
+    road = np.array([(10.0, 0, 20), (16, 6, 21), (16, -6, 20), (40, 0, 20)])
+    markers = [
+        marker(
+            "Lanes", points=[make("geometry_msgs/msg/Point", dict(zip("xyz", p, strict=True))) for p in road]
+        ),
+        box("RailTrack", (10, 0, 33), (20, 1, 2), 45),
+        box("Buildings", (40, 0, 60), (30, 30, 80)),
+        box("Bridge", (40, 0, 15), (30, 8, 12)),
+        box("Vegetation", (40, 9, 40), (6, 6, 40)),
+    ]
+    overhangs = Overhangs(kind("visualization_msgs/msg/MarkerArray")(markers=markers))
+    assert overhangs.heights_m(road) == pytest.approx([14, 13, 0, 0])
+    assert (overhangs.clear_height_m(9), overhangs.clear_height_m(17)) == (16, 17)
