@@ -27,7 +27,7 @@ _REMEDIES = {
         'See "The carla module" in docs/install.md.'
     ),
 }
-_WANTS_REPLY = [False]
+WANTS_REPLY = [False]
 
 
 class Dialects(NamedTuple):
@@ -48,10 +48,10 @@ def examine(host: str, port: int, timeout_s: float) -> Dialects:
 
 def _ask(connection: rpc.Connection) -> str:
     # Every CARLA serves this. Any other msgpack-rpc server, such as AirSim's, refuses both calls.
-    connection.call("version", _WANTS_REPLY)
+    connection.call("version", WANTS_REPLY)
     try:
         # Only CARLA-Air has this call. It changes nothing, and no actor has the id 0.
-        connection.call("is_actor_enabled_for_ros", _WANTS_REPLY, 0)
+        connection.call("is_actor_enabled_for_ros", WANTS_REPLY, 0)
     except rpc.RemoteError:
         return CARLA
     return CARLA_AIR

@@ -45,7 +45,7 @@ class GroundParameters(CommonParameters):
         False, "Before each tick, wait up to 1 s for a command to every ego vehicle."
     )
     fixed_delta_seconds: float = _parameter(
-        0.05, "Simulated seconds a tick. 0 is a variable step, without `synchronous_mode` only.", 0, 1
+        0.05, "Simulated seconds a tick. Without `synchronous_mode` the default is 0, a variable step.", 0, 1
     )
     max_substep_delta_time: float = _parameter(
         0.0, "Longest physics substep in seconds. 0 keeps the server's.", 0, 0.05

@@ -2,12 +2,14 @@
 
 import math
 import random
+from collections.abc import Mapping
 from typing import Any
 
 import carla
 
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.names import suggestion
+from carla_air_ros.rig import kinds
 from carla_air_ros.rig.objects import ObjectSpec
 
 # Outside these, the server crashes or the data means nothing.
@@ -21,10 +23,13 @@ _RANGES = {
     "range": (0.01, 100_000),
     "horizontal_fov": (0.01, 360),
     "sensor_tick": (0, 86_400),
+    "positive_threshold": (0.01, 255),
+    "negative_threshold": (0.01, 255),
 }
+_RADAR_RANGES = {**_RANGES, "horizontal_fov": (0.01, 179), "vertical_fov": (0, 179)}
 
 
-def _checked(attribute: Any, text: str) -> str:
+def _checked(attribute: Any, text: str, ranges: Mapping[str, tuple[float, float]]) -> str:
     """The text as CARLA wants it. CARLA itself reads a number that it cannot parse as 0."""
     if attribute.type == carla.ActorAttributeType.Bool:
         if text.lower() not in ("true", "false"):
@@ -32,15 +37,13 @@ def _checked(attribute: Any, text: str) -> str:
         return text.lower()
     if attribute.type not in (carla.ActorAttributeType.Int, carla.ActorAttributeType.Float):
         return text
-    low, high = _RANGES.get(attribute.id, (-(2**31), 2**31 - 1))
+    low, high = ranges.get(attribute.id, (-(2**31), 2**31 - 1))
     try:
         number = float(text)
     except ValueError:
         number = math.nan
     if not low <= number <= high:
-        raise ValueError(
-            "it must be a number" + (f" from {low} to {high}" if attribute.id in _RANGES else "")
-        )
+        raise ValueError("it must be a number" + (f" from {low} to {high}" if attribute.id in ranges else ""))
     if attribute.type == carla.ActorAttributeType.Float:
         return text.strip()
     if number != int(number):
@@ -56,13 +59,14 @@ def blueprint_for(spec: ObjectSpec, library: Any, chance: random.Random) -> tupl
         hint = suggestion(spec.type_id, known)
         raise ConfigError(f"{spec.place}: the server has no blueprint '{spec.type_id}'{hint}")
     blueprint = library.find(chance.choice(matches))
+    ranges = _RADAR_RANGES if blueprint.id == "sensor.other.radar" else _RANGES
     warnings = []
     if blueprint.has_attribute("role_name"):
         blueprint.set_attribute("role_name", spec.name)
     for key, text in spec.attributes.items():
         if blueprint.has_attribute(key):
             try:
-                blueprint.set_attribute(key, _checked(blueprint.get_attribute(key), text))
+                blueprint.set_attribute(key, _checked(blueprint.get_attribute(key), text, ranges))
             except (ValueError, RuntimeError, IndexError) as error:
                 raise ConfigError(f"{spec.place}: '{key}' cannot be '{text}': {error}") from None
             continue
@@ -70,4 +74,6 @@ def blueprint_for(spec: ObjectSpec, library: Any, chance: random.Random) -> tupl
         if meant := suggestion(key, [attribute.id for attribute in blueprint], cutoff=0.85):
             raise ConfigError(problem + meant)
         warnings.append(f"{problem}, so it is ignored")
+    if blueprint.id in kinds.THINNED_BY_BRIDGE:
+        blueprint.set_attribute("sensor_tick", "0")
     return blueprint, warnings

@@ -8,6 +8,7 @@ import carla
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.ground.borrowed import WEATHER_FIELDS
 from carla_air_ros.ground.entities import Entity
+from carla_air_ros.ground.sensors.base import thinned_period_s
 from carla_air_ros.ground.simulator import weather_preset
 from carla_air_ros.ground.stage import Stage
 from carla_air_ros.messages.fields import MAX_MAGNITUDE, BadInput
@@ -59,9 +60,11 @@ class Description:
         return (True, json.dumps(description))
 
     def _object(self, entity: Entity) -> dict[str, Any]:
+        period_s = thinned_period_s(entity)
+        withheld = {"sensor_tick": str(period_s)} if period_s else {}
         return {
             "type": entity.type_id,
             "actor_id": entity.id,
-            "attributes": dict(entity.attributes),
+            "attributes": entity.attributes | withheld,
             **({"autopilot": self._stage.autopilot.drives(entity.id)} if entity.is_ego else {}),
         }

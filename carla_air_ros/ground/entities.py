@@ -63,6 +63,7 @@ class Entity:
     is_seen: bool = False  # whether a snapshot has held it
     jumped_after_frame: int = -1  # when it was last teleported
     placed: Motion | None = None  # what it was set to since the last tick
+    asked: dict[str, str] = field(default_factory=dict)  # the attributes that its rig or request gave
     children: dict[str, "Entity"] = field(default_factory=dict)
     parts: list[Part] = field(default_factory=list)
     group: Group | None = None

@@ -1,6 +1,7 @@
 """The ground node."""
 
 import contextlib
+import dataclasses
 import time
 from typing import Any
 
@@ -60,6 +61,9 @@ class CarlaNode(BridgeNode[GroundParameters]):
     def _set_up(self) -> None:
         p = self._settings
         _check(p)
+        if not p.synchronous_mode and "fixed_delta_seconds" not in self._parameter_overrides:
+            # With a fixed step the server never waits, and its time would outrun the drones'.
+            self._settings = p = dataclasses.replace(p, fixed_delta_seconds=0.0)
         self._rig = self._read_rig()
         parameters.warn_of_unused(self)
         self._link = GroundEnd(self._hub)

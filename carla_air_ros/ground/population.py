@@ -66,6 +66,7 @@ class Population:
             is_background = origin is Origin.BACKGROUND or spec.attributes.get("role_name") == crowd.ROLE
             entity.is_ego = not is_background and entity.type_id.startswith(("vehicle", "walker"))
             entity.placed = Motion(pose) if parent is None else None
+        entity.asked = spec.attributes
         self._entities.add(entity)
         try:
             equip(self._stage, entity)

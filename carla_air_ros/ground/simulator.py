@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import carla
+import numpy as np
 
-from carla_air_ros import dialect
+from carla_air_ros import dialect, rpc
 from carla_air_ros.errors import ConfigError
-from carla_air_ros.geo import Fix, Geography
+from carla_air_ros.geo import Geography, Reference, reference_of
 from carla_air_ros.ground import borrowed
 from carla_air_ros.ground.weather import set_weather
 from carla_air_ros.ledger import Ledger
@@ -51,16 +52,38 @@ def read_opendrive(file: str) -> str:
 
 
 def wait_for_server(hub: Hub, parameters: GroundParameters) -> bool:
-    """Whether the port opened before the node was closed. A `carla.Client` made too early never connects."""
+    """Whether the server came up before the node closed. A `carla.Client` made too early never connects."""
+    waiting = f"waiting for CARLA at {parameters.host}:{parameters.port}"
     while not hub.inbox.closed:
         try:
-            socket.create_connection((parameters.host, parameters.port), 1.0).close()
-            return True
+            connection = rpc.Connection(parameters.host, parameters.port, parameters.timeout)
         except (OSError, UnicodeError) as error:
-            text = f"waiting for CARLA at {parameters.host}:{parameters.port} ({error})"
-            hub.warn(text, key="waiting", period_s=10.0)
-            hub.inbox.run_until(time.monotonic() + RETRY_S)
+            cause = str(error)
+        else:
+            try:
+                return _await_game_thread(hub, connection, waiting)
+            except ConnectionError as error:
+                cause = str(error)
+            finally:
+                connection.close()
+        hub.warn(f"{waiting} ({cause})", key="waiting", period_s=10.0)
+        hub.inbox.run_until(time.monotonic() + RETRY_S)
     return False
+
+
+def _await_game_thread(hub: Hub, connection: rpc.Connection, waiting: str) -> bool:
+    """The port opens before the map loads. One call only: each that waits keeps one of the few threads."""
+    try:
+        connection.call("version", dialect.WANTS_REPLY)
+    except rpc.RemoteError:
+        raise RuntimeError("what answers there is not CARLA") from None
+    answer, patient_until = connection.send("get_episode_info", dialect.WANTS_REPLY), time.monotonic() + 1.0
+    while not (answer.done() or hub.inbox.closed):
+        connection.receive(RETRY_S)
+        hub.inbox.run_until(0.0)
+        if time.monotonic() > patient_until and not answer.done():
+            hub.warn(f"{waiting} (it is still loading, which can take minutes)", key="loading", period_s=30.0)
+    return answer.done()
 
 
 def is_dead(parameters: GroundParameters) -> bool:
@@ -77,6 +100,11 @@ class Simulator:
         self, hub: Hub, parameters: GroundParameters, ledger: Ledger, release_drones: Callable[[], None]
     ) -> None:
         self._hub, self._parameters = hub, parameters
+        # A cue asks for the step as a double, and a frame adds it as a float32. If that is less, a second
+        # frame follows.
+        self.own_step_s = min(
+            parameters.fixed_delta_seconds, float(np.float32(parameters.fixed_delta_seconds))
+        )
         if doubt := dialect.require_match(parameters.host, parameters.port, parameters.timeout):
             hub.warn(doubt)
         self.client = carla.Client(parameters.host, parameters.port)
@@ -93,10 +121,16 @@ class Simulator:
             self._claim(ledger)
         self.episode: int = self.world.id
         self.borrowed = borrowed.Borrowed(ledger, self.world)
-        origin = self.map.transform_to_geolocation(carla.Location())
-        self.geography = Geography(Fix(origin.latitude, origin.longitude, origin.altitude))
+        self.geography = Geography(self._read_reference())
         self.blueprints = self.world.get_blueprint_library()
         self.settings = self.world.get_settings()
+
+    def _read_reference(self) -> Reference:
+        try:
+            return reference_of(self.map.to_opendrive())
+        except ValueError as error:
+            self._hub.warn(f"the map's geoReference cannot be used ({error}); fixes are about 0° N, 0° E")
+            return Reference()
 
     def _claim(self, ledger: Ledger) -> None:
         if not self._parameters.passive and not ledger.claim(self.world.id):
@@ -129,6 +163,8 @@ class Simulator:
             towns = sorted({name.split("/")[-1] for name in self.client.get_available_maps()})
             if town.split("/")[-1] not in towns:
                 raise ConfigError(f"parameter town: the server has no '{town}', only {', '.join(towns)}")
+        else:
+            self._hub.warn("CARLA-Air's depth and segmentation cameras do not see the roads of an .xodr file")
         self._hub.info(f"loading {town}, which can take minutes")
         self.client.set_timeout(LOAD_TIMEOUT_S)
         self.world = (
@@ -158,7 +194,7 @@ class Simulator:
     def apply_settings(self) -> None:
         parameters, settings = self._parameters, self.world.get_settings()
         settings.synchronous_mode = parameters.synchronous_mode
-        settings.fixed_delta_seconds = parameters.fixed_delta_seconds or None
+        settings.fixed_delta_seconds = self.own_step_s or None
         if parameters.max_substep_delta_time:
             settings.max_substep_delta_time = parameters.max_substep_delta_time
         # Physics would otherwise cover only a part of each tick.

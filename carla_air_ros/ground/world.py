@@ -76,7 +76,7 @@ class World:
             feed.ask(stage.tick)
         for feed in self._active_feeds:
             feed.write(stage.tick)
-        if stage.parameters.lockstep or not self.is_running:
+        if is_awaited:  # also lest the cue overtake a command, which another of the server's threads reads
             stage.simulator.await_frame_end()
 
     def tick(self) -> dict[str, Any] | None:
@@ -103,7 +103,7 @@ class World:
         self._check_episode(simulator.world.get_snapshot().id)
         found = simulator.world.get_settings()
         if self._ticker and not (
-            found.synchronous_mode and self._is_own_step(found.fixed_delta_seconds or 0)
+            found.synchronous_mode and found.fixed_delta_seconds == simulator.own_step_s
         ):
             stage.hub.warn("another client switched synchronous mode off, or changed the step; undoing that")
             simulator.apply_settings()
@@ -138,6 +138,7 @@ class World:
             "stamp_ns": tick.stamp_ns,
             "step_ns": round(tick.step_s * 1e9),
             "origin": stage.simulator.geography.origin,
+            "georeference": stage.simulator.geography.reference,
             "drone": drone.pose if drone else None,
             "bodies": self._frames.poses,
         }

@@ -23,6 +23,11 @@ SENSORS = (
     *("sensor.lidar.ray_cast", "sensor.lidar.ray_cast_semantic"),
     *(f"sensor.other.{kind}" for kind in ("radar", "imu", "gnss", "collision", "lane_invasion", "obstacle")),
 )
+# With a `sensor_tick`, the server tells these one frame's time for the time since their last sample.
+THINNED_BY_BRIDGE = (
+    *("sensor.lidar.ray_cast", "sensor.lidar.ray_cast_semantic"),
+    *("sensor.other.radar", "sensor.other.imu"),
+)
 PSEUDO = (
     CONTROL,
     *(f"sensor.pseudo.{kind}" for kind in ("tf", "odom", "speedometer", "objects", "markers", "actor_list")),

@@ -15,6 +15,7 @@ from .air.settings import Settings
 from .ground import dialects, wire
 from .ground.sensor import Payload, Sensor, Shot
 from .ground.streams import SNAPSHOTS, Streams
+from .ground.turns import DEFAULT_STEP_S
 from .ground.world import World
 from .options import Options
 from .pose import Array
@@ -24,6 +25,7 @@ from .scene.level import Atlas, Level
 from .scene.roads import Roads
 
 _FREE_RUNNING_PERIOD_S = 0.05
+_FASTEST_FRAME_S = 1 / 60  # with a fixed step Unreal never waits, and runs as fast as it can render
 
 
 class _Job(NamedTuple):
@@ -59,6 +61,7 @@ class Engine:
         self.frames_ended = 0  # Unreal's counter, which AirSim reads
         self._frame_ended = threading.Condition()
         self.game_paused = False
+        self.is_loaded = threading.Event()  # until then the game thread serves nothing
         self.on_unload: list[Callable[[], None]] = []
         self.dialect = dialects.choose(options.dialect)
         self._turns = self.dialect.turns()
@@ -116,7 +119,7 @@ class Engine:
     def cue(self) -> int:
         """Ask for a tick, and return the number that its frame will have."""
         self.lock.notify_all()
-        return self.frame_number + self._turns.cue()
+        return self.frame_number + self._turns.cue(self._fixed_delta_s)
 
     def client_left(self) -> None:
         with self.lock:
@@ -135,15 +138,23 @@ class Engine:
             self._frame_ended.wait_for(lambda: self.frames_ended != frames_ended)
 
     def _run(self) -> None:
+        self.is_loaded.wait(self.options.load_delay)
+        self.is_loaded.set()
         last = due = time.monotonic()
-        turns = self._turns
+        turns, fixed_s = self._turns, None
         while True:
             with self.lock:
                 while not (turns.is_cued if turns.is_synchronous else time.monotonic() >= due):
                     self.lock.wait(None if turns.is_synchronous else due - time.monotonic())
                 now = time.monotonic()
-                delta_s = self._fixed_delta_s or min(max(now - last, 1e-4), 0.4)
-                period_s = self._fixed_delta_s or _FREE_RUNNING_PERIOD_S
+                longest_s = _FASTEST_FRAME_S if turns.is_synchronous and self._fixed_delta_s else 0.4
+                delta_s = float(np.float32(fixed_s or min(max(now - last, 1e-4), longest_s)))
+                if turns.insists and turns.is_synchronous:
+                    step = [True, self._fixed_delta_s or DEFAULT_STEP_S]
+                    self.configure([True, self.settings[1], step, *self.settings[3:]])
+                # A frame's time is settled before its calls are served, so a new step acts a frame late.
+                fixed_s = self._fixed_delta_s
+                period_s = _FASTEST_FRAME_S if fixed_s else _FREE_RUNNING_PERIOD_S
                 last, due = now, (due if 0 <= now - due < period_s else now) + period_s
                 cameras, messages = self._run_frame(delta_s)
             # A slow reader holds up the next frame, but not the calls.
@@ -180,7 +191,7 @@ class Engine:
 
     def _tick(self, delta_s: float) -> tuple[list[Any], list[_Job]]:
         world, paused = self.world, self.game_paused
-        self._turns.take()
+        self._turns.take(delta_s)
         self.frame_number += 1
         world.seconds += delta_s
         if not paused:
@@ -199,6 +210,7 @@ class Engine:
         for sensor in world.all(Sensor):
             shot = sensor.shot(frame)
             if shot and self.streams.has_readers(sensor.stream_id):
+                sensor.measured_at_s = frame.seconds
                 lost = sensor.is_camera and self._random.random() < self.options.drop_frames
                 jobs += [] if lost else [_Job(sensor, shot, sensor.mount, sensor.prepare(world, shot))]
         payload, self._map_changed = self.dialect.snapshot(world, delta_s, self._map_changed), False

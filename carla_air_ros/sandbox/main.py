@@ -70,6 +70,7 @@ def _serve(options: Options) -> NoReturn:
     else:
         airsim.serve(airsim_socket)
     signal.signal(signal.SIGUSR1, lambda *_: airsim.toggle())
+    signal.signal(signal.SIGUSR2, lambda *_: engine.is_loaded.set())
     engine.start()
     origin = " ".join(f"{value:g}" for value in engine.fleet.ned_origin)
     print(

@@ -29,6 +29,8 @@ class Options:
     tick_delay: float = 0.0
     image_delay: float = 0.0
     airsim_delay: float = 0.0
+    load_delay: float = 0.0
+    stale_sessions: bool = False
     parent_pid: int | None = None
 
 
@@ -69,6 +71,8 @@ def parse(argv: list[str]) -> Options:
     add("--tick-delay", type=seconds, metavar="S", help="make each tick take this much longer")
     add("--image-delay", type=seconds, metavar="S", help="make AirSim's images this much later")
     add("--airsim-delay", type=seconds, metavar="S", help="open AirSim's port this long after CARLA's")
+    add("--load-delay", type=seconds, metavar="S", help="open CARLA's port this long before the map stands")
+    add("--stale-sessions", action="store_true", help="take a client that comes or goes for the last caller")
     add("--parent-pid", type=int, help=argparse.SUPPRESS)
     return Options(**vars(parser.parse_args(argv)))
 

@@ -87,7 +87,8 @@ def test_a_passive_bridge_follows_another_clients_ticks_and_changes_no_setting()
     rig = [{"type": "vehicle.audi.tt", "id": "ego_vehicle", "sensors": [EYE, ODOMETRY]}]
     with System(rig=rig, settings=SETTINGS, passive=True, start=False) as system:
         ros, world, truth = system.ros, system.world, {}
-        world.apply_settings(carla.WorldSettings(synchronous_mode=True, fixed_delta_seconds=0.08))
+        step_s = float(np.float32(0.08))  # as a double, it would make two frames a tick
+        world.apply_settings(carla.WorldSettings(synchronous_mode=True, fixed_delta_seconds=step_s))
         drone = system.actor("airsim.drone")
         system.launch()
         ros.wait(lambda: "connected to CARLA" in system.log and "connected to AirSim" in system.log)
@@ -119,7 +120,7 @@ def test_a_passive_bridge_follows_another_clients_ticks_and_changes_no_setting()
         system.stop()
         assert (world.get_settings().synchronous_mode, world.get_settings().fixed_delta_seconds) == (
             True,
-            0.08,
+            step_s,
         )
 
 

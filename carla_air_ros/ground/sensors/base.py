@@ -6,10 +6,12 @@ import time
 from typing import Any
 
 from carla_air_ros.ground.entities import Entity, Part
+from carla_air_ros.ground.sensors.pace import ROUNDING, Pace
 from carla_air_ros.ground.stage import Stage
 from carla_air_ros.ground.tick import Tick
 from carla_air_ros.messages.hub import Group
 from carla_air_ros.messages.outlet import Outlet
+from carla_air_ros.rig import kinds
 from carla_air_ros.workers import Worker
 
 MAX_WAITING_SAMPLES = 4
@@ -17,6 +19,11 @@ MAX_LATE_TICKS = 20
 TICK_WAIT_S = 0.5
 # `listen` returns before its stream is connected, and a tick in between would lose the sample.
 STREAM_OPENING_S = 0.02
+
+
+def thinned_period_s(entity: Entity) -> float:
+    """The `sensor_tick` that the bridge keeps in the server's place, or 0."""
+    return float(entity.asked.get("sensor_tick", 0)) if entity.type_id in kinds.THINNED_BY_BRIDGE else 0.0
 
 
 class Sensor(Part):
@@ -27,7 +34,9 @@ class Sensor(Part):
 
     def __init__(self, stage: Stage, entity: Entity, group: Group) -> None:
         self.stage, self.entity = stage, entity
-        self.period_s = entity.number("sensor_tick")
+        self.period_s = entity.number("sensor_tick")  # the server's
+        self.pace = Pace(thinned_period_s(entity))
+        self.is_resumed = False  # whether this sample is the first since the sensor was last unheard
         self._is_listening = False
         self._waiting: collections.deque[Any] = collections.deque()
         self._done_frame = 0
@@ -48,6 +57,9 @@ class Sensor(Part):
     @property
     def wanted(self) -> bool:
         return self.outlet.wanted
+
+    def speaks_at_every(self, tick: Tick) -> bool:
+        return self.period_s <= tick.step_s * (1 + ROUNDING)
 
     def poll(self) -> None:
         if (wanted := self.wanted) == self._is_listening:
@@ -85,7 +97,7 @@ class Sensor(Part):
             self._worker.post(self._handle)
 
     def _count_missing(self, frame: int) -> None:
-        if frame > self._counted_frame and self.is_periodic and self.period_s <= self.stage.tick.step_s:
+        if frame > self._counted_frame and self.is_periodic and self.speaks_at_every(self.stage.tick):
             self.outlet.dropped += frame - self._counted_frame
             self._counted_frame = frame
 
@@ -98,6 +110,7 @@ class Sensor(Part):
         frame = data.frame
         tick = stage.history.wait_for(frame, TICK_WAIT_S)
         with self._publishing:
+            self.is_resumed = self._done_at_s is None
             if tick is not None and frame >= stage.first_frame and self._is_listening:
                 self.publish(tick, data)
         with stage.sample_done:
@@ -112,9 +125,11 @@ class Sensor(Part):
             return True
         if self._is_overdue or not self.is_periodic:
             return False
-        if self.period_s <= tick.step_s:
+        if self.speaks_at_every(tick):
             return True
-        return self._done_at_s is not None and tick.seconds >= self._done_at_s + self.period_s - 1e-6
+        return self._done_at_s is not None and tick.seconds >= self._done_at_s + self.period_s * (
+            1 - ROUNDING
+        )
 
     def give_up(self, tick: Tick) -> None:
         """Its sample has not come. It is not waited for again until one does."""

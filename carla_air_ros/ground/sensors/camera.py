@@ -12,6 +12,11 @@ from carla_air_ros.messages.hub import Group
 
 FAR_PLANE_M = 1000.0
 _FAR_CODE = 2**24 - 1
+# The server bends the image by these, in a shader whose formula is not in its source.
+_PLAIN_LENS = {
+    **{"lens_circle_falloff": 5.0, "lens_circle_multiplier": 0.0, "lens_k": -1.0, "lens_kcube": 0.0},
+    **{"lens_x_size": 0.08, "lens_y_size": 0.08},
+}
 # CityScapes colours, 0xRRGGBB, by CARLA's tag.
 CLASS_COLOURS = (
     *(0x000000, 0x804080, 0xF423E8, 0x464646, 0x66669C, 0xBE9999, 0x999999, 0xFAAA1E, 0xDCDC00, 0x6B8E23),
@@ -48,6 +53,11 @@ class Camera(Sensor):
             group, "image", entity.path, self.optics, self.encoding, self.compression
         )
         self.outlet = self.outlets.image
+        if bent := [k for k, plain in _PLAIN_LENS.items() if abs(entity.number(k, plain) - plain) > 1e-6]:
+            self.stage.hub.warn(
+                f"{entity.path}: camera_info is that of a pinhole, and does not describe what "
+                f"{', '.join(bent)} do to the image. Calibrate the camera, or leave those out."
+            )
 
     @property
     def wanted(self) -> bool:
@@ -93,6 +103,7 @@ class EventCamera(Camera):
     def set_up(self, group: Group) -> None:
         super().set_up(group)
         self._events = CloudOutlet(group, "events", self.entity.path, self._PUBLISHED)
+        self._has_spoken = False
 
     @property
     def wanted(self) -> bool:
@@ -104,6 +115,9 @@ class EventCamera(Camera):
         bgr[events["y"], events["x"], 2 * events["pol"]] = 255
 
     def publish(self, tick: Tick, data: Any) -> None:
+        if self.is_resumed and self._has_spoken:
+            return  # it holds all that changed while nobody listened
+        self._has_spoken = True
         super().publish(tick, data)
         if self._events.outlet.wanted:
             self._events.send(tick.stamp, np.frombuffer(data.raw_data, self._SENT).astype(self._PUBLISHED))

@@ -1,7 +1,8 @@
 """CARLA's IMU and GNSS."""
 
+import collections
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,11 +14,35 @@ from carla_air_ros.ground.feed import Imposed
 from carla_air_ros.ground.sensors.base import Sensor
 from carla_air_ros.ground.tick import Tick
 from carla_air_ros.messages.hub import Group
-from carla_air_ros.messages.motion import covariance, fix_outlet, imu_outlet
+from carla_air_ros.messages.motion import covariance, fix_outlet, header
 
 # The accelerometer is a second difference of position, so a start or a teleport spoils two samples.
 SPOILT_SAMPLES = 2
 GRAVITY_M_S2 = 9.81  # CARLA's
+
+
+class _Reading(NamedTuple):
+    rate: frames.Vector
+    force: frames.Vector
+    rounding_variances: np.ndarray
+
+
+def _chance(sensor: Sensor) -> np.random.Generator:
+    seeds = (sensor.stage.parameters.seed, abs(int(sensor.entity.number("noise_seed"))))
+    return np.random.default_rng([*seeds, *sensor.entity.type_id.encode()])
+
+
+def rounding_variances(pose: Pose, step_s: float) -> np.ndarray:
+    """Of the server's accelerometer, on each of its axes.
+
+    It is a second difference of float32 centimetres, each divided by the step squared and rounded again.
+    """
+    place_cm = (100 * np.abs(pose.position)).astype(np.float32)
+    grains = np.array([np.spacing(place_cm) / step_s**2, np.spacing(place_cm / np.float32(step_s**2))]) / 100
+    in_map = (1 + 4 + 1) / 12 * (grains**2).sum(axis=0)
+    return in_map @ np.square(
+        [frames.unrotate(pose.orientation, axis) for axis in ((1, 0, 0), (0, 1, 0), (0, 0, 1))]
+    )
 
 
 class Imu(Sensor):
@@ -28,9 +53,15 @@ class Imu(Sensor):
         )
         x, y, z = (number(f"noise_gyro_bias_{axis}") for axis in "xyz")
         self._bias = np.array([frames.ros_from_carla_rate((x, y, z)), frames.ZERO])
-        self._chance = np.random.default_rng([self.stage.parameters.seed, abs(int(number("noise_seed")))])
-        gyro, accel = (self._spread**2).tolist()
-        self.outlet = imu_outlet(group, "", self.entity.path, gyro, accel)
+        self._chance = _chance(self)
+        fixed = {
+            **header(group, self.entity.path),
+            "orientation_covariance": covariance([0.0] * 3),
+            "angular_velocity_covariance": covariance((self._spread[0] ** 2).tolist()),
+        }
+        slots = ("orientation", "angular_velocity", "linear_acceleration", "linear_acceleration_covariance")
+        self.outlet = group.outlet("", "sensor_msgs/msg/Imu").with_template(fixed, ("header.stamp", *slots))
+        self._places: collections.deque[tuple[float, frames.Vector]] = collections.deque(maxlen=3)
         self._spoilt, self._last_frame = SPOILT_SAMPLES, -1
 
     @property
@@ -41,25 +72,48 @@ class Imu(Sensor):
         if self._last_frame <= self.entity.root.jumped_after_frame < tick.frame:
             self._spoilt = SPOILT_SAMPLES
         self._last_frame = tick.frame
+        pose = convert.pose_of(data.transform)
+        self._places.append((tick.seconds, pose.position))
         if self._spoilt:
             self._spoilt -= 1
-        elif imposed := tick.imposed.get(self.entity.root.id):
-            self._publish_imposed(tick, convert.pose_of(data.transform), imposed)
-        elif self.outlet.wanted:
-            orientation, gyro = convert.pose_of(data.transform).orientation, data.gyroscope
-            rate = frames.ros_from_carla_rate((gyro.x, gyro.y, gyro.z))
-            parent = tick.motion(self.entity.parent.id) if self.entity.parent else None
-            if parent and (body := tick.motion(self.entity.root.id)):
-                noise = frames.add(rate, _noiseless_rate(parent, orientation), -1.0)
-                rate = frames.add(frames.unrotate(orientation, body.angular_velocity), noise)
-            self.outlet.send_values(*tick.stamp, *orientation, *rate, *convert.vector_of(data.accelerometer))
+        elif self.outlet.wanted and self.pace.passes(tick.seconds):
+            imposed = tick.imposed.get(self.entity.root.id)
+            rate, force, rounding = (
+                self._imposed(pose, imposed) if imposed else self._measured(tick, pose, data)
+            )
+            spread = covariance((self._spread[1] ** 2 + rounding).tolist())
+            self.outlet.send_values(*tick.stamp, *pose.orientation, *rate, *force, *spread)
 
-    def _publish_imposed(self, tick: Tick, pose: Pose, imposed: Imposed) -> None:
+    def _measured(self, tick: Tick, pose: Pose, data: Any) -> _Reading:
+        gyro = data.gyroscope
+        rate = frames.ros_from_carla_rate((gyro.x, gyro.y, gyro.z))
+        parent = tick.motion(self.entity.parent.id) if self.entity.parent else None
+        if parent and (body := tick.motion(self.entity.root.id)):
+            noise = frames.add(rate, _noiseless_rate(parent, pose.orientation), -1.0)
+            rate = frames.add(frames.unrotate(pose.orientation, body.angular_velocity), noise)
+        if self.speaks_at_every(tick):
+            return _Reading(
+                rate, convert.vector_of(data.accelerometer), rounding_variances(pose, tick.step_s)
+            )
+        # Another client's, whose samples the server takes to be a frame apart.
+        times_s, places = (np.array(column) for column in zip(*self._places, strict=True))
+        before, after = np.diff(places, axis=0) / np.diff(times_s)[:, None]
+        step_s = (times_s[2] - times_s[0]) / 2
+        force = self._force(pose, tuple((after - before) / step_s))
+        return _Reading(rate, force, rounding_variances(pose, step_s))
+
+    def _imposed(self, pose: Pose, imposed: Imposed) -> _Reading:
         """Without physics CARLA's gyroscope is dead, and its accelerometer is a tick late and rough."""
-        force = frames.add(imposed.acceleration_at(pose.position), (0.0, 0.0, GRAVITY_M_S2))
-        exact = [frames.unrotate(pose.orientation, v) for v in (imposed.motion.angular_velocity, force)]
-        noisy = self._chance.normal(self._bias + exact, self._spread)
-        self.outlet.send_values(*tick.stamp, *pose.orientation, *noisy.ravel().tolist())
+        rate = self._noisy(0, frames.unrotate(pose.orientation, imposed.motion.angular_velocity))
+        return _Reading(rate, self._force(pose, imposed.acceleration_at(pose.position)), np.zeros(3))
+
+    def _force(self, pose: Pose, acceleration: frames.Vector) -> frames.Vector:
+        force = frames.add(acceleration, (0.0, 0.0, GRAVITY_M_S2))
+        return self._noisy(1, frames.unrotate(pose.orientation, force))
+
+    def _noisy(self, instrument: int, exact: frames.Vector) -> frames.Vector:
+        x, y, z = self._chance.normal(self._bias[instrument] + exact, self._spread[instrument]).tolist()
+        return x, y, z
 
 
 def _noiseless_rate(parent: frames.Motion, orientation: frames.Quaternion) -> frames.Vector:
@@ -69,7 +123,7 @@ def _noiseless_rate(parent: frames.Motion, orientation: frames.Quaternion) -> fr
 
 
 class Gnss(Sensor):
-    """CARLA's own fix mirrors the map north to south, so only its noise is kept."""
+    """CARLA's own fix mirrors the map north to south, so the bridge makes the fix and its noise."""
 
     def set_up(self, group: Group) -> None:
         self.outlet = fix_outlet(group, "", self.entity.path)
@@ -78,15 +132,13 @@ class Gnss(Sensor):
         narrowing = math.cos(math.radians(self.stage.simulator.geography.origin.latitude_deg))
         spread_m = (east_deg * METRES_PER_DEGREE * narrowing, north_deg * METRES_PER_DEGREE, up_m)
         self._covariance = covariance([metres**2 for metres in spread_m])
-        self._is_noisy = any(spread_m) or any(self.entity.number(f"noise_{axis}_bias") for axis in axes)
+        self._bias, self._spread = (
+            np.array([self.entity.number(f"noise_{axis}_{kind}") for axis in ("lat", "lon", "alt")])
+            for kind in ("bias", "stddev")
+        )
+        self._chance = _chance(self)
 
     def publish(self, tick: Tick, data: Any) -> None:
-        simulator, location = self.stage.simulator, data.transform.location
-        fix: frames.Vector = simulator.geography.fix(convert.vector_of(location))
-        if self._is_noisy:
-            exact = simulator.map.transform_to_geolocation(location)
-            measured = (data.latitude, data.longitude, data.altitude)
-            fix = frames.add(
-                fix, frames.add(measured, (exact.latitude, exact.longitude, exact.altitude), -1.0)
-            )
-        self.outlet.send_values(*tick.stamp, 0, *fix, *self._covariance)
+        fix = self.stage.simulator.geography.fix(convert.vector_of(data.transform.location))
+        noisy = self._chance.normal(self._bias + fix, np.abs(self._spread))
+        self.outlet.send_values(*tick.stamp, 0, *noisy.tolist(), *self._covariance)

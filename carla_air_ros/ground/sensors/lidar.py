@@ -7,7 +7,8 @@ import numpy as np
 
 from carla_air_ros import frames
 from carla_air_ros.ground.sensors.base import Sensor
-from carla_air_ros.ground.sensors.sweeps import Slice, Sweeps
+from carla_air_ros.ground.sensors.pace import ROUNDING
+from carla_air_ros.ground.sensors.sweeps import Rotor, Slice, Sweeps
 from carla_air_ros.ground.tick import Tick
 from carla_air_ros.messages.cloud import XYZ, CloudOutlet, ScanOutlet, point_type
 from carla_air_ros.messages.fields import stamp_of
@@ -27,9 +28,10 @@ class Lidar(Sensor):
         self._channels = int(entity.number("channels"))
         self._rings = np.arange(self._channels, dtype="<u4")[::-1]  # CARLA begins with the top beam
         fov_deg, turns_hz = entity.number("horizontal_fov", 360), entity.number("rotation_frequency")
-        rays = max(1, round(entity.number("points_per_second") / self._channels / (turns_hz or 1)))
-        self._speed_deg_s = fov_deg * turns_hz if turns_hz > 0 else math.inf
-        self._sweeps = Sweeps(fov_deg, fov_deg / rays)
+        self._points_hz = entity.number("points_per_second")
+        rays = max(1, round(self._points_hz / self._channels / (turns_hz or 1)))
+        self._fov_deg, self._turns_hz = fov_deg, turns_hz if turns_hz > 0 else math.inf
+        self._sweeps, self._rotor = Sweeps(fov_deg, fov_deg / rays), Rotor(fov_deg)
         self._last: Tick | None = None
         self._scan = None
         if self._channels == 1 and turns_hz > 0:
@@ -40,22 +42,46 @@ class Lidar(Sensor):
     def wanted(self) -> bool:
         return self.outlet.wanted or (self._scan is not None and self._scan.outlet.wanted)
 
-    def _slice(self, tick: Tick, data: Any) -> Slice:
+    def _slice(self, tick: Tick, data: Any, counts: np.ndarray) -> Slice:
         words = self.point.itemsize // 4
         sent = np.frombuffer(data.raw_data, f"V{4 * (words - 2)}")
         points = np.empty((len(sent), words), "<u4")
-        points[:, :-2].view(sent.dtype)[:, 0] = sent
+        points.reshape(-1).view([("sent", sent.dtype), ("added", "V8")])["sent"] = sent
         frames.mirror_carla_points(points.view("<f4")[:, 1])
-        points[:, -2] = self._rings.repeat(list(map(data.get_point_count, range(self._channels))))
+        points[:, -2] = self._rings.repeat(counts)
         return Slice(tick.stamp_ns, points)
 
-    def publish(self, tick: Tick, data: Any) -> None:
+    def _end_deg(self, data: Any, new: Slice, counts: np.ndarray, turns: float, rays: int) -> float:
+        if turns >= 1:
+            return 0.0
+        return self._rotor.turn(new.points.view("<f4")[:, :2], counts, turns * self._fov_deg, rays)
+
+    def _sweep(self, tick: Tick, data: Any) -> list[Slice] | None:
+        """Each sample is one frame's part of a turn, however long ago the last one was."""
+        turns, path, hub = self._turns_hz * tick.step_s, self.entity.path, self.stage.hub
+        rays = int(np.float32(self._points_hz * tick.step_s) / self._channels + 0.5)
+        if not rays:
+            hub.warn(
+                f"{path} casts no ray in so short a tick; raise its points_per_second",
+                key=path,
+                period_s=60.0,
+            )
+            return None
         last, self._last = self._last, tick
-        if last is not None and last.frame <= self.entity.root.jumped_after_frame < tick.frame:
-            self._sweeps.forget()
-        cast_s = tick.seconds - last.seconds if last and self.period_s > tick.step_s else tick.step_s
-        end_deg = math.degrees(data.horizontal_angle)
-        if (slices := self._sweeps.add(self._slice(tick, data), end_deg, self._speed_deg_s * cast_s)) is None:
+        if last is not None:
+            has_gap = self.is_resumed or (self.speaks_at_every(tick) and tick.frame > last.frame + 1)
+            if has_gap or last.frame <= self.entity.root.jumped_after_frame < tick.frame:
+                self._sweeps.forget()
+        elif turns < 1 - ROUNDING and not self.speaks_at_every(tick):
+            hub.warn(
+                f"{path} turns only when it samples, so its sweeps are slow; spawn it without sensor_tick"
+            )
+        counts = np.fromiter(map(data.get_point_count, range(self._channels)), int)
+        new = self._slice(tick, data, counts)
+        return self._sweeps.add(new, self._end_deg(data, new, counts, turns, rays), turns * self._fov_deg)
+
+    def publish(self, tick: Tick, data: Any) -> None:
+        if (slices := self._sweep(tick, data)) is None or not self.pace.passes(slices[0].stamp_ns / 1e9):
             return
         start_ns = slices[0].stamp_ns
         for stamp_ns, points in slices:
@@ -80,3 +106,6 @@ class SemanticLidar(Lidar):
         ring=("<u2", 24),
         time=("<f4", 28),
     )
+
+    def _end_deg(self, data: Any, new: Slice, counts: np.ndarray, turns: float, rays: int) -> float:
+        return math.degrees(data.horizontal_angle)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from carla_air_ros import frames
+from carla_air_ros.ground import convert
 from carla_air_ros.ground.sensors.base import Sensor
 from carla_air_ros.ground.tick import Tick
 from carla_air_ros.messages.cloud import XYZ, CloudOutlet, point_type
@@ -19,10 +20,34 @@ class Radar(Sensor):
     def set_up(self, group: Group) -> None:
         self._cloud = CloudOutlet(group, "", self.entity.path, _POINT)
         self.outlet = self._cloud.outlet
+        self._last: tuple[int, frames.Vector] | None = None  # the frame and the place of its last sample
+
+    def _speed_error(self, tick: Tick, pose: frames.Pose) -> frames.Vector | None:
+        """What the server overrates the radar's own velocity by, in its axes. None if that is unknown.
+
+        The server takes the way since the last sample for one frame's, be it a teleport or minutes ago.
+        """
+        last, self._last = self._last, (tick.frame, pose.position)
+        if last is None or self.is_resumed:
+            return None
+        frame, position = last
+        is_next = tick.frame == frame + 1
+        if is_next and self.entity.root.jumped_after_frame != frame:
+            return frames.ZERO
+        motion = self.entity.carried_motion(tick)
+        if motion is None or (self.speaks_at_every(tick) and not is_next):
+            return None
+        assumed = frames.add(frames.ZERO, frames.add(pose.position, position, -1.0), 1 / tick.step_s)
+        return frames.unrotate(pose.orientation, frames.add(assumed, motion.velocity, -1.0))
 
     def publish(self, tick: Tick, data: Any) -> None:
+        error = self._speed_error(tick, convert.pose_of(data.transform))
+        if error is None or not self.pace.passes(tick.seconds):
+            return
         velocity, carla_azimuth, elevation, range_m = np.frombuffer(data.raw_data, "<f4").reshape(-1, 4).T
         azimuth, level_m = frames.ros_from_carla_yaw(carla_azimuth), range_m * np.cos(elevation)
         xyz = level_m * np.cos(azimuth), level_m * np.sin(azimuth), range_m * np.sin(elevation)
+        if any(error):
+            velocity = velocity + (np.dot(error, xyz) / np.maximum(range_m, 1e-6)).astype("<f4")
         columns = np.array((*xyz, range_m, velocity, azimuth, np.zeros_like(azimuth), elevation))
         self._cloud.send(tick.stamp, columns.T.copy())

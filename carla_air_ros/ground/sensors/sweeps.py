@@ -4,12 +4,68 @@ from typing import NamedTuple
 
 import numpy as np
 
+# A point is a float32 in the world before it is one in the sensor's frame, which blurs a near one's angle.
+ANGLE_ERROR_DEG = 0.05
+LEAST_REACH_M = 0.2
+
 
 class Slice(NamedTuple):
     """Rows of 32-bit words, each a point that begins with x and y in ROS axes."""
 
     stamp_ns: int
     points: np.ndarray
+
+
+class _Arc(NamedTuple):
+    middle_deg: float
+    half_deg: float
+
+
+class Rotor:
+    """Follows the angle of a lidar that does not tell it, as the plain one does not.
+
+    Each sample turns it by a known width, and its points say where it cannot have been.
+    """
+
+    def __init__(self, fov_deg: float) -> None:
+        self._fov_deg, self._angle_deg = fov_deg, 0.0
+        self._possible = _Arc(0.0, fov_deg / 2)
+
+    def _between(self, from_deg: float, to_deg: float) -> float:
+        return (to_deg - from_deg + self._fov_deg / 2) % self._fov_deg - self._fov_deg / 2
+
+    def _narrow(self, seen: _Arc) -> None:
+        known = self._possible
+        apart_deg = self._between(known.middle_deg, seen.middle_deg)
+        low_deg = max(-known.half_deg, apart_deg - seen.half_deg)
+        high_deg = min(known.half_deg, apart_deg + seen.half_deg)
+        if low_deg > high_deg + ANGLE_ERROR_DEG or seen.half_deg < ANGLE_ERROR_DEG:
+            self._possible = seen  # it has turned unheard, or these points settle it
+        elif known.half_deg + seen.half_deg >= self._fov_deg - abs(apart_deg):  # they meet at both ends
+            self._possible = min(known, seen, key=lambda arc: arc.half_deg)
+        else:
+            half_deg = max(high_deg - low_deg, 0.0) / 2
+            self._possible = _Arc(known.middle_deg + (low_deg + high_deg) / 2, half_deg)
+        middle_deg, half_deg = self._possible
+        off_deg = self._between(middle_deg, self._angle_deg)
+        self._angle_deg = middle_deg + min(max(off_deg, -half_deg), half_deg)
+
+    def turn(self, xy: np.ndarray, counts: np.ndarray, width_deg: float, rays: int) -> float:
+        """The angle at which a slice ends. Its points are in casting order, `counts` of them a channel."""
+        fov_deg, ends = self._fov_deg, np.cumsum(counts)
+        x, y = xy[np.array([ends - counts, ends - 1])[:, counts > 0]].astype(float).transpose(2, 0, 1)
+        first_deg, last_deg = fov_deg / 2 - np.degrees(np.arctan2(y, x))
+        # What each channel's points leave of the slice, of which any part may come before the first.
+        room_deg = width_deg * (1 - 1 / rays) - (last_deg - first_deg) % fov_deg
+        is_sound = (room_deg > -ANGLE_ERROR_DEG) & (np.hypot(x, y) > LEAST_REACH_M).all(axis=0)
+        if is_sound.any():
+            best = np.where(is_sound, room_deg, np.inf).argmin()
+            half_deg = max(float(room_deg[best]), 0.0) / 2
+            self._narrow(_Arc(float(first_deg[best]) - half_deg, half_deg))
+        middle_deg, half_deg = self._possible
+        self._possible = _Arc((middle_deg + width_deg) % fov_deg, half_deg)
+        self._angle_deg = (self._angle_deg + width_deg) % fov_deg
+        return self._angle_deg
 
 
 class Sweeps:
@@ -23,14 +79,15 @@ class Sweeps:
     def forget(self) -> None:
         self._slices = None
 
-    def _same(self, a_deg: float, b_deg: float) -> bool:
-        return (a_deg - b_deg + self._slack_deg) % self._fov_deg < 2 * self._slack_deg
+    def _same(self, a_deg: float, b_deg: float, least_slack_deg: float = 0.0) -> bool:
+        slack_deg = max(self._slack_deg, least_slack_deg)
+        return (a_deg - b_deg + slack_deg) % self._fov_deg < 2 * slack_deg
 
     def add(self, new: Slice, end_deg: float, width_deg: float) -> list[Slice] | None:
         """Take a slice that ends at an angle. Returns the slices of the sweep that it completes, if any."""
         if width_deg > self._fov_deg - self._slack_deg:
             return [new]
-        if not self._same(end_deg - width_deg, self._end_deg):
+        if not self._same(end_deg - width_deg, self._end_deg, ANGLE_ERROR_DEG):
             self.forget()  # a slice was lost
         if self._slices is None and self._same(end_deg, width_deg):
             self._slices = []

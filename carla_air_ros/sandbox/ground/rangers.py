@@ -27,13 +27,18 @@ class SemanticLidar(Sensor):
         self.require("channels", 1, 1024)
         self.require("points_per_second", 1, 20_000_000)
         self.require("horizontal_fov", 0.01, 360)
-        self._angle_deg = 0.0
+        self._angle_rad = np.float32(0)
+
+    @property
+    def _angle_deg(self) -> float:
+        return float(self._angle_rad * (np.float32(180) / np.float32(math.pi)))
 
     def _sweep(self, shot: Shot) -> tuple[Array, Array, Array]:
         """This tick's part of a turn, all from one pose: rays in the sensor's frame, ranges and faces."""
         values, fov = self.values, self.values["horizontal_fov"]
-        count = round(values["points_per_second"] * min(shot.dt, 1.0) / values["channels"])
-        sweep = values["rotation_frequency"] * fov * shot.dt
+        delta_s, f4 = shot.frame.delta_s, np.float32
+        count = int(f4(values["points_per_second"]) * f4(min(delta_s, 1.0)) / f4(values["channels"]) + 0.5)
+        sweep = float(f4(values["rotation_frequency"]) * f4(fov) * f4(delta_s))
         fan = (
             values["channels"],
             values["upper_fov"],
@@ -43,7 +48,8 @@ class SemanticLidar(Sensor):
             sweep,
             count,
         )
-        self._angle_deg = round(self._angle_deg + sweep, 9) % fov
+        if count:  # a float32 in radians, so the end of a turn creeps
+            self._angle_rad = f4(self._angle_deg + sweep) % f4(fov) * (f4(math.pi) / f4(180))
         rays, key = _fan(*fan), (fan, values["range"], shot.pose.tobytes())
         if key not in shot.frame.memo:
             shot.frame.memo[key] = shot.frame.cast(
@@ -52,9 +58,9 @@ class SemanticLidar(Sensor):
         ranges, faces = shot.frame.memo[key]
         return rays, ranges, faces
 
-    def _cloud(self, kept: Array, points: Array) -> list[Payload]:
+    def _cloud(self, angle_rad: float, kept: Array, points: Array) -> list[Payload]:
         counts = np.count_nonzero(kept.reshape(self.values["channels"], -1), axis=1)
-        return [wire.cloud(math.radians(self._angle_deg), counts, points)]
+        return [wire.cloud(angle_rad, counts, points)]
 
     def measure(self, shot: Shot) -> list[Payload]:
         rays, ranges, faces = self._sweep(shot)
@@ -65,7 +71,7 @@ class SemanticLidar(Sensor):
         normals = shot.frame.normals.take(faces, axis=0) @ shot.pose[:3, :3]
         points["cosine"] = np.abs(np.einsum("ij,ij->i", normals, rays))
         points["actor_id"], points["tag"] = shot.frame.actor_ids[faces], shot.frame.tags[faces]
-        return self._cloud(kept, points)
+        return self._cloud(float(self._angle_rad), kept, points)
 
 
 class Lidar(SemanticLidar):
@@ -81,7 +87,7 @@ class Lidar(SemanticLidar):
             ranges = self.random.normal(ranges, values["noise_stddev"])
         points = np.empty((len(ranges), 4), "<f4")
         points[:, :3], points[:, 3] = rays.compress(kept, axis=0) * ranges[:, None], intensity[kept]
-        return self._cloud(kept, points)
+        return self._cloud(0.0, kept, points)  # only the semantic lidar tells its angle
 
 
 class Radar(Sensor):
@@ -91,10 +97,12 @@ class Radar(Sensor):
         self.require("points_per_second", 0, 20_000_000)
         self.require("horizontal_fov", 0, 179)
         self.require("vertical_fov", 0, 179)
+        self._location = self.mount[:3, 3].copy()  # where it last measured: at first, its bare mount
 
     def measure(self, shot: Shot) -> list[Payload]:
         values, frame = self.values, shot.frame
-        radius, turn = self.random.random((2, int(values["points_per_second"] * min(shot.dt, 1.0) + 1e-6)))
+        count = int(np.float32(values["points_per_second"]) * np.float32(min(frame.delta_s, 1.0)))
+        radius, turn = self.random.random((2, count))
         right = math.tan(math.radians(values["horizontal_fov"] / 2)) * radius * np.cos(math.tau * turn)
         up = math.tan(math.radians(values["vertical_fov"] / 2)) * radius * np.sin(math.tau * turn)
         azimuth, altitude = np.arctan(right), np.arctan2(up, np.hypot(1, right))
@@ -103,7 +111,8 @@ class Radar(Sensor):
         targets = np.array([*(body.velocity for body in frame.bodies), np.zeros(3)])[
             frame.body_numbers[faces]
         ]
-        own = (shot.pose[:3, 3] - shot.previous_pose[:3, 3]) / frame.delta_s
+        own = (shot.pose[:3, 3] - self._location) / frame.delta_s
+        self._location = shot.pose[:3, 3].copy()
         receding = ((targets - own) * rays).sum(axis=1)
         return [[np.stack([receding, azimuth, altitude, ranges], axis=1)[faces >= 0].astype("<f4")]]
 

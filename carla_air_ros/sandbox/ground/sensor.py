@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import carla
 import numpy as np
 
 from ..options import Refusal
@@ -18,12 +17,12 @@ Payload = list[Any]
 
 
 class Shot(NamedTuple):
-    """When and from where a sensor measures."""
+    """When and from where a sensor measures. Whatever its `sensor_tick`, it is told the frame's time."""
 
     frame: Frame
     pose: Array
     previous_pose: Array  # a tick earlier
-    dt: float  # since its last measurement
+    dt: float  # since it last measured, which only the event camera knows
 
 
 class Sensor(Actor):
@@ -36,7 +35,7 @@ class Sensor(Actor):
         self.random = np.random.default_rng([seed, abs(values.get("noise_seed", 0))])
         self.repeated: list[Payload] | None = None
         self._period_s = values.get("sensor_tick", 0.0)
-        self._owed_s = self._since_s = 0.0
+        self._owed_s = self.measured_at_s = 0.0
         self._last_pose: Array | None = None
         self.set_up()
 
@@ -52,11 +51,10 @@ class Sensor(Actor):
         pose, previous = self.pose, self._last_pose
         self._last_pose = pose
         self._owed_s += frame.delta_s
-        self._since_s += frame.delta_s
         if self._owed_s < self._period_s - 1e-6:
             return None
         self._owed_s = min(self._owed_s - self._period_s, frame.delta_s)
-        dt, self._since_s = self._since_s, 0.0
+        dt = frame.seconds - self.measured_at_s
         return Shot(frame, pose, pose if previous is None else previous, dt)
 
     def prepare(self, world: World, shot: Shot) -> Callable[[], list[Payload]]:
@@ -75,15 +73,29 @@ class Sensor(Actor):
 class Imu(Sensor):
     def set_up(self) -> None:
         # As in CARLA, the history starts at the world's origin, so the first two samples are wild.
-        self._location, self._velocity, self._dt = np.zeros(3), np.zeros(3), 0.0
+        self._last_cm = self._older_cm = np.zeros(3, np.float32)
+        self._last_delta_s = np.float32(1e15)
+
+    def shot(self, frame: Frame) -> Shot | None:
+        if (shot := super().shot(frame)) is None:
+            return None
+        pose = shot.pose.copy()
+        pose[:3, 3] = (100 * pose[:3, 3]).astype(np.float32).astype(float) / 100  # as Unreal holds it
+        return shot._replace(pose=pose)
+
+    def _acceleration(self, shot: Shot) -> Array:
+        """The parabola through three places. Each term is a float32, and large far from the origin."""
+        now_cm = (100 * shot.pose[:3, 3]).astype(np.float32)
+        new_s, old_s = np.float32(shot.frame.delta_s), self._last_delta_s
+        middle = self._last_cm / (new_s * old_s)
+        first, last = self._older_cm / (old_s * (new_s + old_s)), now_cm / (new_s * (new_s + old_s))
+        self._older_cm, self._last_cm, self._last_delta_s = self._last_cm, now_cm, new_s
+        return -0.02 * (middle - first - last).astype(float)
 
     def prepare(self, world: World, shot: Shot) -> Callable[[], list[Payload]]:
         if self.parent is None:
             return list
-        location, rotation = shot.pose[:3, 3], shot.pose[:3, :3]
-        velocity = (location - self._location) / shot.dt
-        acceleration = (velocity - self._velocity) / ((shot.dt + (self._dt or shot.dt)) / 2)
-        self._location, self._velocity, self._dt = location, velocity, shot.dt
+        acceleration, rotation = self._acceleration(shot), shot.pose[:3, :3]
         force = (acceleration + (0, 0, world.imu_gravity)) @ rotation + self.noise("accel_{1}_{0}", "xyz")
         # CARLA turns the parent's rate by the mount, where it should turn it back.
         rate = self.mount[:3, :3] @ (np.radians(self.parent.spin_deg_s) @ self.parent.pose[:3, :3])
@@ -94,9 +106,8 @@ class Imu(Sensor):
 
 class Gnss(Sensor):
     def measure(self, shot: Shot) -> list[Payload]:
-        fix = shot.frame.level.roads.map.transform_to_geolocation(carla.Location(*shot.pose[:3, 3]))
-        noise = self.noise("{0}_{1}", ("lat", "lon", "alt"))
-        return [wire.packed(*(noise + (fix.latitude, fix.longitude, fix.altitude)).tolist())]
+        fix = shot.frame.level.roads.globe.fix(shot.pose[:3, 3])
+        return [wire.packed(*(self.noise("{0}_{1}", ("lat", "lon", "alt")) + fix).tolist())]
 
 
 class CollisionSensor(Sensor):

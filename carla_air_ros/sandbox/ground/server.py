@@ -12,6 +12,8 @@ from . import wire
 from .actor_calls import ActorCalls, LightCalls, VehicleCalls
 from .world_calls import WorldCalls
 
+_WITHOUT_GAME_THREAD = ("version", "get_available_maps")
+
 
 class CarlaServer:
     def __init__(self, engine: Engine) -> None:
@@ -34,7 +36,10 @@ class CarlaServer:
     def _answer_all(self, connection: rpc.Connection) -> None:
         for request_id, method, arguments in connection.requests():
             error = result = None
-            if method == "apply_batch" or method in self._calls:
+            if method in _WITHOUT_GAME_THREAD:
+                result = self._answer(method, arguments[1:])
+            elif method == "apply_batch" or method in self._calls:
+                self._engine.is_loaded.wait()
                 with self._engine.lock:
                     result = self._answer(method, arguments[1:])
             else:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..options import Refusal
 from ..pose import Array, make_pose
+from .globe import Globe
 from .mesh import Mesh, Tag, quads
 
 KERB_M = 0.15
@@ -52,6 +53,7 @@ class Roads:
             if root.tag != "OpenDRIVE" or root.find("road") is None:
                 raise ValueError("it has no roads")
             self.map = carla.Map(name, text)
+            self.globe = Globe(root, self.map)
             self.lanes: list[Lane] = []
             self.meshes: list[Mesh] = []
             self.pavements: list[Array] = []  # (n, 2, 3) each: the inner and the outer edge

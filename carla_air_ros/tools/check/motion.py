@@ -139,6 +139,14 @@ def _in_plane(fixes: np.ndarray, origin: np.ndarray) -> np.ndarray:
     return np.c_[np.transpose(plane(fixes[:, 1].tolist(), fixes[:, 0].tolist())), fixes[:, 2] - origin[2]]
 
 
+def _utm_errors(fixes: np.ndarray, known_fix: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """If the map lies in the UTM grid, whose north is a few degrees off. Offsets are from a known fix."""
+    grid = Proj(proj="utm", zone=int((known_fix[1] + 180) % 360 // 6) + 1, ellps="WGS84")
+    every = np.vstack([known_fix, fixes])
+    places = np.c_[np.transpose(grid(every[:, 1].tolist(), every[:, 0].tolist())), every[:, 2]]
+    return _norms(places[1:] - places[0] - offsets)
+
+
 def _fitted_origin(fix: np.ndarray, position: np.ndarray) -> np.ndarray:
     """The origin that puts one fix at its position."""
     origin = fix
@@ -158,7 +166,7 @@ class Gnss:
 
     def __init__(self) -> None:
         self._tallies: dict[str, Tally] = collections.defaultdict(Tally)
-        self._anchors: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        self._anchors: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
     def examine(self, view: View) -> None:
         if view.is_first:
@@ -176,12 +184,15 @@ class Gnss:
                 FIX_TOLERANCE_M + SIGMAS * np.sqrt(table[known, 4].clip(0)) + _norms(positions - earlier)
             )
             if view.origin is not None and _is_on_earth(np.array(view.origin)):
-                tally.add(_norms(_in_plane(fixes, np.array(view.origin)) - positions), tolerances)
-            elif topic in self._anchors or _is_on_earth(fixes[0]):
-                origin, start = self._anchors.setdefault(
-                    topic, self._anchors.get(topic) or (_fitted_origin(fixes[0], positions[0]), positions[0])
-                )
+                origin = np.array(view.origin)
                 errors = _norms(_in_plane(fixes, origin) - positions)
+                tally.add(np.fmin(errors, _utm_errors(fixes, origin, positions)), tolerances)
+            elif topic in self._anchors or _is_on_earth(fixes[0]):
+                if topic not in self._anchors:
+                    self._anchors[topic] = (_fitted_origin(fixes[0], positions[0]), fixes[0], positions[0])
+                origin, first, start = self._anchors[topic]
+                errors = _norms(_in_plane(fixes, origin) - positions)
+                errors = np.fmin(errors, _utm_errors(fixes, first, positions - start))
                 telling = np.maximum(_norms(positions - start), errors) > 2 * tolerances
                 tally.add(errors[telling], 1.5 * tolerances[telling])  # the first fix has its noise too
             else:
