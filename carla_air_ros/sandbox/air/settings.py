@@ -157,7 +157,7 @@ def _rewrites_labels(block: Fields) -> bool:
 def _parse(text: str) -> Settings:
     document = parse(text)
     if (mode := document.text("SimMode")) not in ("Multirotor", ""):
-        raise Refusal(f"the sandbox has only SimMode Multirotor, not {mode}")
+        raise Refusal(f"the sandbox has only SimMode Multirotor, not '{mode}'")
     vehicles = [_vehicle(document, name, fields) for name, fields in _created(document).items()]
     has_px4 = any(vehicle.vehicle_type == "px4multirotor" for vehicle in vehicles)
     clocks = ("ScalableClock", "SteppableClock") if has_px4 else ("SteppableClock", "ScalableClock")
