@@ -4,6 +4,9 @@ from carla_air_ros import frames
 from carla_air_ros.aerial import wire
 from carla_air_ros.aerial.aircraft import Aircraft
 from carla_air_ros.aerial.drone import Drone
+from carla_air_ros.aerial.sensors.cameras import Cameras
+from carla_air_ros.aerial.sensors.carrier import EXTERNAL
+from carla_air_ros.aerial.sensors.external import ExternalCameras
 from carla_air_ros.aerial.stage import Stage
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.geo import AirSimGeography, Fix, Geography
@@ -14,7 +17,7 @@ from carla_air_ros.rig import kinds
 from carla_air_ros.timing.link import Fleet
 
 PREFIX = "airsim_node"
-_RESERVED = {MAP, *kinds.DRONE_GROUPS}
+_RESERVED = {MAP, EXTERNAL, *kinds.DRONE_GROUPS}
 # A home point is the body's centre at its spawn; the origin is lower by half the body's height.
 _MOST_HALF_HEIGHT_M = 0.5
 
@@ -28,6 +31,11 @@ class Hangar:
         self._home_to_origin: Vector = frames.ZERO
         self.fleet: dict[str, Aircraft] = {}
         self.bodies: dict[str, Pose] = {}  # the ground's, in `map`
+        self._external = ExternalCameras(stage, PREFIX)
+
+    @property
+    def cameras(self) -> list[Cameras]:
+        return [*(aircraft.cameras for aircraft in self.fleet.values()), self._external]
 
     def _home_in_map(self, home: Fix) -> Vector:
         return frames.map_from_ned_vector(self._airsim_geography.position_ned(home))
@@ -50,7 +58,9 @@ class Hangar:
     def _publish_mounts(self) -> None:
         drones = [aircraft.drone for aircraft in self.fleet.values()]
         origins = [Edge(MAP, f"{drone.name}/odom_ned", drone.ned_frame) for drone in drones]
-        self._stage.tree.set_static([*origins, *(edge for drone in drones for edge in drone.mounts)])
+        self._stage.tree.set_static(
+            [*origins, *(edge for own in self.cameras for edge in own.carrier.mounts)]
+        )
 
     def add(self, airsim_name: str) -> Aircraft:
         stage = self._stage
@@ -94,5 +104,6 @@ class Hangar:
         raise BadInput(f"the frame '{frame}' is neither map, nor a vehicle's own, odom, odom_ned or base_frd")
 
     def close(self) -> None:
+        self._external.close()
         for aircraft in self.fleet.values():
             aircraft.close()

@@ -11,6 +11,7 @@ from carla_air_ros.aerial.aircraft import Aircraft
 from carla_air_ros.aerial.calibration import Calibration
 from carla_air_ros.aerial.fleet_commands import FleetCommands
 from carla_air_ros.aerial.hangar import PREFIX, Hangar
+from carla_air_ros.aerial.sensors.cameras import Cameras
 from carla_air_ros.aerial.sensors.imu import ImuPoller
 from carla_air_ros.aerial.stage import Stage
 from carla_air_ros.aerial.stepper import Stepper
@@ -27,7 +28,6 @@ from carla_air_ros.workers import start_thread, then
 ROLL_CALL_PERIOD_S = 2.0
 PROBE_PERIOD_S = 1.0
 TICKS_UNTIL_NO_ACTOR = 20
-SPARE_SERVER_THREADS = 4  # beside one for each vehicle of the settings
 
 
 class Session:
@@ -56,6 +56,10 @@ class Session:
     @property
     def fleet(self) -> list[Aircraft]:
         return list(self.hangar.fleet.values()) if self.hangar else []
+
+    @property
+    def _cameras(self) -> list[Cameras]:
+        return self.hangar.cameras if self.hangar else []
 
     @property
     def is_held(self) -> bool:
@@ -93,17 +97,17 @@ class Session:
             self._imus.physics_runs.clear()
         if last is not None:
             self._request_images(last, before_next_tick=True)
-        for aircraft in fleet:
-            aircraft.cameras.await_acknowledgement()
+        for cameras in self._cameras:
+            cameras.await_acknowledgement()
         return True
 
     def _request_images(self, last: AirTick, before_next_tick: bool) -> None:
-        """Each call that waits holds one of the server's few threads. One must stay free for the getters."""
+        """The longest wait is served first. Questions about fields of view get the threads left over."""
         self._stage.threads.send_queued(most=1)
-        cameras = sorted((aircraft.cameras for aircraft in self.fleet), key=lambda c: c.asked_after_frame)
-        threads = len(self._stage.settings.drones) + SPARE_SERVER_THREADS - 1 - self._rpc.unanswered
-        for own in cameras:
-            own.request(last, before_next_tick, has_thread=sum(c.is_busy for c in cameras) < threads)
+        for cameras in sorted(self._cameras, key=lambda c: c.asked_after_frame):
+            cameras.request(last, before_next_tick)
+        for cameras in self._cameras:
+            cameras.ask_fovs(last.stamp_ns)
 
     def tick(self, stepped: bool, episode: int, is_followed: bool = False, **ground: Any) -> bool:
         """Publish a tick's data. The answer says whether the next one should be prepared."""
@@ -119,15 +123,15 @@ class Session:
         tick = self._publish(hangar, actor, ground)
         for aircraft in self.fleet:
             aircraft.pilot.now_s = tick.stamp_ns / 1e9
-            if stepped:
-                aircraft.cameras.await_images()
-            else:
+            if not stepped:
                 aircraft.pilot.act()
+        for cameras in self._cameras if stepped else ():
+            cameras.await_images()
         if is_followed:
             self._request_images(tick, before_next_tick=False)
         self._call_roll(hangar)
         self._stage.hub.report_left_out()
-        return self._stage.threads.has_queued or any(aircraft.cameras.wanted() for aircraft in self.fleet)
+        return self._stage.threads.has_queued or any(cameras.has_calls(tick) for cameras in self._cameras)
 
     def _calibrated(self, actor: Pose | None, map_origin: Fix, is_exact: bool) -> Hangar | None:
         calibration, stage = self._calibration, self._stage
@@ -185,7 +189,7 @@ class Session:
         edges = [
             e for name in hangar.fleet if name not in ground["bodies"] for e in body_edges(name, poses[name])
         ]
-        edges += [edge for aircraft in fleet for edge in aircraft.cameras.on_tick(tick)]
+        edges += [edge for cameras in self._cameras for edge in cameras.on_tick(tick)]
         if stage.tree.moving.wanted:
             stage.tree.send(tick.stamp, edges)
         stage.history.add(tick.frame, tick)
@@ -285,6 +289,8 @@ class Session:
         for aircraft in self.fleet:
             aircraft.pilot.release()
         self._stage.ledger.note(had_control={})
+        for cameras in self._cameras:
+            cameras.leave()
 
     def close(self) -> None:
         self._imus.close()

@@ -43,6 +43,14 @@ def pose_frd(section: Section) -> Pose:
     return Pose((x, y, z), frames.quaternion_from_rpy(*map(math.radians, angles_deg)))
 
 
+def degrees_of(info: dict) -> float:
+    """The field of view in `simGetCameraInfo`'s projection. Its `fov` belongs to the window."""
+    matrix = info["proj_mat"]["matrix"]
+    if not matrix[3][0]:  # orthographic
+        return float(info["fov"])
+    return math.degrees(2 * math.atan(1 / min(abs(matrix[0][1]), abs(matrix[1][2]))))
+
+
 def _capture(image_type: int, item: ServerSection, warnings: list[str]) -> Capture:
     width, height = int(item.number("Width", 256)), int(item.number("Height", 144))
     if not 0 < min(width, height) <= max(width, height) <= MAX_SIDE_PX:

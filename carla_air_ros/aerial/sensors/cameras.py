@@ -9,8 +9,9 @@ from carla_air_ros.aerial import wire
 from carla_air_ros.aerial.drone import Drone
 from carla_air_ros.aerial.sensors.camera import Camera, Channel
 from carla_air_ros.aerial.sensors.carrier import Carrier, DroneCarrier, WorldCarrier
-from carla_air_ros.aerial.sensors.field_of_view import IDLE_PERIOD_NS, WATCHED_PERIOD_NS
+from carla_air_ros.aerial.sensors.field_of_view import FieldOfView
 from carla_air_ros.aerial.sensors.image_link import ImageLink
+from carla_air_ros.aerial.server_threads import Use
 from carla_air_ros.aerial.stage import Stage
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.aerial.wire import Struct
@@ -40,6 +41,7 @@ class Cameras:
         self._asked: tuple[list[Channel], int, bool] = ([], 0, False)  # what, after which frame, if surely
         self._is_idle = threading.Event()
         self._is_idle.set()
+        self._loan: Future = Future()  # of the server's thread that the request holds
         self._is_awaited = False
         self._next_stamp_ns = 0
         self._misses = 0
@@ -59,15 +61,15 @@ class Cameras:
     def asked_after_frame(self) -> int:
         return self._asked[1]
 
-    def request(self, last: AirTick, before_next_tick: bool, has_thread: bool) -> None:
+    def request(self, last: AirTick, before_next_tick: bool) -> None:
         """With `before_next_tick`, no tick is made until `await_acknowledgement` has returned."""
         if last.stamp_ns < self._next_stamp_ns or not (channels := self.wanted()):
             return
-        if self.is_busy or not has_thread:
+        if self.is_busy or (loan := self._stage.threads.lend(Use.RENDER)) is None:
             for channel in channels:
                 channel.outlets.image.dropped += 1
             return
-        parameters = self._stage.parameters
+        self._loan, parameters = loan, self._stage.parameters
         if self._link is None:
             self._link = ImageLink(parameters.host_ip, parameters.host_port, parameters.timeout)
             start_thread(f"{self.carrier.name} images", self._read, self._stage.fail)
@@ -92,7 +94,9 @@ class Cameras:
         """The edges of the cameras at rest. Those that take images send theirs with each, as measured."""
         self._send_aims()
         self._last = tick
-        self._watch_fovs(tick.stamp_ns)
+        with self._stage.publishing:
+            for camera in self._cameras:
+                camera.follow_fov()
         at_work = {channel.camera for channel in self.wanted()}
         if self.is_busy:
             at_work.update(channel.camera for channel in self._asked[0])
@@ -107,31 +111,34 @@ class Cameras:
                     edges += camera.edges(tick.stamp_ns)
             return edges
 
-    def _watch_fovs(self, stamp_ns: int) -> None:
-        """The cameras take turns to be asked, since each question holds one of the server's threads."""
-        cameras = [camera for camera in self._cameras if camera.channels]
-        with self._stage.publishing:
-            for camera in cameras:
-                camera.follow_fov()
-        if any(camera.fov.is_asking for camera in cameras):
-            return
-        for camera in sorted(cameras, key=lambda camera: (camera.is_ready, camera.fov.asked_ns)):
-            age_ns = stamp_ns - camera.fov.asked_ns
-            if (
-                not camera.is_ready
-                or age_ns >= IDLE_PERIOD_NS
-                or (age_ns >= WATCHED_PERIOD_NS and any(c.outlets.wanted for c in camera.channels))
-            ):
-                camera.fov.ask(stamp_ns)
-                return
+    def _due_fovs(self, stamp_ns: int) -> list[FieldOfView]:
+        """Once they are known, one at a time, since each question holds one of the server's threads."""
+        cameras = sorted((c for c in self._cameras if c.channels), key=lambda c: c.fov.asked_ns)
+        due = [c.fov for c in cameras if c.fov.is_due(stamp_ns, any(h.outlets.wanted for h in c.channels))]
+        return [fov for fov in due if fov.degrees is None] or due[:1]
+
+    def has_calls(self, tick: AirTick) -> bool:
+        """Whether it has anything to ask before the next tick."""
+        return bool(self.wanted() or self._due_fovs(tick.stamp_ns))
+
+    def ask_fovs(self, stamp_ns: int) -> None:
+        for fov in self._due_fovs(stamp_ns):
+            fov.ask(stamp_ns)
 
     def _read(self) -> None:
         while link := self._link:
             try:
-                self._publish(link.next_images())
+                self._publish(self._receive(link))
             except RemoteError as error:
                 self._stage.hub.warn(f"{self.carrier.name}: {error}", key="images")
             self._is_idle.set()
+
+    def _receive(self, link: ImageLink) -> list[Struct]:
+        try:
+            return link.next_images()
+        finally:
+            if not self._loan.done():
+                self._loan.set_result(None)
 
     def _publish(self, images: list[Struct]) -> None:
         stage, carrier, channels = self._stage, self.carrier, self._asked[0]
@@ -199,7 +206,7 @@ class Cameras:
         for camera in [c for c in self._aims if c not in self._aiming]:
             pose = wire.to_pose(camera.turn(self._aims.pop(camera)))
             call = ("simSetCameraPose", camera.spec.name, pose, *self.carrier.address)
-            self._aiming[camera] = self._stage.rpc.send(*call)
+            self._aiming[camera] = self._stage.threads.submit(*call)
 
     def reset(self) -> None:
         self._aims = dict(self._unaimed)

@@ -43,6 +43,7 @@ class ImageLink(Socket):
         """At least one byte, for the unpacker."""
         if not self._ahead:
             self._ahead = memoryview(self._socket.recv(4096))
+            self._acknowledge()
         if not self._ahead:
             raise ConnectionError("the server closed the connection")
         data, self._ahead = self._ahead[:size], self._ahead[size:]
@@ -63,6 +64,7 @@ class ImageLink(Socket):
             if not (received := self._socket.recv_into(block[filled:].data, 0, socket.MSG_WAITALL)):
                 raise ConnectionError("the server closed the connection")
             filled += received
+            self._acknowledge()
         return block
 
     def _field(self, key: str) -> Any:

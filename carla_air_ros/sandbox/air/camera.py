@@ -28,6 +28,8 @@ class Camera:
         captures = {int(item.number("ImageType", 0)): item for item in fields.part("CaptureSettings").items()}
         self._sizes = {kind: _size(captures.get(kind, Fields())) for kind in range(10)}
         self.fov_deg = captures.get(_VIEWPORT, Fields()).number("FOV_Degrees", _LENS_FOV_DEG, 0.1, 179)
+        for item in captures.values():
+            item.check("FOV_Degrees")
         modes = {
             item.choice("ProjectionMode", "Perspective", "Orthographic", any_case=True)
             for item in captures.values()

@@ -48,6 +48,15 @@ class Fields:
                 return choice
         self.refuse(f"{key} must be one of {', '.join(choices)}, not {given}")
 
+    def check(self, numbers: str = "", flags: str = "", texts: str = "") -> None:
+        """Check the types of these keys, which are separated by spaces, without using them."""
+        for key in numbers.split():
+            self.number(key, 0)
+        for key in flags.split():
+            self.flag(key, False)
+        for key in texts.split():
+            self.text(key)
+
     def part(self, key: str) -> "Fields":
         return Fields(self._keys.get(key), f"{self.place}{key}: ")
 

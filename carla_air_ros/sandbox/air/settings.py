@@ -13,6 +13,17 @@ from .fields import Fields, parse
 BAROMETER, IMU, GPS, MAGNETOMETER, DISTANCE, LIDAR = 1, 2, 3, 4, 5, 6
 MULTIROTORS = ("simpleflight", "px4multirotor", "arducopter", "arducoptersolo")
 _DEFAULT_SENSORS = {"barometer": BAROMETER, "imu": IMU, "gps": GPS, "magnetometer": MAGNETOMETER}
+_TIMING = "UpdateFrequency UpdateLatency StartupDelay"
+_SENSOR_NUMBERS = {
+    BAROMETER: f"{_TIMING} UncorrelatedNoiseSigma",
+    IMU: "AngularRandomWalk VelocityRandomWalk",
+    GPS: f"{_TIMING} EphInitial EpvInitial EphFinal EpvFinal "
+    "EPH_TimeConstant EPV_TimeConstant EphMin3d EphMin2d",
+    MAGNETOMETER: f"{_TIMING} NoiseSigma ScaleFactor NoiseBias",
+    DISTANCE: "MinDistance MaxDistance",
+    LIDAR: "Range PointsPerSecond RotationsPerSecond "
+    "VerticalFOVUpper VerticalFOVLower HorizontalFOVStart HorizontalFOVEnd",
+}
 _STATES = ("Armed", "Inactive", "Unknown", "BeingArmed", "Active", "BeingDisarmed", "Disarmed")
 _BUILT_IN_CAMERAS = {  # in the order of their aliases, "0" to "4"
     "front_center": make_pose((0.46, 0, 0)),
@@ -85,6 +96,8 @@ def _cameras(listed: Fields) -> dict[str, Camera]:
 
 def _sensor(fields: Fields) -> SensorSettings:
     kind, is_enabled = int(fields.number("SensorType", 0, 1, 6)), fields.flag("Enabled", False)
+    if is_enabled:
+        fields.check(_SENSOR_NUMBERS[kind])
     if kind == LIDAR and is_enabled:
         fields.choice("DataFrame", "VehicleInertialFrame", "SensorLocalFrame")
         fields.number("NumberOfChannels", 16, 1, 1e5)
@@ -156,6 +169,7 @@ def _rewrites_labels(block: Fields) -> bool:
 
 def _parse(text: str) -> Settings:
     document = parse(text)
+    document.check("SettingsVersion ApiServerPort", "EnableRpc LogMessagesVisible", "ViewMode LocalHostIp")
     if (mode := document.text("SimMode")) not in ("Multirotor", ""):
         raise Refusal(f"the sandbox has only SimMode Multirotor, not '{mode}'")
     vehicles = [_vehicle(document, name, fields) for name, fields in _created(document).items()]

@@ -88,3 +88,24 @@ def test_default_sensors_replace_the_built_in_ones(system):
     assert 90_000 < pressure.pressure < 105_000
     assert not [topic for topic in system.ros.topics() if topic.startswith((f"{DRONE}/imu", f"{DRONE}/gps"))]
     assert "lost AirSim" not in system.log
+
+
+def test_an_external_camera_is_placed_from_the_origin_of_the_world(system):
+    pose, info = look_at_the_ground(system, "/airsim_node/external/pole")
+    assert pose[:3, 3] == pytest.approx((402, 297, 9), abs=1e-3)
+    assert pose[:3, 2] == pytest.approx(towards(-30, 60), abs=1e-3)
+    assert info.k[0] == pytest.approx(171.56, abs=0.01)
+
+
+def test_the_bridge_restores_the_fields_of_view_that_are_still_its_own(system):
+    def fov_deg(camera, vehicle="D", external=False):
+        return system.air("simGetCameraInfo", camera, vehicle, external)["fov"]
+
+    system.play()
+    system.air("simSetCameraFov", "zoom", 35.0, "D", False)
+    system.run(3)
+    assert (fov_deg("part"), fov_deg("pole", "", True)) == (70, 50)
+    assert system.stop() == [0]
+    system.ros.wait(lambda: [fov_deg("part"), fov_deg("pole", "", True)] == pytest.approx([89.9036] * 2))
+    assert fov_deg("zoom") == 35
+    system.start()
