@@ -20,7 +20,7 @@ POLE = {"X": 402, "Y": -297, "Z": -9, "Pitch": -60, "Roll": 0, "Yaw": 30}
 SETTINGS = {
     "ClockSpeed": 5,
     "CameraDefaults": {"CaptureSettings": [{"ImageType": 2, "Width": 320, "Height": 240, "FOV_Degrees": 40}]},
-    "DefaultSensors": {"late": {"SensorType": 1, "Enabled": True, "StartupDelay": 1}},
+    "DefaultSensors": {"late": {"SensorType": 1, "Enabled": True, "StartupDelay": 3}},
     "ExternalCameras": {"pole": {**POLE, "CaptureSettings": [DEPTH | {"FOV_Degrees": 50}]}},
     "Vehicles": {"D": {"VehicleType": "SimpleFlight", "Cameras": CAMERAS}},
 }
@@ -88,6 +88,18 @@ def test_default_sensors_replace_the_built_in_ones(system):
     assert 90_000 < pressure.pressure < 105_000
     assert not [topic for topic in system.ros.topics() if topic.startswith((f"{DRONE}/imu", f"{DRONE}/gps"))]
     assert "lost AirSim" not in system.log
+
+
+def test_a_sensor_that_is_read_before_its_first_sample_still_gets_a_topic(system):
+    pressures = system.ros.listen(f"{DRONE}/altimeter/late")
+    system.capture(pressures)
+    system.play()
+    system.air("reset")
+    system.pause()
+    system.step(2)
+    assert system.air("getBarometerData", "late", "D")["time_stamp"] > 2**62
+    system.step(65)
+    assert 90_000 < system.capture(pressures)[0].pressure < 105_000
 
 
 def test_an_external_camera_is_placed_from_the_origin_of_the_world(system):
