@@ -2,8 +2,10 @@
 
 import argparse
 import contextlib
+import json
 import math
 import signal
+import tempfile
 import time
 from pathlib import Path
 
@@ -24,6 +26,16 @@ from carla_air_ros.transport import use_large_shared_memory
 
 STEERING_PERIOD_S, TABLE_PERIOD_S = 0.1, 0.5
 TRAFFIC = {"traffic_vehicles": 8, "traffic_walkers": 6}
+# The camera is mounted looking down. Turning it at run time is reported to crash CARLA-Air's release.
+_CAMERA = {
+    "CaptureSettings": [{"ImageType": 0, "Width": 1280, "Height": 960, "FOV_Degrees": 90}],
+    **{"X": 0.4, "Y": 0.0, "Z": 0.1, "Pitch": -50.0, "Roll": 0.0, "Yaw": 0.0},
+}
+_SETTINGS = {
+    "SettingsVersion": 1.2,
+    "SimMode": "Multirotor",
+    "Vehicles": {"SimpleFlight": {"VehicleType": "SimpleFlight", "Cameras": {"front_center": _CAMERA}}},
+}
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -58,9 +70,10 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 def _addresses(options: argparse.Namespace, undo: contextlib.ExitStack) -> dict:
     host, carla_port, airsim_port = options.host, options.carla_port, options.airsim_port
     if host is None:
-        sandbox = Sandbox(
-            carla_port=carla_port, airsim_port=airsim_port, map=options.map, settings=options.settings
-        )
+        if (settings := options.settings) is None:
+            settings = Path(undo.enter_context(tempfile.TemporaryDirectory())) / "settings.json"
+            settings.write_text(json.dumps(_SETTINGS))
+        sandbox = Sandbox(carla_port=carla_port, airsim_port=airsim_port, map=options.map, settings=settings)
         try:
             undo.enter_context(sandbox)
         except RuntimeError as error:

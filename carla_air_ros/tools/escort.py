@@ -8,27 +8,37 @@ from rclpy.node import Node
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.messages.fields import build, fill, find_type, pose_of, vector_of
+from carla_air_ros.tools.client.overhangs import LATCHED, Overhangs
 from carla_air_ros.tools.monitor import Monitor
 
-STATION_IN_CAR = Pose((-8.0, 0.0, 9.0))
-CAMERA_PITCH_DEG = -32.0
+BEHIND_M, LEAST_HEIGHT_M = 8.0, 9.0
+UNSURVEYED_HEIGHT_M = 15.0  # while the town's boxes are unknown
 GAIN_PER_S, TOP_SPEED_M_S, FAR_M = 1.2, 15.0, 25.0
+# The drone reaches a horizontal velocity with a lag of 0.9 s, and would swing about its station.
+DAMPING = 0.9
 
 
-def station_of(car_odometry: Any, height_m: float = STATION_IN_CAR.position[2]) -> Pose:
-    return frames.compose(pose_of(car_odometry.pose.pose), Pose((*STATION_IN_CAR.position[:2], height_m)))
+def station_of(car_odometry: Any, height_m: float) -> Pose:
+    """Level, or a car that dips its nose would swing it by metres."""
+    position, orientation = pose_of(car_odometry.pose.pose)
+    level = Pose(position, frames.quaternion_from_rpy(0.0, 0.0, frames.yaw_of(orientation)))
+    return frames.compose(level, Pose((-BEHIND_M, 0.0, height_m)))
 
 
-def twist_to_station(
-    car_odometry: Any, drone: Pose, height_m: float = STATION_IN_CAR.position[2]
-) -> tuple[Vector, Vector]:
+def _velocity_in_map(odometry: Any) -> Vector:
+    return frames.rotate(pose_of(odometry.pose.pose).orientation, vector_of(odometry.twist.twist.linear))
+
+
+def twist_to_station(car_odometry: Any, drone_odometry: Any, height_m: float) -> tuple[Vector, Vector]:
     """The drone's velocity and rate of turn, in `map`."""
-    station = station_of(car_odometry, height_m)
+    station, drone = station_of(car_odometry, height_m), pose_of(drone_odometry.pose.pose)
     error = frames.add(station.position, drone.position, -1.0)
     share = GAIN_PER_S * TOP_SPEED_M_S / max(GAIN_PER_S * math.hypot(*error), TOP_SPEED_M_S)
-    car_velocity = frames.rotate(station.orientation, vector_of(car_odometry.twist.twist.linear))
+    wanted = _velocity_in_map(car_odometry)
+    east, north, _ = frames.add(wanted, _velocity_in_map(drone_odometry), -1.0)
+    velocity = frames.add(frames.add(wanted, error, share), (east, north, 0.0), DAMPING)
     turn = math.remainder(frames.yaw_of(station.orientation) - frames.yaw_of(drone.orientation), math.tau)
-    return frames.add(car_velocity, error, share), (0.0, 0.0, GAIN_PER_S * turn)
+    return velocity, (0.0, 0.0, GAIN_PER_S * turn)
 
 
 class Escort:
@@ -39,6 +49,12 @@ class Escort:
         placer = find_type("simulation_interfaces/srv/SetEntityState")
         self._placer: Any = node.create_client(placer, "set_entity_state") if placer else None
         self._steps = 0
+        self._height_m = UNSURVEYED_HEIGHT_M
+        markers = find_type("visualization_msgs/msg/MarkerArray")
+        node.create_subscription(markers, "carla/markers/static", self._survey, LATCHED)
+
+    def _survey(self, markers: Any) -> None:
+        self._height_m = Overhangs(markers).clear_height_m(LEAST_HEIGHT_M)
 
     def _send(self, topic: str, type_name: str, fields: Any) -> None:
         if (message_type := find_type(type_name)) is not None:
@@ -57,20 +73,16 @@ class Escort:
         self._steps += 1
         if self._steps % 10 == 2:  # again and again, since a publisher's first message may reach no one
             self._send(f"{car.rsplit('/', 1)[0]}/enable_autopilot", "std_msgs/msg/Bool", (True,))
-            if camera := monitor.find("/airsim_node/.*/Scene", "Image"):
-                aim = {"camera_name": camera.split("/")[3], "pitch": CAMERA_PITCH_DEG}
-                self._send("airsim_node/gimbal_angle_euler_cmd", "airsim_interfaces/GimbalAngleEulerCmd", aim)
-        self._fly(drone.split("/")[2], monitor.latest(car), pose_of(monitor.latest(drone).pose.pose))
+        self._fly(drone.split("/")[2], monitor.latest(car), monitor.latest(drone))
         return True
 
-    def _fly(self, drone_name: str, car: Any, drone: Pose) -> None:
-        station = station_of(car)
-        placer = self._placer
-        is_far = math.dist(station.position, drone.position) > FAR_M
-        if is_far and placer and (self._placing is None or self._placing.done()):
-            if placer.service_is_ready():  # the straight way there may lead through houses
+    def _fly(self, drone_name: str, car: Any, drone: Any) -> None:
+        station, placer = station_of(car, self._height_m), self._placer
+        is_far = math.dist(station.position, vector_of(drone.pose.pose.position)) > FAR_M
+        if placer and (self._placing is None or (is_far and self._placing.done())):
+            if placer.service_is_ready():  # the straight way there may lead through houses and trees
                 request = fill(placer.srv_type.Request(), {"entity": drone_name, "state": {"pose": station}})
                 self._placing = placer.call_async(request)
             return
-        command = {"header": {"frame_id": "map"}, "twist": twist_to_station(car, drone)}
+        command = {"header": {"frame_id": "map"}, "twist": twist_to_station(car, drone, self._height_m)}
         self._send(f"airsim_node/{drone_name}/cmd_vel_stamped", "geometry_msgs/msg/TwistStamped", command)

@@ -29,10 +29,12 @@ def test_aimed_at_a_host_it_drives_flies_above_the_car_saves_its_picture_and_cle
 
             def is_escorted():
                 apart = drone.get_location() - car.get_location()
-                return car.get_velocity().length() > 5 and apart.length() < 15 and apart.z > 6
+                return car.get_velocity().length() > 5 and apart.length() < 18 and 12 < apart.z < 13
 
             system.ros.wait(is_escorted, 120)
             system.run(1.0)
+            # Only a gimbal command turns a camera, and that call is reported to crash the real server.
+            assert not system.ros.node.count_publishers("/airsim_node/gimbal_angle_euler_cmd")
         finally:
             process.send_signal(2)
             output, _ = process.communicate(timeout=60)

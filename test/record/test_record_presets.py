@@ -86,7 +86,7 @@ def test_twelve_streams_share_each_tick_and_the_scene_is_the_simulators(system, 
     drones = [sample["dynamics/SimpleFlight/odometry"] for sample in samples]
     bodies = Rotation.from_quat([drone["pose_orientation"] for drone in drones])
     heights_m = [drone["pose_position"][2] for drone in drones] + bodies.apply((0.4, 0, -0.2))[:, 2]
-    rays = (bodies * Rotation.from_euler("y", 47, degrees=True)).apply((1, -0.005, -0.595))
+    rays = (bodies * Rotation.from_euler("y", 54, degrees=True)).apply((1, -0.005, -0.595))
     expected_m = (heights_m - start[2, 3]) / -rays[:, 2]
     assert np.abs(road_m - expected_m).max() < 0.03 < 0.1 < np.abs(road_m[1:] - expected_m[:-1]).max()
     van.destroy()

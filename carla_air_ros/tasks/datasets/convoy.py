@@ -68,7 +68,7 @@ class Convoy(Director):
         """Commands the drone, and gives that velocity in `map` and yaw rate."""
         car = self.car_odometry(session)
         drone = _odometry(session, f"airsim_node/{self.drone}")
-        velocity, rate = twist_to_station(car, pose_of(drone.pose.pose), self._height_m)
+        velocity, rate = twist_to_station(car, drone, self._height_m)
         self._fly({"header": {"frame_id": car.header.frame_id}, "twist": (velocity, rate)})
         return (*velocity, rate[2])
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from carla_air_ros.errors import INTERRUPTED, BridgeError
 from carla_air_ros.tasks.datasets.convoy import Convoy
 from carla_air_ros.tasks.datasets.navigation import Navigation
-from carla_air_ros.tasks.datasets.presets import CROSS_VIEW, LEAST_HEIGHT_M, NAVIGATION, PRESETS, RIG, equip
+from carla_air_ros.tasks.datasets.presets import CROSS_VIEW, NAVIGATION, PRESETS, RIG, equip
 from carla_air_ros.tasks.datasets.weather import WeatherSweep, presets_named
 from carla_air_ros.tasks.pair import BARE_RIG, QUICK_SETTINGS
 from carla_air_ros.tools.client.command_line import (
@@ -21,6 +21,7 @@ from carla_air_ros.tools.client.command_line import (
 )
 from carla_air_ros.tools.client.overhangs import overhangs_of
 from carla_air_ros.tools.client.own_sandbox import OwnSandbox
+from carla_air_ros.tools.escort import LEAST_HEIGHT_M
 from carla_air_ros.tools.record.output import Output, recover, require_free
 from carla_air_ros.tools.record.session import Director, Session, Tally
 from carla_air_ros.tools.record.streams import describe

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 from carla_air_ros.frames import Pose
 from carla_air_ros.tools.client.equipment import Equipment, mount
 from carla_air_ros.tools.client.simulation import Simulation
-from carla_air_ros.tools.escort import STATION_IN_CAR
+from carla_air_ros.tools.escort import BEHIND_M
 
 RIG, AIR_GROUND, CROSS_VIEW, NAVIGATION = "rig", "air-ground", "cross-view", "navigation"
 CAR_CAMERA = mount(x=2.0, z=2.0)
-LEAST_HEIGHT_M = 9.0
-_AIM_AHEAD_DEG = 10.0  # of the car, so that the drone sees more of the road to come
+_AIM_AHEAD_DEG = 3.0  # of the car. More, and it leaves the picture when the drone rears to brake.
 _CAMERAS = {"rgb": "rgb", "depth": "depth", "semantic": "semantic_segmentation"}
 _LIDAR = {"range": 50, "channels": 32, "points_per_second": 320_000, "upper_fov": 2, "lower_fov": -26.8}
 _OTHERS: dict[str, tuple[str, Pose, dict[str, Any]]] = {
@@ -49,7 +48,7 @@ def equip(
 ) -> str:
     """Spawns what the car and the drone lack, and gives the pattern of the preset's topics."""
     car, drone = vehicles
-    to_car_deg = math.degrees(math.atan2(height_m, -STATION_IN_CAR.position[0]))
+    to_car_deg = math.degrees(math.atan2(height_m, BEHIND_M))
     from_air = mount(x=0.4, z=-0.2, pitch_down_deg=round(to_car_deg - _AIM_AHEAD_DEG))
     lens = {"image_size_x": size_px[0], "image_size_y": size_px[1], "fov": 90}
     topics = [f"airsim_node/{drone}/{family}" for family in preset.of_airsim]

@@ -10,6 +10,7 @@ from carla_air_ros.messages.fields import pose_of, vector_of
 from carla_air_ros.tools.client.equipment import Equipment
 from carla_air_ros.tools.client.graph import Graph
 
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 MARGIN_M = 2.0  # kept from an overhang, beside it and above it
 TIMEOUT_S = 120.0  # a real town has tens of thousands of boxes
 # A building's box would reach over the street wherever the building is not a box.
@@ -48,6 +49,5 @@ class Overhangs:
 
 def overhangs_of(graph: Graph, equipment: Equipment) -> Overhangs:
     topic = f"{equipment.require(None, 'sensor.pseudo.markers', 'markers')}/static"
-    latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-    heard = graph.follow(topic, "visualization_msgs/msg/MarkerArray", latched)
+    heard = graph.follow(topic, "visualization_msgs/msg/MarkerArray", LATCHED)
     return Overhangs(graph.wait(lambda: heard, "the town's boxes", TIMEOUT_S).pop())
