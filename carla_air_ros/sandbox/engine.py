@@ -187,7 +187,8 @@ class Engine:
         world = self.world
         lights = [light.state for light in world.signals.lights]
         bodies = world.bodies() + self.fleet.bodies()
-        return Frame(self.frame_number, world.seconds, delta_s, world.level, bodies, lights, world.weather)
+        state = self.frame_number, world.seconds, delta_s, world.level, bodies, lights, world.weather
+        return Frame(*state, has_airsim_labels=self.airsim.rewrites_labels)
 
     def _tick(self, delta_s: float) -> tuple[list[Any], list[_Job]]:
         world, paused = self.world, self.game_paused

@@ -1,7 +1,8 @@
 """Where AirSim's sensors and cameras do not do what a user would expect."""
 
+import carla
 import pytest
-from sandbox.clients import image_request, ned_pose, until
+from sandbox.clients import FIELD, at, bgra, image_request, ned_pose, until
 
 from carla_air_ros.sandbox.air.sensor_calls import Timing
 
@@ -44,3 +45,13 @@ def test_the_sensors_settings_and_a_listed_cameras_aliases(fresh):
     assert sim.over_a_tick("simGetCameraInfo", "front_center", "D", False)["fov"] == pytest.approx(89.9036)
     with pytest.raises(RuntimeError, match="would have crashed CARLA-Air"):
         sim.over_a_tick("simSetCameraPose", "nose", ned_pose((0, 0, 0)), "D", False)
+
+
+def test_a_segmentation_block_spoils_carlas_labels_of_the_town_but_not_of_cars(fresh):
+    sim = fresh(airsim={"SegmentationSettings": {}})
+    sim.car()
+    size = {"image_size_x": 40, "image_size_y": 30}
+    camera = sim.sensor("camera.semantic_segmentation", at(FIELD + (0, 0, 10), pitch=-90), **size)
+    labels = bgra(sim.read(camera))[..., 2]
+    assert labels[15, 20] == int(carla.CityObjectLabel.Car)
+    assert labels[0, 0] not in map(int, carla.CityObjectLabel.values)

@@ -51,7 +51,7 @@ class DepthCamera(Camera):
 class SemanticCamera(Camera):
     def render(self, view: View, shot: Shot) -> Array:
         """What has no class, as a drone, is not drawn at all."""
-        tags = shot.frame.tags
+        tags = shot.frame.labels
         return view.showing(tags != Tag.NONE).paint(tags[:, None] * (1, 0, 0), 4)
 
 

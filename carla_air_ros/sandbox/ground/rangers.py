@@ -70,7 +70,7 @@ class SemanticLidar(Sensor):
         points["xyz"] = rays * ranges[kept, None]
         normals = shot.frame.normals.take(faces, axis=0) @ shot.pose[:3, :3]
         points["cosine"] = np.abs(np.einsum("ij,ij->i", normals, rays))
-        points["actor_id"], points["tag"] = shot.frame.actor_ids[faces], shot.frame.tags[faces]
+        points["actor_id"], points["tag"] = shot.frame.actor_ids[faces], shot.frame.labels[faces]
         return self._cloud(float(self._angle_rad), kept, points)
 
 

@@ -44,6 +44,7 @@ class Frame:
     lights: list[int]  # 0 red, 1 yellow, 2 green, 3 off
     weather: tuple[float, ...]
     memo: dict[Any, Any] = field(default_factory=dict)  # work that sensors share
+    has_airsim_labels: bool = False
 
     @cached_property
     def moving(self) -> Mesh:
@@ -72,6 +73,14 @@ class Frame:
     @cached_property
     def tags(self) -> Array:
         return np.concatenate([self.level.mesh.tags, self.moving.tags, [Tag.SKY]])
+
+    @cached_property
+    def labels(self) -> Array:
+        """What semantic sensors read: the tags, unless AirSim has put arbitrary ids over the town's."""
+        if not self.has_airsim_labels:
+            return self.tags
+        is_town = np.arange(len(self.tags)) < len(self.level.mesh)
+        return np.where(is_town, (self.tags * 97 + 5) % 256, self.tags)
 
     @cached_property
     def normals(self) -> Array:
