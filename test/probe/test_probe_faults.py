@@ -4,69 +4,20 @@ import contextlib
 import json
 import math
 import re
-import struct
 import subprocess
 import sys
+import time
 from pathlib import Path
 
-import msgpack
 import numpy as np
 import pytest
+from probe.faults import changed, floats, header_shifted, packed, reply, request, rgba, served_as
 from probe.proxy import HOST, Fault, Proxy
 
 from carla_air_ros.tools.probe.verdict import Result
 from carla_air_ros.tools.probe.worker import PROBES
 
-DEPTH, GNSS, IMU, RADAR, LIDAR, SEMANTIC = 1, 4, 5, 9, 11, 14
-
-
-def changed(value, path, change):
-    """`value`, with `change` applied to the part at the end of a path of keys."""
-    if not path:
-        return change(value)
-    value[path[0]] = changed(value[path[0]], path[1:], change)
-    return value
-
-
-def reply(method, *path, to):
-    return Fault(method, reply=lambda result: changed(result, path, to))
-
-
-def request(method, *path, to):
-    return Fault(method, request=lambda arguments: [(method, changed(arguments, path, to))])
-
-
-def served_as(method, *call):
-    return Fault(method, request=lambda _: [call])
-
-
-def floats(sensor_type, offset, stride, change):
-    def sample(_, payload):
-        column = np.frombuffer(payload, "<f4", offset=offset)[::stride]
-        column[:] = change(column)
-
-    return Fault(sensor_type=sensor_type, sample=sample)
-
-
-def header_shifted(sensor_type, layout, offset):
-    def sample(header, _):
-        struct.pack_into(layout, header, offset, struct.unpack_from(layout, header, offset)[0] + 0.05)
-
-    return Fault(sensor_type=sensor_type, sample=sample)
-
-
-def packed(sensor_type, *path, to):
-    def sample(_, payload):
-        payload[:] = msgpack.packb(changed(msgpack.unpackb(payload), path, to))
-
-    return Fault(sensor_type=sensor_type, sample=sample)
-
-
-def rgba(sensor_type):
-    def sample(_, payload):
-        payload[12::4], payload[14::4] = payload[14::4], payload[12::4]
-
-    return Fault(sensor_type=sensor_type, sample=sample)
+DEPTH, GNSS, IMU, RADAR, SEMANTIC_LIDAR, LIDAR, SEMANTIC = 1, 4, 5, 9, 10, 11, 14
 
 
 def times(factor):
@@ -89,6 +40,15 @@ def wheels_in_metres(wheels):
     return [[*wheel[:-1], [value / 100 for value in wheel[-1]]] for wheel in wheels]
 
 
+def late(result):
+    time.sleep(0.04)
+    return result
+
+
+def without_sensor_tick(attributes):
+    return [attribute for attribute in attributes if attribute[0] != "sensor_tick"]
+
+
 LIDAR_POINTS = 8 + 4 * 4  # after the angle, and the counts of four channels
 FAULTS = [
     (
@@ -101,6 +61,29 @@ FAULTS = [
     ("blocking_calls", "simGetCameraInfo_ticks", served_as("simGetCameraInfo", "ping", [])),
     ("pause", "snapshots_in_pause", served_as("simPause", "ping", [])),
     ("lockstep", "worst_skew_ms", request("simContinueForTime", 0, to=lambda s: s + 0.07)),
+    (
+        "server_threads",
+        "answers_with_one_thread_left",
+        Fault("listVehicles", request=lambda _: [("listVehicles", [])] * 2),
+    ),
+    ("reply_delay", "round_trip_ms", reply("simGetVehiclePose", to=late)),
+    ("move_replacement", "climb_m_s", request("moveByVelocity", 2, to=lambda down: max(down, 0.0))),
+    (
+        "position_hold",
+        "drift_m",
+        Fault(
+            "cancelLastTask",
+            request=lambda drone: [("cancelLastTask", drone), ("enableApiControl", [False, ""])],
+        ),
+    ),
+    ("collision_report", "has_new_stamp", reply("simGetCollisionInfo", "time_stamp", to=lambda _: 0)),
+    ("collision_report", "normal_down", reply("simGetCollisionInfo", "normal", to=times(-1))),
+    ("landing_and_lift_off", "climbed_m", request("moveByVelocity", 2, to=abs)),
+    (
+        "ground_clamp",
+        "pawn_above_road_m",
+        reply("simGetVehiclePose", "position", "z_val", to=lambda down: down + 4),
+    ),
     ("teleport", "velocity_error_m_s", request("simSetKinematics", 0, "linear_velocity", to=times(0))),
     ("pawn_and_physics", "pawn_moved_m", served_as("simGetVehiclePose", "simGetGroundTruthKinematics", [""])),
     ("calibration", "origin_spread_m", reply("simGetVehiclePose", "position", to=north_and_east_swapped)),
@@ -117,6 +100,22 @@ FAULTS = [
         "share_within_beams",
         reply("getLidarData", "point_cloud", to=lambda xyz: [-v for v in xyz]),
     ),
+    ("air_distance", "error_m", reply("getDistanceSensorData", "distance", to=lambda m: m / 0.3048)),
+    ("camera_fov", "rendered_error_deg", served_as("simSetCameraFov", "ping", [])),
+    (
+        "camera_fov",
+        "first_error_deg",
+        reply("simGetCameraInfo", "proj_mat", "matrix", 0, 1, to=lambda scale: 0.9 * scale),
+    ),
+    ("listed_sensors", "missing_sensors", request("getImuData", 0, to=lambda _: "absent")),
+    ("listed_cameras", "wrong_sizes", reply("simGetImages", 0, "height", to=lambda rows: rows + 1)),
+    ("listed_cameras", "attitude_error_deg", reply("simGetImages", 0, "camera_orientation", to=inverted)),
+    ("gimbal", "angle_error_deg", request("simGetImages", 0, 0, "camera_name", to=lambda _: "fixed")),
+    (
+        "external_cameras",
+        "depth_of_ray",
+        reply("simGetImages", 0, "image_data_float", to=lambda depths: [m + 1 for m in depths]),
+    ),
     ("colour_order", "bgr_error_of_rgb_error", reply("simGetImages", 0, "image_data_uint8", to=as_rgb)),
     ("depth_array", "share_float32", reply("simGetImages", to=lambda images: images)),  # packed as doubles
     ("planar_depth", "planar_of_height", request("simGetImages", 0, 0, "image_type", to=lambda _: 2)),
@@ -124,16 +123,34 @@ FAULTS = [
     ("sample_frames", "time_error_ms", header_shifted(GNSS, "<d", 16)),
     ("depth_coding", "off_road_m", rgba(DEPTH)),
     ("semantic_tags", "share_road", rgba(SEMANTIC)),
-    ("lidar_slices", "share_within_slice", floats(LIDAR, 0, 10**6, lambda end: end - math.radians(72))),
+    ("lidar_slices", "share_within_slice", floats(LIDAR, LIDAR_POINTS + 4, 4, np.negative)),
+    ("semantic_lidar_angle", "share_within_slice", floats(SEMANTIC_LIDAR, 0, 10**6, np.zeros_like)),
+    ("sensor_tick", "frames_per_sample", request("spawn_actor", 1, 2, to=without_sensor_tick)),
     ("lidar_rings", "off_road_m", floats(LIDAR, LIDAR_POINTS + 4, 4, np.negative)),
     ("lidar_rings", "elevation_error_deg", floats(LIDAR, LIDAR_POINTS + 8, 4, np.flip)),
     ("radar_signs", "velocity_of_expected", floats(RADAR, 0, 4, np.negative)),
     ("radar_signs", "off_road_m", floats(RADAR, 4, 4, np.negative)),
     ("radar_signs", "off_road_m", floats(RADAR, 8, 4, np.negative)),
-    ("gnss_sign", "error_m", packed(GNSS, 0, to=lambda latitude: -latitude)),
+    ("gnss_sign", "error_per_100_m", packed(GNSS, 0, to=lambda latitude: latitude + 0.0001)),
     ("relative_mount", "position_error_m", request("set_actor_transform", 2, 0, to=lambda _: [0.0] * 3)),
     ("wheel_positions", "wheelbase_m", reply("get_physics_control", 0, 1, 15, to=wheels_in_metres)),
     ("steering", "turned_right_deg", request("apply_control_to_vehicle", 2, 1, to=lambda steer: -steer)),
+    ("imu_rounding", "noise_m_s2", packed(IMU, 0, 0, to=lambda _: 0.0)),
+    ("first_gear", "speed_after_1_s_m_s", request("apply_control_to_vehicle", 2, 5, to=lambda _: False)),
+    ("physics_off", "position_error_m", request("set_actor_simulate_physics", 2, to=lambda _: True)),
+    ("walker_box", "height_m", reply("spawn_actor", 0, 1, 3, 1, 2, to=lambda half: 2 * half)),
+    ("wheel_angles", "inner_error_deg", reply("get_wheel_steer_angle", 0, 1, to=lambda deg: 1.15 * deg)),
+    ("physics_renewal", "speed_after_m_s", request("apply_batch", 1, to=lambda commands: commands[:1])),
+    (
+        "parked_cars",
+        "share_with_a_car",
+        reply(
+            "get_all_level_BBs",
+            0,
+            1,
+            to=lambda boxes: [changed(box, (0, 1), lambda y: y + 4) for box in boxes],
+        ),
+    ),
     ("car_imu", "force_error_m_s2", packed(IMU, 0, 1, to=lambda right: -right)),
     ("car_imu", "yaw_rate_of_true", packed(IMU, 1, 2, to=math.degrees)),
     ("tilted_gyroscope", "error_if_turned", packed(IMU, 1, to=lambda rate: [-rate[0], -rate[1], rate[2]])),

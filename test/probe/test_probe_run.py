@@ -31,7 +31,7 @@ class Witness:
         self.client = carla.Client(HOST, sandbox.carla_port, 1)
         self.client.set_timeout(20)
         self.world = self.client.get_world()
-        self.configure(fixed_delta_seconds=0.02, max_substeps=4, no_rendering_mode=True)
+        self.configure(fixed_delta_seconds=0.025, max_substeps=4, no_rendering_mode=True)
         blueprint = self.world.get_blueprint_library().find("vehicle.audi.tt")
         self.world.spawn_actor(blueprint, self.world.get_map().get_spawn_points()[0])
         self.land()
@@ -199,6 +199,7 @@ def test_a_simulator_that_hangs_ends_the_run():
 def test_a_world_that_another_client_ticks_is_refused_untouched(witness, tmp_path):
     witness.configure(synchronous_mode=True)
     try:
+        witness.world.tick()  # the first cue can make two frames
         frame = witness.world.tick()
         with pytest.raises(ConfigError, match="synchronous mode, so another client holds it"):
             probe_simulator(*witness.address, tmp_path / "report.md")

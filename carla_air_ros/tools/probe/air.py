@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 from carla_air_ros.frames import ZERO, Pose, Vector
@@ -10,6 +11,10 @@ from carla_air_ros.rpc import Connection
 
 Struct = dict[str, Any]
 SCENE, DEPTH_PLANAR, DEPTH_PERSPECTIVE = 0, 1, 2
+SENSOR_GETTERS = {
+    **{kind: f"get{kind.capitalize()}Data" for kind in ("imu", "gps", "magnetometer", "barometer", "lidar")},
+    "distance": "getDistanceSensorData",
+}
 POLL_S = 0.002
 _KEYS = ("x_val", "y_val", "z_val", "w_val")
 
@@ -23,6 +28,10 @@ def pose_of(struct: Struct) -> Pose:
     return Pose(values_of(struct["position"]), values_of(struct["orientation"]))
 
 
+def camera_ned(image: Struct) -> Pose:
+    return Pose(values_of(image["camera_position"]), values_of(image["camera_orientation"]))
+
+
 def fix_of(struct: Struct) -> Fix:
     return Fix(struct["latitude"], struct["longitude"], struct["altitude"])
 
@@ -32,7 +41,7 @@ def _struct(values: tuple) -> Struct:
 
 
 def image_request(camera: str, image_type: int, compress: bool = False) -> Struct:
-    is_float = image_type != SCENE
+    is_float = image_type in (DEPTH_PLANAR, DEPTH_PERSPECTIVE)
     return {
         "camera_name": camera,
         "image_type": image_type,
@@ -41,18 +50,25 @@ def image_request(camera: str, image_type: int, compress: bool = False) -> Struc
     }
 
 
+PICTURE = ("simGetImages", [image_request("back_center", SCENE)], "", False)
+
+
 class Air(Connection):
-    """Every call is about the default drone."""
+    """A connection to AirSim, on which every call is about the default drone."""
 
     def __init__(self, host: str, port: int, timeout_s: float) -> None:
         super().__init__(host, port, timeout_s)
         self.address = (host, port)
+        self._moves: list[Future] = []
 
     def now_s(self) -> float:
         return self.call("getMultirotorState", "")["timestamp"] / 1e9
 
     def physics(self) -> Struct:
         return self.call("simGetGroundTruthKinematics", "")
+
+    def velocity_ned(self) -> Vector:
+        return values_of(self.physics()["linear_velocity"])
 
     def pawn_ned(self) -> Pose:
         return pose_of(self.call("simGetVehiclePose", ""))
@@ -62,10 +78,40 @@ class Air(Connection):
         vectors = {**state, **pose_ned._asdict(), "linear_velocity": velocity_ned}
         self.call("simSetKinematics", {key: _struct(value) for key, value in vectors.items()}, True, "")
 
-    def fly(self, velocity_ned: Vector = ZERO, yaw_rate_deg_s: float = 0.0) -> None:
-        """Until the next command. The call holds one of the server's few threads for as long."""
-        yaw = {"is_rate": True, "yaw_or_rate": yaw_rate_deg_s}
-        self.send("moveByVelocity", *map(float, velocity_ned), 600.0, 0, yaw, "")
+    def teleport(self, pose_ned: Pose, velocity_ned: Vector = ZERO) -> None:
+        """With the physics running. A contact that it has yet to respond to would put the drone back."""
+        for _ in range(3):
+            self.place(pose_ned, velocity_ned)
+            if not self.call("simGetCollisionInfo", "")["has_collided"]:
+                return
+            self.let_run(0.01)
+
+    def take_control(self, is_taken: bool = True) -> None:
+        """Taking it a second time would idle the motors."""
+        if self.call("isApiControlEnabled", "") != is_taken:
+            self.call("enableApiControl", is_taken, "")
+
+    def send_move(self, velocity_ned: Vector = ZERO, yaw_rate_deg_s: float = 0.0) -> Future:
+        """The call holds one of the server's few threads until it is cancelled."""
+        yaw = {"is_rate": True, "yaw_or_rate": float(yaw_rate_deg_s)}
+        self._moves.append(self.send("moveByVelocity", *map(float, velocity_ned), 600.0, 0, yaw, ""))
+        return self._moves[-1]
+
+    def end_moves(self) -> None:
+        """A cancel misses a move that has not begun, so it is repeated. The drone then holds its place."""
+
+        def have_ended() -> bool:
+            if not all(move.done() for move in self._moves):
+                self.call("cancelLastTask", "")
+            return all(move.done() for move in self._moves)
+
+        self.until("the end of a cancelled move", have_ended)
+        self._moves.clear()
+
+    def fly(self, velocity_ned: Vector = ZERO, yaw_rate_deg_s: float = 0.0) -> Future:
+        """Until the next command. Moves that overlap can queue on a lock, and take every thread."""
+        self.end_moves()
+        return self.send_move(velocity_ned, yaw_rate_deg_s)
 
     def until(self, what: str, condition: Callable[[], bool], extra_s: float = 0.0) -> None:
         deadline = time.monotonic() + self.timeout_s + extra_s
@@ -77,6 +123,9 @@ class Air(Connection):
     def let_run(self, air_s: float) -> None:
         end_s = self.now_s() + air_s
         self.until(f"a run of {air_s:g} s on AirSim's clock", lambda: self.now_s() >= end_s)
+
+    def send_fov(self, camera: str, fov_deg: float) -> Future:
+        return self.send("simSetCameraFov", camera, float(fov_deg), "", False)
 
     def answers(self, call: Any, within_s: float) -> bool:
         try:

@@ -3,7 +3,9 @@
 import math
 import queue
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -12,12 +14,14 @@ import numpy as np
 
 from carla_air_ros import frames
 from carla_air_ros.frames import ZERO, Pose, Vector
-from carla_air_ros.rig.settings import SensorSpec, Settings
+from carla_air_ros.rig.settings import DroneSpec, SensorSpec, Settings
 from carla_air_ros.tools.probe.air import Air, Struct
-from carla_air_ros.tools.probe.found import destroy
+from carla_air_ros.tools.probe.found import apply_settings, destroy
 from carla_air_ros.tools.probe.verdict import Skip
 
 STEP_S = 0.05
+# How long something must fail to happen before it counts as not happening.
+QUIET_S = 0.3
 DRONE = "airsim.drone"
 # The ray that lifts the visible drone onto whatever is above it begins this far up.
 CLAMP_HEIGHT_M = 100.0
@@ -73,9 +77,14 @@ class Feed:
 
 
 class Bench:
-    """`mark` is the `role_name` of all that it spawns, by which another process can clean up after it."""
+    """The simulator under a probe's control.
 
-    def __init__(self, client: Any, air: Air, settings: Settings, mark: str) -> None:
+    Another process cleans up after it: by `mark`, the `role_name` of all that it spawns, and by what a probe
+    passes to `note_found` before it changes it.
+    """
+
+    def __init__(self, client: Any, air: Air, settings: Settings, mark: str, note_found: Callable) -> None:
+        self.note_found = note_found
         self.client, self.air, self.settings, self._mark = client, air, settings, mark
         self.timeout_s = air.timeout_s
         self.world = client.get_world()
@@ -84,17 +93,22 @@ class Bench:
         self._spawned: list[Any] = []
         self._spoilt_sites: list[Any] = []
         self._records: dict[Callable, Any] = {}
-        self._has_control = self._is_drone_out = False
+        self._is_drone_out = False
 
     def take_over(self) -> None:
         settings = self.world.get_settings()
         settings.synchronous_mode, settings.fixed_delta_seconds = True, STEP_S
         settings.no_rendering_mode, settings.max_substep_delta_time, settings.max_substeps = False, 0.01, 10
         self.world.apply_settings(settings)
+        self._settle()
+
+    def _settle(self) -> None:
+        """The frame that waits has the old step, so the first cue after a change can make two frames."""
         self.tick()
         self.tick()
 
     def tick(self) -> Any:
+        self.await_idle()  # or the cue could overtake a command
         self.world.tick(self.timeout_s)
         self.await_idle()
         return self.world.get_snapshot()
@@ -102,6 +116,15 @@ class Bench:
     def await_idle(self) -> None:
         """The game thread serves CARLA's calls between frames, so the last frame is over after one."""
         self.world.get_settings()
+
+    @contextmanager
+    def stepping_by(self, step_s: float) -> Iterator[None]:
+        """No longer than its float32 value, as the bridge sets it."""
+        apply_settings(self.world, {"fixed_delta_seconds": min(step_s, float(np.float32(step_s)))})
+        self._settle()
+        yield
+        apply_settings(self.world, {"fixed_delta_seconds": STEP_S})
+        self._settle()
 
     def record(self, take: Callable[["Bench"], Record]) -> Record:
         """A manoeuvre that several probes look at is made once."""
@@ -137,6 +160,12 @@ class Bench:
     def above_site(self, height_m: float) -> Any:
         return xyz(self.site.location) + (0, 0, height_m)
 
+    def off_road_m(self, sample: Any, points: Any) -> float:
+        """The median height above or below the road of points in a sensor's frame, by CARLA's own matrix."""
+        row = np.array(sample.transform.get_matrix())[2]
+        heights_m = np.abs(points @ row[:3] + row[3] - self.site.location.z)
+        return float(np.median(heights_m)) if len(points) else math.nan
+
     def move_on(self) -> None:
         """Forget the site and what was recorded there: a car may have come by."""
         self._records.clear()
@@ -153,7 +182,7 @@ class Bench:
         return self._spawned[-1]
 
     def car(self) -> Any:
-        """At rest on the site."""
+        """At rest on the site, in neutral."""
         pose = transform(self.above_site(0.3), yaw=self.site.rotation.yaw)
         try:
             car = self.spawn("vehicle.tesla.model3", pose)
@@ -166,6 +195,11 @@ class Bench:
         for _ in range(round(1 / STEP_S)):
             self.tick()
         return car
+
+    def engage(self, car: Any) -> None:
+        """One tick of manual first gear, since the automatic gearbox takes about 2 s to leave neutral."""
+        car.apply_control(carla.VehicleControl(manual_gear_shift=True, gear=1))
+        self.tick()
 
     def sensor(self, kind: str, pose: Any, parent: Any = None, **attributes: Any) -> Feed:
         """Returns once its stream delivers."""
@@ -195,6 +229,18 @@ class Bench:
             raise Skip(f"there is no {DRONE} actor")
         return found[0]
 
+    @property
+    def drone_spec(self) -> DroneSpec:
+        return self.settings.drone(self.settings.default_drone)
+
+    def require_own_pilot(self) -> None:
+        if self.drone_spec.has_external_autopilot:
+            raise Skip("PX4 or ArduPilot flies the default drone, and nothing else may command it")
+
+    def require_pausing(self) -> None:
+        if any(drone.has_external_autopilot for drone in self.settings.drones.values()):
+            raise Skip("a world with a PX4 or ArduPilot vehicle must not be paused or stepped")
+
     def drone_in_map(self, snapshot: Any) -> Pose:
         return in_map(snapshot.find(self.drone.id).get_transform())
 
@@ -209,13 +255,14 @@ class Bench:
 
     def put_drone(self, pose: Any, velocity_ned: Vector = ZERO, yaw_rate_deg_s: float = 0.0) -> None:
         """Teleport it to a `carla.Transform`, from where it flies on at this velocity."""
+        self.require_own_pilot()
         pose_ned = frames.ned_from_map_pose(in_map(pose), self.origin_in_map)
-        if not self._has_control:
-            self.air.call("enableApiControl", True, "")
+        if not self._is_drone_out:
+            self.air.take_control()
             self.air.call("armDisarm", True, "")
-        self._has_control = self._is_drone_out = True
+        self._is_drone_out = True
         self.air.fly(velocity_ned, yaw_rate_deg_s)
-        self.air.place(pose_ned, velocity_ned)
+        self.air.teleport(pose_ned, velocity_ned)
 
     def hover(self, height_m: float, yaw_deg: float = 0.0) -> None:
         """The second teleport makes up for the sag while the motors start."""
@@ -224,24 +271,34 @@ class Bench:
             self.air.let_run(0.2)
         self.tick()
 
+    def height_m(self, position_ned: Vector) -> float:
+        """Above the site."""
+        return self.origin_in_map[2] - position_ned[2] - self.site.location.z
+
     def air_sensor(self, kind: str) -> SensorSpec:
-        for sensor in self.settings.drone(self.settings.default_drone).sensors:
+        for sensor in self.drone_spec.sensors:
             if sensor.kind == kind:
                 return sensor
         raise Skip(f"settings.json gives the default drone no {kind}")
 
     def tick_until(self, is_done: Callable[[float], bool]) -> list[Any]:
-        """Tick for an image, however many ticks it takes. `is_done` may wait for the seconds that it gets."""
+        """Tick for a reply, however many ticks it takes. `is_done` may wait for the seconds that it gets."""
         deadline, snapshots = time.monotonic() + self.timeout_s, [self.tick()]
         while not is_done(_WARM_UP_WAIT_S):
             if time.monotonic() > deadline:
-                raise TimeoutError(f"simGetImages gave no answer in {len(snapshots)} ticks")
+                raise TimeoutError(f"AirSim gave no answer in {len(snapshots)} ticks")
             snapshots.append(self.tick())
         return snapshots
 
-    def images(self, *requests: Struct) -> tuple[list[Struct], list[Any]]:
-        """The replies, and the snapshots of the ticks that passed meanwhile."""
-        call = self.air.send("simGetImages", requests, "", False)
+    def tick_for(self, call: Future) -> tuple[Any, list[Any]]:
+        """The reply to a call that waits for a frame, and the snapshots of the ticks that passed."""
         self.air.call("ping")
         snapshots = self.tick_until(lambda wait_s: self.air.answers(call, wait_s))
         return call.result(), snapshots
+
+    def images(self, *requests: Struct, external: bool = False) -> tuple[list[Struct], list[Any]]:
+        return self.tick_for(self.air.send("simGetImages", requests, "", external))
+
+    def fresh_images(self, *requests: Struct, external: bool = False) -> list[Struct]:
+        self.images(*requests, external=external)  # a camera's first image switches it on, and may be empty
+        return self.images(*requests, external=external)[0]

@@ -35,6 +35,7 @@ def _drive(bench: Bench) -> list[Moment]:
     imus = [bench.sensor("other.imu", transform((0, 0, 1), **turn), car) for turn in ({}, _TILTED)]
     for _ in range(3):  # an accelerometer's first samples are wild
         bench.tick()
+    bench.engage(car)
     moments: list[Moment] = []
     while len(moments) < 2 * _LAST_TICKS or (
         len(moments) < _MOST_TICKS and abs(_turned_deg(moments)) < _TURN_DEG
@@ -138,4 +139,22 @@ def tilted_gyroscope(bench: Bench) -> Figures:
     }
 
 
-PROBES = [wheel_positions, steering, car_imu, tilted_gyroscope]
+@probe(
+    "CARLA's accelerometer has rounding noise, about 0.5 m/s² at a 5 ms step and 150 m from the origin",
+    f"The covariance of a car's imu topic will not fit its noise at short steps. {REPORT_IT}",
+    noise_m_s2=(0.15, 1.2),
+)
+def imu_rounding(bench: Bench) -> Figures:
+    """The car moves at a constant velocity, so all that its IMU feels along x is noise."""
+    car = bench.car()
+    car.set_simulate_physics(False)
+    imu = bench.sensor("other.imu", transform(), car)
+    forces, height_m = [], bench.above_site(300)[2]
+    with bench.stepping_by(0.005):
+        for number in range(30):
+            car.set_transform(transform((150 + 0.03717 * number, 0, height_m)))
+            forces.append(imu.at(bench.tick()).accelerometer.x)
+    return {"noise_m_s2": math.sqrt(np.mean(np.square(forces[3:])))}
+
+
+PROBES = [wheel_positions, steering, car_imu, tilted_gyroscope, imu_rounding]

@@ -7,21 +7,21 @@ import numpy as np
 
 from carla_air_ros import frames
 from carla_air_ros.geo import AirSimGeography
-from carla_air_ros.tools.probe.air import Struct, fix_of, pose_of, values_of
+from carla_air_ros.tools.probe.air import SENSOR_GETTERS, Struct, fix_of, pose_of, values_of
 from carla_air_ros.tools.probe.bench import Bench, gap, transform
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, Skip, at_least, at_most, near, probe
 
 GRAVITY_NED = (0.0, 0.0, 9.80665)
 _VELOCITY_NED, _YAW_RATE_DEG_S, _FLIGHT_S = (4.0, -2.5, -1.0), 60.0, 1.0
-_GETTERS = {kind: f"get{kind.capitalize()}Data" for kind in ("imu", "gps", "magnetometer", "barometer")}
+_IN_FLIGHT = ("imu", "gps", "magnetometer", "barometer")
 
 
 def _flight(bench: Bench) -> list[Struct]:
     """A climbing turn high above the town. Each row has the truth, its time `s`, and the sensors."""
     air = bench.air
     rows: list[Struct] = []
-    sensors = bench.settings.drone(bench.settings.default_drone).sensors
-    calls = {s.kind: (_GETTERS[s.kind], s.name, "") for s in sensors if s.kind in _GETTERS}
+    kinds = [kind for kind in _IN_FLIGHT if any(s.kind == kind for s in bench.drone_spec.sensors)]
+    calls = {k: (SENSOR_GETTERS[k], bench.air_sensor(k).name, "") for k in kinds}
     bench.hover(80, yaw_deg=60)
     bench.put_drone(transform(bench.above_site(80), yaw=60), _VELOCITY_NED, _YAW_RATE_DEG_S)
 
@@ -134,8 +134,9 @@ def barometer(bench: Bench) -> Figures:
     row = _rows(bench, "barometer")[-1]
     reading = row["barometer"]
     altitude_m = bench.air.call("getHomeGeoPoint", "")["altitude"] - row["position"][2]
+    pressure_pa = reading["pressure"] - 100 * reading["qnh"] + 101325  # AirSim shifts it by the QNH
     return {
-        "pressure_of_standard": reading["pressure"] / (101325 * (1 - 2.25577e-5 * altitude_m) ** 5.25588),
+        "pressure_of_standard": pressure_pa / (101325 * (1 - 2.25577e-5 * altitude_m) ** 5.25588),
         "altitude_error_m": reading["altitude"] - altitude_m,
         "qnh_hpa": reading["qnh"],
     }
@@ -199,4 +200,25 @@ def air_lidar(bench: Bench) -> Figures:
     }
 
 
-PROBES = [flight_state, air_imu, magnetometer, barometer, gps, air_lidar]
+@probe(
+    "AirSim's distance sensor gives metres along the x axis of its mount",
+    f"The drone's range topic will not fit its TF. {REPORT_IT}",
+    error_m=near(0, 0.3),
+)
+def air_distance(bench: Bench) -> Figures:
+    air, spec = bench.air, bench.air_sensor("distance")
+    bench.hover(3, yaw_deg=70)
+    air.let_run(spec.settings.number("UpdateLatency") + 0.1)
+    errors_m = []
+    for _ in range(12):  # its noise is 0.2 m
+        air.let_run(0.025)
+        reading = air.call("getDistanceSensorData", spec.name, "")
+        ray = frames.compose(pose_of(air.physics()), frames.frd_from_flu_pose(spec.mount))
+        down, height_m = frames.rotate(ray.orientation, (1, 0, 0))[2], bench.height_m(ray.position)
+        if down < 0.8 or height_m / down > reading["max_distance"]:
+            raise Skip("the distance sensor does not see the road from 3 m above it")
+        errors_m.append(reading["distance"] - height_m / down)
+    return {"error_m": np.mean(errors_m), "noise_m": np.std(errors_m)}
+
+
+PROBES = [flight_state, air_imu, magnetometer, barometer, gps, air_lidar, air_distance]

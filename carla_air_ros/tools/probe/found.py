@@ -26,7 +26,6 @@ def connect(host: str, port: int, timeout_s: float) -> Any:
 def note_drone(air: Air) -> dict[str, Any]:
     state = air.call("getMultirotorState", "")
     return {
-        "is_paused": air.call("simIsPaused"),
         "has_api_control": air.call("isApiControlEnabled", ""),
         "is_flying": state["landed_state"] == _FLYING,
         "kinematics": air.physics(),
@@ -79,21 +78,27 @@ def restore_world(
             apply_settings(world, settings)
 
 
-def restore_drone(air: Air, drone: dict[str, Any]) -> None:
+def restore_fovs(air: Air, fovs_deg: dict[str, float]) -> None:
+    """Each call needs a frame, so the world must be running."""
+    for camera, fov_deg in fovs_deg.items():
+        air.wait(air.send_fov(camera, fov_deg))
+
+
+def restore_drone(air: Air, drone: dict[str, Any], is_paused: bool) -> None:
     """A command that another client had given cannot be brought back, so the drone hovers instead."""
     hovers = drone["has_api_control"] and drone["is_flying"]
     pose_ned, velocity_ned = pose_of(drone["kinematics"]), values_of(drone["kinematics"]["linear_velocity"])
     air.call("cancelLastTask", "")
     if hovers:
+        air.take_control()
         air.fly()
     else:
-        air.call("enableApiControl", False, "")
+        air.take_control(False)
     air.let_run(0.3)  # for the motors to settle, or to stop
-    air.place(pose_ned, ZERO if hovers else velocity_ned)
-    air.call("enableApiControl", drone["has_api_control"], "")
-    if hovers:
-        air.answers(air.send("hover", ""), 1.0)
-    if drone["is_paused"]:
+    air.teleport(pose_ned, ZERO if hovers else velocity_ned)
+    air.take_control(drone["has_api_control"])
+    air.end_moves()
+    if is_paused:
         air.answers(air.send("listVehicles"), air.timeout_s)  # a frame, which moves the visible drone
         air.call("simPause", True)
         air.place(pose_ned, ZERO if hovers else velocity_ned)

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import select
+from typing import Any
 
 import cv2
 import msgpack
@@ -10,31 +11,27 @@ import numpy as np
 
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose
+from carla_air_ros.rig.cameras import degrees_of
 from carla_air_ros.rpc import RemoteError, Socket
 from carla_air_ros.tools.probe.air import (
     DEPTH_PERSPECTIVE,
     DEPTH_PLANAR,
     SCENE,
     Struct,
+    camera_ned,
     image_request,
-    values_of,
 )
 from carla_air_ros.tools.probe.bench import Bench, gap, transform
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, Skip, at_least, at_most, near, probe
 
 _USE_CARLAS = f"Attach CARLA's cameras to the drone in the rig instead. {REPORT_IT}"
+_DOWNWARDS = "bottom_center"
 _FLOAT32_MARK = 0xCA
 _LENGTH_BYTES = {0xDC: 2, 0xDD: 4}  # after each of msgpack's marks of a long array
 
 
 def _pose_in_map(bench: Bench, image: Struct) -> Pose:
-    pose_ned = Pose(values_of(image["camera_position"]), values_of(image["camera_orientation"]))
-    return frames.map_from_ned_pose(pose_ned, bench.origin_in_map)
-
-
-def _fresh(bench: Bench, *requests: Struct) -> list[Struct]:
-    bench.images(*requests)  # a camera's first image also switches it on, and may be empty
-    return bench.images(*requests)[0]
+    return frames.map_from_ned_pose(camera_ned(image), bench.origin_in_map)
 
 
 class _RawImage(Socket):
@@ -60,28 +57,38 @@ class _RawImage(Socket):
         return False
 
 
+def _tint(pixels: Any) -> Any:
+    """The first channel less the third, coarsely and as a share, so that exposure matters little."""
+    coarse = cv2.resize(pixels, (8, 6), interpolation=cv2.INTER_AREA).astype(float)
+    return (coarse[..., 0] - coarse[..., 2]) / (coarse[..., 0] + coarse[..., 2] + 10)
+
+
 @probe(
     "raw colour images have three bytes a pixel, in the order blue, green, red",
-    f"The drone's colour images will be dropped, or have red and blue swapped. {_USE_CARLAS}",
+    "The drone's colour images will be dropped, or have red and blue swapped. If they are swapped, set "
+    f"is_vulkan:=true. Else: {_USE_CARLAS}",
     bytes_per_pixel=near(3),
-    bgr_error_of_rgb_error=at_most(0.5),
+    bgr_error_of_rgb_error=at_most(0.7),
 )
 def colour_order(bench: Bench) -> Figures:
+    """The oracle is a CARLA camera. AirSim's PNG is none, since it is made from the same pixels."""
     bench.hover(15)
-    raw, png = _fresh(bench, image_request("back_center", SCENE), image_request("back_center", SCENE, True))
-    depth = len(raw["image_data_uint8"]) / (raw["width"] * raw["height"] or math.nan)
+    (image,) = bench.fresh_images(image_request("back_center", SCENE))
+    width, height = image["width"], image["height"]
+    depth = len(image["image_data_uint8"]) / (width * height or math.nan)
     if depth != 3:
         return {"bytes_per_pixel": depth}
-    # PNG fixes its order of colours, so the same view in it is an oracle for any scene.
-    bgr = cv2.imdecode(np.frombuffer(png["image_data_uint8"], np.uint8), cv2.IMREAD_COLOR)
-    if bgr is None:
-        raise ValueError("the compressed image is no PNG")
-    tint = np.subtract(bgr[..., 0], bgr[..., 2], dtype=float)
-    if np.abs(tint).mean() < 2:
+    pose = _pose_in_map(bench, image)
+    yaw_deg = -math.degrees(frames.yaw_of(pose.orientation))
+    pitch_deg = math.degrees(math.asin(np.clip(frames.rotate(pose.orientation, (1, 0, 0))[2], -1, 1)))
+    there = transform(np.multiply(pose.position, (1, -1, 1)), pitch=pitch_deg, yaw=yaw_deg)
+    camera = bench.sensor("camera.rgb", there, image_size_x=128, image_size_y=128 * height // width)
+    seen = camera.at(bench.tick())
+    true = _tint(np.frombuffer(seen.raw_data, np.uint8).reshape(seen.height, seen.width, 4))
+    if np.abs(true).mean() < 0.01:
         raise Skip("the scene is too grey to tell red from blue; try by daylight")
-    pixels = np.frombuffer(raw["image_data_uint8"], np.uint8).reshape(bgr.shape)
-    sent = np.subtract(pixels[..., 0], pixels[..., 2], dtype=float)
-    ratio = np.abs(sent - tint).mean() / max(np.abs(sent + tint).mean(), 0.01)
+    sent = _tint(np.frombuffer(image["image_data_uint8"], np.uint8).reshape(height, width, 3))
+    ratio = np.abs(sent - true).mean() / np.abs(sent + true).mean()
     return {"bytes_per_pixel": depth, "bgr_error_of_rgb_error": ratio}
 
 
@@ -117,8 +124,8 @@ def depth_array(bench: Bench) -> Figures:
 )
 def planar_depth(bench: Bench) -> Figures:
     bench.hover(3.5)
-    images = _fresh(
-        bench, *(image_request("bottom_center", kind) for kind in (DEPTH_PLANAR, DEPTH_PERSPECTIVE))
+    images = bench.fresh_images(
+        *(image_request(_DOWNWARDS, kind) for kind in (DEPTH_PLANAR, DEPTH_PERSPECTIVE))
     )
     camera = _pose_in_map(bench, images[0])
     if frames.rotate(camera.orientation, (1, 0, 0))[2] > -0.98:
@@ -149,4 +156,47 @@ def image_pose(bench: Bench) -> Figures:
     }
 
 
-PROBES = [colour_order, depth_array, planar_depth, image_pose]
+def _reported_fov_deg(bench: Bench) -> float:
+    return degrees_of(bench.tick_for(bench.air.send("simGetCameraInfo", _DOWNWARDS, "", False))[0])
+
+
+def _rendered_fov_deg(bench: Bench) -> float:
+    """A ray's length over its planar depth gives its angle, whatever it hits."""
+    images = bench.fresh_images(
+        *(image_request(_DOWNWARDS, kind) for kind in (DEPTH_PLANAR, DEPTH_PERSPECTIVE))
+    )
+    sizes = {(image["height"], image["width"]) for image in images}
+    if len(sizes) > 1:
+        raise Skip(f"settings.json gives the two depth images of {_DOWNWARDS} different sizes")
+    height, width = sizes.pop()
+    planar, perspective = (np.array(image["image_data_float"]) for image in images)
+    rows, columns = np.indices((height, width)).reshape(2, -1) + 0.5
+    radii = np.hypot(rows - height / 2, columns - width / 2) / (width / 2)
+    tangents = np.sqrt(np.maximum((perspective / planar) ** 2 - 1, 0)) / radii
+    return 2 * math.degrees(math.atan(np.median(tangents[radii > 0.7])))
+
+
+@probe(
+    "simGetCameraInfo gives the horizontal field of view of the images, and simSetCameraFov changes both",
+    f"The drone's camera_info will not fit its images. {_USE_CARLAS}",
+    first_error_deg=near(0, 1),
+    rendered_error_deg=near(0, 1),
+    reported_error_deg=near(0, 0.1),
+)
+def camera_fov(bench: Bench) -> Figures:
+    bench.hover(3.5)
+    found_deg = _reported_fov_deg(bench)
+    first_deg, aim_deg = _rendered_fov_deg(bench), 110.0 if found_deg < 80 else 65.0
+    bench.note_found(fovs_deg={_DOWNWARDS: found_deg})
+    bench.tick_for(bench.air.send_fov(_DOWNWARDS, aim_deg))
+    rendered_deg, reported_deg = _rendered_fov_deg(bench), _reported_fov_deg(bench)
+    bench.tick_for(bench.air.send_fov(_DOWNWARDS, found_deg))
+    return {
+        "first_error_deg": first_deg - found_deg,
+        "rendered_error_deg": rendered_deg - aim_deg,
+        "reported_error_deg": reported_deg - aim_deg,
+        "found_deg": found_deg,
+    }
+
+
+PROBES = [colour_order, depth_array, planar_depth, image_pose, camera_fov]

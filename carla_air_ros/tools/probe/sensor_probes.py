@@ -1,4 +1,4 @@
-"""CARLA's cameras, lidar, radar and GNSS. The oracle is the road below, whose height a ray has found."""
+"""CARLA's cameras, radar and GNSS. The oracle is the road below, whose height a ray has found."""
 
 import math
 from typing import Any
@@ -6,21 +6,13 @@ from typing import Any
 import numpy as np
 
 from carla_air_ros import frames
-from carla_air_ros.geo import METRES_PER_DEGREE
+from carla_air_ros.geo import Fix, Geography, reference_of
 from carla_air_ros.tools.probe.bench import STEP_S, Bench, gap, in_map, transform
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, at_least, at_most, near, probe
 
 _WIDTH, _HEIGHT, _FOV_DEG = 128, 64, 80.0
 _LENS = {"image_size_x": _WIDTH, "image_size_y": _HEIGHT, "fov": _FOV_DEG}
 _ROAD_TAGS = (1, 24)  # road, and its marks
-_CHANNELS, _RAYS, _SLICE_DEG, _TOP_DEG, _BOTTOM_DEG = 4, 36, 72.0, -40.0, -70.0
-
-
-def _off_road_m(bench: Bench, sample: Any, points: Any) -> float:
-    """The median height above or below the road of points in a sensor's frame, by CARLA's own matrix."""
-    row = np.array(sample.transform.get_matrix())[2]
-    heights_m = np.abs(points @ row[:3] + row[3] - bench.site.location.z)
-    return float(np.median(heights_m)) if len(points) else math.nan
 
 
 def _bgra(image: Any) -> Any:
@@ -70,76 +62,19 @@ def depth_coding(bench: Bench) -> Figures:
         camera.actor.set_transform(transform(bench.above_site(height_m), 25, -60, bench.site.rotation.yaw))
         image = camera.at(bench.tick())
         depth_m = _bgra(image) @ (65536, 256, 1, 0) * 1000 / (2**24 - 1)
-        errors_m.append(_off_road_m(bench, image, np.stack([depth_m, depth_m * right, -depth_m * down], 1)))
+        errors_m.append(bench.off_road_m(image, np.stack([depth_m, depth_m * right, -depth_m * down], 1)))
     return {"off_road_m": np.max(errors_m)}
 
 
 @probe(
     "CARLA's images are BGRA, with the semantic tag in red and the road as 1",
-    f"Class labels and their colours will be wrong, and red and blue may be swapped. {REPORT_IT}",
+    "Class labels and their colours will be wrong, and red and blue may be swapped. AirSim overwrites the "
+    f"tags if settings.json has SegmentationSettings: set its InitMethod to None. Else: {REPORT_IT}",
     share_road=at_least(0.5),
 )
 def semantic_tags(bench: Bench) -> Figures:
     camera = bench.sensor("camera.semantic_segmentation", transform(bench.above_site(2), pitch=-90), **_LENS)
     return {"share_road": np.isin(_bgra(camera.at(bench.tick()))[:, 2], _ROAD_TAGS).mean()}
-
-
-def _scans(bench: Bench) -> list[tuple[Any, Any]]:
-    """More than a turn of a tilted lidar whose every ray hits the ground: each sample, and its points."""
-    lidar = bench.sensor(
-        "lidar.ray_cast",
-        transform(bench.above_site(2.2), 14, -6, 30),
-        channels=_CHANNELS,
-        range=50,
-        upper_fov=_TOP_DEG,
-        lower_fov=_BOTTOM_DEG,
-        points_per_second=round(_CHANNELS * _RAYS / STEP_S),
-        rotation_frequency=_SLICE_DEG / 360 / STEP_S,
-        dropoff_general_rate=0,
-        dropoff_zero_intensity=0,
-    )
-    samples = [lidar.at(bench.tick()) for _ in range(7)]
-    return [(scan, np.frombuffer(scan.raw_data, "<f4").reshape(-1, 4)[:, :3]) for scan in samples]
-
-
-@probe(
-    "a lidar casts one tick's slice of a turn, clockwise from behind, up to the header's angle in radians",
-    "Sweeps will be lost or cut in the wrong place. Set each lidar's rotation_frequency to "
-    f"1 / fixed_delta_seconds, which needs no joining. {REPORT_IT}",
-    angle_step_error_deg=at_most(0.1),
-    share_within_slice=at_least(0.99),
-    share_of_rays=(0.9, 1.0),
-)
-def lidar_slices(bench: Bench) -> Figures:
-    scans = bench.record(_scans)
-    ends_deg = np.degrees([scan.horizontal_angle for scan, _ in scans])
-    within = []
-    for end_deg, (_, points) in zip(ends_deg, scans, strict=True):
-        from_behind_deg = np.degrees(np.arctan2(points[:, 1], points[:, 0])) + 180
-        within += list((from_behind_deg - end_deg + _SLICE_DEG + 0.5) % 360 < _SLICE_DEG)
-    return {
-        "angle_step_error_deg": np.abs(np.diff(ends_deg) % 360 - _SLICE_DEG).max(),
-        "share_within_slice": sum(within) / (len(within) or math.nan),
-        "share_of_rays": len(within) / (len(scans) * _CHANNELS * _RAYS),
-    }
-
-
-@probe(
-    "a lidar's points are metres in its own frame, y to the right, grouped by beam from the top down",
-    f"Clouds will be mirrored, or their ring field wrong, which spoils lidar odometry. {REPORT_IT}",
-    elevation_error_deg=at_most(0.2),
-    off_road_m=at_most(0.1),
-)
-def lidar_rings(bench: Bench) -> Figures:
-    errors_deg, errors_m = [], []
-    for scan, points in bench.record(_scans):
-        counts = [scan.get_point_count(channel) for channel in range(_CHANNELS)]
-        elevation_deg = np.degrees(np.arctan2(points[:, 2], np.hypot(points[:, 0], points[:, 1])))
-        errors_deg += list(
-            np.abs(elevation_deg - np.linspace(_TOP_DEG, _BOTTOM_DEG, _CHANNELS).repeat(counts))
-        )
-        errors_m.append(_off_road_m(bench, scan, points))
-    return {"elevation_error_deg": max(errors_deg, default=math.nan), "off_road_m": np.median(errors_m)}
 
 
 @probe(
@@ -160,29 +95,32 @@ def radar_signs(bench: Bench) -> Figures:
     rays = np.stack([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(altitude)], 1)
     expected = sink_m_s * rays @ np.array(sample.transform.get_matrix())[2, :3]
     return {
-        "off_road_m": _off_road_m(bench, sample, rays * range_m[:, None]),
+        "off_road_m": bench.off_road_m(sample, rays * range_m[:, None]),
         "velocity_of_expected": np.median(velocity / expected) if len(rays) else math.nan,
     }
 
 
 @probe(
-    "CARLA's GNSS agrees with the map's transform_to_geolocation, whichever way its latitude runs",
-    "The bridge takes their difference for noise, so a GNSS with noise or bias will be misplaced. Set those "
-    f"attributes to 0, and check that the carla module is the simulator's own. {REPORT_IT}",
-    error_m=at_most(0.1),
+    "CARLA's GNSS agrees with the geoReference in the map's OpenDRIVE text, but for the sign of y",
+    "The bridge makes all fixes from that text, so they will differ from those that other clients get from "
+    f"CARLA. {REPORT_IT}",
+    error_per_100_m=at_most(1),
 )
 def gnss_sign(bench: Bench) -> Figures:
+    """The limit grows with the distance from the origin, since older servers take the Earth for a sphere."""
+    geography = Geography(reference_of(bench.map.to_opendrive()))
     receiver = bench.sensor("other.gnss", transform(bench.above_site(2)))
-    errors_m, latitudes_deg = [], []
-    for offset_m in ((0, 0, 0), (0, 100, 0), (70, 100, 30)):
-        receiver.actor.set_transform(transform(bench.above_site(2) + offset_m))
+    places, fixed = bench.above_site(2) + np.array([(0, 0, 0), (0, 100, 0), (70, 100, 30)]), []
+    for place in places:
+        receiver.actor.set_transform(transform(place))
         fix = receiver.at(bench.tick())
-        exact = bench.map.transform_to_geolocation(fix.transform.location)
-        apart_deg = math.hypot(fix.latitude - exact.latitude, fix.longitude - exact.longitude)
-        errors_m.append(math.hypot(apart_deg * METRES_PER_DEGREE, fix.altitude - exact.altitude))
-        latitudes_deg.append(fix.latitude)
-    north_m = (latitudes_deg[1] - latitudes_deg[0]) * METRES_PER_DEGREE
-    return {"error_m": np.max(errors_m), "north_per_carla_y": north_m / 100}
+        fixed.append(geography.position_in_map(Fix(fix.latitude, fix.longitude, fix.altitude)))
+    north_per_y = (fixed[1][1] - fixed[0][1]) / 100
+    errors_m = np.linalg.norm(fixed - places * (1, math.copysign(1, north_per_y), 1), axis=1)
+    return {
+        "error_per_100_m": np.max(100 * errors_m / np.maximum(np.linalg.norm(places, axis=1), 100)),
+        "north_per_carla_y": north_per_y,
+    }
 
 
 @probe(
@@ -201,7 +139,4 @@ def relative_mount(bench: Bench) -> Figures:
     return {"position_error_m": error_m, "attitude_error_deg": error_deg}
 
 
-PROBES = [
-    *(sample_frames, depth_coding, semantic_tags, lidar_slices, lidar_rings),
-    *(radar_signs, gnss_sign, relative_mount),
-]
+PROBES = [sample_frames, depth_coding, semantic_tags, radar_signs, gnss_sign, relative_mount]

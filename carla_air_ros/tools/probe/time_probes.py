@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from carla_air_ros.tools.probe.air import SCENE, image_request, values_of
-from carla_air_ros.tools.probe.bench import STEP_S, Bench, transform
+from carla_air_ros.tools.probe.air import PICTURE, values_of
+from carla_air_ros.tools.probe.bench import QUIET_S, STEP_S, Bench, transform
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, at_least, at_most, near, probe
 
-# How long something must fail to happen before it counts as not happening.
-QUIET_S = 0.3
 PHYSICS_STEP_S = 0.003
-_CUES, _STEPS, _TOP_UPS = 10, 12, 2
-_PICTURE = ("simGetImages", [image_request("back_center", SCENE)], "", False)
+_CUES, _STEPS, _TOP_UPS = 5, 12, 2
+# As float32 values, all but the first are shorter than as doubles.
+_STEPS_S = (STEP_S, 0.02, 0.005)
 _NO_LOCKSTEP = f"Leave lockstep off. {REPORT_IT}"
 
 
@@ -42,7 +41,7 @@ def _cue(bench: Bench, arrived: "queue.SimpleQueue[Any]", within_s: float) -> An
 
 
 @probe(
-    "apply_batch([], True) makes exactly one tick of the fixed step",
+    "apply_batch([], True) makes one tick of a fixed step that is no longer than its float32 value",
     "This is how the bridge ticks. Stop other clients that tick; else run with passive:=true and tick from "
     "your own client.",
     unanswered_cues=near(0),
@@ -50,18 +49,20 @@ def _cue(bench: Bench, arrived: "queue.SimpleQueue[Any]", within_s: float) -> An
     step_error_ms=at_most(0.01),
 )
 def tick_cue(bench: Bench) -> Figures:
-    first, answered = bench.tick(), 0
-    with _snapshots(bench) as arrived:
-        while answered < _CUES and _cue(bench, arrived, bench.timeout_s):
-            answered += 1
-    time.sleep(QUIET_S)
-    last = bench.world.get_snapshot()
-    elapsed_s = last.timestamp.elapsed_seconds - first.timestamp.elapsed_seconds
-    return {
-        "unanswered_cues": _CUES - answered,
-        "extra_frames": last.frame - first.frame - answered,
-        "step_error_ms": 1000 * abs(elapsed_s - answered * STEP_S) / _CUES,
-    }
+    unanswered, extra, errors_s = 0, 0, []
+    for step_s in _STEPS_S:
+        with bench.stepping_by(step_s), _snapshots(bench) as arrived:
+            first, answered = bench.tick(), 0
+            while answered < _CUES and _cue(bench, arrived, bench.timeout_s):
+                answered += 1
+                bench.await_idle()  # so that the next cue does not hide a second frame
+            time.sleep(QUIET_S / 2)
+            last = bench.world.get_snapshot()
+        unanswered += _CUES - answered
+        extra += last.frame - first.frame - answered
+        elapsed_s = last.timestamp.elapsed_seconds - first.timestamp.elapsed_seconds
+        errors_s.append(abs(elapsed_s - answered * step_s) / _CUES)
+    return {"unanswered_cues": unanswered, "extra_frames": extra, "step_error_ms": 1000 * max(errors_s)}
 
 
 @probe(
@@ -81,48 +82,6 @@ def own_clock(bench: Bench) -> Figures:
 
 
 @probe(
-    "state, pose and sensor getters answer between ticks",
-    "The aerial node reads them after each tick, and would time out. Run with synchronous_mode:=false. "
-    + REPORT_IT,
-    calls_that_waited=near(0),
-)
-def free_calls(bench: Bench) -> Figures:
-    air, waited = bench.air, {}
-    per_drone = ("getMultirotorState", "simGetVehiclePose", "simGetGroundTruthKinematics", "getHomeGeoPoint")
-    calls: list[tuple] = [(name, "") for name in (*per_drone, "simGetGroundTruthEnvironment")]
-    calls += [("getSettingsString",), ("simIsPaused",), ("isApiControlEnabled", "")]
-    for sensor in bench.settings.drone(bench.settings.default_drone).sensors:
-        kind = "DistanceSensor" if sensor.kind == "distance" else sensor.kind.capitalize()
-        calls.append((f"get{kind}Data", sensor.name, ""))
-    for call in calls:
-        if not air.answers(air.send(*call), bench.timeout_s / 5):
-            waited[f"{call[0]}_waited"] = 1
-            bench.tick()
-    return {"calls": len(calls), "calls_that_waited": len(waited), **waited}
-
-
-@probe(
-    "simGetImages, listVehicles and simGetCameraInfo wait for a tick, and one is enough",
-    "The drone's images will be late, dropped or stamped with the wrong tick. Attach CARLA's cameras to the "
-    f"drone in the rig instead. {REPORT_IT}",
-    simGetImages_ticks=near(1),
-    listVehicles_ticks=near(1),
-    simGetCameraInfo_ticks=near(1),
-)
-def blocking_calls(bench: Bench) -> Figures:
-    air, figures = bench.air, {}
-    bench.images(*_PICTURE[1])  # a camera's first image also switches it on
-    for method, *arguments in (_PICTURE, ("listVehicles",), ("simGetCameraInfo", "back_center", "", False)):
-        bench.await_idle()
-        call, ticks = air.send(method, *arguments), 0
-        while ticks < 4 and not air.answers(call, bench.timeout_s / 4 if ticks else QUIET_S):
-            bench.tick()
-            ticks += 1
-        figures[f"{method}_ticks"] = ticks if call.done() else math.inf
-    return figures
-
-
-@probe(
     "simPause stops the drone's clock, and CARLA's snapshots too",
     f"Pausing and lockstep are built on this. {_NO_LOCKSTEP}",
     reports_paused=near(1),
@@ -130,6 +89,7 @@ def blocking_calls(bench: Bench) -> Figures:
     snapshots_in_pause=near(0),
 )
 def pause(bench: Bench) -> Figures:
+    bench.require_pausing()
     air, started = bench.air, time.monotonic()
     bench.tick()
     quiet_s = QUIET_S + 3 * (time.monotonic() - started)
@@ -176,8 +136,9 @@ def _advance(bench: Bench, aim_s: float) -> list[Any]:
     flown_m=at_least(0.5),
 )
 def lockstep(bench: Bench) -> Figures:
+    bench.require_pausing()
     air = bench.air
-    bench.images(*_PICTURE[1])
+    bench.images(*PICTURE[1])
     bench.hover(60)
     bench.put_drone(transform(bench.above_site(60)), (3.0, 1.0, 0.0))
     first = bench.tick()
@@ -188,7 +149,7 @@ def lockstep(bench: Bench) -> Figures:
     with _snapshots(bench) as arrived:
         for step in range(1, _STEPS + 1):
             calls = _advance(bench, start_s + step * STEP_S)
-            picture = air.send(*_PICTURE)
+            picture = air.send(*PICTURE)
             air.call("ping")
             early += calls[-1].done()
             if (snapshot := _cue(bench, arrived, bench.timeout_s)) is None:
@@ -216,9 +177,9 @@ def lockstep(bench: Bench) -> Figures:
 def _arm_change_m(bench: Bench, arms_m: list[float]) -> float:
     """An image of another tick lies at another distance from the body than one taken at rest."""
     bench.hover(60)
-    (image,), _ = bench.images(*_PICTURE[1])
+    (image,), _ = bench.images(*PICTURE[1])
     at_rest_m = math.dist(bench.air.pawn_ned().position, values_of(image["camera_position"]))
     return max((abs(arm_m - at_rest_m) for arm_m in arms_m), default=math.nan)
 
 
-PROBES = [tick_cue, own_clock, free_calls, blocking_calls, pause, lockstep]
+PROBES = [tick_cue, own_clock, pause, lockstep]

@@ -18,19 +18,28 @@ from carla_air_ros.errors import ConfigError
 from carla_air_ros.rig import settings
 from carla_air_ros.rpc import Connection, RemoteError
 from carla_air_ros.tools.probe import (
+    actor_probes,
+    call_probes,
     car_probes,
+    control_probes,
+    drivetrain_probes,
     flight_probes,
     found,
     frame_probes,
     image_probes,
+    lidar_probes,
     sensor_probes,
+    settings_probes,
     time_probes,
 )
 from carla_air_ros.tools.probe.air import Air
 from carla_air_ros.tools.probe.bench import Bench
 from carla_air_ros.tools.probe.verdict import FAIL, PASS, Probe, Result, Skip
 
-_FAMILIES = (time_probes, frame_probes, flight_probes, image_probes, sensor_probes, car_probes)
+_FAMILIES = (
+    *(time_probes, call_probes, frame_probes, control_probes, flight_probes, image_probes),
+    *(settings_probes, sensor_probes, lidar_probes, car_probes, drivetrain_probes, actor_probes),
+)
 PROBES: list[Probe] = [probe for family in _FAMILIES for probe in family.PROBES]
 TIMEOUTS_PER_STEP = 6
 
@@ -61,7 +70,9 @@ class Worker:
             with contextlib.closing(Connection(*self._carla)) as plain:
                 ((_, (is_synchronous, *_)),) = plain.call("get_episode_settings", [False])
         except (OSError, RemoteError, ValueError, TypeError) as error:
-            raise ConfigError(f"no CARLA answers at {host}:{port}: {error}") from None
+            raise ConfigError(
+                f"no CARLA answers at {host}:{port}: {error}. It serves calls only once its town has loaded"
+            ) from None
         if is_synchronous:
             raise ConfigError(
                 "the world is in synchronous mode, so another client holds it, and the probes must tick it "
@@ -87,9 +98,12 @@ class Worker:
             "AirSim server": str(version),
         }
         self.emit(facts=facts, settings_text=text, warning=warning)
-        self.emit(found={"drone": found.note_drone(air)})
+        was = {"is_paused": air.call("simIsPaused")}
+        if not parsed.drone(parsed.default_drone).has_external_autopilot:
+            was["drone"] = found.note_drone(air)
+        self.emit(found=was)
         air.call("simPause", False)
-        bench = Bench(client, air, parsed, self._job["mark"])
+        bench = Bench(client, air, parsed, self._job["mark"], lambda **more: self.emit(found=more))
         actors, world_settings = bench.world.get_actors(), found.note_settings(bench.world)
         counts = ", ".join(
             f"{len(actors.filter(f'{kind}.*'))} {kind}s" for kind in ("vehicle", "walker", "sensor")
@@ -151,8 +165,12 @@ class Worker:
         except (OSError, RemoteError, RuntimeError) as error:
             troubles.append(f"CARLA: {error}")
         try:
-            if air is not None and "drone" in was:
-                found.restore_drone(air, was["drone"])
+            if air is not None:
+                found.restore_fovs(air, was.get("fovs_deg", {}))
+                if "drone" in was:
+                    found.restore_drone(air, was["drone"], was["is_paused"])
+                elif was.get("is_paused"):
+                    air.call("simPause", True)
         except (OSError, RemoteError) as error:
             troubles.append(f"AirSim: {error}")
         self.emit(error="; ".join(troubles)) if troubles else self.emit(restored=True)

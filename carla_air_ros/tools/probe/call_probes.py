@@ -1,0 +1,93 @@
+"""Which of AirSim's calls wait, and how many of them its server can hold."""
+
+import math
+import time
+
+import numpy as np
+
+from carla_air_ros.aerial.server_threads import SPARE_THREADS
+from carla_air_ros.tools.probe.air import PICTURE, SENSOR_GETTERS
+from carla_air_ros.tools.probe.bench import QUIET_S, Bench
+from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, at_most, near, probe
+
+_BATCHES = 40
+
+
+@probe(
+    "state, pose and sensor getters answer between ticks",
+    "The aerial node reads them after each tick, and would time out. Run with synchronous_mode:=false. "
+    + REPORT_IT,
+    calls_that_waited=near(0),
+)
+def free_calls(bench: Bench) -> Figures:
+    air, waited = bench.air, {}
+    per_drone = ("getMultirotorState", "simGetVehiclePose", "simGetGroundTruthKinematics", "getHomeGeoPoint")
+    calls: list[tuple] = [
+        (name, "") for name in (*per_drone, "simGetGroundTruthEnvironment", "simGetCollisionInfo")
+    ]
+    calls += [("getSettingsString",), ("simIsPaused",), ("isApiControlEnabled", "")]
+    calls += [(SENSOR_GETTERS[sensor.kind], sensor.name, "") for sensor in bench.drone_spec.sensors]
+    for call in calls:
+        if not air.answers(air.send(*call), bench.timeout_s / 5):
+            waited[f"{call[0]}_waited"] = 1
+            bench.tick()
+    return {"calls": len(calls), "calls_that_waited": len(waited), **waited}
+
+
+@probe(
+    "simGetImages, listVehicles and simGetCameraInfo wait for a tick, and one is enough",
+    "The drone's images will be late, dropped or stamped with the wrong tick. Attach CARLA's cameras to the "
+    f"drone in the rig instead. {REPORT_IT}",
+    simGetImages_ticks=near(1),
+    listVehicles_ticks=near(1),
+    simGetCameraInfo_ticks=near(1),
+)
+def blocking_calls(bench: Bench) -> Figures:
+    air, figures = bench.air, {}
+    bench.images(*PICTURE[1])  # a camera's first image also switches it on
+    for method, *arguments in (PICTURE, ("listVehicles",), ("simGetCameraInfo", "back_center", "", False)):
+        bench.await_idle()
+        call, ticks = air.send(method, *arguments), 0
+        while ticks < 4 and not air.answers(call, bench.timeout_s / 4 if ticks else QUIET_S):
+            bench.tick()
+            ticks += 1
+        figures[f"{method}_ticks"] = ticks if call.done() else math.inf
+    return figures
+
+
+@probe(
+    "AirSim's server has four threads more than it has vehicles, and each waiting call holds one",
+    "Images, moves and steps together can then take every thread, and stall the bridge for seconds. Close "
+    f"other AirSim clients, whose calls hold threads too. {REPORT_IT}",
+    answers_with_one_thread_left=near(1),
+)
+def server_threads(bench: Bench) -> Figures:
+    """The calls wait for a tick, which goes to CARLA's server, so even a full server is freed again."""
+    air, threads = bench.air, len(bench.settings.drones) + SPARE_THREADS
+    air.end_moves()
+    bench.tick()
+    waiting = [air.send("listVehicles") for _ in range(threads - 1)]
+    time.sleep(QUIET_S / 3)  # for each to reach its thread
+    answers = air.answers(air.send("ping"), bench.timeout_s / 5)
+    bench.tick_until(lambda wait_s: all(air.answers(call, wait_s) for call in waiting))
+    return {"answers_with_one_thread_left": answers, "waiting_calls": len(waiting)}
+
+
+@probe(
+    "two calls in one write are answered without TCP's delay of 40 ms",
+    "Each tick's readings then take that long, which limits the bridge to about 20 ticks a second. Run it "
+    f"on the simulator's machine. {REPORT_IT}",
+    round_trip_ms=at_most(25),
+)
+def reply_delay(bench: Bench) -> Figures:
+    air, spans_s = bench.air, []
+    for _ in range(_BATCHES):
+        started = time.monotonic()
+        for call in air.send_all([("getMultirotorState", ""), ("simGetVehiclePose", "")]):
+            air.wait(call)
+        spans_s.append(time.monotonic() - started)
+    # The delay would be in nearly every batch, and a busy machine slows only some.
+    return {"round_trip_ms": 1000 * np.quantile(spans_s, 0.25)}
+
+
+PROBES = [free_calls, blocking_calls, server_threads, reply_delay]

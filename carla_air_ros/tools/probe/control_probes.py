@@ -1,0 +1,139 @@
+"""How the drone follows commands, and what happens when it meets the ground."""
+
+import math
+from typing import NamedTuple
+
+from carla_air_ros.tools.probe.air import Struct, values_of
+from carla_air_ros.tools.probe.bench import STEP_S, Bench, transform
+from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, at_least, at_most, near, probe
+
+_HIGH_M, _STEP_M_S, _STEP_DEG_S, _SINK_M_S = 60.0, 3.0, 30.0, 0.6
+_BUILT_IN_PILOT = (
+    "If a key was pressed in the simulator's window, its built-in pilot overrides the API: restart it."
+)
+
+
+@probe(
+    "a new move ends the running one and is obeyed, and cancelLastTask ends a move",
+    f"The drone will follow old commands, and waiting moves will take AirSim's threads. {REPORT_IT}",
+    first_move_ended=near(1),
+    climb_m_s=at_least(0.5),
+)
+def move_replacement(bench: Bench) -> Figures:
+    air = bench.air
+    bench.hover(_HIGH_M)
+    first = air.fly((0.0, 0.0, 1.0))
+    air.let_run(0.1)
+    air.send_move((0.0, 0.0, -2.0))
+    has_ended = air.answers(first, bench.timeout_s / 5)
+    air.let_run(0.5)
+    climb_m_s = -air.velocity_ned()[2]
+    air.end_moves()
+    return {"first_move_ended": has_ended, "climb_m_s": climb_m_s}
+
+
+@probe(
+    "once its last move has ended, the drone holds its place",
+    f"The drone will fall or drift when commands stop, or when the bridge exits. {REPORT_IT}",
+    drift_m=at_most(0.5),
+)
+def position_hold(bench: Bench) -> Figures:
+    air = bench.air
+    bench.hover(_HIGH_M)
+    air.end_moves()
+    start = values_of(air.physics()["position"])
+    air.let_run(0.7)
+    return {"drift_m": math.dist(start, values_of(air.physics()["position"]))}
+
+
+class Touchdown(NamedTuple):
+    """A descent on to the road and a climb from it. Heights are those of the physics."""
+
+    start_ns: int
+    state: Struct
+    reports: tuple[Struct, Struct]
+    landed_m: float
+    lifted_m: float
+
+
+def _tick_through(bench: Bench, air_s: float) -> None:
+    """Unreal finds a collision only in a frame."""
+    end_s = bench.air.now_s() + air_s
+
+    def tick() -> bool:
+        bench.air.let_run(STEP_S / 2)
+        bench.tick()
+        return bench.air.now_s() >= end_s
+
+    bench.air.until("the end of a short flight", tick, air_s / bench.settings.clock_speed)
+
+
+def _touch_down(bench: Bench) -> Touchdown:
+    air = bench.air
+    bench.hover(3)
+    start_ns = round(air.now_s() * 1e9)
+    bench.put_drone(transform(bench.above_site(0.7)), (0.0, 0.0, _SINK_M_S))
+    _tick_through(bench, 2.2)
+    state = air.call("getMultirotorState", "")
+    reports = air.call("simGetCollisionInfo", ""), air.call("simGetCollisionInfo", "")
+    landed_m = bench.height_m(values_of(air.physics()["position"]))
+    air.fly((0.0, 0.0, -1.5))
+    _tick_through(bench, 1.5)
+    return Touchdown(start_ns, state, reports, landed_m, bench.height_m(values_of(air.physics()["position"])))
+
+
+@probe(
+    "simGetCollisionInfo reports a contact in NED, and a reading clears its flag but not its time stamp",
+    f"The drone's collision topic will be silent or wrong, and landings will not end. {REPORT_IT}",
+    has_new_stamp=near(1),
+    stamp_change_ms=near(0),
+    flag_after_reading=near(0),
+    normal_down=near(-1, 0.1),
+    impact_above_road_m=near(0, 0.3),
+)
+def collision_report(bench: Bench) -> Figures:
+    flight = bench.record(_touch_down)
+    first, second = flight.reports
+    return {
+        "has_new_stamp": first["time_stamp"] > flight.start_ns,
+        "stamp_change_ms": (second["time_stamp"] - first["time_stamp"]) / 1e6,
+        "flag_after_reading": second["has_collided"],
+        "normal_down": values_of(first["normal"])[2],
+        "impact_above_road_m": bench.height_m(values_of(first["impact_point"])),
+        "flag_in_state": flight.state["collision"]["has_collided"],
+    }
+
+
+@probe(
+    "the road stops a descent, and a velocity command alone lifts the drone off again",
+    "The bridge takes off and lands by velocity commands, so both will fail. Switch collisions on in the "
+    f"simulator's window and in settings.json. {_BUILT_IN_PILOT} Else: {REPORT_IT}",
+    landed_above_road_m=(-0.3, 0.6),
+    climbed_m=at_least(0.5),
+)
+def landing_and_lift_off(bench: Bench) -> Figures:
+    flight = bench.record(_touch_down)
+    return {"landed_above_road_m": flight.landed_m, "climbed_m": flight.lifted_m - flight.landed_m}
+
+
+@probe(
+    "a tick lifts the visible drone on to whatever is above it",
+    "The bridge's warnings about a lifted drone will be wrong, and the tasks avoid bridges and trees "
+    f"without need. {REPORT_IT}",
+    pawn_above_road_m=(-0.2, 0.4),
+)
+def ground_clamp(bench: Bench) -> Figures:
+    """The road is the one roof that every town has."""
+    bench.hover(3)
+    bench.put_drone(transform(bench.above_site(-4)))
+    bench.tick()
+    return {"pawn_above_road_m": bench.height_m(bench.air.pawn_ned().position)}
+
+
+PROBES = [
+    move_replacement,
+    position_hold,
+    collision_report,
+    landing_and_lift_off,
+    ground_clamp,
+]
