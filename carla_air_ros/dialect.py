@@ -37,9 +37,12 @@ class Dialects(NamedTuple):
     server: str | None
 
 
-def examine(host: str, port: int, timeout_s: float) -> Dialects:
+def examine(host: str, port: int, timeout_s: float, held: rpc.Connection | None = None) -> Dialects:
+    """Asks on `held` if there is one, and leaves that open."""
     module = CARLA_AIR if hasattr(carla.VehicleControl, "timestamp") else CARLA
     try:
+        if held is not None:
+            return Dialects(module, _ask(held))
         with contextlib.closing(rpc.Connection(host, port, timeout_s)) as connection:
             return Dialects(module, _ask(connection))
     except (OSError, UnicodeError, rpc.RemoteError):
@@ -57,9 +60,9 @@ def _ask(connection: rpc.Connection) -> str:
     return CARLA_AIR
 
 
-def require_match(host: str, port: int, timeout_s: float) -> str | None:
+def require_match(host: str, port: int, timeout_s: float, held: rpc.Connection | None = None) -> str | None:
     """Raise `ConfigError` if the dialects differ. Return a warning if the server's cannot be told."""
-    module, server = examine(host, port, timeout_s)
+    module, server = examine(host, port, timeout_s, held)
     if server is None:
         return (
             f"cannot tell which dialect the server at {host}:{port} speaks; going on. The carla module "

@@ -38,7 +38,8 @@ class Examiner:
         if world.is_stalled:
             warning = (
                 f"CARLA at {p.host}:{p.port} answers, but makes no tick. Another client may have paused "
-                "AirSim, or has ticked CARLA-Air, which then waits for it; end that client."
+                "AirSim, or has ticked CARLA-Air, which then waits for it; end that client. If there is "
+                "none, the server has dropped the bridge's stream; start the bridge again."
             )
         elif is_settled and node.count_publishers("clock") > 1:
             warning = "Another node publishes the clock too. End it, or give this bridge a namespace."

@@ -18,6 +18,7 @@ from carla_air_ros.ground.inputs import Inputs
 from carla_air_ros.ground.object_services import ObjectServices
 from carla_air_ros.ground.playback import Playback
 from carla_air_ros.ground.population import Population
+from carla_air_ros.ground.port import Port, is_dead
 from carla_air_ros.ground.stage import Stage
 from carla_air_ros.ground.tick import Tick
 from carla_air_ros.ground.world import World
@@ -84,17 +85,18 @@ class CarlaNode(BridgeNode[GroundParameters]):
     def _run(self) -> None:
         p = self._settings
         try:
-            if simulator.wait_for_server(self._hub, p):
-                with contextlib.ExitStack() as undo:
-                    self._serve(undo)
+            with contextlib.ExitStack() as undo:
+                port = undo.enter_context(contextlib.closing(Port(self._hub, p)))
+                if port.wait_for_server():
+                    self._serve(port, undo)
         except (RuntimeError, OSError) as error:
             raise BridgeError(f"lost CARLA at {p.host}:{p.port}: {error}") from None
 
-    def _serve(self, undo: contextlib.ExitStack) -> None:
+    def _serve(self, port: Port, undo: contextlib.ExitStack) -> None:
         hub, p = self._hub, self._settings
         ledger = Ledger("carla", f"{p.host}:{p.port}", hub.warn)
         undo.callback(lambda: ledger.close(is_settled="episode" not in ledger.entries))
-        server = simulator.Simulator(hub, p, ledger, self._release_drones)
+        server = simulator.Simulator(hub, p, port, ledger, self._release_drones)
         stage = Stage(hub, p, self._link, server, Autopilot(hub, p), Tick(server.world.get_snapshot()))
         population = Population(stage)
         self._is_world_changed = True
@@ -133,7 +135,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
 
     def _left_undone(self) -> str:
         p = self._settings
-        if not self._is_world_changed or simulator.is_dead(p):
+        if not self._is_world_changed or is_dead(p):
             return ""
         return (
             f"CARLA at {p.host}:{p.port} is silent, so the world is not restored. The next start does that."

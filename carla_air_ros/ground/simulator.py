@@ -1,9 +1,7 @@
 """The connection to CARLA, and the world settings that the bridge borrows."""
 
-import errno
+import contextlib
 import math
-import socket
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,17 +9,19 @@ from typing import Any
 import carla
 import numpy as np
 
-from carla_air_ros import dialect, rpc
+from carla_air_ros import dialect
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.geo import Geography, Reference, reference_of
 from carla_air_ros.ground import borrowed
+from carla_air_ros.ground.port import Port
 from carla_air_ros.ground.weather import set_weather
 from carla_air_ros.ledger import Ledger
 from carla_air_ros.messages.hub import Hub
 from carla_air_ros.names import suggestion
 from carla_air_ros.parameters import GroundParameters
 
-RETRY_S = 0.25
+ENROLMENTS = 3
+RETAKING_S = 0.5
 # A dead run's last step may still pause the game once, at the first frame.
 FRAMES_TO_SETTLE = 3
 MAX_SUBSTEPS = 16
@@ -51,61 +51,24 @@ def read_opendrive(file: str) -> str:
     return text
 
 
-def wait_for_server(hub: Hub, parameters: GroundParameters) -> bool:
-    """Whether the server came up before the node closed. A `carla.Client` made too early never connects."""
-    waiting = f"waiting for CARLA at {parameters.host}:{parameters.port}"
-    while not hub.inbox.closed:
-        try:
-            connection = rpc.Connection(parameters.host, parameters.port, parameters.timeout)
-        except (OSError, UnicodeError) as error:
-            cause = str(error)
-        else:
-            try:
-                return _await_game_thread(hub, connection, waiting)
-            except ConnectionError as error:
-                cause = str(error)
-            finally:
-                connection.close()
-        hub.warn(f"{waiting} ({cause})", key="waiting", period_s=10.0)
-        hub.inbox.run_until(time.monotonic() + RETRY_S)
-    return False
-
-
-def _await_game_thread(hub: Hub, connection: rpc.Connection, waiting: str) -> bool:
-    """The port opens before the map loads. One call only: each that waits keeps one of the few threads."""
-    try:
-        connection.call("version", dialect.WANTS_REPLY)
-    except rpc.RemoteError:
-        raise RuntimeError("what answers there is not CARLA") from None
-    answer, patient_until = connection.send("get_episode_info", dialect.WANTS_REPLY), time.monotonic() + 1.0
-    while not (answer.done() or hub.inbox.closed):
-        connection.receive(RETRY_S)
-        hub.inbox.run_until(0.0)
-        if time.monotonic() > patient_until and not answer.done():
-            hub.warn(f"{waiting} (it is still loading, which can take minutes)", key="loading", period_s=30.0)
-    return answer.done()
-
-
-def is_dead(parameters: GroundParameters) -> bool:
-    """Rather than hung, or cut off."""
-    with socket.socket() as probe:
-        probe.settimeout(1.0)
-        return probe.connect_ex((parameters.host, parameters.port)) == errno.ECONNREFUSED
-
-
 class Simulator:
     """Its calls raise `RuntimeError` when the server is silent."""
 
     def __init__(
-        self, hub: Hub, parameters: GroundParameters, ledger: Ledger, release_drones: Callable[[], None]
+        self,
+        hub: Hub,
+        parameters: GroundParameters,
+        port: Port,
+        ledger: Ledger,
+        release_drones: Callable[[], None],
     ) -> None:
-        self._hub, self._parameters = hub, parameters
+        self._hub, self._parameters, self.port = hub, parameters, port
         # A cue asks for the step as a double, and a frame adds it as a float32. If that is less, a second
         # frame follows.
         self.own_step_s = min(
             parameters.fixed_delta_seconds, float(np.float32(parameters.fixed_delta_seconds))
         )
-        if doubt := dialect.require_match(parameters.host, parameters.port, parameters.timeout):
+        if doubt := dialect.require_match(parameters.host, parameters.port, parameters.timeout, port.first):
             hub.warn(doubt)
         self.client = carla.Client(parameters.host, parameters.port)
         self.client.set_timeout(parameters.timeout)
@@ -114,6 +77,8 @@ class Simulator:
             hub.warn(f"the server's version is {server} and the carla module's {client}; going on")
         self.world = self.client.get_world()
         self._claim(ledger)
+        for _ in range(0 if parameters.passive else ENROLMENTS):
+            port.enrol(self.client.get_server_version)
         self._clean_up(ledger, release_drones)
         self.map = self.world.get_map()
         if parameters.town:
@@ -179,9 +144,7 @@ class Simulator:
 
     def probe(self) -> None:
         """Raises if the server is silent, and at once if it is dead."""
-        socket.create_connection(
-            (self._parameters.host, self._parameters.port), self._parameters.timeout
-        ).close()
+        self.port.check()
         self.settings = self.world.get_settings()
 
     def await_frame_end(self) -> None:
@@ -204,6 +167,12 @@ class Simulator:
         settings.max_substeps = max(settings.max_substeps, substeps)
         self.borrowed.settings(settings)
         self.settings = settings
+
+    def retake_ticks(self) -> None:
+        """When the settings say synchronous, but the server has forgotten for whom it waits."""
+        self.port.enrol(self.client.get_server_version)
+        with contextlib.suppress(RuntimeError):  # the module goes on to tick, which a paused game ignores
+            self.world.apply_settings(self.settings, RETAKING_S)
 
     def set_weather(self, weather: Any) -> None:
         self.borrowed.weather()

@@ -17,14 +17,16 @@ class Ticker:
     def __init__(self, simulator: Simulator, timeout_s: float) -> None:
         self._client, self._timeout_s = simulator.client, timeout_s
         self._snapshots: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        simulator.world.on_tick(self._snapshots.put)
+        self._world = simulator.world
+        self._world.on_tick(self._snapshots.put)
+        self.last = self._world.get_snapshot()
 
     def discard_waiting(self) -> bool:
         """Whether the world has ticked unasked."""
-        count = self._snapshots.qsize()
-        for _ in range(count):
+        for _ in range(self._snapshots.qsize()):
             self._snapshots.get()
-        return count > 0
+        before, self.last = self.last, self._world.get_snapshot()
+        return self.last.frame != before.frame
 
     def tick(self, is_closing: Callable[[], bool]) -> Any:
         """Its snapshot, or None if none came."""
@@ -32,7 +34,11 @@ class Ticker:
         slices = math.ceil(self._timeout_s / WAIT_SLICE_S)
         for _ in range(slices):
             with contextlib.suppress(queue.Empty):
-                return self._snapshots.get(timeout=self._timeout_s / slices)
+                while True:  # one that was discarded may come only now
+                    snapshot = self._snapshots.get(timeout=self._timeout_s / slices)
+                    if snapshot.frame > self.last.frame or snapshot.id != self.last.id:
+                        self.last = snapshot
+                        return snapshot
             if is_closing():
                 break
         return None

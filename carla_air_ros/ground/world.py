@@ -87,27 +87,36 @@ class World:
             time.sleep(opening_s)
         self._ticker = self._ticker or Ticker(simulator, stage.parameters.timeout)
         # CARLA-Air keeps waiting for our ticks when another client changes the settings. Only the step tells.
-        if self._ticker.discard_waiting() or not self._is_own_step(stage.tick.step_s):
-            self._keep_settings()
+        is_unasked = self._ticker.discard_waiting()
+        if (is_unasked or not self._is_own_step(stage.tick.step_s)) and self._keep_settings(is_unasked):
+            return self.take(self._ticker.last)  # a step of the drones may have paused the game already
         snapshot = self._ticker.tick(lambda: stage.hub.inbox.closed)
         if snapshot is None:
             simulator.probe()
+            simulator.port.knock()
         self.is_stalled = snapshot is None
         return None if snapshot is None else self.take(snapshot)
 
     def _is_own_step(self, step_s: float) -> bool:
         return math.isclose(step_s, self._stage.parameters.fixed_delta_seconds, rel_tol=1e-5)
 
-    def _keep_settings(self) -> None:
+    def _keep_settings(self, is_unasked: bool) -> bool:
+        """Whether the server had let go of the ticks, though its settings were right."""
         stage, simulator = self._stage, self._stage.simulator
         self._check_episode(simulator.world.get_snapshot().id)
-        found = simulator.world.get_settings()
-        if self._ticker and not (
-            found.synchronous_mode and found.fixed_delta_seconds == simulator.own_step_s
-        ):
+        found, is_let_go = simulator.world.get_settings(), False
+        if not (found.synchronous_mode and found.fixed_delta_seconds == simulator.own_step_s):
             stage.hub.warn("another client switched synchronous mode off, or changed the step; undoing that")
             simulator.apply_settings()
+        elif is_let_go := is_unasked and not self.is_stalled:
+            stage.hub.warn(
+                "CARLA has ticked unasked; taking the ticks back. Another client has ticked, or has left.",
+                key="unasked",
+            )
+            simulator.retake_ticks()
+        if self._ticker:
             self._ticker.discard_waiting()
+        return is_let_go
 
     def listen(self, take: Callable[[Any], None]) -> None:
         """Have each snapshot of a world that others tick passed on, from a thread of the carla module."""
@@ -171,6 +180,8 @@ class World:
     def idle(self) -> None:
         for part in self.parts():
             part.poll()
+        if self._ticker and self._ticker.discard_waiting():
+            self._keep_settings(is_unasked=True)
         if time.monotonic() > self._heard_at + PROBE_PERIOD_S:
             simulator = self._stage.simulator
             self._check_episode(simulator.world.get_snapshot().id)

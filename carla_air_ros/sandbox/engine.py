@@ -15,7 +15,7 @@ from .air.settings import Settings
 from .ground import dialects, wire
 from .ground.sensor import Payload, Sensor, Shot
 from .ground.streams import SNAPSHOTS, Streams
-from .ground.turns import DEFAULT_STEP_S
+from .ground.turns import DEFAULT_STEP_S, StaleTurns
 from .ground.world import World
 from .options import Options
 from .pose import Array
@@ -64,7 +64,7 @@ class Engine:
         self.is_loaded = threading.Event()  # until then the game thread serves nothing
         self.on_unload: list[Callable[[], None]] = []
         self.dialect = dialects.choose(options.dialect)
-        self._turns = self.dialect.turns()
+        self.turns = StaleTurns() if options.stale_sessions else self.dialect.turns()
         self._errands: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
         self._camera_jobs: queue.Queue[list[_Job]] = queue.Queue(maxsize=1)
         self._random = np.random.default_rng(options.seed)
@@ -113,17 +113,17 @@ class Engine:
         with self.lock:
             self._synchronous, self._fixed_delta_s = wire.read_timing(settings)
             self.settings = settings
-            self._turns.switch(self._synchronous)
+            self.turns.switch(self._synchronous)
             self.lock.notify_all()
 
     def cue(self) -> int:
         """Ask for a tick, and return the number that its frame will have."""
         self.lock.notify_all()
-        return self.frame_number + self._turns.cue(self._fixed_delta_s)
+        return self.frame_number + self.turns.cue(self._fixed_delta_s)
 
     def client_left(self) -> None:
         with self.lock:
-            self._turns.leave()
+            self.turns.leave()
             self.lock.notify_all()
 
     def at_next_tick(self, errand: Callable[[], Any]) -> "Future[Any]":
@@ -141,7 +141,7 @@ class Engine:
         self.is_loaded.wait(self.options.load_delay)
         self.is_loaded.set()
         last = due = time.monotonic()
-        turns, fixed_s = self._turns, None
+        turns, fixed_s = self.turns, None
         while True:
             with self.lock:
                 while not (turns.is_cued if turns.is_synchronous else time.monotonic() >= due):
@@ -192,7 +192,7 @@ class Engine:
 
     def _tick(self, delta_s: float) -> tuple[list[Any], list[_Job]]:
         world, paused = self.world, self.game_paused
-        self._turns.take(delta_s)
+        self.turns.take(delta_s)
         self.frame_number += 1
         world.seconds += delta_s
         if not paused:

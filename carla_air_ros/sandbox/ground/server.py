@@ -28,6 +28,7 @@ class CarlaServer:
         rpc.accept(listener, self._converse)
 
     def _converse(self, connection: rpc.Connection) -> None:
+        self._engine.turns.arrive()
         try:
             self._answer_all(connection)
         finally:
@@ -36,6 +37,7 @@ class CarlaServer:
     def _answer_all(self, connection: rpc.Connection) -> None:
         for request_id, method, arguments in connection.requests():
             error = result = None
+            self._engine.turns.hear()
             if method in _WITHOUT_GAME_THREAD:
                 result = self._answer(method, arguments[1:])
             elif method == "apply_batch" or method in self._calls:

@@ -1,0 +1,35 @@
+"""A server that mistakes one client for another when somebody connects or leaves, as CARLA-Air can."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+from carla_air_ros.rpc import Connection
+from support.ros import ns
+from support.system import System
+
+
+def ticks_evenly(system, clock):
+    """Wait for 15 ticks in a row that no other frame came between."""
+
+    def is_even():
+        steps_ns = np.diff([ns(message) for message in list(clock)[-16:]])
+        return len(steps_ns) == 15 and np.abs(steps_ns - 0.2e9).max() < 10
+
+    clock.clear()
+    return system.ros.wait(is_even)
+
+
+@pytest.mark.parametrize("lockstep", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_the_bridge_keeps_the_ticks_while_other_clients_come_and_go(lockstep):
+    sandbox = {"options": ["--stale-sessions"]}
+    with System(rig="empty", sandbox=sandbox, fixed_delta_seconds=0.2, lockstep=lockstep) as system:
+        clock = system.ros.listen("/clock")
+        with contextlib.closing(Connection("127.0.0.1", system.sandbox.carla_port, 30)):
+            assert ticks_evenly(system, clock)
+            assert "ticked unasked" not in system.log
+        # That one never called, so the server takes its going for the bridge's.
+        system.ros.wait(lambda: "ticked unasked" in system.log)
+        assert ticks_evenly(system, clock)
+        assert "makes no tick" not in system.log
