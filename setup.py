@@ -14,7 +14,7 @@ from carla_air_ros.__main__ import VERBS  # noqa: E402
 MANIFEST = ElementTree.parse(ROOT / "package.xml")
 NAME = MANIFEST.findtext("name")
 
-SANDBOX = ["numba", "embreex"]
+SANDBOX = ["numba!=0.58.0", "embreex"]  # that release installs beside numpy 1.21, and then refuses it
 DEMO = [*SANDBOX, "rich", "opencv-python-headless"]
 CHECK = ["mcap", "matplotlib", "scipy", "pyyaml"]
 RECORD = ["mcap", "h5py", "rich", "opencv-python-headless", "pyyaml", "zstandard"]
