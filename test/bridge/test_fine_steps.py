@@ -1,11 +1,15 @@
 """The sensors of a lidar-inertial rig at 200 ticks a second, 150 m from the origin of a UTM map."""
 
+import random
 from pathlib import Path
 
 import carla
 import numpy as np
 import pytest
 
+from carla_air_ros.errors import ConfigError
+from carla_air_ros.ground.blueprints import blueprint_for
+from carla_air_ros.rig.objects import ObjectSpec
 from support.ros import coordinates, ns, points
 from support.system import CAR, System, true_matrix
 
@@ -31,6 +35,7 @@ SENSORS = [
     sensor("other.gnss", "gnss", {"z": 1.0}, noise_alt_bias=0.25),
     sensor("camera.rgb", "wide", ROOF, lens_circle_multiplier=3.0, lens_k=-3.0, lens_kcube=2.0),
     sensor("camera.rgb", "plain", ROOF, lens_k=-1.0, lens_flare_intensity=0.3),
+    sensor("camera.dvs", "dvs", DOWNWARDS, image_size_x=48, image_size_y=32, positive_threshold=0.05),
     {"type": "sensor.pseudo.odom", "id": "odometry"},
 ]
 START = dict(zip("xyz", HOME, strict=True))
@@ -137,6 +142,28 @@ def test_every_radar_sample_has_the_cars_own_speed(system):
             assert len(table) > 10 and table["Velocity"] == pytest.approx(-speed_m_s * ahead, abs=0.1), name
         assert speed_m_s > 3
     theirs.destroy()
+
+
+def test_events_are_of_their_own_tick_after_a_break(system):
+    for yaw_deg in (0, 140):
+        system.place("ego_vehicle", HOME, yaw_deg, velocity=(9, 3, 0))
+        system.step(5)
+        (clouds,) = listen(system, "dvs/events")
+        for cloud in clouds:
+            assert points(cloud)["t"].min() > ns(cloud) - 1.01e9 * STEP_S
+        system.ros.forget()
+        system.ros.wait(lambda: not system.ros.node.count_subscribers(f"{CAR}/dvs/events"))
+        system.step(10)
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "value"),
+    [("camera.dvs", "negative_threshold", "0"), ("other.radar", "horizontal_fov", "200")],
+)
+def test_attributes_that_the_server_cannot_bear_are_refused(running, kind, key, value):
+    spec = ObjectSpec(f"sensor.{kind}", "bad", "the rig", None, {key: value})
+    with pytest.raises(ConfigError, match=f"'{key}' cannot be '{value}'"):
+        blueprint_for(spec, running.world.get_blueprint_library(), random.Random(0))
 
 
 def test_fixes_follow_the_maps_utm_reference(system):

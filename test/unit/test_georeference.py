@@ -1,8 +1,10 @@
 """The geography of `map`, from an OpenDRIVE header."""
 
+import numpy as np
 import pytest
 
 from carla_air_ros.geo import Geography, reference_of
+from carla_air_ros.tools.check.motion import _utm_errors
 
 UTM = "+proj=utm +zone=32 +datum=WGS84 +units=m +no_defs"
 ROADRUNNER = "+proj=tmerc +lat_0=37.4 +lon_0=-122.1 +k=1 +datum=WGS84 +geoidgrids=egm96_15.gtx +vunits=m"
@@ -44,3 +46,10 @@ def test_a_place_has_the_fix_that_the_header_gives_it(text, position, expected):
 def test_a_reference_that_means_nothing_is_refused(text):
     with pytest.raises(ValueError):
         reference_of(opendrive(text))
+
+
+def test_check_accepts_fixes_of_a_utm_map_but_not_mirrored_ones():
+    geography = Geography(reference_of(opendrive(UTM, '<offset x="300000" y="5600000"/>')))
+    fixes, positions = np.array([[50.517776, 6.180803, 0]]), np.array([[150, -1.75, 0]])
+    assert _utm_errors(fixes, np.array(geography.origin), positions) < 0.2
+    assert _utm_errors(fixes, np.array(geography.origin), positions * (1, -1, 1)) > 3
