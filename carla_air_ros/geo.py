@@ -100,3 +100,7 @@ class AirSimGeography:
     def position_ned(self, fix: Fix) -> Vector:
         east, north = self._plane(fix.longitude_deg, fix.latitude_deg)
         return (north, east, self._altitude_m - fix.altitude_m)
+
+    def fix(self, position_ned: Vector) -> Fix:
+        longitude, latitude = self._plane(position_ned[1], position_ned[0], inverse=True)
+        return Fix(latitude, longitude, self._altitude_m - position_ned[2])

@@ -1,5 +1,6 @@
 """A drone with its pilot and all its sensors."""
 
+from carla_air_ros.aerial.collisions import Collisions
 from carla_air_ros.aerial.commands import DroneCommands, Locator
 from carla_air_ros.aerial.drone import Drone
 from carla_air_ros.aerial.pilot import Pilot
@@ -25,6 +26,7 @@ class Aircraft:
     def __init__(self, stage: Stage, drone: Drone, locate: Locator) -> None:
         self.drone = drone
         self.pilot = Pilot(drone, stage)
+        self.collisions = Collisions(drone, stage)
         self.cameras = Cameras(stage, drone)
         specs = [SensorSpec("environment", "environment", Section({}, "")), *drone.spec.sensors]
         self.readings = [_READINGS[s.kind](drone, s, stage.time_map) for s in specs if s.kind in _READINGS]

@@ -70,7 +70,7 @@ class DroneCommands:
             return manoeuvre(name, [self._pilot], request.wait_on_last_task)
 
         def trigger(_: Any) -> Future:
-            cut_short = "it timed out, or a newer command replaced it"
+            cut_short = "it was blocked or timed out, or a newer command replaced it"
             return then(MANOEUVRES[name](self._pilot), lambda done: (done, "" if done else cut_short))
 
         serve = self._drone.group.serve
@@ -94,7 +94,7 @@ class DroneCommands:
             axes = named or _level(drone.latest.pose)
             return Setpoint(frames.rotate(axes, linear), frames.rotate(axes, angular)[2])
 
-        self._pilot.keep_velocity(guide)
+        self._pilot.keep_velocity(guide, turns_with_body=named is None)
 
     def _on_goal(self, goal: Any) -> None:
         self._pilot.go_to(frames.compose(self._frame(goal.header), pose_of(goal.pose)))

@@ -9,13 +9,14 @@ from carla_air_ros.aerial.wire import Struct
 from carla_air_ros.frames import Motion, Pose, Vector
 from carla_air_ros.geo import Fix, Geography
 from carla_air_ros.messages.hub import Group
-from carla_air_ros.messages.motion import OdometryOutlet, covariance, fix_outlet, header
+from carla_air_ros.messages.motion import OdometryOutlet, covariance, fix_outlet
 from carla_air_ros.messages.tf import Edge
 from carla_air_ros.names import MAP, as_token
 from carla_air_ros.rig.settings import DroneSpec
 
 # The physics is read a little after the tick, and so is ahead of the pawn by up to this.
-READ_DELAY_S = 0.2
+READ_DELAY_S, USUAL_READ_DELAY_S = 0.2, 0.02
+_SAME_M = 0.001
 _EXACT = covariance([0.0] * 3)
 
 
@@ -34,12 +35,10 @@ class Drone:
         self.fresh_after_air_ns = 0  # samples up to this are from before a reset
         self.mounts: list[Edge] = [Edge(name, f"{name}/base_frd", frames.FRD_IN_FLU)]
         self._taken = {"odom", "odom_ned", "base_frd"}
-        self._collided_ns: int | None = None
+        self.is_blocked = False  # whether the pawn fell short of the physics at the last tick
         self._odometry = OdometryOutlet(group, "odometry", MAP, name)
         self._odometry_ned = OdometryOutlet(group, "odom_local_ned", f"{name}/odom_ned", f"{name}/base_frd")
         self._fix = fix_outlet(group, "global_gps", name)
-        self._collision = group.outlet("collision", "geometry_msgs/msg/PointStamped")
-        self._collision.with_template(header(group, MAP), ("header.stamp", "point"))
 
     def new_frame(self, wanted: str, kind: str) -> str:
         """A legal name that none of its frames has yet, with or without `_link`."""
@@ -64,8 +63,7 @@ class Drone:
         apart_m = math.dist(self.motion.pose.position, self.physics.pose.position)
         return max(0.0, apart_m - READ_DELAY_S * math.hypot(*self.motion.velocity))
 
-    def update(self, state: Struct, pawn_in_map: Pose) -> None:
-        kinematics = state["kinematics_estimated"]
+    def update(self, kinematics: Struct, pawn_in_map: Pose, is_stepped: bool) -> None:
         pose = frames.map_from_ned_pose(wire.pose_of(kinematics), self.origin_in_map)
         body_rate = frames.flu_from_frd_vector(wire.vector_of(kinematics["angular_velocity"]))
         self.physics = Motion(
@@ -74,9 +72,11 @@ class Drone:
             frames.rotate(pose.orientation, body_rate),
             frames.map_from_ned_vector(wire.vector_of(kinematics["linear_acceleration"])),
         )
+        slack_m = _SAME_M + (0.0 if is_stepped else USUAL_READ_DELAY_S * math.hypot(*self.physics.velocity))
+        self.is_blocked = math.dist(pose.position, pawn_in_map.position) > slack_m
         self.motion, self.placed = (self.carried or self.physics)._replace(pose=pawn_in_map), None
 
-    def publish(self, tick: AirTick, state: Struct) -> None:
+    def publish(self, tick: AirTick) -> None:
         stamp, motion = tick.stamp, self.motion
         if self._odometry.outlet.wanted:
             self._odometry.send(stamp, motion)
@@ -85,9 +85,3 @@ class Drone:
             self._odometry_ned.send(stamp, Motion(pose_ned, *map(frames.ned_from_map_vector, motion[1:])))
         if self._fix.wanted:
             self._fix.send_values(*stamp, 0, *self.geography.fix(motion.pose.position), *_EXACT)
-        # By its time, since `simGetCollisionInfo` would clear the flag for other clients.
-        collision, last_ns = state["collision"], self._collided_ns
-        self._collided_ns = collision["time_stamp"]
-        if last_ns is not None and collision["time_stamp"] > max(last_ns, self.fresh_after_air_ns):
-            point = frames.compose(self.ned_frame, Pose(wire.vector_of(collision["impact_point"])))
-            self._collision.send_values(*stamp, *point.position)

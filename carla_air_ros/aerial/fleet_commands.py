@@ -88,18 +88,22 @@ class FleetCommands:
             raise BadInput("vehicle_names is empty")
         return list(dict.fromkeys(self._find(name).pilot for name in names))
 
+    @property
+    def _all_robots(self) -> list[str]:
+        return [name for name, own in self._fleet.items() if not own.drone.spec.has_external_autopilot]
+
     def _offer_velocity(self, topic: str, in_body: bool) -> None:
         def obey(names: Any, command: Any) -> None:
             for pilot in self._pilots(names):
                 obey_vel_cmd(pilot, command, in_body)
 
         command = self._group.command
-        command(f"all_robots/{topic}", f"{_MSG}/VelCmd", lambda m: obey(self._fleet, m), stream(1))
+        command(f"all_robots/{topic}", f"{_MSG}/VelCmd", lambda m: obey(self._all_robots, m), stream(1))
         command(f"group_of_robots/{topic}", f"{_MSG}/VelCmdGroup", lambda m: obey(m.vehicle_names, m.vel_cmd))
 
     def _offer_manoeuvre(self, name: str) -> None:
         def fly(request: Any) -> Any:
-            pilots = self._pilots(getattr(request, "vehicle_names", self._fleet))
+            pilots = self._pilots(getattr(request, "vehicle_names", self._all_robots))
             return manoeuvre(name, pilots, request.wait_on_last_task)
 
         self._group.serve(f"all_robots/{name}", f"{_SRV}/{name.title()}", fly, lambda _: (False,))

@@ -1,4 +1,4 @@
-"""The velocity that takes a drone to a goal or along a trajectory. All in `map`; no ROS, no simulator."""
+"""What to tell SimpleFlight for a velocity, a goal or a trajectory. All in `map`; no ROS, no simulator."""
 
 import bisect
 import math
@@ -7,10 +7,13 @@ from typing import NamedTuple
 from carla_air_ros import frames
 from carla_air_ros.frames import Motion, Vector
 
-# AirSim's velocity follows a command with about this lag, which the gains allow for.
-LAG_S = 0.3
-_POSITION_GAIN, _DAMPING = 1.5, 0.3
-_BRAKING_M_S2 = 2.5
+# SimpleFlight accelerates by its horizontal velocity error over LAG_S, once it has tilted.
+LAG_S, _TILTING_S = 0.88, 0.13
+_YAW_LAG_S = 0.2
+_POSITION_GAIN, _VELOCITY_GAIN, _HEIGHT_GAIN = 1.2, 2.2, 1.5  # 1/s
+_BRAKING_M_S2, _MOST_M_S2 = 2.0, 4.5
+_LONGEST_BRISK_STEP_S = 0.1  # longer steps would make the loops swing
+_LEVEL_M_S, _HEIGHT_LEASH_M = 0.3, 0.5
 
 
 class Setpoint(NamedTuple):
@@ -30,6 +33,47 @@ class Waypoint(NamedTuple):
 
 def _between(a: Vector, b: Vector, share: float) -> Vector:
     return frames.add(a, frames.add(b, a, -1.0), share)
+
+
+def _scaled(vector: Vector, times: float) -> Vector:
+    return frames.add(frames.ZERO, vector, times)
+
+
+def without_climb(setpoint: Setpoint, now: Motion, step_s: float) -> Setpoint:
+    """SimpleFlight takes its vertical error along the tilted body, so speeding up would make it climb."""
+    up = frames.rotate(now.pose.orientation, (0.0, 0.0, 1.0))
+    x, y, z = frames.add(up, frames.cross(now.angular_velocity, up), min(step_s, _TILTING_S) / 2)
+    east, north, climb = setpoint.velocity
+    along_body = (east - now.velocity[0]) * x + (north - now.velocity[1]) * y
+    return setpoint._replace(velocity=(east, north, climb - along_body / max(z, 0.7)))
+
+
+def into_turn(velocity: Vector, yaw_rate: float, step_s: float) -> Vector:
+    """The command that gives a velocity which turns with the body, in spite of the lag."""
+    east, north, climb = velocity
+    ahead = max(1 - LAG_S * _TILTING_S * yaw_rate**2, 0.0)
+    inwards = (LAG_S + step_s / 2) * yaw_rate
+    return ahead * east - inwards * north, ahead * north + inwards * east, climb
+
+
+class HeightHold:
+    """Keeps a drone's height while its vertical command is zero. SimpleFlight alone lets it drift."""
+
+    def __init__(self) -> None:
+        self._height_m: float | None = None
+
+    def release(self) -> None:
+        self._height_m = None
+
+    def apply(self, setpoint: Setpoint, now: Motion) -> Setpoint:
+        (east, north, climb), height_m = setpoint.velocity, now.pose.position[2]
+        if abs(climb) > 1e-6 or abs((self._height_m or height_m) - height_m) > _HEIGHT_LEASH_M:
+            self._height_m = None
+        elif self._height_m is None and abs(now.velocity[2]) < _LEVEL_M_S:
+            self._height_m = height_m
+        if self._height_m is None:
+            return setpoint
+        return setpoint._replace(velocity=(east, north, _HEIGHT_GAIN * (self._height_m - height_m)))
 
 
 class Trajectory:
@@ -58,13 +102,24 @@ class Trajectory:
             velocity = frames.add(velocity, arriving, share * (3 * share - 2))
         return position, velocity, a.yaw_rad + share * math.remainder(b.yaw_rad - a.yaw_rad, math.tau)
 
-    def setpoint(self, time_s: float, now: Motion) -> Setpoint:
+    def setpoint(self, time_s: float, now: Motion, step_s: float) -> Setpoint:
+        gentleness = min(1.0, _LONGEST_BRISK_STEP_S / step_s)
         position, velocity, _ = self._at(time_s)
-        _, velocity_ahead, yaw_ahead = self._at(time_s + LAG_S)
+        # The path's acceleration about the time at which the drone will have tilted for it.
+        reach_s = _TILTING_S + step_s / 2
+        velocity_soon, velocity_later = (self._at(time_s + ahead_s)[1] for ahead_s in (reach_s, 2 * reach_s))
+        acceleration = _scaled(frames.add(velocity_later, velocity, -1.0), 0.5 / reach_s)
+
         error = frames.add(position, now.pose.position, -1.0)
-        distance_m = math.hypot(*error)
-        closing = min(_POSITION_GAIN * distance_m, math.sqrt(2 * _BRAKING_M_S2 * distance_m))
-        correction = frames.add(frames.ZERO, error, closing / (distance_m or 1.0))
-        correction = frames.add(correction, frames.add(velocity, now.velocity, -1.0), _DAMPING)
-        share = self._correction_m_s / max(math.hypot(*correction), self._correction_m_s)
-        return Setpoint(frames.add(velocity_ahead, correction, share), yaw_ahead, yaw_is_rate=False)
+        distance_m, gain = math.hypot(*error), gentleness * _POSITION_GAIN
+        # It closes in proportion to the distance when near, and brakes evenly from farther away.
+        knee_m_s = _BRAKING_M_S2 / gain
+        unlimited_m_s = math.sqrt(2 * _BRAKING_M_S2 * distance_m + knee_m_s**2) - knee_m_s
+        closing = _scaled(error, min(unlimited_m_s, self._correction_m_s) / (distance_m or 1.0))
+        surplus = frames.add(now.velocity, velocity, -1.0)
+        if unlimited_m_s < self._correction_m_s:
+            acceleration = frames.add(acceleration, surplus, -_BRAKING_M_S2 / (unlimited_m_s + knee_m_s))
+        x, y, _ = frames.add(acceleration, frames.add(closing, surplus, -1.0), gentleness * _VELOCITY_GAIN)
+        lag_s = LAG_S * _MOST_M_S2 / max(math.hypot(x, y), _MOST_M_S2)
+        command = (now.velocity[0] + lag_s * x, now.velocity[1] + lag_s * y, velocity_soon[2] + closing[2])
+        return Setpoint(command, self._at(time_s + _YAW_LAG_S)[2], yaw_is_rate=False)

@@ -14,6 +14,7 @@ from carla_air_ros.messages.fields import BadInput
 from carla_air_ros.messages.tf import Edge
 from carla_air_ros.names import MAP, as_token
 from carla_air_ros.rig import kinds
+from carla_air_ros.rig.settings import DroneSpec
 from carla_air_ros.timing.link import Fleet
 
 PREFIX = "airsim_node"
@@ -29,6 +30,10 @@ class Hangar:
         self._stage, self._geography = stage, geography
         self._airsim_geography = AirSimGeography(stage.settings.origin)
         self._home_to_origin: Vector = frames.ZERO
+        # Until the player start is known, the heading of a drone that started there stands in for it.
+        name = next((n for n, spec in stage.settings.drones.items() if not spec.start_yaw_is_given), "")
+        seen = wire.pose_of(stage.rpc.call("simGetVehiclePose", name))
+        self._start_yaw_rad = frames.map_from_ned_yaw(frames.yaw_of(seen.orientation))
         self.fleet: dict[str, Aircraft] = {}
         self.bodies: dict[str, Pose] = {}  # the ground's, in `map`
         self._external = ExternalCameras(stage, PREFIX)
@@ -52,8 +57,25 @@ class Hangar:
     def _place(self, drone: Drone) -> None:
         drone.origin_in_map = frames.add(self._home_in_map(drone.home), self._home_to_origin)
         half_height_m = min(max(-self._home_to_origin[2], 0.0), _MOST_HALF_HEIGHT_M)
-        attitude = frames.flu_from_frd_pose(drone.spec.start_ned).orientation
+        given = frames.yaw_of(frames.flu_from_frd_pose(drone.spec.start_ned).orientation)
+        yaw_rad = given if drone.spec.start_yaw_is_given else self._start_yaw_rad
+        attitude = frames.quaternion_from_rpy(0.0, 0.0, yaw_rad)  # AirSim levels a multirotor at its start
         drone.start = Pose(frames.add(drone.origin_in_map, (0.0, 0.0, half_height_m)), attitude)
+
+    def set_start_yaw(self, yaw_rad: float) -> None:
+        """The player start's, in `map`. A drone of the settings without a `Yaw` starts with it."""
+        self._start_yaw_rad = yaw_rad
+        for aircraft in self.fleet.values():
+            if aircraft.drone.spec.name in self._stage.settings.drones:
+                self._place(aircraft.drone)
+
+    def _home(self, spec: DroneSpec) -> Fix:
+        if not spec.has_external_autopilot:
+            return wire.fix_of(self._stage.rpc.call("getHomeGeoPoint", spec.name))
+        # That call would give the autopilot's own home point, which is NaN until it has a fix.
+        truth = self._stage.rpc.call("simGetGroundTruthEnvironment", spec.name)
+        way_back = frames.add(frames.ZERO, wire.vector_of(truth["position"]), -1.0)
+        return AirSimGeography(wire.fix_of(truth["geo_point"])).fix(way_back)
 
     def _publish_mounts(self) -> None:
         drones = [aircraft.drone for aircraft in self.fleet.values()]
@@ -70,8 +92,8 @@ class Hangar:
         name = as_token(airsim_name, "drone")
         while name in self.fleet or name in _RESERVED:
             name = f"{name.rstrip('_')}_{len(self.fleet) + 1}"
-        home = wire.fix_of(stage.rpc.call("getHomeGeoPoint", airsim_name))
-        drone = Drone(stage.settings.drone(airsim_name), name, home, stage.hub.group(f"{PREFIX}/{name}"))
+        spec = stage.settings.drone(airsim_name)
+        drone = Drone(spec, name, self._home(spec), stage.hub.group(f"{PREFIX}/{name}"))
         drone.geography = self._geography
         self._place(drone)
         self.fleet[name] = Aircraft(stage, drone, self.locate)

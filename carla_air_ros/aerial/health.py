@@ -18,7 +18,7 @@ class Examiner:
     def __init__(self, session: Session, imu_rate: float) -> None:
         self._session, self._imu_rate = session, imu_rate
         self._marks: collections.deque[tuple[AirTick, dict]] = collections.deque(maxlen=WINDOW_REPORTS)
-        self._reports = 0
+        self._reports, self._lost_s = 0, 0.0
 
     def examine(self) -> list[Health]:
         session = self._session
@@ -43,7 +43,13 @@ class Examiner:
             f"The drones' time runs at {rate:.2f} times the clock's, so their twists do not match their "
             "motion. Use lockstep:=true, or keep real time with ClockSpeed and real_time_factor at 1."
         )
-        is_off = abs(rate - 1) > RATE_TOLERANCE and abs(air_s - ground_s) > 0.1
+        if self._session.is_held:
+            warning = (
+                f"AirSim's physics cannot keep to the steps: its time runs at {rate:.2f} times the clock's. "
+                "Lower ClockSpeed in its settings, or free a processor core."
+            )
+        lost_s, lost_before_s, self._lost_s = self._session.lost_s, self._lost_s, self._session.lost_s
+        is_off = lost_s > lost_before_s or abs(rate - 1) > RATE_TOLERANCE and abs(air_s - ground_s) > 0.1
         return Health("clock", {"skew_s": skew_s, "air_rate": rate}, warning if is_off else "")
 
     def _imus(self) -> Health:
@@ -65,7 +71,8 @@ class Examiner:
         if parted := [name for name, gap_m in gaps.items() if gap_m > MAX_GAP_M]:
             warning = (
                 f"The visible drone and its physics have parted: {', '.join(parted)}. CARLA-Air lifts a "
-                "drone onto whatever is above it; fly out from under it. TF and images follow what is seen."
+                "drone onto whatever is above it, and leaves it there. Fly higher than trees, signals and "
+                "bridges. TF and images follow what is seen."
             )
         elif not self._session.is_measured:
             warning = (

@@ -8,6 +8,7 @@ from typing import Any
 
 from carla_air_ros import parameters
 from carla_air_ros.aerial.health import Examiner
+from carla_air_ros.aerial.moves import Moves
 from carla_air_ros.aerial.server_threads import ServerThreads
 from carla_air_ros.aerial.session import Session
 from carla_air_ros.aerial.stage import Stage
@@ -75,12 +76,14 @@ class AirSimNode(BridgeNode[AerialParameters]):
             found = settings.parse(
                 rpc.call("getSettingsString"), f"the settings of AirSim at {self._address}"
             )
+            threads = ServerThreads(rpc, len(found.drones))
             stage = Stage(
                 hub,
                 p,
                 found,
                 rpc,
-                ServerThreads(rpc, len(found.drones)),
+                threads,
+                Moves(rpc, threads, lambda text, key: hub.warn(text, key, period_s=60.0)),
                 self._ledger,
                 self._tree,
                 lambda e: hub.inbox.post(lambda: self._lose(session, e)),
@@ -89,7 +92,7 @@ class AirSimNode(BridgeNode[AerialParameters]):
             undo.pop_all()
         session.idle()
         self._examiner = Examiner(session, p.imu_rate)
-        self._link.announce(Fleet(connected=True))
+        self._link.announce(Fleet(connected=True, step_refusal=session.step_refusal))
         hub.info(f"connected to AirSim at {self._address}")
         for note in found.notes:
             hub.info(note)

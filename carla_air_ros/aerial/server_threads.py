@@ -35,11 +35,13 @@ class ServerThreads:
         self._calls: dict[Use, list[Future]] = {use: [] for use in Use}
         self._queued: collections.deque[tuple[tuple, Future]] = collections.deque()
 
-    def has_room(self, use: Use) -> bool:
+    def has_room(self, use: Use, renders_to_come: int = 1) -> bool:
+        """`renders_to_come` is how many threads to leave for that use."""
         self._rpc.receive()
         for calls in self._calls.values():
             calls[:] = [call for call in calls if not call.done()]
-        taken = sum(max(len(calls), other is not use) for other, calls in self._calls.items())
+        kept = {Use.MOVE: 1, Use.STEP: 1, Use.RENDER: max(renders_to_come, 1), use: 0}
+        taken = sum(max(len(calls), kept[other]) for other, calls in self._calls.items())
         return taken < self._lendable
 
     def lend(self, use: Use) -> Future | None:
@@ -56,9 +58,10 @@ class ServerThreads:
         self._calls[use].append(call := self._rpc.send(method, *arguments))
         return call
 
-    def submit(self, method: str, *arguments: Any) -> Future:
+    def submit(self, method: str, *arguments: Any, is_urgent: bool = False) -> Future:
         """Queue a call that the game thread serves. It is sent before a tick that has a thread for it."""
-        self._queued.append(((method, *arguments), answer := Future[Any]()))
+        answer: Future = Future()
+        self._queued.insert(0 if is_urgent else len(self._queued), ((method, *arguments), answer))
         return answer
 
     @property
@@ -68,8 +71,10 @@ class ServerThreads:
     def send_queued(self, most: int) -> bool:
         """Says whether any was sent."""
         sent = 0
-        while self._queued and sent < most and (call := self.send(Use.RENDER, *self._queued[0][0])):
-            then(call, lambda value: value, self._queued.popleft()[1])
+        while sent < most and self.has_room(Use.RENDER) and self._queued:
+            call, answer = self._queued.popleft()
+            self._calls[Use.RENDER].append(self._rpc.send(*call))
+            then(self._calls[Use.RENDER][-1], lambda value: value, answer)
             sent += 1
         return sent > 0
 

@@ -9,23 +9,23 @@ from carla_air_ros import frames
 from carla_air_ros.aerial import wire
 from carla_air_ros.aerial.aircraft import Aircraft
 from carla_air_ros.aerial.calibration import Calibration
+from carla_air_ros.aerial.discovery import Discovery
 from carla_air_ros.aerial.fleet_commands import FleetCommands
 from carla_air_ros.aerial.hangar import PREFIX, Hangar
 from carla_air_ros.aerial.sensors.cameras import Cameras
 from carla_air_ros.aerial.sensors.imu import ImuPoller
 from carla_air_ros.aerial.stage import Stage
-from carla_air_ros.aerial.stepper import Stepper
+from carla_air_ros.aerial.stepper import Stepper, step_refusal
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.frames import Motion, Pose
-from carla_air_ros.geo import Fix, Geography
+from carla_air_ros.geo import Geography, Reference
 from carla_air_ros.messages.fields import BadInput, stamp_of
 from carla_air_ros.messages.tf import body_edges
 from carla_air_ros.rpc import Connection, RemoteError
 from carla_air_ros.timing.link import AerialEnd, motion_from, pose_from
 from carla_air_ros.timing.time_map import Anchor
-from carla_air_ros.workers import start_thread, then
+from carla_air_ros.workers import start_thread
 
-ROLL_CALL_PERIOD_S = 2.0
 PROBE_PERIOD_S = 1.0
 TICKS_UNTIL_NO_ACTOR = 20
 
@@ -36,13 +36,13 @@ class Session:
     def __init__(self, stage: Stage, link: AerialEnd) -> None:
         self._stage, self._link, self._rpc = stage, link, stage.rpc
         p, clock_speed = stage.parameters, stage.settings.clock_speed
-        self._stepper = Stepper(stage.rpc, clock_speed, stage.ledger)
+        self._stepper = Stepper(stage.rpc, stage.threads, clock_speed, stage.ledger)
         self._imus = ImuPoller(Connection(p.host_ip, p.host_port, p.timeout), p.imu_rate, clock_speed)
         self._calibration = Calibration()
         self._ticks_without_actor = 0
         self._episode: int | None = None
-        self._roll_call: Future | None = None
-        self._roll_call_at = self._heard_at = time.monotonic()
+        self.step_refusal = step_refusal(stage.settings)
+        self._heard_at = time.monotonic()
         self._group = stage.hub.group(PREFIX)
         self._origin = self._group.outlet("origin_geo_point", "airsim_interfaces/msg/GPSYaw")
         self._origin.with_template({}, ("latitude", "longitude", "altitude"))
@@ -65,7 +65,16 @@ class Session:
     def is_held(self) -> bool:
         return self._stepper.is_held
 
+    @property
+    def lost_s(self) -> float:
+        return self._stepper.lost_ns / 1e9
+
     def hold(self, held: bool) -> bool:
+        if held and self.step_refusal:
+            self._stage.hub.warn(f"The drones fly on during a pause: {self.step_refusal}.", key="pause")
+            return True
+        if held == self.is_held:
+            return True
         self._stepper.hold(held)
         self._mark_held(held)
         (self._imus.physics_runs.clear if held else self._imus.physics_runs.set)()
@@ -82,19 +91,32 @@ class Session:
         self._imus.is_stepped, self._stage.hub.backoff.is_allowed = held, not held
         for aircraft in self.fleet:
             aircraft.pilot.is_held = held
-            if not held:
-                aircraft.pilot.act()
+        self._stage.moves.end_all() if held else self._fly()  # a move cannot end while the physics is held
+
+    def _fly(self, span_s: float | None = None) -> None:
+        moves: dict[str, tuple] = {}
+        for aircraft in self.fleet:
+            moves |= aircraft.pilot.next_move(span_s)
+        if moves:
+            self._stage.moves.replace(moves)
+            if span_s is not None:
+                self._rpc.call("ping")  # the moves have begun before the physics does
 
     def prepare(self, step_s: float | None) -> bool:
         """The next tick waits for this: advance the physics if it is stepped, and ask for images."""
         last, fleet = self.last, self.fleet
-        if step_s is not None:
+        if step_s is not None and not self.step_refusal:
             self.hold(True)
-            for aircraft in fleet:
-                aircraft.pilot.act(step_s)
+            anchor = Anchor(last.air_ns, last.stamp_ns) if last else None
+            air_ns, aim_ns = self._stepper.plan(anchor, round(step_s * 1e9))
+            self._fly((aim_ns - air_ns) / 1e9)
             self._imus.physics_runs.set()
-            self._stepper.advance(Anchor(last.air_ns, last.stamp_ns) if last else None, round(step_s * 1e9))
+            renders = self._stage.threads.has_queued + sum(bool(own.wanted()) for own in self._cameras)
+            self._stepper.advance(air_ns, aim_ns, renders)
             self._imus.physics_runs.clear()
+            self._stage.moves.end_all()
+            for aircraft in fleet:
+                aircraft.pilot.after_span()
         if last is not None:
             self._request_images(last, before_next_tick=True)
         for cameras in self._cameras:
@@ -103,7 +125,8 @@ class Session:
 
     def _request_images(self, last: AirTick, before_next_tick: bool) -> None:
         """The longest wait is served first. Questions about fields of view get the threads left over."""
-        self._stage.threads.send_queued(most=1)
+        if self._stage.threads.send_queued(most=1):
+            self._rpc.call("ping")  # the server has that call before the tick
         for cameras in sorted(self._cameras, key=lambda c: c.asked_after_frame):
             cameras.request(last, before_next_tick)
         for cameras in self._cameras:
@@ -117,23 +140,23 @@ class Session:
         self._stepper.finish()
         self._stepper.end_old_pause(ticks_passed=1)
         actor = pose_from(ground["drone"]) if ground["drone"] else None
-        hangar = self._calibrated(actor, Fix(*ground["origin"]), is_exact=not is_followed)
+        hangar = self._calibrated(actor, Reference(*ground["georeference"]), is_exact=not is_followed)
         if hangar is None:
             return False
         tick = self._publish(hangar, actor, ground)
         for aircraft in self.fleet:
-            aircraft.pilot.now_s = tick.stamp_ns / 1e9
-            if not stepped:
-                aircraft.pilot.act()
+            aircraft.pilot.on_tick(tick.stamp_ns / 1e9, ground["step_ns"] / 1e9)
+        if not self.is_held:
+            self._fly()
         for cameras in self._cameras if stepped else ():
             cameras.await_images()
         if is_followed:
             self._request_images(tick, before_next_tick=False)
-        self._call_roll(hangar)
+        self._discovery.on_tick()
         self._stage.hub.report_left_out()
         return self._stage.threads.has_queued or any(cameras.has_calls(tick) for cameras in self._cameras)
 
-    def _calibrated(self, actor: Pose | None, map_origin: Fix, is_exact: bool) -> Hangar | None:
+    def _calibrated(self, actor: Pose | None, georeference: Reference, is_exact: bool) -> Hangar | None:
         calibration, stage = self._calibration, self._stage
         if calibration.is_settled and self.hangar:
             return self.hangar
@@ -145,11 +168,12 @@ class Session:
         if calibration.origin_in_map is None and self._ticks_without_actor < TICKS_UNTIL_NO_ACTOR:
             return None
         if self.hangar is None:
-            self.hangar = Hangar(stage, Geography(map_origin))
+            self.hangar = Hangar(stage, Geography(georeference))
             self._commands = FleetCommands(self._group, self.hangar.fleet, self.reset)
             for name in stage.settings.drones:
                 self.hangar.add(name)
-            self._welcome(self.hangar)
+            self._discovery = Discovery(stage, self.hangar, self._welcome)
+            self._welcome()
         self.hangar.calibrate(calibration.origin_in_map)
         if calibration.is_settled:
             x, y, z = self.fleet[0].drone.origin_in_map
@@ -162,12 +186,13 @@ class Session:
     def is_measured(self) -> bool:
         return self._calibration.origin_in_map is not None
 
-    def _welcome(self, hangar: Hangar) -> None:
+    def _welcome(self) -> None:
         """Take up the drones that have just been added."""
         self._imus.imus = [imu for aircraft in self.fleet for imu in aircraft.imus]
         self._mark_held(self.is_held)
         self._commands.offer_groups()
-        self._link.announce(hangar.summary)
+        if self.hangar is not None:
+            self._link.announce(self.hangar.summary._replace(step_refusal=self.step_refusal))
 
     def _publish(self, hangar: Hangar, actor: Pose | None, ground: dict[str, Any]) -> AirTick:
         stage, rpc, fleet = self._stage, self._rpc, self.fleet
@@ -176,11 +201,19 @@ class Session:
         states = rpc.send_all([("getMultirotorState", name) for name in names])
         pawns = rpc.send_all([("simGetVehiclePose", name) for name in names[1 if actor else 0 :]])
         samples = rpc.send_all([reading.call for reading in due])
+        # An external autopilot's state is its own estimate.
+        external = [
+            aircraft.drone.spec.name for aircraft in fleet if aircraft.drone.spec.has_external_autopilot
+        ]
+        truths = dict(
+            zip(external, rpc.send_all([("simGetGroundTruthKinematics", n) for n in external]), strict=True)
+        )
         poses = {name: pose_from(pose) for name, pose in ground["bodies"].items()}
         for aircraft, state in zip(fleet, states, strict=True):
             drone, pose, actor = aircraft.drone, actor, None  # the actor is the first drone's
             pose = pose or frames.map_from_ned_pose(wire.pose_of(rpc.wait(pawns.pop(0))), drone.origin_in_map)
-            drone.update(rpc.wait(state), pose)
+            estimate, truth = rpc.wait(state)["kinematics_estimated"], truths.get(drone.spec.name)
+            drone.update(rpc.wait(truth) if truth else estimate, pose, self.is_held)
             poses[drone.name] = pose
         tick = AirTick(ground["frame"], ground["stamp_ns"], states[0].result()["timestamp"], poses)
         self.first, self.last, hangar.bodies = self.first or tick, tick, dict(poses)
@@ -193,8 +226,9 @@ class Session:
         if stage.tree.moving.wanted:
             stage.tree.send(tick.stamp, edges)
         stage.history.add(tick.frame, tick)
-        for aircraft, state in zip(fleet, states, strict=True):
-            aircraft.drone.publish(tick, state.result())
+        for aircraft in fleet:
+            aircraft.collisions.on_tick(tick)
+            aircraft.drone.publish(tick)
         self._imus.flush()
         for reading, sample in zip(due, samples, strict=True):
             try:
@@ -207,23 +241,13 @@ class Session:
             self._time.send_values(*tick.stamp, *stamp_of(tick.air_ns))
         return tick
 
-    def _call_roll(self, hangar: Hangar) -> None:
-        """Find the drones that other clients add. The call is answered at the next tick."""
-        if self._roll_call is not None and self._roll_call.done():
-            names, self._roll_call = self._roll_call.result(), None
-            if new := set(names) - {aircraft.drone.spec.name for aircraft in self.fleet}:
-                for name in sorted(new):
-                    hangar.add_later(name)
-                self._welcome(hangar)
-        elif self._roll_call is None and time.monotonic() >= self._roll_call_at:
-            self._roll_call = self._rpc.send("listVehicles")
-            self._roll_call_at = time.monotonic() + ROLL_CALL_PERIOD_S
-
     def idle(self) -> None:
         self._rpc.receive()
         self._stepper.end_old_pause(ticks_passed=0)
         if self.is_held and not self._link.has_ground:
             self.hold(False)
+        for aircraft in self.fleet:
+            aircraft.pilot.send_new_order()
         if time.monotonic() > self._heard_at + PROBE_PERIOD_S:
             self._rpc.call("ping")
             self._heard_at = time.monotonic()
@@ -235,7 +259,8 @@ class Session:
         with self._stage.publishing, self._imus.lock:
             self._stage.first_frame = self.last.frame + 1 if self.last else 0
             for aircraft in self.fleet:
-                aircraft.pilot.place(Motion(aircraft.drone.start))
+                if not aircraft.drone.spec.has_external_autopilot:  # a teleport would ruin its estimate
+                    aircraft.pilot.place(Motion(aircraft.drone.start))
                 aircraft.cameras.reset()
         return True
 
@@ -258,34 +283,16 @@ class Session:
         return True
 
     def spawn(self, name: str, pose: Any) -> Future:
-        """It hovers where it was asked for."""
-        if (hangar := self.hangar) is None:
+        if self.hangar is None:
             raise BadInput("the drones are not calibrated yet; let the simulation tick")
-        default, start = self.fleet[0].drone, pose_from(pose)
-        player_start = frames.add(
-            default.origin_in_map, frames.map_from_ned_vector(default.spec.start_ned.position), -1.0
-        )
-        pose_ned = wire.to_pose(frames.ned_from_map_pose(start, player_start))
-        added = self._rpc.send("simAddVehicle", name, "simpleflight", pose_ned, "")
-
-        def settle() -> bool:
-            if not added.result():
-                raise RemoteError(f"AirSim refused to add '{name}'")
-            aircraft = hangar.add_later(name)
-            aircraft.drone.start = start
-            self._welcome(hangar)
-            aircraft.pilot.place(Motion(start))
-            return True
-
-        done: Future = Future()
-        added.add_done_callback(lambda _: then(self._stage.hub.inbox.submit(settle), bool, done))
-        return done
+        return self._discovery.spawn(name, pose_from(pose))
 
     def leave(self) -> None:
         """Undo what the bridge did to AirSim."""
         with contextlib.suppress(TimeoutError):
             self._stepper.finish(timeout_s=1.0)
         self._stepper.hold(False)
+        self._stage.moves.end_all()
         for aircraft in self.fleet:
             aircraft.pilot.release()
         self._stage.ledger.note(had_control={})

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from carla_air_ros.aerial.moves import Moves
 from carla_air_ros.aerial.server_threads import ServerThreads
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.ledger import Ledger
@@ -25,6 +26,7 @@ class Stage:
     settings: Settings
     rpc: Connection
     threads: ServerThreads
+    moves: Moves
     ledger: Ledger
     tree: TransformTree
     fail: Callable[[Exception], None]  # for the errors of other threads

@@ -141,7 +141,7 @@ class EntityServices:
             added = self._ask_aerial("spawn", name=name, pose=spec.pose)
             self._coming_drones[name] = added
             if self._loop is not None and self._loop.paused and not added.done():
-                self._loop.step(1)  # AirSim adds a drone only within a tick
+                self._loop.step(2)  # AirSim needs one tick to check the name, and one to add the drone
             return then(added, lambda _: spawned)
         try:
             self._population.vet(spec)

@@ -21,10 +21,8 @@ _FEATURES = (
     *("ENTITY_STATE_SETTING", "SIMULATION_RESET", "SIMULATION_RESET_STATE", "SIMULATION_RESET_SPAWNED"),
     "SIMULATION_STATE_GETTING",
 )
-_TICKER_FEATURES = (
-    *("SIMULATION_STATE_SETTING", "SIMULATION_STATE_PAUSE"),
-    *("STEP_SIMULATION_SINGLE", "STEP_SIMULATION_MULTIPLE"),
-)
+_TICKER_FEATURES = ("SIMULATION_STATE_SETTING", "SIMULATION_STATE_PAUSE")
+_STEP_FEATURES = ("STEP_SIMULATION_SINGLE", "STEP_SIMULATION_MULTIPLE")
 
 
 class Playback:
@@ -60,6 +58,8 @@ class Playback:
             raise BadInput(str(error)) from None
         if message.command not in (message.PLAY, message.PAUSE, message.STEP_ONCE):
             raise BadInput(f"there is no command {message.command}")
+        if message.command == message.STEP_ONCE and (reason := self._stage.link.fleet.step_refusal):
+            raise BadInput(reason)
         if message.command == message.PLAY:
             loop.play()
         elif message.command == message.PAUSE or not loop.paused:
@@ -69,7 +69,8 @@ class Playback:
 
     def _features(self, _: Any) -> dict:
         known = self._stage.hub.find_type("simulation_interfaces/msg/SimulatorFeatures", "")
-        names = (*_FEATURES, *(_TICKER_FEATURES if self._own_loop else ()))
+        steps = () if self._stage.link.fleet.step_refusal else _STEP_FEATURES
+        names = (*_FEATURES, *((*_TICKER_FEATURES, *steps) if self._own_loop else ()))
         info = "A uri is a CARLA blueprint or airsim.drone. A resource string is one object of a rig."
         return {"features": ([getattr(known, name) for name in names], ["carla_blueprint", "json"], info)}
 
@@ -86,6 +87,8 @@ class Playback:
         return self.reset(_SCOPE_ALL) if wanted == _STOPPED else DONE
 
     def _step(self, request: Any) -> Any:
+        if reason := self._stage.link.fleet.step_refusal:
+            raise Refused(UNSUPPORTED, reason)
         if not self._loop.paused:
             raise Refused(FAILED, "the simulation must be paused first, by set_simulation_state")
         return then(self._loop.step(request.steps), lambda _: DONE)

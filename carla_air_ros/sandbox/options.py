@@ -26,6 +26,7 @@ class Options:
     repeat_frames: bool = False
     ground_clamp: bool = False
     drop_frames: float = 0.0
+    lose_steps: float = 0.0
     tick_delay: float = 0.0
     image_delay: float = 0.0
     airsim_delay: float = 0.0
@@ -68,6 +69,7 @@ def parse(argv: list[str]) -> Options:
     add("--repeat-frames", action="store_true", help="for benchmarks: render once, and resend that")
     add("--ground-clamp", action="store_true", help="has no effect: the clamp is always on")
     add("--drop-frames", type=_between(float, 0, 1), metavar="P", help="lose this share of camera frames")
+    add("--lose-steps", type=_between(float, 0, 1), metavar="P", help="lose this share of physics steps")
     add("--tick-delay", type=seconds, metavar="S", help="make each tick take this much longer")
     add("--image-delay", type=seconds, metavar="S", help="make AirSim's images this much later")
     add("--airsim-delay", type=seconds, metavar="S", help="open AirSim's port this long after CARLA's")

@@ -16,7 +16,7 @@ from carla_air_ros.messages.outlet import latched, stream
 from carla_air_ros.workers import finished
 
 # The version is in the name, so that nodes of releases that do not understand each other never meet.
-PREFIX = "carla/_link/v1"
+PREFIX = "carla/_link/v2"
 _TEXT = "std_msgs/msg/String"
 _DEPTH = 100
 
@@ -30,6 +30,7 @@ class Fleet(NamedTuple):
     drones: tuple[str, ...] = ()
     default: str = ""
     frames: tuple[str, ...] = ()
+    step_refusal: str = ""  # why the drones cannot be stepped, if so
 
 
 def pose_from(plain: Any) -> Pose:
@@ -82,8 +83,8 @@ class GroundEnd:
             future.set_exception(RuntimeError(error))
 
     def _on_fleet(self, message: Any) -> None:
-        connected, drones, default, frames = json.loads(message.data)
-        self.hear(Fleet(connected, tuple(drones), default, tuple(frames)))
+        connected, drones, default, frames, step_refusal = json.loads(message.data)
+        self.hear(Fleet(connected, tuple(drones), default, tuple(frames), step_refusal))
 
     def hear(self, fleet: Fleet) -> None:
         """A fleet without drones is that of a connection that has just begun or ended."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Protocol
 
+from carla_air_ros.errors import ConfigError
 from carla_air_ros.parameters import GroundParameters
 from carla_air_ros.timing.link import GroundEnd
 from carla_air_ros.workers import Inbox
@@ -171,6 +172,8 @@ class TickLoop:
 
     def _take_step(self) -> None:
         step = self._steps[0]
+        if reason := self._link.fleet.step_refusal:
+            return self.end_steps(reason)
         if step[0] > 0:
             if not self._tick(stepped=True):
                 return self.end_steps("CARLA made no tick; the diagnostics say why")
@@ -182,6 +185,8 @@ class TickLoop:
 
     def _tick(self, stepped: bool) -> bool:
         timeout_s = self._parameters.timeout
+        if self._parameters.lockstep and (reason := self._link.fleet.step_refusal):
+            raise ConfigError(f"{reason}. Use lockstep:=false.")
         # In real time, a sensor that falls behind loses samples instead.
         is_awaited = stepped or not self._period_s
         self._world.before_tick(is_awaited)

@@ -82,11 +82,11 @@ def test_the_car_tracks_a_twist_and_brakes_when_it_ceases(system, topic, prefix,
 
 
 def test_the_drone_holds_a_body_velocity_and_hovers_when_it_ceases(system):
-    hold(system, f"{DRONE}/cmd_vel", {"linear": (3, -1.2, 0.7), "angular.z": 0.1}, 3)
+    hold(system, f"{DRONE}/cmd_vel", {"linear": (3, -1.2, 0.7), "angular.z": 0.1}, 4)
     velocity, yaw_rate = measured(system, system.drone)
     print(f"velocity error {np.linalg.norm(velocity - (3, -1.2, 0.7)):.3f} m/s")
     assert np.linalg.norm(velocity - (3, -1.2, 0.7)) < 0.2 and yaw_rate == pytest.approx(0.1, abs=0.01)
-    system.step(60)
+    system.step(160)
     assert np.linalg.norm(measured(system, system.drone)[0]) < 0.05
 
 
@@ -100,7 +100,7 @@ def test_the_drone_holds_a_body_velocity_and_hovers_when_it_ceases(system):
     ],
 )
 def test_a_stamped_velocity_is_in_the_frame_that_it_names(system, frame, yaw_deg, flip):
-    hold(system, f"{DRONE}/cmd_vel_stamped", {"header.frame_id": frame, "twist.linear": (2, 1, 0.5)}, 2)
+    hold(system, f"{DRONE}/cmd_vel_stamped", {"header.frame_id": frame, "twist.linear": (2, 1, 0.5)}, 4)
     axes = matrix(make("geometry_msgs/msg/Pose", {"orientation": turned(yaw_deg)}))[:3, :3]
     assert axes.T @ xyz(system.state("SimpleFlight").twist.linear) == pytest.approx(
         (2, flip, flip * 0.5), abs=0.1

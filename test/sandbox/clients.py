@@ -194,6 +194,10 @@ class Session:
         end_ns = self.state()["timestamp"] + seconds * 1e9
         until(lambda: self.state()["timestamp"] >= end_ns)
 
+    def tick_until(self, condition):
+        """The drone meets the world only at ticks."""
+        return until(lambda: self.tick() and not self.fly_for(STEP_S) and condition())
+
     def hover_at(self, location, yaw=0.0, origin=ORIGIN):
         """Put the default drone at rest at a point of CARLA's world."""
         pose = ned_pose((np.array(location) - origin) * (1, 1, -1), yaw=yaw)
@@ -205,5 +209,6 @@ class Session:
                 np.abs([self.kinematics(f"linear_{n}") for n in ("velocity", "acceleration")]).max() < 0.01
             )
         )
+        self.air("simGetCollisionInfo", "")  # or the physics would go back to where it last hit the ground
         self.air("simSetKinematics", pose | {"linear_velocity": still, "angular_velocity": still}, True, "")
         self.tick()

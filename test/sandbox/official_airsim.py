@@ -13,7 +13,7 @@ def position():
 
 client = airsim.MultirotorClient("127.0.0.1", int(sys.argv[1]), timeout_value=100)
 client.confirmConnection()
-while client.getMultirotorState().landed_state != airsim.LandedState.Landed:
+while position()[2] < 1 or client.simGetGroundTruthKinematics().linear_velocity.get_length():
     time.sleep(0.02)
 client.enableApiControl(True)
 report = {"vehicles": client.listVehicles(), "armed": client.armDisarm(True), "fallen": position()}
@@ -21,7 +21,7 @@ report["took_off"] = client.takeoffAsync().get(), position()
 report["arrived"] = client.moveToPositionAsync(3, -2, 15, 5).get(), position()
 client.moveByVelocityAsync(1.5, -1, 0, 1e6, yaw_mode=airsim.YawMode(False, 60))
 start_ns = client.getMultirotorState().timestamp
-while (state := client.getMultirotorState()).timestamp < start_ns + 3e9:
+while (state := client.getMultirotorState()).timestamp < start_ns + 6e9:
     time.sleep(0.02)
 client.hoverAsync().join()
 report["velocity"] = state.kinematics_estimated.linear_velocity.to_numpy_array().tolist()

@@ -1,6 +1,7 @@
 """The sandbox is as awkward as CARLA-Air, or it would hide the faults of whatever is tested against it."""
 
 import math
+import select
 import socket
 import time
 
@@ -152,19 +153,40 @@ def test_a_lapsed_command_becomes_a_position_hold(fresh):
     sim.hover_at(FIELD + (0, 0, 20))
     start = sim.kinematics("position")
     assert sim.air("moveByVelocity", 0, 2, 0, 3.0, *FREE_YAW, "")
-    sim.fly_for(7)
+    sim.fly_for(15)
     # It comes back to where it was 60 ms after the command: it does not just brake.
-    assert sim.kinematics("position") - start == pytest.approx([0, 2 * (3 - 0.3 + 0.06), 0], abs=0.08)
+    assert sim.kinematics("position") - start == pytest.approx([0, 4.37, -0.11], abs=0.08)  # as on AirLib
 
 
-def test_the_ground_clamp_lifts_the_pawn_and_not_the_physics(fresh):
-    sim = fresh("--ground-clamp", airsim={"ClockSpeed": 5})
+def test_the_ground_clamp_lifts_the_pawn_onto_a_tree_and_the_physics_follows(fresh):
+    sim = fresh("--ground-clamp", airsim={"ClockSpeed": 5})  # the flag has no effect, but is accepted
     trees = sim.world.get_environment_objects(carla.CityObjectLabel.Vegetation)
     crown = max((tree.bounding_box for tree in trees), key=lambda box: box.extent.y)
     below = xyz(crown.location + crown.rotation.get_forward_vector() * 0.8 * crown.extent.x) * (1, 1, 0)
     sim.hover_at(below + (0, 0, 1))
     assert ORIGIN[2] - sim.kinematics("position")[2] == pytest.approx(1, abs=0.1)
     assert sim.drone_actor().get_location().z > crown.location.z + crown.extent.z
+    sim.begin("moveByVelocity", 0, 0, 0.3, 1e6, *FREE_YAW, "")
+    sim.tick_until(lambda: ORIGIN[2] - sim.kinematics("position")[2] > crown.location.z)
+
+
+def test_waiting_calls_can_take_all_five_threads(sim):
+    numbers = [sim.air.send("listVehicles") for _ in range(5)]
+    ping = sim.air.send("ping")
+    assert not select.select([sim.air.socket], [], [], 0.3)[0]
+    sim.tick()
+    assert sim.air.receive(ping) and all(map(sim.air.receive, numbers))
+
+
+def test_taking_api_control_again_drops_a_drone_that_holds_its_position(fresh):
+    sim = fresh(airsim={"ClockSpeed": 5})
+    sim.hover_at(FIELD + (0, 0, 20))
+    sim.air("cancelLastTask", "")
+    sim.fly_for(1)
+    assert abs(sim.kinematics("linear_velocity")[2]) < 0.2
+    sim.air("enableApiControl", True, "")
+    sim.fly_for(1)
+    assert sim.kinematics("linear_velocity")[2] > 4
 
 
 def test_dropped_frames_and_slow_ticks(fresh):

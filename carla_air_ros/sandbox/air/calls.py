@@ -1,6 +1,8 @@
 """AirSim's calls that act or wait. One that waits returns a function, which gets a thread of its own."""
 
 import math
+import re
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -8,13 +10,17 @@ import numpy as np
 
 from ..engine import Engine
 from ..options import Refusal
-from ..pose import angles_deg, finite
+from ..pose import Array, angles_deg, finite, make_pose
 from . import flight, wire
-from .flight import Heading, State, Task, Triple
+from .airframe import ZERO, Triple
+from .flight import Heading, Read, Script
 from .settings import vehicle_settings
 from .wire import FLIP_Z, Struct
 
 Later = Callable[[], Any]
+_HAND_OVER_S = 0.001  # for a cancelled move to notice that, and to give up its lock
+_TAKEOFF_M = 2.0
+_PLAYER_START = "PlayerStart"
 
 
 def _triple(values: Any) -> Triple:
@@ -23,8 +29,6 @@ def _triple(values: Any) -> Triple:
 
 
 def _heading(drivetrain: int, yaw_mode: Struct) -> Heading:
-    if drivetrain == 1 and yaw_mode["is_rate"]:
-        raise Refusal("Yaw cannot be specified as rate if drivetrain is ForwardOnly")
     return Heading(bool(yaw_mode["is_rate"]), math.radians(finite(yaw_mode["yaw_or_rate"])), drivetrain == 1)
 
 
@@ -57,15 +61,16 @@ class SimulationCalls(_Calls):
         self._engine.game_paused = paused
 
     def simContinueForTime(self, seconds: float) -> Later:
+        """Any frame that ends from now on counts as its own, even one that was under way."""
         engine, fleet = self._engine, self._engine.fleet
-        wall_s = float(finite(seconds))
-        engine.game_paused = False
-        new_frame = engine.at_next_tick(lambda: None)
+        wall_s, frames_ended = float(finite(seconds)), engine.frames_ended
+        if fleet.paused:
+            engine.game_paused = False
         fleet.run_for(wall_s)
 
         def finish() -> None:
             fleet.await_pause()
-            new_frame.result()
+            engine.await_frame_end(frames_ended)
             engine.game_paused = engine.fleet is fleet
 
         return finish
@@ -103,22 +108,34 @@ class SimulationCalls(_Calls):
 
         def run() -> bool:
             fleet = self._engine.fleet
+            if name.lower() in {"", *map(str.lower, self._objects())}:
+                raise Refusal(f"a second actor named '{name}' would have crashed CARLA-Air")
             with fleet.lock:
-                if not name or name in fleet.drones:
-                    return False
                 fleet.add(vehicle)
             return True
 
         return self._engine.at_next_tick(run).result
 
+    def _objects(self) -> dict[str, Array]:
+        """The poses of Unreal's actors, by name."""
+        engine = self._engine
+        things: list[Any] = [*engine.frame.bodies, *engine.frame.level.scenery.pieces]
+        return {
+            _PLAYER_START: make_pose(engine.fleet.ned_origin, yaw=engine.options.start_yaw),
+            **{thing.name: thing.pose for thing in things},
+            **{name: drone.pawn for name, drone in engine.fleet.drones.items()},
+        }
+
+    def simListSceneObjects(self, pattern: str) -> Later:
+        return self._engine.at_next_tick(
+            lambda: list(filter(re.compile(pattern).fullmatch, self._objects()))
+        ).result
+
     def simGetObjectPose(self, name: str) -> Later:
         """About the player start. An unknown name gives NaN, as in AirSim."""
 
         def run() -> Struct:
-            frame = self._engine.frame
-            things: list[Any] = [*frame.bodies, *frame.level.scenery.pieces]
-            pose = next((thing.pose for thing in things if thing.name == name), None)
-            if pose is None:
+            if (pose := self._objects().get(name)) is None:
                 return {
                     "position": wire.vector([math.nan] * 3),
                     "orientation": wire.quaternion(*[math.nan] * 3),
@@ -127,48 +144,64 @@ class SimulationCalls(_Calls):
 
         return self._engine.at_next_tick(run).result
 
-    def _place(self, vehicle: str, pose: Struct, **motion: Any) -> None:
+    def _place(self, vehicle: str, pose: Struct, ignore_collision: bool, **motion: Any) -> None:
         matrix, fleet = wire.read_pose(pose), self._engine.fleet
         pitch, yaw, roll = np.radians(angles_deg(matrix)).tolist()
         with fleet.lock:
             drone = fleet.find(vehicle)
             position = _triple(matrix[:3, 3] * FLIP_Z)
-            drone.place(
-                drone.state._replace(position=position, angles=(roll, pitch, yaw), landed=False, **motion)
-            )
+            state = drone.state._replace(position=position, angles=(roll, pitch, yaw), **motion)
+            drone.place(state, ignore_collision)
 
     def simSetVehiclePose(self, pose: Struct, ignore_collision: bool, vehicle: str) -> None:
         """It keeps its velocity."""
-        self._place(vehicle, pose)
+        self._place(vehicle, pose, ignore_collision)
 
     def simSetKinematics(self, state: Struct, ignore_collision: bool, vehicle: str) -> None:
-        velocity, rates = (
-            _triple(wire.read_vector(state[f"{kind}_velocity"])) for kind in ("linear", "angular")
-        )
-        self._place(vehicle, state, velocity=velocity, body_rates=rates)
+        keys = {
+            **{"velocity": "linear_velocity", "acceleration": "linear_acceleration"},
+            **{"body_rates": "angular_velocity", "body_acceleration": "angular_acceleration"},
+        }
+        motion = {
+            field: _triple(wire.read_vector(state[key])) if key in state else ZERO
+            for field, key in keys.items()
+        }
+        self._place(vehicle, state, ignore_collision, **motion)
 
 
 class FlightCalls(_Calls):
-    def _fly(self, vehicle: str, task: Task) -> Later:
-        with self._engine.fleet.lock:
-            self._engine.fleet.find(vehicle).begin(task)
-        return task.wait
+    def _fly(self, vehicle: str, script_of: Callable[[Read], Script]) -> Later:
+        fleet = self._engine.fleet
+        with fleet.lock:
+            drone = fleet.find(vehicle)
+            move = drone.moves.add(script_of(lambda: drone.state), fleet.stamp_ns)
+
+        def answer() -> bool:
+            time.sleep(_HAND_OVER_S)
+            with fleet.lock:
+                drone.moves.hand_over(fleet.stamp_ns)
+            move.is_answered.wait()
+            return move.answer
+
+        return answer
 
     def enableApiControl(self, enabled: bool, vehicle: str) -> None:
-        self._engine.fleet.find(vehicle).api_control = enabled
+        """No autopilot is connected to a PX4 or ArduPilot vehicle, so nothing can fly it."""
+        drone = self._engine.fleet.find(vehicle)
+        if drone.settings.has_external_autopilot:
+            raise Refusal(f"no autopilot is connected to {drone.name}")
+        drone.controller.enable_api_control(enabled and drone.settings.allow_api_always)
 
     def isApiControlEnabled(self, vehicle: str) -> bool:
-        return self._engine.fleet.find(vehicle).api_control
+        return self._engine.fleet.find(vehicle).controller.has_api_control
 
     def armDisarm(self, armed: bool, vehicle: str) -> bool:
-        drone = self._engine.fleet.find(vehicle)
-        if drone.api_control:
-            drone.armed = armed
-        return drone.api_control
+        return self._engine.fleet.find(vehicle).controller.arm(armed)
 
     def cancelLastTask(self, vehicle: str) -> None:
-        with self._engine.fleet.lock:
-            self._engine.fleet.find(vehicle).cancel()
+        fleet = self._engine.fleet
+        with fleet.lock:
+            fleet.find(vehicle).moves.cancel(fleet.stamp_ns)
 
     def takeoff(self, timeout_s: float, vehicle: str) -> Later:
         state = self._engine.fleet.find(vehicle).state
@@ -177,20 +210,21 @@ class FlightCalls(_Calls):
                 f"Cannot perform takeoff because vehicle is already moving with velocity {speed:f} m/s"
             )
         north, east, down = state.position
-        return self._fly(vehicle, flight.go_to((north, east, down - 3), 2.0, float(timeout_s), Heading()))
+        target, timeout_s = (north, east, down - _TAKEOFF_M), float(timeout_s)
+        return self._fly(vehicle, lambda read: flight.go_to(read, target, 0.5, timeout_s, Heading()))
 
     def land(self, timeout_s: float, vehicle: str) -> Later:
-        return self._fly(vehicle, flight.land(float(timeout_s)))
+        timeout_s = float(timeout_s)
+        return self._fly(vehicle, lambda read: flight.land(read, timeout_s))
 
     def hover(self, vehicle: str) -> Later:
-        here = self._engine.fleet.find(vehicle).state.position
-        return self._fly(vehicle, Task(0.0, lambda _: (0.0, 0.0, 0.0), Heading(), lambda _: True, here))
+        return self._fly(vehicle, lambda _: flight.hover())
 
     def moveByVelocity(
         self, vx: float, vy: float, vz: float, seconds: float, drivetrain: int, yaw_mode: Struct, vehicle: str
     ) -> Later:
-        velocity = _triple((vx, vy, vz))
-        return self._fly(vehicle, Task(float(seconds), lambda _: velocity, _heading(drivetrain, yaw_mode)))
+        goal, seconds = _heading(drivetrain, yaw_mode).goal(_triple((vx, vy, vz))), float(seconds)
+        return self._fly(vehicle, lambda read: flight.keep(read, goal, seconds))
 
     def moveByVelocityBodyFrame(
         self, vx: float, vy: float, vz: float, seconds: float, drivetrain: int, yaw_mode: Struct, vehicle: str
@@ -203,21 +237,17 @@ class FlightCalls(_Calls):
     def moveByVelocityZ(
         self, vx: float, vy: float, z: float, seconds: float, drivetrain: int, yaw_mode: Struct, vehicle: str
     ) -> Later:
-        north, east, down = _triple((vx, vy, z))
-
-        def velocity(state: State) -> Triple:
-            return north, east, flight.towards(state, (*state.position[:2], down), 5.0)[2]
-
-        return self._fly(vehicle, Task(float(seconds), velocity, _heading(drivetrain, yaw_mode)))
+        goal, seconds = _heading(drivetrain, yaw_mode).goal(_triple((vx, vy, z)), True), float(seconds)
+        return self._fly(vehicle, lambda read: flight.keep(read, goal, seconds))
 
     def moveToPosition(
         self, x: float, y: float, z: float, speed: float, timeout_s: float, drivetrain: int, yaw_mode: Struct,
         lookahead: float, adaptive_lookahead: float, vehicle: str,
     ) -> Later:  # fmt: skip
-        heading = _heading(drivetrain, yaw_mode)
-        return self._fly(
-            vehicle, flight.go_to(_triple((x, y, z)), float(finite(speed)), float(timeout_s), heading)
-        )
+        path = (_triple((x, y, z)), float(finite(speed)), float(timeout_s), _heading(drivetrain, yaw_mode))
+        if drivetrain == 1 and yaw_mode["is_rate"]:
+            raise Refusal("Yaw cannot be specified as rate if drivetrain is ForwardOnly")
+        return self._fly(vehicle, lambda read: flight.go_to(read, *path))
 
     def moveToZ(
         self, z: float, speed: float, timeout_s: float, yaw_mode: Struct, lookahead: float,

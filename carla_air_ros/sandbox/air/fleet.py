@@ -4,30 +4,37 @@ import math
 import random
 import threading
 import time
+from typing import Any
 
 import numpy as np
 
 from .. import rpc
 from ..ground.actors import Actor, Collision, Description
-from ..ground.world import World, scenery_actor
+from ..ground.world import World
 from ..options import Options, Refusal
 from ..pose import Array
 from ..scene.frame import Body
 from ..scene.level import Level
 from ..scene.mesh import Tag
-from .drone import HALF, PARTS, STEP_NS, Drone, Obstacles
+from .airframe import STEP_NS
+from .drone import PARTS, Drone
+from .pawn import HALF, Obstacles
 from .settings import Settings, VehicleSettings
 
 _NAP_S = 0.009  # waking for every step would cost more than the steps do
-_LONGEST_STALL_S = 1.0  # steps missed for longer than this are lost
+# AirSim loses every step that it misses. Ours has to wait for the renderer's Python, so it gets some slack.
+_LONGEST_STALL_S = 0.1
 _LONGEST_BURST_S = 0.05  # a ClockSpeed that is too high must not lock the calls out
 
 
 class Fleet:
-    """`lock` guards the drones. It is only ever held briefly, and may be taken under the engine's."""
+    """The drones of one episode.
+
+    `lock` guards them. It is only ever held briefly, and may be taken under the engine's.
+    """
 
     def __init__(self, settings: Settings, level: Level, ned_origin: Array, options: Options) -> None:
-        self.ned_origin, self._level, self._ground_clamp = ned_origin, level, options.ground_clamp
+        self.ned_origin, self._level, self._settings, self._options = ned_origin, level, settings, options
         self.lock = threading.Condition()
         self.stamp_ns = time.time_ns()
         self.drones: dict[str, Drone] = {}
@@ -39,12 +46,12 @@ class Fleet:
         self._actor: Actor | None = None
         self._reported_ns = 0
         self._names = [piece.name for piece in level.scenery.pieces]
-        self._obstacles = Obstacles(level.scenery.solids, self._names, [])
         for vehicle in settings.vehicles:
             self.add(vehicle)
 
     def add(self, vehicle: VehicleSettings) -> None:
-        drone = Drone(vehicle, self.ned_origin + vehicle.start[:3, 3], self._level, self.stamp_ns)
+        origin = self.ned_origin + vehicle.start[:3, 3]
+        drone = Drone(vehicle, self._settings, origin, self._options.start_yaw, self.stamp_ns)
         self.drones = {**self.drones, vehicle.name: drone}
 
     def find(self, name: str) -> Drone:
@@ -63,7 +70,7 @@ class Fleet:
         with self.lock:
             self._running = False
             for drone in self.drones.values():
-                drone.cancel()
+                drone.moves.drop_all()
             self.lock.notify_all()
 
     def run_for(self, wall_s: float) -> None:
@@ -89,9 +96,11 @@ class Fleet:
             self._due = max(self._due, now - _LONGEST_STALL_S)
             while self._due <= min(now, self._pause_at):
                 self._due += self._period_s
+                if self._jitter.random() < self._options.lose_steps:
+                    continue
                 self.stamp_ns += STEP_NS
                 for drone in self.drones.values():
-                    drone.step(self.stamp_ns, self._obstacles)
+                    drone.step(self.stamp_ns)
                 if time.monotonic() > now + _LONGEST_BURST_S:
                     break
             if self._pause_at <= now and self._pause_at < self._due:
@@ -108,22 +117,25 @@ class Fleet:
     # The game thread
 
     def show(self, world: World) -> None:
-        """Move each pawn to its physics, and tell the physics where the cars now are."""
-        self.catch_up()
+        """Move each pawn to its physics."""
         actors, solids = world.solids()
-        self._obstacles = Obstacles(
-            np.vstack([solids, self._level.scenery.solids]),
-            [actor.name for actor in actors] + self._names,
-            [actor.id for actor in actors],
-        )
-        for drone in self.drones.values():
-            pose, drone.stood_at_tick = drone.world_pose(drone.state), drone.state.landed
-            if self._ground_clamp:
-                (range_m,), _ = self._level.rays.cast(pose[:3, 3] + (0, 0, 100), np.array([[0.0, 0.0, -1.0]]))
-                pose[2, 3] += max(0.0, 100 - range_m + HALF[2])
-            drone.previous_pawn, drone.pawn = drone.pawn, pose
+        with self.lock:
+            self.catch_up()
+            for drone in self.drones.values():
+                drone.show(self._level, self._obstacles(drone, actors, solids))
         if self.drones:
             self._show_actor(world, self.find(""))
+
+    def _obstacles(self, drone: Drone, actors: list[Any], solids: Array) -> Obstacles:
+        """Drones that start in one place do not block each other, since Unreal would set them apart."""
+        here = drone.pawn[:3, 3].tolist()
+        others = [d for d in self.drones.values() if math.dist(d.pawn[:3, 3].tolist(), here) > HALF[2]]
+        pawns = np.array([(*other.pawn[:3, 3], *HALF, 0.0) for other in others]).reshape(-1, 7)
+        return Obstacles(
+            np.vstack([solids, pawns, self._level.scenery.solids]),
+            [thing.name for thing in (*actors, *others)] + self._names,
+            [actor.id for actor in actors] + [-1] * len(others),
+        )
 
     def _show_actor(self, world: World, drone: Drone) -> None:
         if self._actor is None:
@@ -133,11 +145,8 @@ class Fleet:
         contact = drone.contact
         if contact and contact.stamp_ns > self._reported_ns:
             self._reported_ns = contact.stamp_ns
-            other = world.actors.get(contact.actor_id) or scenery_actor(Tag.STATIC)
-            world.collisions += [
-                Collision(self._actor, other, np.zeros(3)),
-                Collision(other, self._actor, np.zeros(3)),
-            ]
+            if other := world.actors.get(contact.actor_id):  # a sensor on the drone itself stays silent
+                world.collisions.append(Collision(other, self._actor, np.zeros(3)))
 
     def bodies(self) -> list[Body]:
         """Unreal moves the pawns without physics, so to a radar they stand still."""

@@ -1,84 +1,141 @@
-"""Flight commands: each sets the drone's goal at every physics step, until it ends or another replaces it."""
+"""AirSim's move calls. Each renews the controller's goal 50 times a second, and they share one lock."""
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import NamedTuple
 
-from ..pose import clamp
+from .airframe import ZERO, State, Triple, dot, plus
+from .simple_flight import Goal
 
-Triple = tuple[float, float, float]
-_POSITION_GAIN = 0.9  # 1/s; with the lag of the velocity loop, more would overshoot
-_BRAKING_M_S2 = 2.0
+PERIOD_NS = 20_000_000
+_ACCURACY_M, _LOOKAHEAD_M = 0.5, 0.75
+_STILL_M_S, _LANDING_M_S = 0.05, 0.2
 
-
-class State(NamedTuple):
-    """A drone after one physics step, in its own NED frame. Angles are roll, pitch and yaw in radians."""
-
-    stamp_ns: int
-    position: Triple
-    angles: Triple
-    velocity: Triple = (0.0, 0.0, 0.0)
-    acceleration: Triple = (0.0, 0.0, 0.0)
-    body_rates: Triple = (0.0, 0.0, 0.0)
-    body_acceleration: Triple = (0.0, 0.0, 0.0)  # angular
-    landed: bool = False
+Read = Callable[[], State]
+# It gives a goal for each period, and in the end the call's answer.
+Script = Generator[Goal, None, bool]
 
 
 class Heading(NamedTuple):
+    """A move's drivetrain and yaw mode."""
+
     is_rate: bool = True
     radians: float = 0.0
     forward_only: bool = False  # the angle is then measured from the direction of travel
 
-    def rate(self, state: State, velocity: Triple) -> float:
-        if self.is_rate:
-            return self.radians
-        target = self.radians
-        if self.forward_only:
-            if math.hypot(velocity[0], velocity[1]) < 0.05:
-                return 0.0
-            target += math.atan2(velocity[1], velocity[0])
-        return clamp(2.5 * math.remainder(target - state.angles[2], math.tau), -2.0, 2.0)
+    def goal(self, values: Triple, holds_height: bool = False) -> Goal:
+        yaw, is_rate = self.radians, self.is_rate
+        if self.forward_only and not is_rate:
+            is_rate = math.hypot(values[0], values[1]) <= _ACCURACY_M
+            yaw = 0.0 if is_rate else yaw + math.atan2(values[1], values[0])
+        return Goal(values, yaw, is_rate, (False, False, holds_height))
 
 
-def towards(state: State, target: Triple, speed: float) -> Triple:
-    """The velocity that leads to a point and ends there."""
-    x, y, z = (goal - now for goal, now in zip(target, state.position, strict=True))
-    distance = math.sqrt(x * x + y * y + z * z)
-    scale = min(speed, _POSITION_GAIN * distance, math.sqrt(2 * _BRAKING_M_S2 * distance)) / (distance or 1)
-    return x * scale, y * scale, z * scale
+def _periods(read: Read, seconds: float) -> Generator[State, None, None]:
+    end_ns = read().stamp_ns + seconds * 1e9 if seconds > 1e-6 else read().stamp_ns + (seconds > 0)
+    while (state := read()).stamp_ns < end_ns:
+        yield state
 
 
-class Task:
-    """With `arrived` it succeeds when that holds and fails at its timeout. Without, it just runs its time."""
-
-    def __init__(
-        self,
-        seconds: float,
-        velocity: Callable[[State], Triple],
-        heading: Heading,
-        arrived: Callable[[State], bool] | None = None,
-        then_hold: Triple | None = None,
-    ) -> None:
-        self.seconds, self.velocity, self.heading = seconds, velocity, heading
-        self.arrived, self.then_hold = arrived, then_hold
-        self._done, self._succeeded = threading.Event(), False
-
-    def finish(self, succeeded: bool) -> None:
-        self._succeeded = succeeded
-        self._done.set()
-
-    def wait(self) -> bool:
-        self._done.wait()
-        return self._succeeded
+def keep(read: Read, goal: Goal, seconds: float) -> Script:
+    for _ in _periods(read, seconds):
+        yield goal
+    return True
 
 
-def go_to(target: Triple, speed: float, timeout_s: float, heading: Heading) -> Task:
-    def arrived(state: State) -> bool:
-        return math.dist(state.position, target) < 0.25
+def go_to(read: Read, target: Triple, speed: float, timeout_s: float, heading: Heading) -> Script:
+    """It stops half a metre short. It answers true only if it has passed the target, or started on it."""
+    start = read().position
+    length_m = math.dist(start, target)
+    along, done_m = plus(ZERO, plus(target, start, -1.0), 1 / (length_m or 1.0)), 0.0
+    for state in _periods(read, timeout_s):
+        progress_m = dot(plus(state.position, start, -1.0), along) - done_m
+        if done_m >= length_m:
+            return True
+        if done_m + _LOOKAHEAD_M > length_m and progress_m <= 0:
+            return False
+        done_m += max(progress_m, 0.0)
+        way = plus(plus(start, along, min(done_m + _LOOKAHEAD_M, length_m)), state.position, -1.0)
+        distance_m = math.hypot(*way)
+        north, east, down = plus(ZERO, way, speed / distance_m) if distance_m >= _ACCURACY_M else ZERO
+        yield heading.goal((north, east, down if abs(way[2]) > _ACCURACY_M else 0.0))
+    return False
 
-    return Task(timeout_s, lambda state: towards(state, target, speed), heading, arrived, target)
+
+def hover() -> Script:
+    yield Goal(ZERO)
+    return True
 
 
-def land(timeout_s: float) -> Task:
-    return Task(timeout_s, lambda _: (0.0, 0.0, 0.2), Heading(), lambda state: state.landed)
+def land(read: Read, timeout_s: float) -> Script:
+    still = 0
+    for state in _periods(read, timeout_s):
+        still = still + 1 if state.velocity[2] <= _STILL_M_S else 0
+        if still > 10:
+            return True
+        yield Goal((0.0, 0.0, _LANDING_M_S))
+    return False
+
+
+class Move:
+    """One move call, until it is answered."""
+
+    def __init__(self, script: Script) -> None:
+        self.script, self.answer, self.is_answered = script, False, threading.Event()
+
+
+class Moves:
+    """The move calls of one drone. One runs, and the others wait for its lock.
+
+    A new call cancels only the running one. So of two that come before that has ended, one goes on waiting.
+    """
+
+    def __init__(self, set_goal: Callable[[Goal], None]) -> None:
+        self._set_goal = set_goal
+        self._calls: list[Move] = []  # the running one first
+        self._is_cancelled = False
+        self._due_ns = 0
+        self._goal: Goal | None = None
+
+    def add(self, script: Script, stamp_ns: int) -> Move:
+        self._calls.append(move := Move(script))
+        self._is_cancelled = len(self._calls) > 1
+        if not self._is_cancelled:
+            self._start(stamp_ns)
+        return move
+
+    def cancel(self, stamp_ns: int) -> None:
+        self._is_cancelled = bool(self._calls)
+        self.hand_over(stamp_ns)
+
+    def hand_over(self, stamp_ns: int) -> None:
+        """Let a cancelled call notice that."""
+        if self._is_cancelled:
+            self._end(False, stamp_ns)
+
+    def drop_all(self) -> None:
+        while self._calls:
+            self._calls.pop().is_answered.set()
+        self._is_cancelled = False
+
+    def step(self, stamp_ns: int) -> None:
+        if self._calls and stamp_ns >= self._due_ns:
+            self._due_ns = stamp_ns + PERIOD_NS
+            try:
+                self._goal = next(self._calls[0].script)
+                self._set_goal(self._goal)
+            except StopIteration as end:
+                if self._goal:  # it gives its goal once more before it looks at the time
+                    self._set_goal(self._goal)
+                self._end(end.value, stamp_ns)
+
+    def _start(self, stamp_ns: int) -> None:
+        self._due_ns, self._goal = stamp_ns, None
+        self.step(stamp_ns)
+
+    def _end(self, answer: bool, stamp_ns: int) -> None:
+        move, self._is_cancelled = self._calls.pop(0), False
+        move.answer = answer
+        move.is_answered.set()
+        self._start(stamp_ns)

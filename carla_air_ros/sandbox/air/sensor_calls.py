@@ -10,8 +10,8 @@ from ..engine import Engine
 from ..options import Refusal
 from ..pose import Array, directions, make_pose
 from . import earth, settings, wire
-from .drone import STEP_NS, Drone
-from .flight import State
+from .airframe import STEP_NS, State
+from .drone import Drone
 from .images import segment_ids
 from .state_calls import fix_of
 from .wire import FLIP_Z, Struct

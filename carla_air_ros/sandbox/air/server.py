@@ -13,6 +13,8 @@ from .camera_calls import CameraCalls
 from .sensor_calls import SensorCalls
 from .state_calls import StateCalls
 
+_JOINED_BYTES = 1 << 17
+
 
 class AirSimServer:
     def __init__(self, engine: Engine) -> None:
@@ -46,6 +48,7 @@ class AirSimServer:
             connection.hang_up()
 
     def _converse(self, connection: rpc.Connection) -> None:
+        connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 0)  # as rpclib leaves it
         self._connections.add(connection)
         try:
             self._answer_all(connection)
@@ -75,4 +78,6 @@ class AirSimServer:
             rpc.spawn(self._answer, connection, request_id, method, result)
         else:
             self._threads.release()
-            connection.send(wire.reply(request_id, None, result))
+            parts = wire.reply(request_id, None, result)
+            # AirSim writes a reply in one piece. In several, a small one would wait for Nagle's algorithm.
+            connection.send(parts if sum(map(len, parts)) > _JOINED_BYTES else [b"".join(parts)])

@@ -2,10 +2,12 @@
 
 from ..engine import Engine
 from . import earth, wire
-from .drone import HALF, Drone
-from .flight import State
+from .airframe import ZERO, Contact, State
+from .drone import Drone
+from .pawn import HALF
 from .wire import FLIP_Z, Struct
 
+_NO_CONTACT = Contact(0, "", -1, ZERO, 0.0, ZERO, ZERO)
 _NO_RC = {
     **dict.fromkeys(("pitch", "roll", "throttle", "yaw", "left_z", "right_z"), 0.0),
     **{"timestamp": 0, "switches": 0, "vendor_id": "", "is_initialized": False, "is_valid": False},
@@ -23,17 +25,16 @@ def _kinematics(state: State) -> Struct:
     }
 
 
-def _collision(drone: Drone) -> Struct:
-    stamp_ns, name, actor_id, normal, depth, at = drone.contact or (0, "", -1, (0, 0, 0), 0.0, (0, 0, 0))
+def _collision(contact: Contact, has_collided: bool) -> Struct:
     return {
-        "has_collided": drone.has_collided,
-        "penetration_depth": depth,
-        "time_stamp": stamp_ns,
-        "normal": wire.vector(normal),
-        "impact_point": wire.vector(p - n * half for p, n, half in zip(at, normal, HALF, strict=True)),
-        "position": wire.vector(at),
-        "object_name": name,
-        "object_id": actor_id,
+        "has_collided": has_collided,
+        "penetration_depth": contact.depth_m,
+        "time_stamp": contact.stamp_ns,
+        "normal": wire.vector(contact.normal),
+        "impact_point": wire.vector(contact.point),
+        "position": wire.vector(contact.position),
+        "object_name": contact.name,
+        "object_id": contact.actor_id,
     }
 
 
@@ -59,11 +60,11 @@ class StateCalls:
         drone = self._engine.fleet.find(vehicle)
         state = drone.state
         return {
-            "collision": _collision(drone),
+            "collision": _collision(_NO_CONTACT, False),  # AirSim never fills this in
             "kinematics_estimated": _kinematics(state),
             "gps_location": wire.geo_point(fix_of(self._engine, drone, state)),
             "timestamp": state.stamp_ns,
-            "landed_state": int(not state.landed),
+            "landed_state": int(drone.controller.is_flying),
             "rc_data": _NO_RC,
             **{"ready": True, "ready_message": "", "can_arm": True},
         }
@@ -89,5 +90,6 @@ class StateCalls:
     def simGetCollisionInfo(self, vehicle: str) -> Struct:
         with self._engine.fleet.lock:
             drone = self._engine.fleet.find(vehicle)
-            info, drone.has_collided = _collision(drone), False
+            info = _collision(drone.contact or _NO_CONTACT, drone.has_collided)
+            drone.has_collided = False
         return info

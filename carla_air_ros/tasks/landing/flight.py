@@ -13,6 +13,7 @@ from carla_air_ros.tasks.landing.guidance import Guidance, Phase
 from carla_air_ros.tasks.pair import Pair
 from carla_air_ros.tasks.roads import LATCHED, Pursuit, Roads
 from carla_air_ros.tools.client.graph import stamp_ns
+from carla_air_ros.tools.client.overhangs import overhangs_of
 
 TOUCHDOWN_TOPIC = "land/touchdown"
 PATIENCE_S = 60.0  # for the take-off, and again for the landing
@@ -115,7 +116,9 @@ class Landing:
 
     def run(self, seed: int, is_carried: bool) -> Outcome:
         pair = self._pair
-        speed_m_s, route = scenario.draw(seed, Roads(pair.simulation.graph).waypoints, self._others())
+        graph = pair.simulation.graph
+        overhangs = overhangs_of(graph, pair.equipment)
+        speed_m_s, route = scenario.draw(seed, Roads(graph).waypoints, self._others(), overhangs)
         self._set_up(route[0])
         outcome, pursuit = Outcome(speed_m_s), Pursuit(route)
         self._fly(outcome, pursuit)
@@ -123,7 +126,8 @@ class Landing:
             return outcome
         event = ((stamp_of(touchdown.stamp_ns), self._pad_frame), touchdown.in_pad)
         pair.simulation.graph.publish(TOUCHDOWN_TOPIC, "geometry_msgs/msg/PoseStamped", event)
-        if is_carried:
+        if is_carried:  # the report of the contact came a tick late, so the car has moved on
+            pair.simulation.place(pair.drone_name, frames.compose(self._pad().pose, touchdown.in_pad))
             self._carry((pair.car_frame,))
         for _ in range(math.ceil(RIDE_S / self._step_s)):
             if not is_carried:

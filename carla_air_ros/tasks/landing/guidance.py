@@ -13,10 +13,11 @@ from carla_air_ros.frames import Motion, Vector
 
 START_ABOVE_M, START_ASIDE_M = 12.0, 6.0
 GO_AROUND_HEIGHT_M = 3.0
-LAG_S = 0.3  # of AirSim's velocity behind its command
-_POSITION_GAIN, _VELOCITY_GAIN, _BRAKING_M_S2, _CLOSING_M_S = 1.6, 5.0, 1.5, 3.0
+LAG_S = 0.88  # of AirSim's horizontal velocity behind its command
+_TILTING_S, _STOPPING_S, _DRAG_PER_M = 0.15, 0.3, 0.006
+_POSITION_GAIN, _VELOCITY_GAIN, _BRAKING_M_S2, _CLOSING_M_S = 1.3, 3.6, 1.2, 3.0
 _CLIMB_M_S, _DESCENT_M_S, _TOUCHDOWN_M_S = 3.0, 2.0, 0.45
-_SMOOTHING_S = 0.05
+_SMOOTHING_S, _MOST_M_S2 = 0.05, 5.0
 
 
 class Phase(enum.Enum):
@@ -51,13 +52,15 @@ class Guidance:
         # It climbs over the road first, and goes aside only above the trees.
         is_aside = self.phase is Phase.TAKE_OFF and height_m > 0.6 * START_ABOVE_M
         arm = frames.rotate(pad.pose.orientation, (0.0, START_ASIDE_M * is_aside, 0.0))
-        error = np.subtract(frames.add(pad.pose.position, arm), drone.pose.position)[:2]
+        # The drone stops at the moment of contact, and the car drives on for the rest of that tick.
+        aim = frames.add(frames.add(pad.pose.position, arm), pad.velocity, self._step_s / 2 * (not is_aside))
+        error = np.subtract(aim, drone.pose.position)[:2]
         aim_velocity = np.array(frames.add(pad.velocity, frames.cross(pad.angular_velocity, arm))[:2])
         own_velocity = np.array(drone.velocity[:2])
         # Where it will be by the time that a command to stop sinking shows.
-        miss_m = max(math.hypot(*error), math.hypot(*(error + LAG_S * (aim_velocity - own_velocity))))
+        miss_m = max(math.hypot(*error), math.hypot(*(error + _STOPPING_S * (aim_velocity - own_velocity))))
         self._advance(height_m, miss_m, math.hypot(*pad.velocity))
-        east, north = self._sideways(error, aim_velocity, own_velocity).tolist()
+        east, north = self._sideways(error, aim_velocity, own_velocity, pad.angular_velocity[2]).tolist()
         return east, north, pad.velocity[2] + self._climb(height_m, miss_m)
 
     def _advance(self, height_m: float, miss_m: float, speed_m_s: float) -> None:
@@ -73,19 +76,27 @@ class Guidance:
         elif self.phase is Phase.GO_AROUND and height_m > GO_AROUND_HEIGHT_M:
             self.phase = Phase.APPROACH
 
-    def _sideways(self, error: np.ndarray, aim_velocity: np.ndarray, own_velocity: np.ndarray) -> np.ndarray:
+    def _sideways(
+        self, error: np.ndarray, aim_velocity: np.ndarray, own_velocity: np.ndarray, yaw_rate: float
+    ) -> np.ndarray:
         """The lag turns a command's excess over the velocity into an acceleration, so it asks for one."""
         if self._aim_velocity is not None:
             measured = (aim_velocity - self._aim_velocity) / self._step_s
             share = self._step_s / (self._step_s + _SMOOTHING_S)
             self._aim_acceleration += share * (measured.clip(-8.0, 8.0) - self._aim_acceleration)
         self._aim_velocity = aim_velocity
-        gentleness = min(1.0, 0.1 / self._step_s)  # long steps would make the loop swing
+        gentleness = min(1.0, math.sqrt(0.05 / self._step_s))  # long steps would make the loop swing
         distance_m = math.hypot(*error)
         closing = min(_POSITION_GAIN * distance_m, math.sqrt(2 * _BRAKING_M_S2 * distance_m), _CLOSING_M_S)
         wanted = aim_velocity + error * closing / (distance_m or 1.0)
-        acceleration = self._aim_acceleration + gentleness * _VELOCITY_GAIN * (wanted - own_velocity)
-        return own_velocity + LAG_S * acceleration
+        # In a bend, the pad's acceleration will have turned by the time that the drone has tilted.
+        (x, y), turn_rad = self._aim_acceleration, yaw_rate * (_TILTING_S + _SMOOTHING_S + self._step_s)
+        ahead = (
+            np.array((x - turn_rad * y, y + turn_rad * x))
+            + _DRAG_PER_M * math.hypot(*own_velocity) * own_velocity
+        )
+        acceleration = ahead + gentleness * _VELOCITY_GAIN * (wanted - own_velocity)
+        return own_velocity + LAG_S * acceleration * _MOST_M_S2 / max(math.hypot(*acceleration), _MOST_M_S2)
 
     def _climb(self, height_m: float, miss_m: float) -> float:
         if self.phase is Phase.TAKE_OFF:

@@ -1,4 +1,4 @@
-"""What a seed decides: the car's speed, and a route that meets a bend during the landing."""
+"""What a seed decides: the car's speed, and a route under open sky that meets a bend."""
 
 import math
 from typing import Any, NamedTuple
@@ -9,12 +9,14 @@ from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.tasks.roads import pose_of, walk
+from carla_air_ros.tools.client.overhangs import Overhangs
 
 SPEEDS_M_S = (2.0, 5.0)
 BEND_AFTER_S = (6.0, 13.0)  # of driving
 ROUTE_S, LEAST_ROUTE_S = 90.0, 30.0
 CLEARANCE_M = 10.0
-_TRIES = 100
+OPEN_SKY_S, OPEN_SKY_M = 22.0, 1.0  # for how long a drive, and how far to each side
+_TRIES = 200
 
 
 class Scenario(NamedTuple):
@@ -27,12 +29,16 @@ def _is_in_a_bend(waypoint: Any) -> bool:
     return any(frames.angle_between(here, pose_of(on).orientation) > 0.1 for on in waypoint.next(2.0))
 
 
-def draw(seed: int, waypoints: list[Any], others: list[Vector]) -> Scenario:
-    """The route starts clear of the `others`. A map without bends gives a straight one."""
+def draw(seed: int, waypoints: list[Any], others: list[Vector], overhangs: Overhangs) -> Scenario:
+    """The route starts clear of the `others`. A map without bends gives a straight one.
+
+    CARLA-Air would lift the drone onto whatever it flies under, so the route with the least of that wins.
+    """
     chance = np.random.default_rng(seed)
     speed_m_s = float(chance.uniform(*SPEEDS_M_S))
     bends = list(filter(_is_in_a_bend, waypoints))
     for choices in filter(None, (bends, waypoints)):
+        routes: dict[int, list[Any]] = {}  # by how many of their points are covered
         for _ in range(_TRIES):
             middle = choices[chance.integers(len(choices))]
             before = walk(middle, -speed_m_s * chance.uniform(*BEND_AFTER_S), chance)
@@ -40,5 +46,11 @@ def draw(seed: int, waypoints: list[Any], others: list[Vector]) -> Scenario:
             start = pose_of(passed[0]).position
             is_clear = all(math.dist(start, other) > CLEARANCE_M for other in others)
             if is_clear and len(passed) > speed_m_s * LEAST_ROUTE_S:
-                return Scenario(speed_m_s, [pose_of(waypoint) for waypoint in passed])
+                flown = np.array([pose_of(on).position for on in passed[: round(speed_m_s * OPEN_SKY_S)]])
+                covered = int(np.count_nonzero(overhangs.heights_m(flown, OPEN_SKY_M)))
+                routes.setdefault(covered, passed)
+                if not covered:
+                    break
+        if routes:
+            return Scenario(speed_m_s, [pose_of(waypoint) for waypoint in routes[min(routes)]])
     raise ConfigError(f"found no route of {speed_m_s * LEAST_ROUTE_S:.0f} m with a free start on this map")

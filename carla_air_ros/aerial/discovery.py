@@ -1,0 +1,88 @@
+"""What only AirSim's game thread knows of the fleet: new drones, free names and the start heading."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from carla_air_ros import frames
+from carla_air_ros.aerial import wire
+from carla_air_ros.aerial.hangar import Hangar
+from carla_air_ros.aerial.stage import Stage
+from carla_air_ros.frames import Motion, Pose
+from carla_air_ros.messages.fields import BadInput
+from carla_air_ros.rpc import RemoteError
+from carla_air_ros.workers import then
+
+LIST_PERIOD_S = 2.0
+
+
+class Discovery:
+    """Adds drones to the hangar. Each of its calls is answered at a tick. `on_added` hears of new drones."""
+
+    def __init__(self, stage: Stage, hangar: Hangar, on_added: Callable[[], None]) -> None:
+        self._stage, self._hangar, self._on_added = stage, hangar, on_added
+        self._listing: Future | None = None
+        self._list_at = time.monotonic() + LIST_PERIOD_S
+        if not all(spec.start_yaw_is_given for spec in stage.settings.drones.values()):
+            self._after(stage.threads.submit("simListSceneObjects", "PlayerStart.*"), self._ask_start)
+
+    def _after(self, call: Future, use: Callable) -> Future:
+        """Use an answer on the aerial thread, once that is free."""
+        done: Future = Future()
+        inbox = self._stage.hub.inbox
+        call.add_done_callback(lambda _: then(inbox.submit(lambda: use(call.result())), lambda v: v, done))
+        return done
+
+    def _ask_start(self, names: list[str]) -> None:
+        """Of several player starts, it is not known which one AirSim took."""
+        if len(names) == 1:
+            self._after(self._stage.threads.submit("simGetObjectPose", names[0]), self._take_start)
+
+    def _take_start(self, pose_ned: wire.Struct) -> None:
+        yaw_ned = frames.yaw_of(wire.quaternion_of(pose_ned["orientation"]))
+        if abs(yaw_ned) < 4:  # an unknown object has NaN
+            self._hangar.set_start_yaw(frames.map_from_ned_yaw(yaw_ned))
+
+    def on_tick(self) -> None:
+        """Find the drones that other clients add."""
+        if self._listing is not None and self._listing.done():
+            names, self._listing = self._listing.result(), None
+            if new := set(names) - {aircraft.drone.spec.name for aircraft in self._hangar.fleet.values()}:
+                for name in sorted(new):
+                    self._hangar.add_later(name)
+                self._on_added()
+        elif self._listing is None and time.monotonic() >= self._list_at:
+            self._listing = self._stage.threads.submit("listVehicles")
+            self._list_at = time.monotonic() + LIST_PERIOD_S
+
+    def spawn(self, name: str, start: Pose) -> Future:
+        """It takes two ticks, and then hovers where it was asked for."""
+        hangar, threads = self._hangar, self._stage.threads
+        default = next(iter(hangar.fleet.values())).drone
+        player_start = frames.add(
+            default.origin_in_map, frames.map_from_ned_vector(default.spec.start_ned.position), -1.0
+        )
+        pose_ned = wire.to_pose(frames.ned_from_map_pose(start, player_start))
+        done: Future = Future()
+
+        def add(namesakes: list[str]) -> None:
+            # AirSim checks nothing, and a second actor of one name ends Unreal, which ignores case.
+            taken = [*namesakes, "None", *(own.drone.spec.name for own in hangar.fleet.values())]
+            if clash := next((other for other in taken if other.lower() == name.lower()), None):
+                raise BadInput(f"Unreal has the name '{clash}' already, and it ignores case")
+            added = threads.submit("simAddVehicle", name, "simpleflight", pose_ned, "", is_urgent=True)
+            then(self._after(added, settle), bool, done)
+
+        def settle(is_added: bool) -> bool:
+            if not is_added:
+                raise RemoteError(f"AirSim refused to add '{name}'")
+            aircraft = hangar.add_later(name)
+            aircraft.drone.start = start
+            self._on_added()
+            aircraft.pilot.place(Motion(start))
+            return True
+
+        pattern = "".join(f"[{letter.lower()}{letter.upper()}]" for letter in name)
+        checked = then(threads.submit("simListSceneObjects", pattern, is_urgent=True), add)
+        checked.add_done_callback(lambda _: (error := checked.exception()) and done.set_exception(error))
+        return done

@@ -1,0 +1,60 @@
+"""Sends the drones' move calls, so that none ever waits for another."""
+
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+
+from carla_air_ros.aerial.server_threads import ServerThreads, Use
+from carla_air_ros.rpc import Connection
+
+_ANSWER_WAIT_S = 0.002
+
+
+class Moves:
+    """The move call that runs for each drone, by AirSim's name for it.
+
+    A new move cancels only the one that runs. If two arrive together, one of them waits and keeps a server
+    thread, and the drone may obey the older. So a move is sent only after the last has been answered.
+    The drone keeps to the last one's goal for 60 ms meanwhile.
+    """
+
+    def __init__(self, rpc: Connection, threads: ServerThreads, warn: Callable[[str, str], None]) -> None:
+        self._rpc, self._threads, self._warn = rpc, threads, warn
+        self._running: dict[str, Future] = {}
+
+    def replace(self, calls: dict[str, tuple]) -> None:
+        self.end(calls)
+        for name, call in calls.items():
+            while (move := self._threads.send(Use.MOVE, *call, name)) is None:
+                self.end([next(iter(self._running))])
+                self._warn(
+                    "More drones fly than AirSim has threads for, so some commands last only 60 ms of each "
+                    "tick. List the drones in settings.json: each one there adds a thread.",
+                    "move threads",
+                )
+            self._running[name] = move
+
+    def end_all(self) -> None:
+        self.end(self._running)
+
+    def end(self, names: Iterable[str]) -> None:
+        """Return when the moves of these drones have been answered."""
+        rpc = self._rpc
+        rpc.receive()
+        moves = {name: self._running.pop(name) for name in list(names) if name in self._running}
+        for name, move in moves.items():
+            if move.done() and not move.exception() and not move.result():
+                self._warn(
+                    f"Something else commands {name} too: another client, or the simulator's own pilot. A "
+                    "movement key in the simulator's window starts that pilot, and only a restart ends it.",
+                    f"{name} pilot",
+                )
+        deadline = time.monotonic() + rpc.timeout_s
+        # A cancel that overtakes its move is lost, so it is repeated.
+        while moves := {name: move for name, move in moves.items() if not move.done()}:
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"the move of {', '.join(moves)} did not end")
+            for answer in rpc.send_all([("cancelLastTask", name) for name in moves]):
+                rpc.wait(answer)
+            if not all(move.done() for move in moves.values()):
+                rpc.receive(_ANSWER_WAIT_S)

@@ -1,0 +1,132 @@
+"""AirSim's default quadrotor as a rigid body: four rotors, drag, and the response to a collision."""
+
+import math
+from typing import NamedTuple
+
+from . import earth
+
+Triple = tuple[float, float, float]
+Axes = tuple[Triple, Triple, Triple]  # the body's forward, right and down, in NED
+
+ZERO: Triple = (0.0, 0.0, 0.0)
+STEP_NS = 3_000_000
+STEP_S = STEP_NS * 1e-9
+# For each rotor, the signs of its effect on roll, pitch and yaw.
+ROTOR_SIGNS = ((-1, 1, 1), (1, -1, 1), (1, 1, -1), (-1, -1, -1))
+# The body weighs 1 kg, so a force is an acceleration.
+_THRUST_N, _TORQUE_NM, _ARM_M = 4.1794, 0.055562, 0.2275 / math.sqrt(2)
+_INERTIA_KG_M2 = (0.006721, 0.008041, 0.014279)
+_DRAG_M2 = (0.005383, 0.005838, 0.10993)
+_ROTOR_SHARE = 1 - math.exp(-STEP_S / 0.005)
+_SEA_LEVEL_KG_M3 = 1.225
+_RESTITUTION, _FRICTION = 0.55, 0.5
+
+
+class State(NamedTuple):
+    """A drone after one physics step, in its own NED frame. Angles are roll, pitch and yaw in radians."""
+
+    stamp_ns: int
+    position: Triple
+    angles: Triple
+    velocity: Triple = ZERO
+    acceleration: Triple = ZERO
+    body_rates: Triple = ZERO
+    body_acceleration: Triple = ZERO  # angular
+
+
+class Contact(NamedTuple):
+    """What stopped a pawn, in the drone's NED frame. `position` is the pawn's."""
+
+    stamp_ns: int
+    name: str
+    actor_id: int
+    normal: Triple
+    depth_m: float
+    position: Triple
+    point: Triple
+
+
+def dot(a: Triple, b: Triple) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+def plus(a: Triple, b: Triple, times: float = 1.0) -> Triple:
+    return a[0] + times * b[0], a[1] + times * b[1], a[2] + times * b[2]
+
+
+def axes_of(angles: Triple) -> Axes:
+    cr, cp, cy = map(math.cos, angles)
+    sr, sp, sy = map(math.sin, angles)
+    return (
+        (cp * cy, cp * sy, -sp),
+        (sr * sp * cy - cr * sy, sr * sp * sy + cr * cy, sr * cp),
+        (cr * sp * cy + sr * sy, cr * sp * sy - sr * cy, cr * cp),
+    )
+
+
+def _turned(angles: Triple, body_rates: Triple) -> Triple:
+    (roll, pitch, yaw), (p, q, r) = angles, body_rates
+    sine, cosine = math.sin(roll), math.cos(roll)
+    yaw_rate = (q * sine + r * cosine) / max(math.cos(pitch), 0.01)
+    return (
+        math.remainder(roll + (p + yaw_rate * math.sin(pitch)) * STEP_S, math.tau),
+        max(-math.pi / 2, min(pitch + (q * cosine - r * sine) * STEP_S, math.pi / 2)),
+        math.remainder(yaw + yaw_rate * STEP_S, math.tau),
+    )
+
+
+class Airframe:
+    """The physics of one drone. It knows nothing of the world, but for the contacts that it is told of.
+
+    After a landing it is locked in place, whatever becomes of the ground, until its rotors can lift it.
+    """
+
+    def __init__(self, origin_altitude_m: float, wind_ned: Triple) -> None:
+        self._origin_altitude_m, self._wind_ned = origin_altitude_m, wind_ned
+        self._rotors = [0.0] * 4
+        self.is_locked = False
+
+    def step(self, old: State, axes: Axes, stamp_ns: int, controls: list[float]) -> State:
+        density = earth.air_at(self._origin_altitude_m - old.position[2])[2]
+        thinness = density / _SEA_LEVEL_KG_M3
+        a, b, c, d = self._rotors = [
+            now + (wanted - now) * _ROTOR_SHARE for now, wanted in zip(self._rotors, controls, strict=True)
+        ]
+        thrust = (a + b + c + d) * _THRUST_N * thinness
+        if self.is_locked and thrust < earth.GRAVITY:
+            return State(stamp_ns, old.position, old.angles)
+        self.is_locked = False
+        acceleration, through_air = (0.0, 0.0, earth.GRAVITY), plus(old.velocity, self._wind_ned, -1.0)
+        for axis, area_m2, push in zip(axes, _DRAG_M2, (0.0, 0.0, -thrust), strict=True):
+            speed = dot(through_air, axis)
+            acceleration = plus(acceleration, axis, push - area_m2 * density * speed * abs(speed))
+        (ix, iy, iz), (p, q, r), lever = _INERTIA_KG_M2, old.body_rates, _THRUST_N * _ARM_M * thinness
+        turning = (
+            ((b + c - a - d) * lever + (iy - iz) * q * r) / ix,
+            ((a + c - b - d) * lever + (iz - ix) * r * p) / iy,
+            ((a + b - c - d) * _TORQUE_NM * thinness + (ix - iy) * p * q) / iz,
+        )
+        half_s = STEP_S / 2
+        velocity = plus(old.velocity, old.acceleration, half_s)
+        rates = plus(old.body_rates, old.body_acceleration, half_s)
+        return State(
+            stamp_ns, plus(old.position, velocity, STEP_S), _turned(old.angles, rates),
+            plus(velocity, acceleration, half_s), acceleration, plus(rates, turning, half_s), turning,
+        )  # fmt: skip
+
+    def collide(self, state: State, axes: Axes, contact: Contact) -> State:
+        """Go back to where the pawn was stopped. To AirSim everything that it hits is at rest."""
+        normal, velocity = contact.normal, state.velocity
+        closing = -dot(normal, velocity)
+        if closing <= 0:
+            return state
+        if abs(dot(normal, axes[2])) > 0.75 and velocity[2] > max(abs(velocity[0]), abs(velocity[1])):
+            self.is_locked = True
+            return State(state.stamp_ns, contact.position, (0.0, 0.0, state.angles[2]))
+        sliding = plus(velocity, normal, closing)
+        grip = _FRICTION / (1 + math.dist(contact.point, contact.position) ** 2 / _INERTIA_KG_M2[1])
+        velocity = plus(plus(sliding, sliding, -grip), normal, _RESTITUTION * closing)
+        position = plus(plus(contact.position, normal, contact.depth_m), velocity, STEP_S)
+        return State(
+            state.stamp_ns, position, state.angles, velocity, ZERO, plus(ZERO, state.body_rates, 0.9)
+        )
