@@ -63,15 +63,14 @@ class Discovery:
             default.origin_in_map, frames.map_from_ned_vector(default.spec.start_ned.position), -1.0
         )
         pose_ned = wire.to_pose(frames.ned_from_map_pose(start, player_start))
-        done: Future = Future()
 
-        def add(namesakes: list[str]) -> None:
+        def add(namesakes: list[str]) -> Future:
             # AirSim checks nothing, and a second actor of one name ends Unreal, which ignores case.
             taken = [*namesakes, "None", *(own.drone.spec.name for own in hangar.fleet.values())]
             if clash := next((other for other in taken if other.lower() == name.lower()), None):
                 raise BadInput(f"Unreal has the name '{clash}' already, and it ignores case")
             added = threads.submit("simAddVehicle", name, "simpleflight", pose_ned, "", is_urgent=True)
-            then(self._after(added, settle), bool, done)
+            return self._after(added, settle)
 
         def settle(is_added: bool) -> bool:
             if not is_added:
@@ -83,6 +82,6 @@ class Discovery:
             return True
 
         pattern = "".join(f"[{letter.lower()}{letter.upper()}]" for letter in name)
+        # The next call is queued at once, so that it goes out before the next tick.
         checked = then(threads.submit("simListSceneObjects", pattern, is_urgent=True), add)
-        checked.add_done_callback(lambda _: (error := checked.exception()) and done.set_exception(error))
-        return done
+        return self._after(checked, lambda added: added)

@@ -94,7 +94,7 @@ class Stepper:
         return air_ns, air_ns + min(step_ns + owed_ns, LONGEST_SPAN_STEPS * step_ns)
 
     def advance(self, air_ns: int, aim_ns: int, renders_to_come: int) -> None:
-        """Run the physics as planned, leaving threads for these calls. The game is left running, for a tick."""
+        """Run the physics as planned, leaving threads for these calls. The game is left running."""
         if self._is_behind and self._clock_speed <= _FASTEST_POLLED_CLOCK and aim_ns - air_ns > _CLOSE_NS:
             air_ns = self._run_freely(air_ns, aim_ns - 2 * PHYSICS_STEP_NS)
         for span in range(1 + MOST_TOP_UPS):

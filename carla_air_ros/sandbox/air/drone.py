@@ -102,8 +102,8 @@ class Drone:
             normal, position = hit.normal * FLIP_Z, (pose[:3, 3] - self.origin) * FLIP_Z
             self.contact = Contact(
                 stamp_ns,
-                names[hit.index] if hit.index >= 0 else "Ground",
-                actor_ids[hit.index] if 0 <= hit.index < len(actor_ids) else -1,
+                names[hit.obstacle] if hit.obstacle >= 0 else "Ground",
+                actor_ids[hit.obstacle] if 0 <= hit.obstacle < len(actor_ids) else -1,
                 _triple(normal),
                 hit.depth_m,
                 _triple(position),

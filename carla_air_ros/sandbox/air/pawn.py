@@ -24,9 +24,9 @@ class Obstacles(NamedTuple):
 
 
 class Hit(NamedTuple):
-    """In CARLA's axes. `index` is into the obstacles, or -1 for the ground."""
+    """In CARLA's axes. `obstacle` is an index, or -1 for the ground."""
 
-    index: int
+    obstacle: int
     normal: Array
     depth_m: float
 
