@@ -32,6 +32,7 @@ def _messages(source):
     """Each msgpack message, and its bytes."""
     unpacker, data, offset = msgpack.Unpacker(raw=False, strict_map_key=False), bytearray(), 0
     while chunk := source.recv(1 << 20):
+        source.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)  # as the bridge does
         data += chunk
         unpacker.feed(chunk)
         for message in unpacker:
@@ -43,6 +44,7 @@ def _messages(source):
 class Proxy:
     def __init__(self, sandbox):
         self.fault = Fault()
+        self.methods = set()  # of all calls so far
         self._sockets = []
         self.airsim_port = self._listen(sandbox.airsim_port, self._requests, self._replies)
         self.carla_port = self._listen(sandbox.carla_port, self._requests, self._replies)
@@ -83,6 +85,7 @@ class Proxy:
     def _requests(self, client, server, methods):
         for (_, number, method, arguments), data in _messages(client):
             methods[number], fault = method, self.fault
+            self.methods.add(method)
             if method == fault.method and fault.request:
                 data = b"".join(msgpack.packb([0, number, *call]) for call in fault.request(arguments))
             server.sendall(data)

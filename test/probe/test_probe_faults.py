@@ -60,7 +60,7 @@ FAULTS = [
     ("free_calls", "calls_that_waited", served_as("getHomeGeoPoint", "listVehicles", [])),
     ("blocking_calls", "simGetCameraInfo_ticks", served_as("simGetCameraInfo", "ping", [])),
     ("pause", "snapshots_in_pause", served_as("simPause", "ping", [])),
-    ("lockstep", "worst_skew_ms", request("simContinueForTime", 0, to=lambda s: s + 0.07)),
+    ("lockstep", "median_skew_ms", request("simContinueForTime", 0, to=lambda s: s + 0.07)),
     (
         "server_threads",
         "answers_with_one_thread_left",
@@ -75,6 +75,12 @@ FAULTS = [
             "cancelLastTask",
             request=lambda drone: [("cancelLastTask", drone), ("enableApiControl", [False, ""])],
         ),
+    ),
+    ("step_response", "share_of_velocity", request("moveByVelocity", 0, to=lambda north: 1.5 * north)),
+    (
+        "step_response",
+        "share_of_yaw_rate",
+        request("moveByVelocity", 5, "yaw_or_rate", to=lambda rate: rate / 2),
     ),
     ("collision_report", "has_new_stamp", reply("simGetCollisionInfo", "time_stamp", to=lambda _: 0)),
     ("collision_report", "normal_down", reply("simGetCollisionInfo", "normal", to=times(-1))),

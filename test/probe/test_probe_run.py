@@ -1,7 +1,9 @@
 """A whole run: its report, its refusals, and the world that it leaves behind."""
 
 import contextlib
+import json
 import os
+import re
 import select
 import signal
 import socket
@@ -44,8 +46,9 @@ class Witness:
 
     def land(self):
         self.air.call("enableApiControl", False, "")
-        self.air.place(Pose((1.0, -2.0, 24.0), (0.0, 0.0, 0.6, 0.8)))
-        self.air.until("landing", lambda: self.air.call("getMultirotorState", "")["landed_state"] == 0)
+        self.air.teleport(Pose((1.0, -2.0, 24.0), (0.0, 0.0, 0.6, 0.8)))
+        # Not by landed_state, which does not follow a teleport.
+        self.air.until("landing", lambda: self.drone()[2] > 24.2 and not any(self.air.velocity_ned()))
 
     def state(self):
         """Waiting for two frames also shows that the game runs."""
@@ -54,6 +57,17 @@ class Witness:
         settings = self.world.get_settings()
         values = {name: getattr(settings, name) for name in dir(settings) if not name.startswith("_")}
         return values, actors, self.air.call("simIsPaused"), self.air.call("isApiControlEnabled", "")
+
+    def has_all_threads(self):
+        """Five calls that wait for a tick leave one of AirSim's six threads, unless a move holds it."""
+        self.configure(synchronous_mode=True)
+        try:
+            self.world.tick()
+            waiting = self.air.send_all([("listVehicles",)] * 5)
+            answers = self.air.answers(self.air.send("ping"), 10)
+        finally:
+            self.configure(synchronous_mode=False)
+        return answers and all(map(self.air.wait, waiting))
 
     def drone(self):
         position, orientation = pose_of(self.air.physics())
@@ -64,6 +78,7 @@ class Witness:
         state, drone = self.state(), self.drone()
         yield
         assert self.state() == state
+        assert self.has_all_threads()
         self.air.let_run(0.2)
         assert self.drone() == pytest.approx(drone, abs=0.1)
 
@@ -117,7 +132,7 @@ def test_a_paused_world_with_a_flying_drone_stays_so(witness):
     air.call("enableApiControl", True, "")
     air.fly()
     air.let_run(0.5)
-    air.place(Pose((3.0, 1.0, 12.0), (0.0, 0.0, 0.6, 0.8)))
+    air.teleport(Pose((3.0, 1.0, 12.0), (0.0, 0.0, 0.6, 0.8)))
     air.call("simPause", True)
     drone = witness.drone()
     try:
@@ -228,6 +243,30 @@ def test_a_report_is_never_overwritten_and_a_bad_path_is_refused_first(witness, 
     assert (tmp_path / "old.md").read_text() == "mine"
     with pytest.raises(ConfigError, match="cannot be written"):
         probe_simulator(*witness.address, tmp_path / "absent" / "new.md")
+
+
+@pytest.mark.long
+def test_a_px4_drone_is_never_commanded_moved_or_stepped(tmp_path):
+    settings = tmp_path / "settings.json"
+    vehicles = {"PX4": {"VehicleType": "PX4Multirotor"}}
+    settings.write_text(json.dumps({"SimMode": "Multirotor", "Vehicles": vehicles}))
+    with Sandbox(settings=settings) as sandbox, contextlib.closing(Proxy(sandbox)) as proxy:
+        report = run_probes(HOST, sandbox.carla_port, proxy.airsim_port)
+    statuses = {result.name: result.status for result in report.results}
+    assert not report.has_failed, report.markdown()
+    assert [statuses[name] for name in ("lockstep", "teleport", "free_calls")] == ["skip", "skip", "pass"]
+    assert {method for method in proxy.methods if not re.match("get|simGet|is|simIs", method)} == {
+        "ping",
+        "listVehicles",
+    }
+
+
+@pytest.mark.long
+def test_a_server_that_mistakes_its_clients_is_ticked_and_left_running():
+    with Sandbox(options=["--stale-sessions"]) as sandbox:
+        for _ in range(2):
+            report = run_probes(HOST, sandbox.carla_port, sandbox.airsim_port, ["tick_cue", "own_clock"], 5.0)
+            assert (report.summary, report.troubles) == ("2 passed, 0 failed, 0 skipped", [])
 
 
 TRAFFIC = """

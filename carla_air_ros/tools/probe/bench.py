@@ -13,6 +13,7 @@ import carla
 import numpy as np
 
 from carla_air_ros import frames
+from carla_air_ros.aerial.stepper import step_refusal
 from carla_air_ros.frames import ZERO, Pose, Vector
 from carla_air_ros.rig.settings import DroneSpec, SensorSpec, Settings
 from carla_air_ros.tools.probe.air import Air, Struct
@@ -238,8 +239,8 @@ class Bench:
             raise Skip("PX4 or ArduPilot flies the default drone, and nothing else may command it")
 
     def require_pausing(self) -> None:
-        if any(drone.has_external_autopilot for drone in self.settings.drones.values()):
-            raise Skip("a world with a PX4 or ArduPilot vehicle must not be paused or stepped")
+        if refusal := step_refusal(self.settings):
+            raise Skip(refusal)
 
     def drone_in_map(self, snapshot: Any) -> Pose:
         return in_map(snapshot.find(self.drone.id).get_transform())

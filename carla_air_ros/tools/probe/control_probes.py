@@ -3,6 +3,9 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
+from carla_air_ros.frames import Vector
 from carla_air_ros.tools.probe.air import Struct, values_of
 from carla_air_ros.tools.probe.bench import STEP_S, Bench, transform
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, at_least, at_most, near, probe
@@ -44,6 +47,44 @@ def position_hold(bench: Bench) -> Figures:
     start = values_of(air.physics()["position"])
     air.let_run(0.7)
     return {"drift_m": math.dist(start, values_of(air.physics()["position"]))}
+
+
+def _step(bench: Bench, span_s: float, velocity_ned: Vector, yaw_rate_deg_s: float = 0.0) -> list[Struct]:
+    """The states after a command, each with its time `s` since then."""
+    air, rows = bench.air, []
+    air.fly(velocity_ned, yaw_rate_deg_s)
+    start_s = air.now_s()
+
+    def sample() -> bool:
+        state = air.call("getMultirotorState", "")
+        rows.append({"s": state["timestamp"] / 1e9 - start_s, **state["kinematics_estimated"]})
+        return rows[-1]["s"] > span_s
+
+    air.until("the end of a step response", sample, span_s / bench.settings.clock_speed)
+    return rows
+
+
+def _at(rows: list[Struct], time_s: float, vector: str, axis: int) -> float:
+    return np.interp(time_s, [row["s"] for row in rows], [values_of(row[vector])[axis] for row in rows])
+
+
+@probe(
+    "SimpleFlight makes 63% of a step in horizontal velocity in 0.9 s, and 70% of one in yaw rate in 0.3 s",
+    "The bridge's guidance is tuned to this, so the drone will overshoot its goals or be slow. Another "
+    f"client may have changed the controller's gains. {_BUILT_IN_PILOT} Else: {REPORT_IT}",
+    share_of_velocity=near(0.63, 0.1),
+    share_of_yaw_rate=near(0.68, 0.2),
+)
+def step_response(bench: Bench) -> Figures:
+    bench.hover(_HIGH_M)
+    turn = _step(bench, 0.3, (0.0, 0.0, 0.0), _STEP_DEG_S)
+    bench.hover(_HIGH_M)
+    dash = _step(bench, 0.9, (_STEP_M_S, 0.0, 0.0))
+    return {
+        "share_of_velocity": _at(dash, 0.9, "linear_velocity", 0) / _STEP_M_S,
+        "share_of_yaw_rate": math.degrees(_at(turn, 0.3, "angular_velocity", 2)) / _STEP_DEG_S,
+        "climbed_m": _at(dash, 0.0, "position", 2) - _at(dash, 0.9, "position", 2),
+    }
 
 
 class Touchdown(NamedTuple):
@@ -133,6 +174,7 @@ def ground_clamp(bench: Bench) -> Figures:
 PROBES = [
     move_replacement,
     position_hold,
+    step_response,
     collision_report,
     landing_and_lift_off,
     ground_clamp,

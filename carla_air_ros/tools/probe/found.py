@@ -17,12 +17,6 @@ _PAUSE_FOLLOWS_S = 0.1
 _TRAFFIC_MANAGER_CYCLE_S = 0.25
 
 
-def connect(host: str, port: int, timeout_s: float) -> Any:
-    client = carla.Client(host, port, 2)
-    client.set_timeout(timeout_s)
-    return client
-
-
 def note_drone(air: Air) -> dict[str, Any]:
     state = air.call("getMultirotorState", "")
     return {

@@ -2,17 +2,22 @@
 
 import math
 import queue
+import statistics
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from carla_air_ros.aerial.server_threads import ServerThreads
+from carla_air_ros.aerial.stepper import Stepper
+from carla_air_ros.ledger import Ledger
+from carla_air_ros.timing.time_map import Anchor
 from carla_air_ros.tools.probe.air import PICTURE, values_of
 from carla_air_ros.tools.probe.bench import QUIET_S, STEP_S, Bench, transform
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, at_least, at_most, near, probe
 
 PHYSICS_STEP_S = 0.003
-_CUES, _STEPS, _TOP_UPS = 5, 12, 2
+_CUES, _STEPS = 5, 12
 # As float32 values, all but the first are shorter than as doubles.
 _STEPS_S = (STEP_S, 0.02, 0.005)
 _NO_LOCKSTEP = f"Leave lockstep off. {REPORT_IT}"
@@ -106,31 +111,26 @@ def pause(bench: Bench) -> Figures:
     return {"reports_paused": is_paused, "clock_moved_ms": 1000 * moved_s, "snapshots_in_pause": heard}
 
 
-def _advance(bench: Bench, aim_s: float) -> list[Any]:
-    """Run the physics up to a time of AirSim's. Returns the calls, which end only after a tick."""
-    air, calls = bench.air, []
-    for _ in range(1 + _TOP_UPS):
-        from_s = air.now_s()
-        wall_s = max(aim_s - from_s, 1e-6) / bench.settings.clock_speed
-        calls.append(air.send("simContinueForTime", wall_s))
-        time.sleep(wall_s)
-        begun_by = time.monotonic() + 0.02
+def _anchor(bench: Bench, snapshot: Any) -> Anchor:
+    air_ns = bench.air.call("getMultirotorState", "")["timestamp"]
+    return Anchor(air_ns, round(snapshot.timestamp.elapsed_seconds * 1e9))
 
-        def has_stopped(from_s: float = from_s, begun_by: float = begun_by) -> bool:
-            return air.call("simIsPaused") and (air.now_s() > from_s or time.monotonic() > begun_by)
 
-        air.until("the pause after simContinueForTime", has_stopped)
-        if aim_s - air.now_s() <= 1.5 * PHYSICS_STEP_S:
-            break
-    return calls
+class _NoLedger(Ledger):
+    """A ledger that writes nothing, since the probes' parent process restores the pause."""
+
+    def __init__(self) -> None:
+        self.entries = {}
+
+    def note(self, **entries: Any) -> None:
+        self.entries.update(entries)
 
 
 @probe(
-    "simContinueForTime, then a tick, steps both simulators together and brings an image",
+    "the bridge's stepping, then a tick, moves both simulators together and brings an image",
     f"With lockstep:=true the bridge would stall, or the clocks would part. {_NO_LOCKSTEP}",
     steps=near(_STEPS),
-    worst_skew_ms=at_most(15),
-    returned_before_tick=near(0),
+    median_skew_ms=at_most(10),
     pawn_from_physics_m=at_most(0.01),
     image_from_pawn_m=at_most(0.05),
     flown_m=at_least(0.5),
@@ -142,31 +142,35 @@ def lockstep(bench: Bench) -> Figures:
     bench.hover(60)
     bench.put_drone(transform(bench.above_site(60)), (3.0, 1.0, 0.0))
     first = bench.tick()
-    air.call("simPause", True)
+    threads = ServerThreads(air, len(bench.settings.drones))
+    stepper = Stepper(air, threads, bench.settings.clock_speed, _NoLedger())
+    stepper.hold(True)
     time.sleep(10 * PHYSICS_STEP_S)
-    start_s, start_ned, started = air.now_s(), values_of(air.physics()["position"]), time.monotonic()
-    skews_s, lags_m, arms_m, early = [], [], [], 0
+    start = last = _anchor(bench, first)
+    start_ned, started = values_of(air.physics()["position"]), time.monotonic()
+    skews_s, lags_m, arms_m = [], [], []
     with _snapshots(bench) as arrived:
-        for step in range(1, _STEPS + 1):
-            calls = _advance(bench, start_s + step * STEP_S)
+        for _ in range(_STEPS):
+            stepper.advance(*stepper.plan(last, round(STEP_S * 1e9)))
             picture = air.send(*PICTURE)
             air.call("ping")
-            early += calls[-1].done()
             if (snapshot := _cue(bench, arrived, bench.timeout_s)) is None:
                 break
-            image, *_ = (air.wait(call) for call in (picture, *calls))
-            carla_s = snapshot.timestamp.elapsed_seconds - first.timestamp.elapsed_seconds
-            skews_s.append(abs(air.now_s() - start_s - carla_s))
+            image = air.wait(picture)
+            stepper.finish()
+            bench.await_idle()
+            last = _anchor(bench, snapshot)
+            skews_s.append(abs(last.air_ns - start.air_ns - last.stamp_ns + start.stamp_ns) / 1e9)
             pawn_ned = air.pawn_ned().position
             lags_m.append(math.dist(pawn_ned, values_of(air.physics()["position"])))
             arms_m.append(math.dist(pawn_ned, values_of(image[0]["camera_position"])))
     speed = len(skews_s) * STEP_S / (time.monotonic() - started)
     flown_m = math.dist(start_ned, values_of(air.physics()["position"]))
-    air.call("simPause", False)
+    stepper.hold(False)
     return {
         "steps": len(skews_s),
+        "median_skew_ms": 1000 * statistics.median(skews_s or [math.nan]),
         "worst_skew_ms": 1000 * max(skews_s, default=math.nan),
-        "returned_before_tick": early,
         "pawn_from_physics_m": max(lags_m, default=math.nan),
         "image_from_pawn_m": _arm_change_m(bench, arms_m),
         "flown_m": flown_m,

@@ -11,9 +11,11 @@ import signal
 import sys
 from typing import Any
 
+import carla
 import numpy as np
 
 from carla_air_ros import dialect
+from carla_air_ros.aerial.stepper import step_refusal
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.rig import settings
 from carla_air_ros.rpc import Connection, RemoteError
@@ -42,6 +44,7 @@ _FAMILIES = (
 )
 PROBES: list[Probe] = [probe for family in _FAMILIES for probe in family.PROBES]
 TIMEOUTS_PER_STEP = 6
+_ENROLMENTS, _CALLS_BEFORE_CONNECTING = 3, 4
 
 
 class Worker:
@@ -51,6 +54,8 @@ class Worker:
         self._airsim = (job["host"], job["airsim_port"], self._timeout_s)
         self._events = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # the carla module prints
+        # To CARLA. They stay open, since a connection that closes can end another one's synchronous mode.
+        self._held: list[Connection] = []
         self.is_orphan = False
 
     def emit(self, **event: Any) -> None:
@@ -67,8 +72,8 @@ class Worker:
         """On a plain socket, since a paused world gives the carla module no snapshot to start with."""
         host, port, _ = self._carla
         try:
-            with contextlib.closing(Connection(*self._carla)) as plain:
-                ((_, (is_synchronous, *_)),) = plain.call("get_episode_settings", [False])
+            self._held.append(Connection(*self._carla))
+            ((_, (is_synchronous, *_)),) = self._held[0].call("get_episode_settings", dialect.WANTS_REPLY)
         except (OSError, RemoteError, ValueError, TypeError) as error:
             raise ConfigError(
                 f"no CARLA answers at {host}:{port}: {error}. It serves calls only once its town has loaded"
@@ -78,6 +83,18 @@ class Worker:
                 "the world is in synchronous mode, so another client holds it, and the probes must tick it "
                 "themselves. Stop the bridge or that client; if none is running, restart the simulator"
             )
+
+    def _connect(self) -> Any:
+        """CARLA-Air gives a client a turn of its own when a connection arrives right after its calls."""
+        host, port, timeout_s = self._carla
+        client = carla.Client(host, port, 2)
+        client.set_timeout(timeout_s)
+        for _ in range(_ENROLMENTS):
+            for _ in range(_CALLS_BEFORE_CONNECTING):
+                client.get_server_version()
+            self._held.append(Connection(*self._carla))
+            self._held[-1].call("version", dialect.WANTS_REPLY)
+        return client
 
     def open(self) -> Bench:
         self._refuse_if_held()
@@ -89,20 +106,22 @@ class Worker:
                 f"no AirSim answers at {self._airsim[0]}:{self._airsim[1]}: {error}. "
                 "Its port can open minutes after CARLA's"
             ) from None
-        warning, dialects = dialect.require_match(*self._carla), dialect.examine(*self._carla)
+        warning = dialect.require_match(*self._carla, self._held[0])
+        dialects = dialect.examine(*self._carla, self._held[0])
         parsed = settings.parse(text, "AirSim's settings")
-        client = found.connect(*self._carla)
+        client = self._connect()
         facts = {
             "carla module": f"{client.get_client_version()}, dialect {dialects.module}",
             "CARLA server": f"{client.get_server_version()}, dialect {dialects.server or 'unknown'}",
             "AirSim server": str(version),
         }
         self.emit(facts=facts, settings_text=text, warning=warning)
-        was = {"is_paused": air.call("simIsPaused")}
+        was = {"is_paused": air.call("simIsPaused"), "may_pause": not step_refusal(parsed)}
         if not parsed.drone(parsed.default_drone).has_external_autopilot:
             was["drone"] = found.note_drone(air)
         self.emit(found=was)
-        air.call("simPause", False)
+        if was["is_paused"]:
+            air.call("simPause", False)
         bench = Bench(client, air, parsed, self._job["mark"], lambda **more: self.emit(found=more))
         actors, world_settings = bench.world.get_actors(), found.note_settings(bench.world)
         counts = ", ".join(
@@ -153,14 +172,19 @@ class Worker:
         was, troubles, air = self._job["found"], [], None
         try:
             air = Air(*self._airsim)
-            air.call("simPause", False)
+            if was.get("may_pause"):
+                air.call("simPause", False)
         except (OSError, RemoteError) as error:
             troubles.append(f"AirSim: {error}")
             air = None
         try:
             if "settings" in was:
                 found.restore_world(
-                    found.connect(*self._carla), air, was["settings"], self._job["mark"], self._timeout_s
+                    self._connect(),
+                    air if was["may_pause"] else None,
+                    was["settings"],
+                    self._job["mark"],
+                    self._timeout_s,
                 )
         except (OSError, RemoteError, RuntimeError) as error:
             troubles.append(f"CARLA: {error}")
