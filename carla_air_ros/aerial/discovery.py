@@ -1,5 +1,6 @@
 """What only AirSim's game thread knows of the fleet: new drones, free names and the start heading."""
 
+import re
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -14,6 +15,11 @@ from carla_air_ros.rpc import RemoteError
 from carla_air_ros.workers import then
 
 LIST_PERIOD_S = 2.0
+
+
+def _stem(name: str) -> str:
+    """Unreal stores a name's trailing number apart from the rest."""
+    return re.sub(r"_[0-9]+$", "", name)
 
 
 class Discovery:
@@ -63,12 +69,16 @@ class Discovery:
             default.origin_in_map, frames.map_from_ned_vector(default.spec.start_ned.position), -1.0
         )
         pose_ned = wire.to_pose(frames.ned_from_map_pose(start, player_start))
+        stem = _stem(name)
 
         def add(namesakes: list[str]) -> Future:
             # AirSim checks nothing, and a second actor of one name ends Unreal, which ignores case.
             taken = [*namesakes, "None", *(own.drone.spec.name for own in hangar.fleet.values())]
             if clash := next((other for other in taken if other.lower() == name.lower()), None):
                 raise BadInput(f"Unreal has the name '{clash}' already, and it ignores case")
+            # It also respells a name whose stem it knows, and AirSim then misses that drone's settings.
+            if clash := next((s for s in map(_stem, taken) if s != stem and s.lower() == stem.lower()), None):
+                raise BadInput(f"Unreal spells '{stem}' as '{clash}', and it ignores case; use its spelling")
             added = threads.submit("simAddVehicle", name, "simpleflight", pose_ned, "", is_urgent=True)
             return self._after(added, settle)
 
@@ -81,7 +91,7 @@ class Discovery:
             aircraft.pilot.place(Motion(start))
             return True
 
-        pattern = "".join(f"[{letter.lower()}{letter.upper()}]" for letter in name)
+        pattern = "".join(f"[{letter.lower()}{letter.upper()}]" for letter in stem) + "(_[0-9]+)?"
         # The next call is queued at once, so that it goes out before the next tick.
         checked = then(threads.submit("simListSceneObjects", pattern, is_urgent=True), add)
         return self._after(checked, lambda added: added)

@@ -36,6 +36,7 @@ class Drone:
         self.mounts: list[Edge] = [Edge(name, f"{name}/base_frd", frames.FRD_IN_FLU)]
         self._taken = {"odom", "odom_ned", "base_frd"}
         self.is_blocked = False  # whether the pawn fell short of the physics at the last tick
+        self._gap_m = self._widest_gap_m = 0.0
         self._odometry = OdometryOutlet(group, "odometry", MAP, name)
         self._odometry_ned = OdometryOutlet(group, "odom_local_ned", f"{name}/odom_ned", f"{name}/base_frd")
         self._fix = fix_outlet(group, "global_gps", name)
@@ -57,11 +58,10 @@ class Drone:
         """Of its physics, or as it has been placed since."""
         return self.placed or self.physics
 
-    @property
-    def gap_m(self) -> float:
-        """How much farther the visible drone is from its physics than its speed explains."""
-        apart_m = math.dist(self.motion.pose.position, self.physics.pose.position)
-        return max(0.0, apart_m - READ_DELAY_S * math.hypot(*self.motion.velocity))
+    def take_gap_m(self) -> float:
+        """The most that the visible drone has been apart from its physics since the last call."""
+        widest_m, self._widest_gap_m = self._widest_gap_m, 0.0
+        return widest_m
 
     def update(self, kinematics: Struct, pawn_in_map: Pose, is_stepped: bool) -> None:
         pose = frames.map_from_ned_pose(wire.pose_of(kinematics), self.origin_in_map)
@@ -73,7 +73,11 @@ class Drone:
             frames.map_from_ned_vector(wire.vector_of(kinematics["linear_acceleration"])),
         )
         slack_m = _SAME_M + (0.0 if is_stepped else USUAL_READ_DELAY_S * math.hypot(*self.physics.velocity))
-        self.is_blocked = math.dist(pose.position, pawn_in_map.position) > slack_m
+        apart_m = math.dist(pose.position, pawn_in_map.position)
+        self.is_blocked = apart_m > slack_m
+        # A teleport parts them for one tick. After a lift it takes two, and then the physics follows.
+        gap_m = apart_m - READ_DELAY_S * math.hypot(*self.physics.velocity)
+        self._widest_gap_m, self._gap_m = max(self._widest_gap_m, min(gap_m, self._gap_m)), gap_m
         self.motion, self.placed = (self.carried or self.physics)._replace(pose=pawn_in_map), None
 
     def publish(self, tick: AirTick) -> None:

@@ -66,7 +66,7 @@ class Examiner:
         return Health("imu", rates, warning)
 
     def _poses(self) -> Health:
-        gaps = {aircraft.drone.name: aircraft.drone.gap_m for aircraft in self._session.fleet}
+        gaps = {aircraft.drone.name: aircraft.drone.take_gap_m() for aircraft in self._session.fleet}
         warning = ""
         if parted := [name for name, gap_m in gaps.items() if gap_m > MAX_GAP_M]:
             warning = (

@@ -196,7 +196,8 @@ class Session:
 
     def _publish(self, hangar: Hangar, actor: Pose | None, ground: dict[str, Any]) -> AirTick:
         stage, rpc, fleet = self._stage, self._rpc, self.fleet
-        due = [r for a in fleet for r in a.readings if r.is_due(self.last.air_ns if self.last else 0)]
+        expected_air_ns = self.last.air_ns + ground["step_ns"] if self.last else 0
+        due = [r for a in fleet for r in a.readings if r.is_due(expected_air_ns)]
         names = [aircraft.drone.spec.name for aircraft in fleet]
         states = rpc.send_all([("getMultirotorState", name) for name in names])
         pawns = rpc.send_all([("simGetVehiclePose", name) for name in names[1 if actor else 0 :]])

@@ -59,6 +59,11 @@ def _capture(image_type: int, item: ServerSection, warnings: list[str]) -> Captu
         warnings.append(
             f"{item.place}: camera_info is that of a pinhole, so it is wrong for this ProjectionMode"
         )
+    if IMAGE_TYPES[image_type].startswith("OpticalFlow"):
+        warnings.append(
+            f"{item.place}: this ImageType shows only the flow of the camera's own motion, in coarse steps. "
+            "For true flow, mount a sensor.camera.optical_flow on the drone in the rig"
+        )
     if height > width:
         warnings.append(
             f"{item.place}: Height is above Width. camera_info takes the field of view as horizontal, but "

@@ -171,6 +171,10 @@ def _review_world(root: ServerSection, settings: Settings) -> None:
         settings.warnings.append(
             f"{root.place}: with PhysicsEngineName {engine}, commands do not move a drone"
         )
+    if any(drone.vehicle_type == "arducopter" for drone in settings.drones.values()):
+        settings.notes.append(
+            "With an ArduCopter, the whole simulator stands still until ArduPilot's SITL runs"
+        )
     block = root.section("SegmentationSettings")
     advice = 'To keep CARLA\'s labels, write "SegmentationSettings": {"InitMethod": "None"}'
     if block.text("InitMethod").lower() != "none":

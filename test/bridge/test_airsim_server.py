@@ -95,7 +95,7 @@ def test_take_off_fails_when_the_drone_cannot_rise(system):
 
 
 def test_a_name_that_would_end_unreal_is_refused(system):
-    for name in ("simpleflight", "playerSTART", "none"):
+    for name in ("simpleflight", "playerSTART", "none", "simpleflight_2"):
         result = system.ros.call("/spawn_entity", {"name": name, "uri": "airsim.drone"}).result
         assert result.result != OK and "ignores case" in result.error_message
 
@@ -124,6 +124,22 @@ def test_lost_physics_steps_are_made_up_with_cameras_a_gimbal_and_more_drones_th
         assert len(images) > 40 and "lost AirSim" not in system.log
         assert abs(np.median(skews_s[-10:]) - np.median(skews_s[:10])) < 0.25  # of 1.6 s that were lost
         assert all(system.state(name).twist.linear.x > 1.5 for name in names)
+
+
+def test_no_scan_of_a_drones_lidar_is_lost_when_a_step_lasts_as_long_as_a_scan():
+    lidar = {"SensorType": 6, "Enabled": True, "PointsPerSecond": 2000}
+    vehicles = {"SimpleFlight": {"VehicleType": "SimpleFlight", "Sensors": {"top": lidar}}}
+    settings = {"ClockSpeed": 3, "Vehicles": vehicles}
+    with System(
+        rig=RIG, settings=settings, sandbox=SANDBOX, lockstep=True, fixed_delta_seconds=0.1
+    ) as system:
+        clouds = system.ros.listen(f"{DRONE}/lidar/top")
+        system.ros.wait(lambda: clouds)
+        system.pause()
+        first_ns, last_ns = system.step(), system.step(60)
+        system.play()
+        system.ros.wait(lambda: ns(clouds[-1]) > last_ns)
+        assert sum(first_ns < ns(cloud) <= last_ns for cloud in clouds) >= 52  # a scan takes 102 ms
 
 
 def test_a_flood_of_commands_leaves_the_servers_threads_free_and_a_second_pilot_is_named():

@@ -197,12 +197,12 @@ def test_upstreams_goal_services_are_ned_and_geographic(system):
     assert ros.call(
         "/airsim_node/local_position_goal/override", {"x": 4, "y": 2, "z": -3, "yaw": 0.5}
     ).success
-    system.step(100)
+    system.step(130)
     pose = true_matrix(system.drone)
     assert (*pose[:3, 3], yaw(pose)) == pytest.approx((434, 308, 23, -0.5), abs=0.05)
     goal = {"latitude": 312 / 110574.3, "longitude": 431 / 111319.5, "altitude": 21}
     assert ros.call("/airsim_node/gps_goal", goal).success
-    system.step(100)
+    system.step(130)
     assert true_matrix(system.drone)[:3, 3] == pytest.approx((431, 312, 21), abs=0.05)
 
 

@@ -170,7 +170,7 @@ def test_the_ground_clamp_is_reported_and_does_not_shift_the_origin():
         )[0]
         assert warning.level == b"\x01" and float(warning.values[0].value) > 0.5
         system.stop()
-        system.start()  # calibrates while the drone is lifted
+        system.start()  # calibrates while the drone is on the tree
         assert "(23.500, 17.250, 24.500)" in system.log
         assert tree.in_map("SimpleFlight/odom_ned", 0)[:3, 3] == pytest.approx((23.5, 17.25, 24.5), abs=1e-3)
 

@@ -251,6 +251,7 @@ def test_a_px4_drone_is_never_commanded_moved_or_stepped(tmp_path):
     vehicles = {"PX4": {"VehicleType": "PX4Multirotor"}}
     settings.write_text(json.dumps({"SimMode": "Multirotor", "Vehicles": vehicles}))
     with Sandbox(settings=settings) as sandbox, contextlib.closing(Proxy(sandbox)) as proxy:
+        proxy.fault = Fault("simIsPaused", reply=lambda _: True)  # as while the physics waits for PX4
         report = run_probes(HOST, sandbox.carla_port, proxy.airsim_port)
     statuses = {result.name: result.status for result in report.results}
     assert not report.has_failed, report.markdown()

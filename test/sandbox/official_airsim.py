@@ -34,6 +34,7 @@ scene, png = client.simGetImages(requests)
 report["scene"] = scene.width, scene.height, len(scene.image_data_uint8)
 report["png"] = png.image_data_uint8[1:4].decode()
 report["fov"] = client.simGetCameraInfo("front_center").fov
+report["down_m"] = position()[2]
 report["altitudes"] = [
     client.getBarometerData().altitude,
     client.getGpsData().gnss.geo_point.altitude,

@@ -42,7 +42,7 @@ def test_the_official_client_flies(tmp_path):
     assert report["velocity"] == pytest.approx([1.5, -1, 0], abs=0.05)
     assert math.degrees(report["yaw_rad"]) == pytest.approx(60, abs=1)
     assert (report["scene"], report["png"], report["fov"]) == ([320, 200, 320 * 200 * 3], "PNG", 75)
-    assert report["altitudes"] == pytest.approx([122 + 10] * 3, abs=1.5)
+    assert report["altitudes"] == pytest.approx([122 + 25 - report["down_m"]] * 3, abs=1.5)
     assert report["gauss"] == pytest.approx(0.445, abs=0.025)
     assert report["landed"] == [True, pytest.approx(1)] and report["touched"] == "Ground"
 
@@ -150,10 +150,14 @@ def test_all_ten_image_types(sim):
         assert np.array_equal((pictures[kind] != pictures[kind][0, 0]).any(axis=2), on_car)
     assert pictures[6][0, 0] == pytest.approx([255, 128, 128], abs=1)
     assert np.array_equal(cv2.imdecode(np.frombuffer(packed["image_data_uint8"], np.uint8), 1), pictures[0])
-    sim.hover_at(FIELD + (0, 1, 9))  # the ground slides to the left
-    sim.air("simSetVehiclePose", ned_pose((FIELD + (0, 2, 9) - ORIGIN) * (1, 1, -1)), True, "")
-    (flow,) = sim.over_a_tick("simGetImages", [raw[8]], "", False)
-    assert flow["image_data_uint8"][2] == pytest.approx(255 * (0.5 - 0.5 / 8.95), abs=1.5)
+    sim.hover_at(FIELD + (0, 1, 9))
+    for y, share_right in (
+        (2, 0),
+        (0, 1 / 8.95),
+    ):  # the ground slides to the left, which is cut off, and back
+        sim.air("simSetVehiclePose", ned_pose((FIELD + (0, y, 9) - ORIGIN) * (1, 1, -1)), True, "")
+        (flow,) = sim.over_a_tick("simGetImages", [raw[8]], "", False)
+        assert flow["image_data_uint8"][2] == pytest.approx(255 * share_right, abs=1.5)
 
 
 def test_an_image_carries_the_camera_pose_of_its_tick(fresh):

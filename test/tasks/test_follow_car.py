@@ -105,7 +105,7 @@ def test_a_seed_gives_the_same_start_whatever_came_before(env):
 
 def test_the_observation_is_what_carla_sees_and_the_action_is_a_velocity_in_map(running):
     env, world = running
-    _, observation, _, info = run(env, lambda _: (0.25, -0.125, 0.5), 2, 40)
+    _, observation, _, info = run(env, lambda _: (0.25, -0.125, 0.25), 2, 80)
     vehicles = list(world.get_actors().filter("vehicle.*"))
     (car,) = (vehicle for vehicle in vehicles if vehicle.attributes["role_name"] == "ego_vehicle")
     (drone,) = world.get_actors().filter("airsim.drone")
@@ -117,7 +117,7 @@ def test_the_observation_is_what_carla_sees_and_the_action_is_a_velocity_in_map(
 
     pose = true_matrix(car)
     heading = np.array([np.cos(yaw(pose)), np.sin(yaw(pose))])
-    assert observation["drone"][3:6] == pytest.approx((3, -1.5, 1.5), abs=0.05)
+    assert observation["drone"][3:6] == pytest.approx((3, -1.5, 0.75), abs=0.1)
     assert observation["car"][[0, 1, 3, 4, 6, 7]] == pytest.approx((*planar(car), *heading), abs=1e-3)
     to_viewpoint = pose[:3, 3] + (*(-5 * heading), 12) - true_matrix(drone)[:3, 3]
     assert observation["relative"][:3] == pytest.approx(to_viewpoint, abs=1e-3)

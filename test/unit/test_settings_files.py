@@ -206,6 +206,16 @@ def test_the_bridge_warns_of_each_key_that_it_cannot_honour(name, keys):
     assert [key for key, warning in zip(keys, warnings, strict=True) if key in warning] == keys
 
 
+def test_the_bridge_tells_of_airsims_poor_optical_flow_and_of_waiting_for_ardupilot(tmp_path):
+    pose = dict.fromkeys(("X", "Y", "Z", "Pitch", "Roll", "Yaw"), 0)
+    camera = {**pose, "CaptureSettings": [{"ImageType": kind} for kind in (0, 8, 9)]}
+    path = tmp_path / "settings.json"
+    path.write_text(json.dumps({"Vehicles": {"a": {"VehicleType": "ArduCopter", "Cameras": {"c": camera}}}}))
+    found = bridge_reads(path)
+    assert ["sensor.camera.optical_flow" in warning for warning in found.warnings] == [True, True]
+    assert any("SITL" in note for note in found.notes)
+
+
 def test_the_sandbox_says_what_would_end_carla_air(tmp_path, capsys):
     path, drone = tmp_path / "settings.json", {"VehicleType": "SimpleFlight"}
     path.write_text(

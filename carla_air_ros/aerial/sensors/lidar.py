@@ -23,7 +23,7 @@ class Lidar(Reading):
         self._is_local = self.spec.settings.values.get("DataFrame") == "SensorLocalFrame"
 
     def is_due(self, air_ns: int) -> bool:
-        return air_ns >= self.last_air_ns + SCAN_PERIOD_NS / 2 and self.outlet.wanted
+        return air_ns >= self.last_air_ns + 0.9 * SCAN_PERIOD_NS and self.outlet.wanted
 
     def publish(self, tick: AirTick, sample: Struct) -> None:
         numbers = np.array(sample["point_cloud"], np.float32)

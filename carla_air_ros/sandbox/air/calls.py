@@ -110,6 +110,10 @@ class SimulationCalls(_Calls):
             fleet = self._engine.fleet
             if name.lower() in {"", *map(str.lower, self._objects())}:
                 raise Refusal(f"a second actor named '{name}' would have crashed CARLA-Air")
+            # Unreal keeps the first spelling of a name's stem, and AirSim then misses its settings.
+            stem, *others = (re.sub(r"_\d+$", "", text) for text in (name, *self._objects()))
+            if any(other != stem and other.lower() == stem.lower() for other in others):
+                raise Refusal(f"Unreal would respell '{name}', which can crash CARLA-Air")
             with fleet.lock:
                 fleet.add(vehicle)
             return True

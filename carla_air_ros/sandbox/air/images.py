@@ -44,13 +44,14 @@ def _bgr(view: View, frame: Frame, previous_pose: Array, image_type: int) -> Arr
     if image_type == NORMALS:
         return view.paint(127.5 * (frame.normals + 1) + 0.5, 3)
     if image_type in (FLOW, FLOW_VIS):
-        flow = view.flow_px(previous_pose)
-        right, down = flow[..., 0], flow[..., 1]
+        # Signed shares of the image, from the camera's own motion only. A byte cannot hold a negative one.
+        flow = view.flow_px(previous_pose, with_bodies=False)
+        right, up = flow[..., 0] / view.width, -flow[..., 1] / view.height
         if image_type == FLOW:
-            shares = np.stack([0 * right, 0.5 + down / view.height, 0.5 + right / view.width], axis=-1)
+            shares = np.stack([0 * right, up, right], axis=-1)
         else:  # the hue is the direction
-            hue = 0.5 + 0.5 * np.cos(np.arctan2(down, right)[..., None] + (2.094, -2.094, 0))
-            shares = hue * np.minimum(np.hypot(right, down) / 10, 1)[..., None]
+            hue = 0.5 - 0.5 * np.cos(np.arctan2(up, right)[..., None] + (2.094, -2.094, 0))
+            shares = hue * np.minimum(np.hypot(right, up) / 0.1, 1)[..., None]
     else:  # metres saturate, as they do in AirSim
         shares = np.repeat(_measure(view, image_type)[..., None], 3, axis=2)
     return (255 * np.clip(shares, 0, 1) + 0.5).astype(np.uint8)

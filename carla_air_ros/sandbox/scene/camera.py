@@ -136,7 +136,7 @@ class View:
         up = (self.height / 2 - 0.5 - np.arange(self.height, dtype=np.float32)) / self.focal
         return right[None, :], up[:, None]
 
-    def flow_px(self, previous_pose: Array) -> Array:
+    def flow_px(self, previous_pose: Array, with_bodies: bool = True) -> Array:
         """How far right and down each pixel's point has moved in the picture since the tick before."""
         right, up = self.slopes()
         depth = self.depth(1e5)
@@ -144,7 +144,7 @@ class View:
         back = np.linalg.inv(previous_pose)
         before = points @ (back @ self.pose).T
         numbers = self._frame.body_numbers[self._geometry[0]]
-        for number in np.unique(numbers[numbers >= 0]):
+        for number in np.unique(numbers[numbers >= 0]) if with_bodies else ():
             body, own = self._frame.bodies[number], numbers == number
             before[own] = points[own] @ (back @ body.previous_pose @ np.linalg.inv(body.pose) @ self.pose).T
         ahead = np.maximum(before[..., 0], 1e-3)

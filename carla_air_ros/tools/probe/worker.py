@@ -116,7 +116,9 @@ class Worker:
             "AirSim server": str(version),
         }
         self.emit(facts=facts, settings_text=text, warning=warning)
-        was = {"is_paused": air.call("simIsPaused"), "may_pause": not step_refusal(parsed)}
+        # An external autopilot pauses the physics for each of its own steps.
+        is_flown = any(spec.has_external_autopilot for spec in parsed.drones.values())
+        was = {"is_paused": not is_flown and air.call("simIsPaused"), "may_pause": not step_refusal(parsed)}
         if not parsed.drone(parsed.default_drone).has_external_autopilot:
             was["drone"] = found.note_drone(air)
         self.emit(found=was)
