@@ -72,7 +72,8 @@ class Examiner:
             warning = (
                 f"The visible drone and its physics have parted: {', '.join(parted)}. CARLA-Air lifts a "
                 "drone onto whatever is above it, and leaves it there. Fly higher than trees, signals and "
-                "bridges. TF and images follow what is seen."
+                "bridges. If it is on the ground, the key P in the simulator's window may have switched its "
+                "collisions off. TF and images follow what is seen."
             )
         elif not self._session.is_measured:
             warning = (

@@ -8,6 +8,7 @@ from carla_air_ros.aerial.server_threads import ServerThreads, Use
 from carla_air_ros.rpc import Connection
 
 _ANSWER_WAIT_S = 0.002
+_STUCK_AFTER_S = 1.0
 
 
 class Moves:
@@ -21,39 +22,50 @@ class Moves:
     def __init__(self, rpc: Connection, threads: ServerThreads, warn: Callable[[str, str], None]) -> None:
         self._rpc, self._threads, self._warn = rpc, threads, warn
         self._running: dict[str, Future] = {}
+        self._stuck: dict[str, Future] = {}  # they wait behind another pilot's moves, and cannot be cancelled
 
     def replace(self, calls: dict[str, tuple]) -> None:
         self.end(calls)
         for name, call in calls.items():
-            while (move := self._threads.send(Use.MOVE, *call, name)) is None:
+            if name in self._stuck:
+                continue
+            while (move := self._threads.send(Use.MOVE, *call, name)) is None and self._running:
                 self.end([next(iter(self._running))])
                 self._warn(
                     "More drones fly than AirSim has threads for, so some commands last only 60 ms of each "
                     "tick. List the drones in settings.json: each one there adds a thread.",
                     "move threads",
                 )
-            self._running[name] = move
+            if move is not None:
+                self._running[name] = move
+
+    def _warn_of_other_pilot(self, name: str) -> None:
+        self._warn(
+            f"Something else commands {name} too: another client, or the simulator's own pilot. A "
+            "movement key in the simulator's window starts that pilot, and only a restart ends it.",
+            f"{name} pilot",
+        )
 
     def end_all(self) -> None:
         self.end(self._running)
 
     def end(self, names: Iterable[str]) -> None:
-        """Return when the moves of these drones have been answered."""
+        """Return when the moves of these drones have been answered, or are found to be stuck."""
         rpc = self._rpc
         rpc.receive()
+        self._stuck = {name: move for name, move in self._stuck.items() if not move.done()}
         moves = {name: self._running.pop(name) for name in list(names) if name in self._running}
         for name, move in moves.items():
             if move.done() and not move.exception() and not move.result():
-                self._warn(
-                    f"Something else commands {name} too: another client, or the simulator's own pilot. A "
-                    "movement key in the simulator's window starts that pilot, and only a restart ends it.",
-                    f"{name} pilot",
-                )
-        deadline = time.monotonic() + rpc.timeout_s
+                self._warn_of_other_pilot(name)
+        deadline = time.monotonic() + _STUCK_AFTER_S
         # A cancel that overtakes its move is lost, so it is repeated.
         while moves := {name: move for name, move in moves.items() if not move.done()}:
             if time.monotonic() > deadline:
-                raise TimeoutError(f"the move of {', '.join(moves)} did not end")
+                self._stuck |= moves
+                for name in moves:
+                    self._warn_of_other_pilot(name)
+                return
             for answer in rpc.send_all([("cancelLastTask", name) for name in moves]):
                 rpc.wait(answer)
             if not all(move.done() for move in moves.values()):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from carla_air_ros.rpc import Connection
+from support.proxy import Fault, Proxy
 from support.ros import OK, ns, xyz
 from support.system import DRONE, System, true_matrix, yaw
 
@@ -83,6 +84,15 @@ def test_a_collision_does_not_undo_a_teleport(system, ticks_later):
     system.place("SimpleFlight", (425, 303, 7), velocity=(0, 0, -0.2))
     system.step(4)
     assert position(system) == pytest.approx((425, 303, 7), abs=0.3)
+
+
+def test_a_gps_fix_is_where_the_drone_was_at_its_stamp(system):
+    late, true = (system.ros.listen(f"{DRONE}/{topic}") for topic in ("gps/gps", "global_gps"))
+    system.place("SimpleFlight", (430, 310, 30), velocity=(9, -6, 0))
+    system.step_until(lambda: len(late) > 12)
+    fixes = [(fix, true.at(ns(fix))) for fix in late[-8:]]
+    assert max(abs(fix.longitude - truth.longitude) for fix, truth in fixes) * 111319.5 < 0.02
+    assert max(abs(fix.latitude - truth.latitude) for fix, truth in fixes) * 110574.3 < 0.02
 
 
 def test_take_off_fails_when_the_drone_cannot_rise(system):
@@ -164,6 +174,21 @@ def test_a_flood_of_commands_leaves_the_servers_threads_free_and_a_second_pilot_
                     or "A movement key in the simulator's window" in system.log
                 )
             )
+
+
+def test_a_move_that_never_gets_its_turn_does_not_stop_the_drones_topics():
+    with (
+        System(rig=RIG, sandbox=SANDBOX, start=False) as system,
+        contextlib.closing(Proxy(system.sandbox)) as proxy,
+    ):
+        proxy.fault = Fault("moveByVelocity", request=lambda _: [])  # as if another pilot kept the lock
+        system.start(host_port=proxy.airsim_port)
+        odometry = system.ros.listen(f"{DRONE}/odometry")
+        system.ros.send(f"{DRONE}/goal_pose", {"pose.position": (430, 310, 60)})
+        system.ros.wait(lambda: "Something else commands" in system.log or "lost AirSim" in system.log)
+        del odometry[:]
+        system.ros.wait(lambda: len(odometry) > 20)
+        assert system.stop() == [0] and "lost AirSim" not in system.last_log
 
 
 def test_a_drone_that_hovered_under_another_clients_control_still_hovers_after_the_bridge():

@@ -4,7 +4,8 @@ import struct
 
 import msgpack
 import numpy as np
-from probe.proxy import Fault
+
+from support.proxy import Fault
 
 
 def changed(value, path, change):

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from probe.faults import changed, floats, header_shifted, packed, reply, request, rgba, served_as
-from probe.proxy import HOST, Fault, Proxy
 
 from carla_air_ros.tools.probe.verdict import Result
 from carla_air_ros.tools.probe.worker import PROBES
+from support.proxy import HOST, Fault, Proxy
 
 DEPTH, GNSS, IMU, RADAR, SEMANTIC_LIDAR, LIDAR, SEMANTIC = 1, 4, 5, 9, 10, 11, 14
 

@@ -14,7 +14,6 @@ from pathlib import Path
 
 import carla
 import pytest
-from probe.proxy import HOST, Fault, Proxy
 
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
@@ -22,6 +21,7 @@ from carla_air_ros.sandbox import Sandbox
 from carla_air_ros.tools.probe.air import Air, pose_of
 from carla_air_ros.tools.probe.main import probe_simulator, run_probes
 from carla_air_ros.tools.probe.worker import PROBES
+from support.proxy import HOST, Fault, Proxy
 
 
 class Witness:

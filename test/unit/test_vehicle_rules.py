@@ -4,7 +4,9 @@ import carla
 import numpy as np
 import pytest
 
+from carla_air_ros.frames import Pose
 from carla_air_ros.ground.controls import gear_for
+from carla_air_ros.tasks.landing.scenario import count_covered
 from carla_air_ros.tools.client.overhangs import Overhangs
 from support.ros import kind, make
 from support.system import turned
@@ -22,13 +24,26 @@ def test_a_moving_car_gets_the_lowest_gear_that_does_not_rev_too_high(speed_m_s,
     assert gear_for(physics, speed_m_s) == gear
 
 
+def marker(name, **fields):
+    return make("visualization_msgs/msg/Marker", {"ns": name, **fields})
+
+
+def box(name, centre, size, yaw_deg=0):
+    return marker(name, **{"pose.position": centre, "pose.orientation": turned(yaw_deg), "scale": size})
+
+
+@pytest.mark.parametrize(
+    "x, y, top_m, is_met",
+    [(-6, 20, 15, True), (6, 20, 15, False), (-6, 20, 6, False), (-6, 60, 15, False), (0, 60, 6, True)],
+)
+def test_a_landing_minds_trees_over_its_lane_and_tall_ones_to_the_left_of_its_start(x, y, top_m, is_met):
+    northwards = [Pose((0.0, float(metre), 0.0), turned(90)) for metre in range(66)]
+    tree = box("Vegetation", (x, y, top_m / 2), (3, 3, top_m))
+    overhangs = Overhangs(kind("visualization_msgs/msg/MarkerArray")(markers=[tree]))
+    assert bool(count_covered(northwards, 3.0, overhangs)) == is_met
+
+
 def test_an_overhang_counts_from_the_road_under_it_and_only_where_it_is():
-    def marker(name, **fields):
-        return make("visualization_msgs/msg/Marker", {"ns": name, **fields})
-
-    def box(name, centre, size, yaw_deg=0):
-        return marker(name, **{"pose.position": centre, "pose.orientation": turned(yaw_deg), "scale": size})
-
     road = np.array([(10.0, 0, 20), (16, 6, 21), (16, -6, 20), (40, 0, 20)])
     markers = [
         marker(

@@ -109,7 +109,7 @@ class Magnetometer(Reading):
 
 
 class Gps(Reading):
-    """Its fixes come late, so each is stamped with the tick nearest to its capture."""
+    """Its fixes come late, so each is moved, along its velocity, to the tick nearest to its capture."""
 
     method = "getGpsData"
 
@@ -123,7 +123,11 @@ class Gps(Reading):
         if captured is None or captured.stamp_ns <= self._last_stamp_ns or not sample["is_valid"]:
             return
         self._last_stamp_ns = captured.stamp_ns
-        position_ned = self._airsim_geography.position_ned(wire.fix_of(gnss["geo_point"]))
+        position_ned = frames.add(
+            self._airsim_geography.position_ned(wire.fix_of(gnss["geo_point"])),
+            wire.vector_of(gnss["velocity"]),
+            (captured.air_ns - sample["time_stamp"]) / 1e9,
+        )
         fix = self.drone.geography.fix(frames.compose(self.drone.ned_frame, Pose(position_ned)).position)
         variances = motion.covariance([gnss["eph"] ** 2, gnss["eph"] ** 2, gnss["epv"] ** 2])
         status = 0 if gnss["fix_type"] >= _FIX_2D else -1

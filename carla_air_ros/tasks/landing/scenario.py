@@ -8,6 +8,7 @@ import numpy as np
 from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose, Vector
+from carla_air_ros.tasks.landing.guidance import START_ASIDE_M
 from carla_air_ros.tasks.roads import pose_of, walk
 from carla_air_ros.tools.client.overhangs import Overhangs
 
@@ -16,6 +17,7 @@ BEND_AFTER_S = (6.0, 13.0)  # of driving
 ROUTE_S, LEAST_ROUTE_S = 90.0, 30.0
 CLEARANCE_M = 10.0
 OPEN_SKY_S, OPEN_SKY_M = 22.0, 1.0  # for how long a drive, and how far to each side
+ASIDE_S, ASIDE_FROM_M = 14.0, 8.0  # for how long the drone is beside the lane, and how low at the least
 _TRIES = 200
 
 
@@ -27,6 +29,20 @@ class Scenario(NamedTuple):
 def _is_in_a_bend(waypoint: Any) -> bool:
     here = pose_of(waypoint).orientation
     return any(frames.angle_between(here, pose_of(on).orientation) > 0.1 for on in waypoint.next(2.0))
+
+
+def count_covered(route: list[Pose], speed_m_s: float, overhangs: Overhangs) -> int:
+    """How many points of the drone's way have something above them. The route has a pose for each metre."""
+    lane = np.array([pose.position for pose in route])
+    aside = np.array(
+        [
+            frames.compose(pose, Pose((0.0, share * START_ASIDE_M, 0.0))).position
+            for pose in route[: round(speed_m_s * ASIDE_S)]
+            for share in (1 / 3, 2 / 3, 1)
+        ]
+    )
+    is_over_lane = overhangs.heights_m(lane, OPEN_SKY_M) > 0
+    return int(is_over_lane.sum() + (overhangs.heights_m(aside, OPEN_SKY_M) > ASIDE_FROM_M).sum())
 
 
 def draw(seed: int, waypoints: list[Any], others: list[Vector], overhangs: Overhangs) -> Scenario:
@@ -46,8 +62,8 @@ def draw(seed: int, waypoints: list[Any], others: list[Vector], overhangs: Overh
             start = pose_of(passed[0]).position
             is_clear = all(math.dist(start, other) > CLEARANCE_M for other in others)
             if is_clear and len(passed) > speed_m_s * LEAST_ROUTE_S:
-                flown = np.array([pose_of(on).position for on in passed[: round(speed_m_s * OPEN_SKY_S)]])
-                covered = int(np.count_nonzero(overhangs.heights_m(flown, OPEN_SKY_M)))
+                flown = [pose_of(on) for on in passed[: round(speed_m_s * OPEN_SKY_S)]]
+                covered = count_covered(flown, speed_m_s, overhangs)
                 routes.setdefault(covered, passed)
                 if not covered:
                     break
