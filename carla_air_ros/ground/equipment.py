@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from carla_air_ros.ground import pseudo, scene
+from carla_air_ros.ground import pseudo, scene, walker_ai
 from carla_air_ros.ground.controls import Controls
 from carla_air_ros.ground.entities import Entity, Origin, Part
 from carla_air_ros.ground.external import ExternalState
@@ -51,6 +51,8 @@ def equip(stage: Stage, entity: Entity) -> None:
         entity.parts = [Controls(stage, entity)]
     elif entity.is_ego and entity.type_id.startswith("walker."):
         entity.parts = [WalkerCommands(entity, group)]
+    elif entity.type_id == walker_ai.CONTROLLER and entity.origin is Origin.FOREIGN and entity.parent:
+        entity.parts = [walker_ai.WalkerAi(stage, entity.parent)]
     elif is_published and entity.type_id in _PARTS:
         entity.parts = [_PARTS[entity.type_id](stage, entity, group)]
     elif is_published and entity.actor and entity.type_id.startswith("sensor."):

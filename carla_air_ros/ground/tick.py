@@ -26,7 +26,7 @@ class Tick:
         self.stamp = stamp_of(self.stamp_ns)
         self._motions: dict[int, Motion | None] = {}
         self._crowd: tuple[Sequence[int], np.ndarray] | None = None
-        self.imposed: dict[int, Imposed] = {}  # of the cars that an external model moves
+        self.imposed: dict[int, Imposed] = {}  # of the bodies that something other than CARLA's physics moves
 
     def impose(self, actor_id: int, imposed: Imposed) -> None:
         """Give an actor these rates. Its pose stays the snapshot's, which is what the sensors saw."""

@@ -16,6 +16,7 @@ from carla_air_ros.ground.stage import Stage
 from carla_air_ros.ground.tick import Tick
 from carla_air_ros.ground.ticker import Ticker
 from carla_air_ros.ground.vehicle_commands import VehicleCommands
+from carla_air_ros.ground.walker_ai import WalkerAi
 from carla_air_ros.messages.outlet import latched
 from carla_air_ros.rig import kinds
 
@@ -42,6 +43,7 @@ class World:
         self._sensors: list[Sensor] = []
         self._feeds: list[ExternalState] = []
         self._active_feeds: list[ExternalState] = []
+        self._walker_ais: list[WalkerAi] = []
         self._placeable: list[Entity] = []
         self._drone: Entity | None = None
         self._heard_at = time.monotonic()
@@ -56,6 +58,7 @@ class World:
             self._parts.sort(key=lambda part: not isinstance(part, Odometry))  # planners wait for it
             self._sensors = [part for part in self._parts if isinstance(part, Sensor)]
             self._feeds = [part for part in self._parts if isinstance(part, ExternalState)]
+            self._walker_ais = [part for part in self._parts if isinstance(part, WalkerAi)]
             self._placeable = [entity for entity in entities if entity.is_body]
             self._drone = next((entity for entity in entities if entity.type_id == kinds.DRONE), None)
         return self._parts
@@ -131,8 +134,11 @@ class World:
         stage.tick, self._heard_at = tick, time.monotonic()
         self._clock.send_values(*tick.stamp)
         self._population.follow(tick)
+        parts = self.parts()
+        for walker_ai in self._walker_ais:
+            walker_ai.impose(tick, last)
         self._frames.publish(tick, last)
-        for part in self.parts():
+        for part in parts:
             part.on_tick(tick)
         for entity in self._placeable:
             entity.placed = None if entity.is_seen else entity.placed
