@@ -151,6 +151,14 @@ def bodies_of(*rows):
     return Bodies(np.arange(len(rows)), np.c_[x, y, 0 * x], yaw, velocities, sizes, walks > 0)
 
 
+@pytest.mark.parametrize(("speed", "expected"), [(3.0, [1, 3]), (0.0, [])])
+def test_a_moving_car_hits_the_walkers_that_touch_its_box(speed, expected):
+    nose, side = HALF_SIZE
+    rows = [(0, nose + 0.15), (0, nose + 0.25), (side + 0.15, -1), (side + 0.25, -1)]
+    scene = bodies_of((0, 0, 90, speed, 0), *((x, y, 30, 1, 1) for x, y in rows), (0, -nose, 90, 0, 0))
+    assert infractions.walkers_hit(scene, 0) == expected
+
+
 def decision(network, command, index, *others):
     progress = Progress(route_to(network, GOALS[command]))
     progress.index = index

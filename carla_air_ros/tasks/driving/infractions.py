@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 from scipy.spatial import KDTree
 
+from carla_air_ros.tasks.driving.hazards import Bodies, distances_to_boxes_m
 from carla_air_ros.tasks.driving.network import NO_JUNCTION, Network, unit
 
 OPPOSITE_LANE, PAVEMENT = "opposite_lane", "pavement"
@@ -13,6 +14,7 @@ KINDS = (OPPOSITE_LANE, PAVEMENT, STATIC, CAR, PEDESTRIAN)
 MOST_SHARE = 0.3
 REPEAT_S = 2.0
 _STOREY_M = 3.0
+_STANDSTILL_M_S = 0.1
 # A Fibonacci lattice on [-1, 1]². Unlike a grid's, its points share no row, so it resolves 1/233 either way.
 _LATTICE = (np.outer(np.arange(233), (1, 144)) % 233 + 0.5) / 233 * 2 - 1
 
@@ -57,6 +59,15 @@ class Surfaces:
     def faults(self, position: np.ndarray, yaw_rad: float, half_size_m: np.ndarray) -> list[str]:
         shares = self.shares(position, yaw_rad, half_size_m)
         return [kind for kind, share in shares.items() if share > MOST_SHARE]
+
+
+def walkers_hit(bodies: Bodies, car: int) -> list[int]:
+    """The ids of those that the moving car in this row touches. CARLA reports no hit of an invincible one."""
+    offsets = bodies.positions - bodies.positions[car]
+    gaps_m = distances_to_boxes_m(offsets, bodies.yaws_rad[car], bodies.half_sizes_m[car])
+    touches = (gaps_m < bodies.half_sizes_m.max(axis=1)) & (np.abs(offsets[:, 2]) < _STOREY_M)
+    is_moving = np.hypot(*bodies.velocities[car]) > _STANDSTILL_M_S
+    return bodies.ids[touches & bodies.are_walkers & is_moving].tolist()
 
 
 def counted(faults: Iterable[tuple[int, str, Hashable]], step_s: float) -> list[tuple[int, str]]:

@@ -87,6 +87,8 @@ class Referee:
             are_walkers.update(zip(sight.bodies.ids.tolist(), sight.bodies.are_walkers.tolist(), strict=True))
             kinds = self._surfaces.faults(sight.position, sight.yaw_rad, half_size_m)
             faults += [(tick, kind, 0) for kind in kinds]
+            hit = infractions.walkers_hit(sight.bodies, sight.bodies.row_of(car.chassis.actor_id))
+            faults += [(tick, infractions.PEDESTRIAN, walker_id) for walker_id in hit]
             if time.monotonic() > reported_at + _REPORT_PERIOD_WALL_S:
                 reported_at = time.monotonic()
                 print(
