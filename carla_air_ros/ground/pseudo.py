@@ -12,6 +12,7 @@ from carla_air_ros.ground import convert
 from carla_air_ros.ground.entities import Entity, Part
 from carla_air_ros.ground.stage import Stage
 from carla_air_ros.ground.tick import Tick
+from carla_air_ros.ground.trigger_volume import trigger_volume
 from carla_air_ros.ground.vehicle_commands import VehicleCommands
 from carla_air_ros.messages.fields import fill, pose_of, vector_of
 from carla_air_ros.messages.hub import Group
@@ -87,8 +88,7 @@ class TrafficLights(Part):
 
     @staticmethod
     def _describe(light: Entity) -> tuple:
-        volume = light.actor.trigger_volume
-        return (light.id, light.pose, (convert.vector_of(volume.location), convert.size_of(volume)))
+        return (light.id, light.pose, trigger_volume(light.actor, light.pose))
 
 
 class Control(Part):
