@@ -14,6 +14,10 @@ from carla_air_ros.ground.tick import Tick
 
 CONTROL_FIELDS = ("throttle", "steer", "brake", "hand_brake", "reverse", "gear", "manual_gear_shift")
 _PEDALS = CONTROL_FIELDS[:4]
+_WHEEL_TUNING = (
+    *("radius", "max_steer_angle", "damping_rate", "max_brake_torque", "max_handbrake_torque"),
+    *("lat_stiff_max_load", "lat_stiff_value", "long_stiff_value"),
+)
 _CRAWL_M_S = 0.5
 _SHIFT_TICKS = 3  # a command can miss the ticks that are under way
 
@@ -27,6 +31,10 @@ def gear_for(physics: Any, speed_m_s: float) -> int:
     return max(len(physics.forward_gears), 1)
 
 
+def _tuning(physics: Any) -> list[float]:
+    return [getattr(wheel, name) for wheel in physics.wheels for name in _WHEEL_TUNING]
+
+
 def _changed(control: Any, **changes: Any) -> Any:
     return carla.VehicleControl(**{**{name: getattr(control, name) for name in CONTROL_FIELDS}, **changes})
 
@@ -37,6 +45,7 @@ class Controls(Part):
     def __init__(self, stage: Stage, entity: Entity) -> None:
         self._stage, self._entity = stage, entity
         self.has_physics = True
+        self._physics: Any = None  # the physics control that was read last
         self._command = carla.VehicleControl()
         self._is_fresh = False  # sent since the last tick
         self._gear = 0  # that is being put in by hand
@@ -57,6 +66,45 @@ class Controls(Part):
         """The pedals of the last tick."""
         stated = self._entity.actor.get_control()
         return stated if self.has_physics else self._with_own_gear(stated)
+
+    @property
+    def _shows_physics(self) -> bool:
+        """Else it is new, stands in neutral, or has had its physics switched off."""
+        actor = self._entity.actor
+        return bool(actor.get_control().gear) or actor.get_velocity().length() > 0
+
+    def _ask_physics(self) -> Any:
+        """None if another client has destroyed the car since the last tick."""
+        try:
+            return self._entity.actor.get_physics_control()
+        except RuntimeError as error:
+            if "found" not in str(error):
+                raise
+            return None
+
+    def read_physics(self) -> Any:
+        """Or what was read last, or None: asking about over four wheels without physics crashes CARLA."""
+        entity = self._entity
+        is_own = entity.origin is not Origin.FOREIGN
+        if entity.number("number_of_wheels") <= 4 or (self.has_physics and (is_own or self._shows_physics)):
+            self._physics = self._ask_physics()
+        return self._physics
+
+    def _retuning(self) -> list[Any]:
+        """New physics has stock wheels. A control does not read back whole, so stock cars get none."""
+        before = self._physics
+        if before is None or (now := self._ask_physics()) is None or _tuning(before) == _tuning(now):
+            return []
+        return [carla.command.ApplyVehiclePhysicsControl(self._entity.id, before)]
+
+    def switch_physics(self, is_on: bool) -> None:
+        simulator = self._stage.simulator
+        if not is_on:
+            self.read_physics()
+        simulator.borrowed.switch_physics(simulator.client, self._entity.id, is_on)
+        self.has_physics = is_on
+        if is_on and (retuning := self._retuning()):
+            simulator.client.apply_batch_sync(retuning)
 
     def _with_own_gear(self, stated: Any) -> Any:
         """The server overwrites `gear` and `reverse` from the gearbox, and without physics there is none."""
@@ -108,16 +156,17 @@ class Controls(Part):
             return
         self._stage.autopilot.wait()  # or its pedals would replace ours
         self._command, self._is_gear_known = self.current, True
-        renewal = []
-        # Else it is new, or another client has switched its physics off.
-        if entity.actor.get_control().gear or entity.actor.get_velocity().length() > 0:
+        physics, renewal = self.read_physics(), []
+        if self._shows_physics:
+            off_and_on = [command.SetSimulatePhysics(entity.id, is_on) for is_on in (False, True)]
+            self._stage.simulator.client.apply_batch_sync(off_and_on)
             renewal = [
-                *(command.SetSimulatePhysics(entity.id, is_on) for is_on in (False, True)),
+                *self._retuning(),
                 command.ApplyTargetVelocity(entity.id, convert.to_vector(motion.velocity)),
                 command.ApplyTargetAngularVelocity(entity.id, convert.to_rate_deg_s(motion.angular_velocity)),
             ]
         speed_m_s = frames.unrotate(motion.pose.orientation, motion.velocity)[0]
-        gear = gear_for(entity.actor.get_physics_control(), speed_m_s) if speed_m_s > _CRAWL_M_S else 1
+        gear = gear_for(physics, speed_m_s) if physics is not None and speed_m_s > _CRAWL_M_S else 1
         self._engage(gear, *renewal)
 
     def leave(self, control: Any) -> None:

@@ -160,7 +160,7 @@ class ExternalState(Part):
             return self._hand_back()
         if self._imposed is None:
             self._commands.shut_out_autopilot(True)
-            self._switch_physics(False)
+            self._commands.controls.switch_physics(False)
             entity.jumped_after_frame = last.frame
         self._imposed, motion = imposed, imposed.motion
         entity.actor.set_transform(convert.to_transform(motion.pose))
@@ -179,13 +179,8 @@ class ExternalState(Part):
         self._commands.shut_out_autopilot(False)
         if self._imposed is not None:
             self._imposed = None
-            self._switch_physics(True)
+            self._commands.controls.switch_physics(True)
             entity.place(stage.tick.frame, entity.motion(stage.tick))
-
-    def _switch_physics(self, is_on: bool) -> None:
-        simulator = self._stage.simulator
-        simulator.borrowed.switch_physics(simulator.client, self._entity.id, is_on)
-        self._commands.controls.has_physics = is_on
 
     def _forget(self) -> None:
         self._feed = Feed()

@@ -101,11 +101,14 @@ class VehicleCommands(Part):
 
     def before_tick(self, last: Tick) -> None:
         self.is_commanded = False
-        if self._target is None or not (chassis := self._state.chassis):
+        if self._target is None:
             return
         if last.seconds > self._expires_at_s - 1e-6:
             self._let_go()
             self.controls.apply(carla.VehicleControl(brake=1.0))
+        elif not (chassis := self._state.chassis):
+            if self._entity.is_seen:  # a gear shows that it has physics, and may be asked for its chassis
+                self.controls.apply(carla.VehicleControl(brake=1.0, manual_gear_shift=True, gear=1))
         else:
             motion = self._entity.motion(last)
             speed_m_s = frames.unrotate(motion.pose.orientation, motion.velocity)[0]

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.ground import convert
@@ -21,16 +23,27 @@ _PHYSICS_FIELDS = (
     *("clutch_strength", "mass", "drag_coefficient"),
 )
 _WHEEL_FIELDS = ("tire_friction", "damping_rate", "max_brake_torque", "max_handbrake_torque")
+_BOX_MARGIN_M = 0.5
 
 
-def _wheel_in_body(wheel: Any, body: Pose) -> Vector:
-    """CARLA gives it in the world, in centimetres."""
-    in_map = frames.add(frames.ZERO, convert.vector_of(wheel.position), 0.01)
-    return frames.relative(body, Pose(in_map)).position
+def _wheels_in_body(wheels: list[Any], body: Pose, box: tuple[Pose, Vector]) -> list[Vector]:
+    """CARLA gives them in the world, in centimetres. Without physics they stay where the car was spawned."""
+    in_map = np.array([convert.vector_of(wheel.position) for wheel in wheels]) / 100
+
+    def seen_from(pose: Pose) -> np.ndarray:
+        return np.array([frames.relative(pose, Pose(tuple(point))).position for point in in_map])
+
+    (centre, _), size = box
+    points = seen_from(body)
+    if len(wheels) >= 4 and (np.abs(points - centre) > np.divide(size, 2) + _BOX_MARGIN_M).any():
+        x, y, _ = in_map[:2].mean(axis=0) - in_map[-2:].mean(axis=0)  # the front axle comes first
+        points = seen_from(Pose(orientation=frames.quaternion_from_rpy(0.0, 0.0, math.atan2(y, x))))
+        points += (*centre[:2], wheels[0].radius / 100) - (points.min(axis=0) + points.max(axis=0)) / 2
+    return [tuple(point) for point in points.tolist()]
 
 
 class VehicleState(Part):
-    """`chassis` is known from the vehicle's first tick on."""
+    """`chassis` is known from the vehicle's first tick on, or from the first at which it is safe to ask."""
 
     def __init__(self, entity: Entity, group: Group, controls: Controls) -> None:
         self._entity = entity
@@ -44,25 +57,25 @@ class VehicleState(Part):
     def on_tick(self, tick: Tick) -> None:
         if (motion := tick.motion(self._entity.id)) is None:
             return
-        if self.chassis is None:
-            self._describe(motion.pose)
+        if self.chassis is None and (physics := self.controls.read_physics()) is not None:
+            self._describe(physics, motion.pose)
         if self._status.wanted:
             control = self.controls.applied
             state = (math.hypot(*motion.velocity), *motion.acceleration, *motion.pose.orientation)
             applied = (getattr(control, field) for field in CONTROL_FIELDS)
             self._status.send_values(*tick.stamp, *state, *tick.stamp, *applied)
 
-    def _describe(self, pose: Pose) -> None:
+    def _describe(self, physics: Any, pose: Pose) -> None:
         entity = self._entity
-        physics = entity.actor.get_physics_control()
+        positions = _wheels_in_body(physics.wheels, pose, entity.box)
         wheels = [
             {
                 **{field: getattr(wheel, field) for field in _WHEEL_FIELDS},
                 "max_steer_angle": math.radians(wheel.max_steer_angle),
                 "radius": wheel.radius / 100,
-                "position": _wheel_in_body(wheel, pose),
+                "position": position,
             }
-            for wheel in physics.wheels
+            for wheel, position in zip(physics.wheels, positions, strict=True)
         ]
         ahead_m = [wheel["position"][0] for wheel in wheels]
         left_m = [wheel["position"][1] for wheel in wheels]
