@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ RETAKING_S = 0.5
 FRAMES_TO_SETTLE = 3
 MAX_SUBSTEPS = 16
 LOAD_TIMEOUT_S = 600.0
+_POLL_S = 0.05
 MAX_MAP_BYTES = 200_000_000
 
 
@@ -119,10 +121,13 @@ class Simulator:
             elif borrowed.restore_after_map_load(world, entries):
                 self._hub.warn("an earlier run died before the map was changed: restored the settings")
 
+    def _has_map(self, town: str, opendrive: str) -> bool:
+        return opendrive == self.map.to_opendrive() or self.map.name.split("/")[-1] == town.split("/")[-1]
+
     def _load(self, town: str) -> None:
         is_file = town.lower().endswith(".xodr")
         opendrive = read_opendrive(town) if is_file else ""
-        if opendrive == self.map.to_opendrive() or self.map.name.split("/")[-1] == town.split("/")[-1]:
+        if self._has_map(town, opendrive):
             return
         if not is_file:
             towns = sorted({name.split("/")[-1] for name in self.client.get_available_maps()})
@@ -131,12 +136,22 @@ class Simulator:
         else:
             self._hub.warn("CARLA-Air's depth and segmentation cameras do not see the roads of an .xodr file")
         self._hub.info(f"loading {town}, which can take minutes")
+        if self.world.get_settings().synchronous_mode:  # in which CARLA-Air's authors say that a load hangs
+            self.world.apply_settings(carla.WorldSettings())  # as the load would leave them
         self.client.set_timeout(LOAD_TIMEOUT_S)
-        self.world = (
+        episode, failure = self.world.id, None
+        try:
             self.client.generate_opendrive_world(opendrive) if is_file else self.client.load_world(town)
-        )
+        except RuntimeError as error:  # they also say that a load can succeed, and yet time out
+            failure = error
         self.client.set_timeout(self._parameters.timeout)
+        deadline = time.monotonic() + self._parameters.timeout
+        while self.client.get_world().id == episode and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
+        self.world = self.client.get_world()
         self.map = self.world.get_map()
+        if failure and not self._has_map(town, opendrive):
+            raise failure
 
     @property
     def is_same_episode(self) -> bool:
