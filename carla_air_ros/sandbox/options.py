@@ -31,6 +31,7 @@ class Options:
     image_delay: float = 0.0
     airsim_delay: float = 0.0
     load_delay: float = 0.0
+    fragile_loads: bool = False
     stale_sessions: bool = False
     parent_pid: int | None = None
 
@@ -74,6 +75,7 @@ def parse(argv: list[str]) -> Options:
     add("--image-delay", type=seconds, metavar="S", help="make AirSim's images this much later")
     add("--airsim-delay", type=seconds, metavar="S", help="open AirSim's port this long after CARLA's")
     add("--load-delay", type=seconds, metavar="S", help="open CARLA's port this long before the map stands")
+    add("--fragile-loads", action="store_true", help="load only if asynchronous, and then report a time-out")
     add("--stale-sessions", action="store_true", help="take a client that comes or goes for the last caller")
     add("--parent-pid", type=int, help=argparse.SUPPRESS)
     return Options(**vars(parser.parse_args(argv)))

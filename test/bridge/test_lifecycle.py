@@ -117,14 +117,17 @@ def test_bad_rigs_and_parameters_are_refused_by_name_and_leave_nothing_behind(tm
 
 
 @pytest.mark.long
-def test_a_town_is_loaded_only_if_it_is_not_the_current_one(tmp_path):
-    with System(start=False, rig="empty") as system:
+@pytest.mark.parametrize("options", [[], ["--fragile-loads"]])
+def test_a_town_is_loaded_only_if_it_is_not_the_current_one(tmp_path, options):
+    with System(start=False, rig="empty", sandbox={"options": options}) as system:
         episode, current = system.world.id, system.world.get_map()
         system.start(town=current.name.split("/")[-1])
         assert system.client.get_world().id == episode
         system.stop()
         file = tmp_path / "wider.xodr"
         file.write_text(current.to_opendrive().replace('a="3.5"', 'a="3.6"'), encoding="utf-8-sig")
+        if options:
+            system.world.apply_settings(carla.WorldSettings(synchronous_mode=True, fixed_delta_seconds=0.05))
         system.launch(town=file)
         assert 'a="3.6"' in system.ros.one("/carla/world_info").opendrive
         assert system.client.get_world().id != episode

@@ -111,6 +111,96 @@ def test_an_external_model_keeps_its_reverse_gear_and_the_physics_gets_it_back(s
     assert speed_m_s(system.ego) < -1.0
 
 
+@pytest.mark.parametrize("how", ["teleport", "external state"])
+def test_wheels_that_another_client_has_tuned_outlast_new_physics(system, how):
+    car = system.spawn("vehicle.audi.tt", FIELD + (0, 30, 0), role_name="hero")
+    physics = car.get_physics_control()
+    wheels = physics.wheels
+    wheels[0].max_steer_angle, wheels[3].radius = 41, 29
+    physics.wheels = wheels
+    car.apply_physics_control(physics)
+    system.step(2)
+    system.ros.send("/carla/hero/vehicle_control_cmd", {"throttle": 0.5})
+    system.step(3)
+    if how == "teleport":
+        system.place("hero", FIELD + (0, 40, 0), velocity=(6, 0, 0))
+    else:
+        state = {"pose.pose.position": tuple(FIELD + (0, 40, 0)), "twist.twist.linear.x": 6}
+        system.ros.send("/carla/hero/external_state", state)
+        system.step_until(lambda: car.get_control().gear == 0)
+        system.ros.call("/carla/hero/external_lockstep", {"data": False})
+    system.step(3)
+    wheels, gear, speed = car.get_physics_control().wheels, car.get_control().gear, speed_m_s(car)
+    car.destroy()
+    assert (wheels[0].max_steer_angle, wheels[3].radius, gear) == (41, 29, 1) and 5.5 < speed < 6.5
+
+
+def without_physics(system, type_id):
+    """Another client's ego, which has been moved and turned since its spawn."""
+    car = system.spawn(type_id, FIELD + (0, 30, 0), 20, role_name="hero")
+    car.set_simulate_physics(False)
+    car.set_transform(carla.Transform(carla.Location(340, 150, 0), carla.Rotation(yaw=55)))
+    system.step(2)
+    return car
+
+
+def test_a_car_without_physics_is_described_with_its_wheels_under_it(system):
+    car = without_physics(system, "vehicle.audi.tt")
+    wheels = system.ros.one("/carla/hero/vehicle_info").wheels
+    car.destroy()
+    expected = [(x, y, 0.35) for x in (1.32, -1.32) for y in (0.875, -0.875)]
+    assert np.array([xyz(wheel.position) for wheel in wheels]) == pytest.approx(np.array(expected), abs=1e-3)
+
+
+def test_a_lorry_is_not_asked_for_its_wheels_until_it_has_physics(system):
+    lorry = without_physics(system, "vehicle.carlamotors.european_hgv")
+    system.place("hero", FIELD + (0, 40, 0), velocity=(6, 0, 0))
+    system.step(5)
+    lorry.set_simulate_physics(True)
+    system.step(2)
+    system.ros.send("/carla/hero/cmd_vel", {"linear.x": 2})
+    system.step_until(lambda: speed_m_s(lorry) > 0.5, 30)
+    assert len(system.ros.one("/carla/hero/vehicle_info").wheels) == 6
+    lorry.destroy()
+
+
+@pytest.fixture
+def led_walker(system):
+    """As CARLA's walker AI leaves it on starting."""
+    walker = system.spawn("walker.pedestrian.0001", FIELD + (9, 4, 0.93))
+    controller = system.spawn("controller.ai.walker", (0, 0, 0), parent=walker)
+    walker.set_simulate_physics(False)
+    walker.set_collisions(False)
+    system.step(2)
+    yield walker
+    controller.destroy()
+    walker.destroy()
+
+
+def test_walkers_that_rays_miss_are_warned_of_with_the_remedy(system, led_walker):
+    hit = system.world.ground_projection(led_walker.get_location() + carla.Location(z=3), 10)
+    assert hit.label == carla.CityObjectLabel.Terrain
+    assert system.log.count("lidar and radar miss") == 1 and "traffic_walkers" in system.log
+
+
+def test_a_walker_that_carlas_ai_moves_has_the_rates_of_its_path(system, led_walker):
+    heard = system.ros.listen("/carla/objects")
+    system.capture(heard)
+
+    def put(x, y, yaw_deg):
+        feet = carla.Transform(carla.Location(x, -y, 0), carla.Rotation(yaw=-yaw_deg))
+        system.client.apply_batch_sync([carla.command.ApplyWalkerState(led_walker.id, feet, 1.0)])
+        stamp_ns = system.step()
+        found = next(o for o in system.ros.wait(lambda: heard.at(stamp_ns)).objects if o.id == led_walker.id)
+        return (*xyz(found.twist.linear)[:2], found.twist.angular.z, found.accel.linear.x)
+
+    assert put(330, -190, 0) == (0, 0, 0, 0)  # a jump
+    put(330.03, -190.06, 1)
+    assert put(330.07, -190.12, 3) == pytest.approx((0.8, -1.2, np.radians(40), 4), rel=0.01)
+    assert led_walker.get_velocity().length() == 0
+    assert put(330.07, -190.12, 3)[:3] == (0, 0, 0)
+
+
 def test_a_tight_turn_at_a_crawl_has_the_radius_of_a_bicycle(system):
     system.ros.send(f"{CAR}/ackermann_cmd", {"speed": 0.8, "steering_angle": 0.6})
     system.step(30)

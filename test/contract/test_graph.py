@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from support.ros import ns
-from support.system import CAR, DRONE, true_matrix
+from carla_air_ros.sandbox.scene.roads import Roads
+from support.ros import ns, xyz
+from support.system import CAR, DRONE, System, matrix, moved, true_matrix
 from support.tree import Tree
 
 NODES = ("carla_ros_bridge", "airsim_node")
@@ -138,7 +139,10 @@ def test_the_world_is_described_once_for_late_listeners(system):
         assert lane.transform.location.distance(place) < lane.lane_width / 2 + 0.1
 
 
-def test_traffic_lights_are_placed_and_their_changes_reported(system):
+def assert_lights_bound_their_lanes(system):
+    """Returns the most lanes of one light."""
+    roads = Roads("town", system.world.get_map().to_opendrive())
+    stops = {signal.opendrive_id: np.array(signal.stops) for signal in roads.signals}
     lights = {actor.id: actor for actor in system.world.get_actors().filter("traffic.traffic_light")}
     described = system.ros.one("/carla/traffic_lights/info").traffic_lights
     assert {light.id for light in described} == set(lights) != set()
@@ -147,11 +151,25 @@ def test_traffic_lights_are_placed_and_their_changes_reported(system):
         assert (light.transform.position.x, light.transform.position.y) == pytest.approx(
             true_matrix(actor)[:2, 3]
         )
-        true_volume = actor.trigger_volume
-        assert (volume.center.y, volume.size.x) == pytest.approx(
-            (-true_volume.location.y, 2 * true_volume.extent.x)
-        )
+        x, y, z, yaw_deg = stops[actor.get_opendrive_id()].T
+        waiting = np.c_[x - 3 * np.cos(np.radians(yaw_deg)), 3 * np.sin(np.radians(yaw_deg)) - y, z]
+        offsets = moved(np.linalg.inv(matrix(light.transform)), waiting) - xyz(volume.center)
+        assert (np.abs(offsets) < xyz(volume.size) / 2).all()
+        # The pole's x runs across the lanes, which are 3.5 m wide. The sandbox finds a stop to 0.5 m.
+        assert xyz(volume.size) - np.ptp(offsets, axis=0) == pytest.approx((3.5 / 2, 3, 2), abs=0.6)
+    return max(map(len, stops.values()))
 
+
+@pytest.mark.long
+def test_a_lights_volume_covers_every_lane_of_a_wide_road(shared_file):
+    rig = [{"type": "sensor.pseudo.traffic_lights", "id": "traffic_lights"}]
+    with System(rig, sandbox={"map": shared_file("maps/Town10HD_Opt.xodr")}) as system:
+        assert assert_lights_bound_their_lanes(system) > 1
+
+
+def test_traffic_lights_are_placed_and_their_changes_reported(system):
+    assert_lights_bound_their_lanes(system)
+    lights = {actor.id: actor for actor in system.world.get_actors().filter("traffic.traffic_light")}
     statuses = system.ros.listen("/carla/traffic_lights/status")
     red = next(actor for actor in lights.values() if actor.state == carla.TrafficLightState.Red)
     red.set_state(carla.TrafficLightState.Yellow)

@@ -95,18 +95,19 @@ def test_controls_carry_a_timestamp_and_a_car_says_which_kind_it_obeys(client, i
     ]
 
 
-def test_a_lights_trigger_volume_is_a_call_and_covers_its_stop_line(client):
+def test_a_lights_trigger_volume_is_a_call_and_lies_3_m_before_its_stop_line(client):
     records = client.tick()
     light = next(a[0] for a in client("get_actors_by_id", list(records)) if "traffic_light" in a[2][1])
     sign = raw.read(raw.LIGHT, records[light]["state"])["sign"].decode()
-    centre, half, _, owner = client("get_traffic_sign_trigger_volume", light)
+    centre, half, angles, owner = client("get_traffic_sign_trigger_volume", light)
     town = carla.Map("town", client("get_map_data"))
     signal = town.get_all_landmarks_from_id(sign)[0]
     line = town.get_waypoint_xodr(
         signal.road_id, signal.get_lane_validities()[0][0], signal.s
     ).transform.location
     x, y, _, _ = np.linalg.solve(matrix(records[light]["world"]), (line.x, line.y, line.z, 1))
-    assert owner == light and abs(x - centre[0]) < half[0] + 1.5 and abs(y - centre[1]) < half[1]
+    assert owner == light and (x - centre[0], y - centre[1]) == pytest.approx((0, -3), abs=0.01)
+    assert (*half, angles[1]) == pytest.approx((1.5, 3.5 / 4, 1, -90), abs=1e-3)
     assert client("get_traffic_sign_trigger_volume", 0)[1] == [0, 0, 0]
 
 

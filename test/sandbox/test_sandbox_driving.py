@@ -97,7 +97,7 @@ def test_lights_take_turns_and_tell_the_car_in_their_trigger_volume(sim):
         member.set_green_time(0.2)
         member.set_yellow_time(0.1)
         member.set_red_time(0.1)
-    stop = light.get_stop_waypoints()[0].transform
+    stop = light.get_affected_lane_waypoints()[0].previous(3.0)[0].transform
     car = sim.spawn("vehicle.audi.tt", stop)
     for _ in range(12 * len(group)):
         sim.tick()
@@ -105,7 +105,26 @@ def test_lights_take_turns_and_tell_the_car_in_their_trigger_volume(sim):
         assert car.get_traffic_light().id == light.id and car.get_traffic_light_state() == light.state
         seen.add(str(light.state))
     assert seen == {"Red", "Yellow", "Green"}
-    assert light.trigger_volume.contains(stop.location + carla.Location(z=0.5), light.get_transform())
+    volume = light.trigger_volume
+    assert light.get_transform().transform(volume.location).distance(stop.location) < 0.01
+    assert (*xyz(volume.extent), volume.rotation.yaw) == pytest.approx((1.5, 3.5 / 4, 1, -90), abs=1e-3)
+
+
+@pytest.mark.parametrize("is_invincible", [True, False])
+def test_only_a_mortal_walkers_hit_is_reported_and_it_goes_10_s_later(sim, is_invincible):
+    car, place = sim.car(), at(FIELD + (3.5, 0.3, 1))
+    hits = sim.inbox(sim.sensor("other.collision", at((0, 0, 0)), car))
+    walker = sim.spawn("walker.pedestrian.0001", place, is_invincible=is_invincible)
+    sim.read(sim.sensor("other.gnss", at((0, 0, 0)), car))  # by then the earlier stream stands
+    car.set_target_velocity(carla.Vector3D(3, 0, 0))
+    sim.tick(20)
+    car.apply_control(carla.VehicleControl(brake=1.0))
+    walker.apply_control(carla.WalkerControl(carla.Vector3D(0, 1, 0), 1.5))
+    sim.tick(180)
+    assert walker.get_location().x > place.location.x + 0.5
+    assert (walker.get_location().y > place.location.y + 5) == hits.empty() == is_invincible
+    sim.tick(20)
+    assert sim.world.get_snapshot().has_actor(walker.id) == is_invincible
 
 
 def test_environment_objects_stand_where_rays_find_them(sim):

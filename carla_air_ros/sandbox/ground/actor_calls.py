@@ -127,6 +127,8 @@ class ActorCalls(_Calls):
             actor.set_velocity(np.zeros(3))
             if isinstance(actor, Vehicle):
                 actor.rebuild()
+                if enabled:
+                    actor.fit_stock_wheels()
 
     def set_actor_collisions(self, actor_id: int, enabled: bool) -> None:
         actor = self._find(actor_id, Actor)
@@ -146,7 +148,6 @@ class ActorCalls(_Calls):
         walker = self._find(actor_id, Walker)
         walker.mount = wire.read_transform(transform) @ make_pose((0, 0, walker.box_half[2]))
         walker.direction, walker.speed = walker.mount[:3, 0].tolist(), float(finite(speed))
-        walker.velocity = walker.mount[:3, 0] * walker.speed
 
 
 class VehicleCalls(_Calls):
@@ -166,11 +167,15 @@ class VehicleCalls(_Calls):
         self._find(actor_id, Vehicle)  # the Traffic Manager, in the client, does the driving
 
     def get_physics_control(self, actor_id: int) -> list[Any]:
-        return wire.physics(self._find(actor_id, Vehicle))
+        vehicle = self._find(actor_id, Vehicle)
+        if vehicle.model.wheels > 4 and not vehicle.simulated:
+            raise Refusal("this would crash CARLA: a vehicle with over four wheels has none without physics")
+        return wire.physics(vehicle)
 
     def apply_physics_control(self, actor_id: int, control: list[Any]) -> None:
         vehicle = self._find(actor_id, Vehicle)
-        vehicle.physics = wire.read_physics(control)
+        vehicle.physics = wire.read_physics(control, len(vehicle.kept_wheel_positions))
+        vehicle.kept_wheel_positions = np.array([finite(wheel[9], 3) for wheel in control[15]]) / 100
         vehicle.mass = vehicle.physics.mass
         vehicle.rebuild()
 

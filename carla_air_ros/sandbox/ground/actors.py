@@ -28,6 +28,7 @@ class Actor:
         self.velocity = self.acceleration = self.previous_velocity = np.zeros(3)
         self.spin_deg_s = np.zeros(3)
         self.box_centre = self.box_half = np.zeros(3)
+        self.box_angles_deg = (0.0, 0.0, 0.0)
         self.tag = Tag.NONE
         self.parts: Array | None = None  # None is invisible
         self.collides = False
@@ -109,8 +110,9 @@ class Mover(Actor):
 
 
 class Walker(Mover):
-    def __init__(self, description: Description, pose: Array) -> None:
+    def __init__(self, description: Description, pose: Array, is_invincible: bool) -> None:
         super().__init__(description, pose, 75.0)
+        self.is_invincible, self.died_at_s = is_invincible, math.inf
         self.direction, self.speed, self.jump = [1.0, 0.0, 0.0], 0.0, False
         self.control_timestamp = 0.0
 
@@ -119,6 +121,8 @@ class Walker(Mover):
         return self.box_centre, np.abs(self.pose[:3, :3]) @ self.box_half
 
     def drive(self, dt: float, yaw_rad: float) -> tuple[float, float, float]:
+        if math.isfinite(self.died_at_s):
+            return 0.0, 0.0, yaw_rad
         if self.jump and self.grounded:
             self.velocity = self.velocity + (0, 0, 4.0)
         x, y, _ = self.direction

@@ -28,6 +28,7 @@ class Model:
     wheelbase: float
     mass: float
     colour: str
+    axles: int = 2
 
     @property
     def tag(self) -> Tag:
@@ -35,7 +36,7 @@ class Model:
 
     @property
     def wheels(self) -> int:
-        return 2 if self.base_type in ("bicycle", "motorcycle") else 4
+        return 2 if self.base_type in ("bicycle", "motorcycle") else 2 * self.axles
 
 
 VEHICLES = {
@@ -49,6 +50,7 @@ VEHICLES = {
     "vehicle.toyota.prius": Model("car", 4.51, 2.01, 1.52, 2.82, 1775, "90,160,210"),
     "vehicle.mercedes.sprinter": Model("van", 5.92, 1.99, 2.56, 3.66, 2500, "240,240,236"),
     "vehicle.carlamotors.carlacola": Model("truck", 5.2, 2.61, 2.47, 3.2, 5500, "190,50,40"),
+    "vehicle.carlamotors.european_hgv": Model("truck", 7.9, 2.9, 3.4, 4.6, 9000, "60,64,72", axles=3),
     "vehicle.yamaha.yzf": Model("motorcycle", 2.19, 0.87, 1.53, 1.45, 270, "30,80,190"),
     "vehicle.diamondback.century": Model("bicycle", 1.66, 0.58, 1.62, 1.05, 100, "60,170,160"),
 }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..pose import Array, make_pose
+from ..pose import Array, angles_deg, make_pose
 from ..scene.level import Level
 from ..scene.mesh import Tag
 from ..scene.roads import Signal
@@ -16,19 +16,17 @@ _TRIGGER_M = (-10.0, -1.0)  # where a vehicle's middle is "at" a signal, measure
 
 class TrafficLight(Actor):
     def __init__(self, signal: Signal, head: Piece, group: "Group") -> None:
-        super().__init__(Description("traffic.traffic_light"), head.pose @ make_pose((0, 0, -4.0)))
+        super().__init__(Description("traffic.traffic_light"), head.pose @ make_pose((0, 0, -4.0), yaw=90))
         self.opendrive_id, self.head, self.group = signal.opendrive_id, head, group
         self.tag, self.state = Tag.TRAFFIC_LIGHT, RED
         self.seconds = {GREEN: 10.0, YELLOW: 3.0, RED: 2.0}
         self.pole_index = len(group.lights)
         group.lights.append(self)
-        # A light's box is its trigger volume.
-        stops = (np.array(signal.stops)[:, :3] - self.pose[:3, 3]) @ self.pose[:3, :3]
-        low, high = (
-            stops.min(axis=0) + (_TRIGGER_M[0], -1.75, 0),
-            stops.max(axis=0) + (_TRIGGER_M[1], 1.75, 2),
-        )
-        self.box_centre, self.box_half = (low + high) / 2, (high - low) / 2
+        # A light's box is the trigger volume of its first lane alone, which lies across the pole's own x.
+        *stop, yaw_deg = signal.stops[0]
+        box = np.linalg.inv(self.pose) @ make_pose(stop, yaw=yaw_deg) @ make_pose((-3.0, 0, 0))
+        self.box_centre, self.box_angles_deg = box[:3, 3], angles_deg(box)
+        self.box_half = np.array([1.5, signal.first_width_m / 4, 1.0])
 
 
 class Group:

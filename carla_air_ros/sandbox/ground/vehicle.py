@@ -14,6 +14,7 @@ from .gearbox import Gearbox, Pedals
 
 _ENGINE_M_S2, _BRAKE_M_S2, _HAND_BRAKE_M_S2, _ROLLING_M_S2, _SIDE_GRIP_M_S2 = 5.0, 8.0, 6.0, 0.15, 9.0
 _PEAK_TORQUE, _BRAKE_TORQUE = 743.0, 1500.0
+_LOCK_DEG = 70.0
 _STEER_RATE = 5.0  # full locks a second
 _WHEEL_INSET_M = 0.12
 _WHEELS_SHARE = 0.02  # of the momentum, which is in their spin
@@ -39,6 +40,7 @@ class Physics:
     max_steer_deg: float
     brake_torque: float
     as_sent: list[Any] | None = None
+    wheels_as_sent: list[Any] | None = None
 
 
 class Vehicle(Mover):
@@ -49,7 +51,7 @@ class Vehicle(Mover):
         self.model, self.sticky = model, values["sticky_control"]
         torque = [[0.0, _PEAK_TORQUE], [15000.0, _PEAK_TORQUE]]
         steering = [[0.0, 1.0], [20.0, 0.9], [60.0, 0.8], [120.0, 0.7]]
-        self.physics = Physics(model.mass, 0.3, torque, steering, 70.0, _BRAKE_TORQUE)
+        self.physics = Physics(model.mass, 0.3, torque, steering, _LOCK_DEG, _BRAKE_TORQUE)
         self.command: Pedals | Ackermann = Pedals()
         self.pedals = Pedals()  # as applied in the last step
         self.ackermann_gains = [0.15, 0.0, 0.25, 0.01, 0.0, 0.01]
@@ -58,11 +60,17 @@ class Vehicle(Mover):
         self.speed_limit_kmh = 30.0
         self.light_id, self.light_state = 0, 2
         self._steer = self._slip = 0.0
+        self.kept_wheel_positions = self.wheel_positions()  # what is reported while there is no physics
         self.rebuild()
 
     def rebuild(self) -> None:
         """The server makes gearbox and wheels anew with the physics. A teleport leaves them as they are."""
         self._gearbox, self._wheels_m_s = Gearbox(), 0.0
+
+    def fit_stock_wheels(self) -> None:
+        """Physics that is switched on again has the model's wheels, whatever a physics control had set."""
+        physics = self.physics
+        physics.max_steer_deg, physics.brake_torque, physics.wheels_as_sent = _LOCK_DEG, _BRAKE_TORQUE, None
 
     def _take(self, pedals: Pedals, gear: int) -> None:
         """The server writes the gear that it has back into the pedals that it keeps."""
@@ -78,7 +86,7 @@ class Vehicle(Mover):
 
     def stated_box(self) -> tuple[Array, Array]:
         """In adding a rider, the server lets the box collapse onto its rear left edge."""
-        if self.model.wheels == 4:
+        if self.model.wheels != 2:
             return super().stated_box()
         return self.box_centre - self.box_half * (1, 1, 0), self.box_half * (0, 0, 1)
 
@@ -91,11 +99,10 @@ class Vehicle(Mover):
         return inner / (1 + abs(inner) * track_m / 2)
 
     def wheel_positions(self) -> Array:
-        """World metres: front left, front right, rear left, rear right."""
+        """World metres: left and right of each axle, from the front."""
         x, y = self.model.wheelbase / 2, self.model.width / 2 - _WHEEL_INSET_M
-        return (
-            np.array([(x, -y, 0.35, 1), (x, y, 0.35, 1), (-x, -y, 0.35, 1), (-x, y, 0.35, 1)]) @ self.pose.T
-        )[:, :3]
+        axles = (x, 1.2 - x, -x) if self.model.wheels == 6 else (x, -x)
+        return (np.array([(axle, side, 0.35, 1) for axle in axles for side in (-y, y)]) @ self.pose.T)[:, :3]
 
     def _track(self, target: Ackermann, speed: float, dt: float, engine: float, drag: float) -> Pedals:
         """Pedals for an Ackermann target. As in CARLA, the steering curve still narrows the angle."""

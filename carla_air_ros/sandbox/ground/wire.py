@@ -87,7 +87,7 @@ def world_box(pose: Array, half: Array, owner_id: int = 0) -> list[Any]:
 
 def box(of: Actor) -> list[Any]:
     centre, half = of.stated_box()
-    return [centre.tolist(), half.tolist(), [0.0, 0.0, 0.0], of.id]
+    return [centre.tolist(), half.tolist(), list(of.box_angles_deg), of.id]
 
 
 def token(stream_id: int, port: int) -> bytes:
@@ -149,30 +149,29 @@ def read_walker_control(control: list[Any]) -> tuple[list[float], float, bool, f
 
 def physics(vehicle: Vehicle) -> list[Any]:
     own = vehicle.physics
+    positions = vehicle.wheel_positions() if vehicle.simulated else vehicle.kept_wheel_positions
+    wheels = own.wheels_as_sent or [
+        [3.5, 0.25, lock, 35.0, own.brake_torque, 0.0 if lock else 3000.0, 3.0, 20.0, 3000.0]
+        for lock in [own.max_steer_deg] * 2 + [0.0] * (len(positions) - 2)
+    ]
     fields = list(
         own.as_sent
         or [
             own.torque_curve, 15000.0, 1.0, 0.15, 2.0, 0.35, True, 0.0, 10.0, 9.0, [[1.0, 0.5, 0.65]],
-            own.mass, own.drag, [0.0, 0.0, 0.0], own.steering_curve,
-            [
-                [3.5, 0.25, lock, 35.0, own.brake_torque, 0.0 if lock else 3000.0, 3.0, 20.0, 3000.0]
-                for lock in (own.max_steer_deg, own.max_steer_deg, 0.0, 0.0)
-            ],
-            False,
+            own.mass, own.drag, [0.0, 0.0, 0.0], own.steering_curve, wheels, False,
         ]
     )  # fmt: skip
-    centimetres = (100 * vehicle.wheel_positions()).tolist()
-    fields[15] = [[*wheel[:9], at] for wheel, at in zip(fields[15], centimetres, strict=True)]
+    fields[15] = [[*wheel[:9], at] for wheel, at in zip(wheels, (100 * positions).tolist(), strict=True)]
     return fields
 
 
-def read_physics(fields: list[Any]) -> Physics:
+def read_physics(fields: list[Any], wheel_count: int) -> Physics:
     torque, mass, drag, steering, wheels = fields[0], fields[11], fields[12], fields[14], fields[15]
-    if len(wheels) != 4 or not torque or not steering or not mass >= 0.001 or drag < 0:
-        raise Refusal("a physics control needs four wheels, both curves, a mass and no negative drag")
-    lock_deg, brake_torque = finite([wheel[:9] for wheel in wheels], 4, 9)[0, [2, 4]].tolist()
+    if len(wheels) != wheel_count or not torque or not steering or not mass >= 0.001 or drag < 0:
+        raise Refusal("a physics control needs every wheel, both curves, a mass and no negative drag")
+    lock_deg, brake_torque = finite([wheel[:9] for wheel in wheels], wheel_count, 9)[0, [2, 4]].tolist()
     curves = finite(torque, -1, 2).tolist(), finite(steering, -1, 2).tolist()
-    return Physics(float(finite(mass)), float(finite(drag)), *curves, lock_deg, brake_torque, fields)
+    return Physics(float(finite(mass)), float(finite(drag)), *curves, lock_deg, brake_torque, fields, wheels)
 
 
 def telemetry(vehicle: Vehicle) -> list[Any]:

@@ -18,6 +18,7 @@ from .signals import Signals
 from .vehicle import Vehicle
 
 Kind = TypeVar("Kind", bound=Actor)
+_LIES_FOR_S = 10.0  # a dead walker
 _ids = itertools.count(1)  # on through all episodes, so that an old handle never names a new actor
 
 
@@ -71,7 +72,7 @@ class World:
         if type_id in blueprints.VEHICLES:
             actor = Vehicle(description, pose, blueprints.VEHICLES[type_id], values)
         elif type_id.startswith("walker."):
-            actor = Walker(description, pose)
+            actor = Walker(description, pose, values["is_invincible"])
             actor.set_shape(Tag.PEDESTRIAN, shapes.walker(int(type_id[-4:])), (0.19, 0.19, 0.93), 0)
         elif half := blueprints.PROPS.get(type_id):
             actor.set_shape(Tag.STATIC, shapes.prop(half), half, half[2])
@@ -94,11 +95,9 @@ class World:
 
     def bodies(self) -> list[Body]:
         return [
-            Body(
-                actor.id, actor.name, actor.tag, actor.parts, actor.pose, actor.previous_pose, actor.velocity
-            )
-            for actor in self.actors.values()
-            if actor.parts is not None
+            Body(a.id, a.name, a.tag, a.parts, a.pose, a.previous_pose, a.velocity, a.collides)
+            for a in self.actors.values()
+            if a.parts is not None
         ]
 
     def step(self, dt: float) -> None:
@@ -122,6 +121,8 @@ class World:
             mover.previous_velocity = mover.velocity
             if isinstance(mover, Vehicle) and not mover.simulated:
                 mover.echo_pedals()
+            if isinstance(mover, Walker) and self.seconds >= mover.died_at_s + _LIES_FOR_S:
+                self.destroy(mover)
         self.signals.step(dt, self.all(Vehicle))
 
     def _collide(self) -> None:
@@ -138,7 +139,7 @@ class World:
                 self._bump(actor, scenery_actor(scenery.pieces[index].tag), np.array(way), depth)
 
     def _bump(self, actor: Mover, other: Actor, way_out: Array, depth: float) -> None:
-        """An inelastic collision without spin."""
+        """An inelastic collision without spin. That of a car and an invincible walker is not reported."""
         free = other if isinstance(other, Mover) and other.simulated else None
         share = free.mass / (free.mass + actor.mass) if free else 1.0
         closing = max(0.0, float((other.velocity - actor.velocity) @ way_out))
@@ -146,6 +147,11 @@ class World:
             if mover is not None:
                 mover.move_to(mover.mount[:3, 3] + part * depth * way_out)
                 mover.velocity = mover.velocity + part * closing * way_out
+        for walker, car in ((actor, other), (other, actor)):
+            if isinstance(walker, Walker) and isinstance(car, Vehicle):
+                if walker.is_invincible:
+                    return
+                walker.died_at_s = min(walker.died_at_s, self.seconds)
         impulse = actor.mass * share * closing * way_out
         self.collisions += [Collision(actor, other, impulse), Collision(other, actor, -impulse)]
 

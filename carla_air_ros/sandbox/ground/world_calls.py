@@ -63,9 +63,14 @@ class WorldCalls:
         return [f"/Game/Carla/Maps/{name}" for name in self._engine.atlas.names()]
 
     def load_new_episode(self, name: str, reset_settings: bool, layers: int) -> None:
+        is_fragile = self._engine.options.fragile_loads
+        if is_fragile and wire.read_timing(self._engine.settings)[0]:
+            raise Refusal("CARLA-Air would hang: it loads no map in synchronous mode")
         self._engine.load(name.rpartition("/")[2] or self._engine.world.level.name)
         if reset_settings:
             self._engine.configure(wire.DEFAULT_SETTINGS)
+        if is_fragile:
+            raise Refusal("time-out while waiting for the map")
 
     def copy_opendrive_to_file(self, text: str, parameters: list[Any]) -> None:
         self._engine.atlas.uploaded = text

@@ -27,6 +27,7 @@ class Body(NamedTuple):
     pose: Array
     previous_pose: Array
     velocity: Array
+    stops_rays: bool = True  # cameras see it either way
 
 
 class Hits(NamedTuple):
@@ -61,7 +62,8 @@ class Frame:
         ranges, faces = self.level.rays.cast(origin, rays, range_m)
         face = len(self.level.mesh)
         for body in self.bodies:
-            if body.name != ignore and math.dist(body.pose[:3, 3], origin) < range_m + _LARGEST_BODY_M:
+            is_near = math.dist(body.pose[:3, 3], origin) < range_m + _LARGEST_BODY_M
+            if is_near and body.stops_rays and body.name != ignore:
                 kernels.cast_at_body(origin, rays, body.pose, body.parts, face, ranges, faces)
             face += 6 * len(body.parts)
         beyond = ranges > range_m

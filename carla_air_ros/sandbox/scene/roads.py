@@ -43,6 +43,7 @@ class Signal:
     location: Array
     speed_limit_kmh: float | None
     junction: str
+    first_width_m: float  # of the lane of the first stop
     stops: list[tuple[float, float, float, float]] = field(default_factory=list)  # x, y, z, yaw in degrees
 
 
@@ -135,7 +136,9 @@ class Roads:
                     while waypoint.is_junction and (before := waypoint.previous(0.5)):
                         waypoint = before[0]
                     stop, yaw = waypoint.transform.location, waypoint.transform.rotation.yaw
-                    new = Signal(landmark.id, np.array([at.x, at.y, stop.z]), limit, junction)
+                    new = Signal(
+                        landmark.id, np.array([at.x, at.y, stop.z]), limit, junction, waypoint.lane_width
+                    )
                     signals.setdefault(landmark.id, new).stops.append((stop.x, stop.y, stop.z, yaw))
         return [signals[key] for key in sorted(signals)]
 
