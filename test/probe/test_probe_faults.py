@@ -145,6 +145,8 @@ FAULTS = [
     ("first_gear", "speed_after_1_s_m_s", request("apply_control_to_vehicle", 2, 5, to=lambda _: False)),
     ("physics_off", "position_error_m", request("set_actor_simulate_physics", 2, to=lambda _: True)),
     ("walker_box", "height_m", reply("spawn_actor", 0, 1, 3, 1, 2, to=lambda half: 2 * half)),
+    ("walker_ways", "points_under_ai", request("set_actor_collisions", 2, to=lambda _: True)),
+    ("walker_ways", "speed_of_commanded", request("apply_control_to_walker", 2, 1, to=lambda m_s: m_s / 2)),
     ("wheel_angles", "inner_error_deg", reply("get_wheel_steer_angle", 0, 1, to=lambda deg: 1.15 * deg)),
     ("physics_renewal", "speed_after_m_s", request("apply_batch", 1, to=lambda commands: commands[:1])),
     (

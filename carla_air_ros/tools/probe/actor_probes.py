@@ -1,12 +1,15 @@
-"""The boxes that objects, markers and recorded labels are made from."""
+"""What objects, markers and recorded labels are made from: boxes, and the ways of walkers."""
+
+from typing import Any
 
 import carla
 import numpy as np
 
-from carla_air_ros.tools.probe.bench import Bench, transform, xyz
-from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, Skip, at_least, near, probe
+from carla_air_ros.tools.probe.bench import STEP_S, Bench, transform, xyz
+from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, Skip, at_least, at_most, near, probe
 
 _MOST_PARKED = 12
+_WALK_M_S, _HIT_M_S = 1.4, 3.0
 
 
 @probe(
@@ -25,6 +28,57 @@ def walker_box(bench: Bench) -> Figures:
     bench.tick()  # the client cannot destroy an actor that was in no snapshot
     change = 2 * (xyz(boxes[1]) - xyz(boxes[0]))
     return {"height_m": 2 * boxes[0].z, "height_change_m": change[2], "x_change_m": change[0]}
+
+
+@probe(
+    "a walker has the speed asked of it, and a car that hits it reaches its box; as the walker AI leaves it, "
+    "it has no lidar points and no velocity",
+    f"Walkers' speeds or points, or the benchmark's collision_pedestrian, will be wrong. {REPORT_IT}",
+    speed_of_commanded=near(1, 0.15),
+    gap_at_hit_m=at_most(0.28),
+    lidar_points=at_least(1),
+    points_under_ai=near(0),
+    speed_under_ai_m_s=at_most(0.01),
+)
+def walker_ways(bench: Bench) -> Figures:
+    """The AI itself can abort the client, so this makes the calls that it would."""
+    car = bench.car()
+    hits: list[Any] = []
+    pose, body = car.get_transform(), car.bounding_box
+
+    def beside_car(x_m: float, y_m: float, z_m: float) -> Any:
+        return transform(xyz(pose.transform(carla.Location(x_m, y_m, z_m))))
+
+    crossing, led = (
+        bench.spawn("walker.pedestrian.0001", beside_car(x_m, y_m, 1.1))
+        for x_m, y_m in ((body.extent.x + 1, -1.0), (-body.extent.x - 2, 0.0))
+    )
+    bench.spawn("sensor.other.collision", transform(), car).listen(hits.append)
+    rays = {"channels": 16, "upper_fov": 0, "points_per_second": 120_000, "rotation_frequency": 1 / STEP_S}
+    lidar = bench.sensor("lidar.ray_cast_semantic", beside_car(-body.extent.x, 0, 1.9), **rays)
+
+    def points() -> int:
+        return sum(point.object_idx == led.id for point in lidar.at(bench.tick()))
+
+    crossing.apply_control(carla.WalkerControl(pose.get_right_vector(), _WALK_M_S))
+    for _ in range(15):
+        bench.tick()
+    figures = {"speed_of_commanded": crossing.get_velocity().length() / _WALK_M_S, "lidar_points": points()}
+    crossing.apply_control(carla.WalkerControl())
+    led.set_simulate_physics(False)
+    led.set_collisions(False)
+    for y_m in (0.05, 0.1):
+        state = carla.command.ApplyWalkerState(led.id, beside_car(-body.extent.x - 2, y_m, 0), 1.0)
+        bench.client.apply_batch_sync([state])
+        figures |= {"points_under_ai": points(), "speed_under_ai_m_s": led.get_velocity().length()}
+    car.apply_control(carla.VehicleControl())
+    gaps_m = []
+    for _ in range(12):
+        car.set_target_velocity(pose.get_forward_vector() * _HIT_M_S)
+        bench.tick()
+        offset = np.array(car.get_transform().get_inverse_matrix()) @ (*xyz(crossing.get_location()), 1)
+        gaps_m.append(np.hypot(*np.maximum(np.abs(offset[:2]) - xyz(body.extent)[:2], 0)))
+    return figures | {"gap_at_hit_m": min(gaps_m), "events_of_invincible": len(hits)}
 
 
 @probe(
@@ -53,4 +107,4 @@ def parked_cars(bench: Bench) -> Figures:
     }
 
 
-PROBES = [walker_box, parked_cars]
+PROBES = [walker_box, walker_ways, parked_cars]
