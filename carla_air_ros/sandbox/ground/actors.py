@@ -85,6 +85,7 @@ class Mover(Actor):
         if self.force.any():
             self.velocity, self.force = self.velocity + self.force * dt / self.mass, np.zeros(3)
         yaw = math.atan2(yx, xx)
+        self.grounded &= z - ground_z < 2.0  # a teleport may have lifted it since the last step
         if self.constant_velocity is None:
             vx, vy, new_yaw = self.drive(dt, yaw)
         else:
