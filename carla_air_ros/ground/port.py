@@ -26,8 +26,9 @@ def is_dead(parameters: GroundParameters) -> bool:
 class Port:
     """Connections that stay open until the bridge ends.
 
-    When a client comes or goes, CARLA-Air takes it for whichever client that thread of its served last.
-    So a connection that closes can end somebody's synchronous mode, and a new one can void their cues.
+    Built with an older rpclib, CARLA-Air takes a client that comes or goes for the one served last. A
+    connection that closes could then end somebody's synchronous mode, and a new one void their cues.
+    Which rpclib the release has is not known, so this is a precaution.
     """
 
     def __init__(self, hub: Hub, parameters: GroundParameters) -> None:

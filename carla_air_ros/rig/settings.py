@@ -181,7 +181,8 @@ def _review_world(root: ServerSection, settings: Settings) -> None:
         if block.flag("OverrideExisting", block.is_present):
             settings.warnings.append(
                 f"{block.place}: AirSim replaces the class of every mesh of the town, so CARLA's semantic "
-                f"cameras and lidars give wrong labels. {advice}"
+                "cameras and lidars give wrong labels. The town's boxes are wrong too: the markers, the "
+                f"parked cars of recordings, and the trees that the tools keep the drone clear of. {advice}"
             )
         else:
             settings.notes.append(f"AirSim gives arbitrary classes to the town's unlabelled meshes. {advice}")

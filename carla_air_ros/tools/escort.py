@@ -8,11 +8,10 @@ from rclpy.node import Node
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.messages.fields import build, fill, find_type, pose_of, vector_of
-from carla_air_ros.tools.client.overhangs import LATCHED, Overhangs
+from carla_air_ros.tools.client.overhangs import LATCHED, UNSURVEYED_HEIGHT_M, Overhangs
 from carla_air_ros.tools.monitor import Monitor
 
 BEHIND_M, LEAST_HEIGHT_M = 8.0, 9.0
-UNSURVEYED_HEIGHT_M = 15.0  # while the town's boxes are unknown
 GAIN_PER_S, TOP_SPEED_M_S, FAR_M = 1.2, 15.0, 25.0
 # The drone reaches a horizontal velocity with a lag of 0.9 s, and would swing about its station.
 DAMPING = 0.9

@@ -27,9 +27,9 @@ def metres_between(a, b):
 def test_both_odometries_have_their_own_axes_and_a_twist_in_the_child_frame(system):
     heard = listen(system, "odometry", "odom_local_ned")
     (samples,) = listen(system, "imu/imu")
-    for _ in range(25):
+    for _ in range(12):
         system.ros.send(f"{DRONE}/cmd_vel", {"linear": (1.5, 0.6, 0.9), "angular.z": 0.3})
-        system.step()
+        system.step(5)
     enu, ned = system.capture(*heard)
     truth = system.air("simGetGroundTruthKinematics", "")
     assert (enu.header.frame_id, enu.child_frame_id) == ("map", "SimpleFlight")

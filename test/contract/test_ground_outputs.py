@@ -1,5 +1,8 @@
 """The car's sensors and state. A blue car is parked ahead and to the left."""
 
+from types import SimpleNamespace
+
+import carla
 import numpy as np
 import pytest
 from pyproj import Geod
@@ -45,7 +48,15 @@ def test_depth_is_planar_metres_and_classes_have_their_colours(system):
         (colours == bgra).all(axis=2) for bgra in ((142, 0, 0, 255), (128, 64, 128, 255), (180, 130, 70, 255))
     )
     assert car.sum() > 100 and road.sum() > 500
-    assert outside_m(moved(tree.of(depth), seen[car]), system.parked).max() < 0.02
+    scenery = [
+        SimpleNamespace(
+            bounding_box=carla.BoundingBox(carla.Location(), box.extent),
+            get_transform=lambda box=box: carla.Transform(box.location, box.rotation),
+        )
+        for box in system.world.get_level_bbs(carla.CityObjectLabel.Car)
+    ]
+    apart_m = np.array([outside_m(moved(tree.of(depth), seen[car]), it) for it in (system.parked, *scenery)])
+    assert (apart_m[0] < 0.02).sum() > 100 and apart_m.min(axis=0).max() < 0.02
     assert moved(tree.of(depth), seen[road])[:, 2] == pytest.approx(true_matrix(system.ego)[2, 3], abs=0.05)
     assert np.isposinf(pixels(depth)[sky]).all()
 

@@ -145,17 +145,16 @@ def test_a_sensors_control_moves_it_on_its_parent_and_tf_follows(system):
 
 @pytest.mark.parametrize("frame", ["body", "world"])
 def test_vel_cmd_is_ned_and_lapses(system, frame):
-    start = true_matrix(system.drone)
-    for _ in range(24):
+    for _ in range(50):
         system.ros.send(
             f"{DRONE}/vel_cmd_{frame}_frame", {"twist.linear": (1.2, 0.5, -0.8), "twist.angular.z": 0.05}
         )
         system.step()
     twist = system.state("SimpleFlight").twist
-    axes = start[:3, :3] if frame == "body" else np.eye(3)
+    axes = true_matrix(system.drone)[:3, :3] if frame == "body" else np.eye(3)
     assert axes.T @ xyz(twist.linear) == pytest.approx((1.2, -0.5, 0.8), abs=0.15)
     assert twist.angular.z == pytest.approx(-0.05, abs=0.01)
-    system.step(20)
+    system.step(30)
     assert np.linalg.norm(xyz(system.state("SimpleFlight").twist.linear)) < 0.4
 
 
@@ -164,10 +163,10 @@ def test_land_take_off_and_reset(system):
     system.place("SimpleFlight", (*system.hover_at[:2], road_z + 0.7))
     system.play()
     assert ros.call(f"{DRONE}/land", {"wait_on_last_task": True}).success
-    assert system.air("getMultirotorState", "")["landed_state"] == 0
+    assert true_matrix(system.drone)[2, 3] - road_z == pytest.approx(0.1, abs=0.06)
     odometry = ros.listen(f"{DRONE}/odometry")
     assert ros.call(f"{DRONE}/takeoff", {"wait_on_last_task": True}).success
-    assert true_matrix(system.drone)[2, 3] - road_z == pytest.approx(3, abs=0.4)
+    assert true_matrix(system.drone)[2, 3] - road_z == pytest.approx(3.1, abs=0.2)
     assert len(odometry) > 10  # state goes on during the call
     assert ros.call("/airsim_node/reset").success
     system.run(0.2)

@@ -49,6 +49,7 @@ def test_the_sensors_settings_and_a_listed_cameras_aliases(fresh):
 
 def test_a_segmentation_block_spoils_carlas_labels_of_the_town_but_not_of_cars(fresh):
     sim = fresh(airsim={"SegmentationSettings": {}})
+    assert not sim.world.get_level_bbs(carla.CityObjectLabel.Vegetation)
     sim.car()
     size = {"image_size_x": 40, "image_size_y": 30}
     camera = sim.sensor("camera.semantic_segmentation", at(FIELD + (0, 0, 10), pitch=-90), **size)

@@ -43,6 +43,11 @@ def test_a_landing_minds_trees_over_its_lane_and_tall_ones_to_the_left_of_its_st
     assert bool(count_covered(northwards, 3.0, overhangs)) == is_met
 
 
+def test_a_town_without_known_boxes_is_not_taken_for_open_sky():
+    overhangs = Overhangs(kind("visualization_msgs/msg/MarkerArray")(markers=[]))
+    assert (overhangs.clear_height_m(9), overhangs.clear_height_m(22)) == (15, 22)
+
+
 def test_an_overhang_counts_from_the_road_under_it_and_only_where_it_is():
     road = np.array([(10.0, 0, 20), (16, 6, 21), (16, -6, 20), (40, 0, 20)])
     markers = [

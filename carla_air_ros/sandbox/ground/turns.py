@@ -94,7 +94,7 @@ class OwnTurns:
 
 
 class StaleTurns(OwnTurns):
-    """CARLA-Air at its worst: it takes a client that comes or goes for the one that called last.
+    """CARLA-Air with an older rpclib: it takes a client that comes or goes for the one that called last.
 
     In the real server that depends on which of its threads wakes, and on the addresses of its sessions.
     """

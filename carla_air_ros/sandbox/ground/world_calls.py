@@ -7,6 +7,7 @@ import numpy as np
 from ..engine import Engine
 from ..options import Refusal
 from ..pose import finite, make_pose
+from ..scene.frame import airsim_label
 from ..scene.scenery import FIRST_SCENERY_ID
 from . import navigation, wire
 from .streams import SNAPSHOTS
@@ -18,6 +19,9 @@ class WorldCalls:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._traffic_managers: dict[int, str] = {}
+
+    def _label(self, tag: int) -> int:
+        return airsim_label(tag) if self._engine.airsim.rewrites_labels else tag
 
     def version(self) -> str:
         return self._engine.dialect.version
@@ -107,7 +111,7 @@ class WorldCalls:
         return [
             wire.world_box(piece.pose, piece.half, number)
             for number, piece in enumerate(self._engine.world.level.scenery.pieces, FIRST_SCENERY_ID)
-            if tag in (_ANY_TAG, piece.tag)
+            if tag in (_ANY_TAG, self._label(piece.tag))
         ] + [
             wire.world_box(actor.pose @ make_pose(actor.box_centre), actor.box_half, actor.id)
             for actor in self._engine.world.actors.values()

@@ -17,6 +17,11 @@ from .scenery import FIRST_SCENERY_ID
 _LARGEST_BODY_M = 6.0
 
 
+def airsim_label(tag: Any) -> Any:
+    """The arbitrary id that AirSim puts in the place of a class."""
+    return (tag * 97 + 5) % 256
+
+
 class Body(NamedTuple):
     """Something that moves."""
 
@@ -82,7 +87,7 @@ class Frame:
         if not self.has_airsim_labels:
             return self.tags
         is_town = np.arange(len(self.tags)) < len(self.level.mesh)
-        return np.where(is_town, (self.tags * 97 + 5) % 256, self.tags)
+        return np.where(is_town, airsim_label(self.tags), self.tags)
 
     @cached_property
     def normals(self) -> Array:

@@ -12,6 +12,7 @@ from carla_air_ros.tools.client.graph import Graph
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 MARGIN_M = 2.0  # kept from an overhang, beside it and above it
+UNSURVEYED_HEIGHT_M = 15.0  # where the town's boxes are unknown
 TIMEOUT_S = 120.0  # a real town has tens of thousands of boxes
 # A building's box would reach over the street wherever the building is not a box.
 _CLASSES = ("Poles", "TrafficSigns", "TrafficLight", "Vegetation", "Bridge", "RailTrack")
@@ -44,6 +45,8 @@ class Overhangs:
 
     def clear_height_m(self, least_m: float) -> float:
         """A height over the road at which a drone can follow any lane."""
+        if not self._boxes:  # every town has some, unless AirSim has overwritten their classes
+            return max(least_m, UNSURVEYED_HEIGHT_M)
         return max(least_m, round(float(self.heights_m(self._lane_edges).max(initial=0.0)) + MARGIN_M, 1))
 
 

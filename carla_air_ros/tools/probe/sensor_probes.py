@@ -103,7 +103,8 @@ def radar_signs(bench: Bench) -> Figures:
 @probe(
     "CARLA's GNSS agrees with the geoReference in the map's OpenDRIVE text, but for the sign of y",
     "The bridge makes all fixes from that text, so they will differ from those that other clients get from "
-    f"CARLA. {REPORT_IT}",
+    "CARLA. That is expected if the text has no +proj, or an offset with a heading, which the server "
+    f"misreads. Otherwise: {REPORT_IT}",
     error_per_100_m=at_most(1),
 )
 def gnss_sign(bench: Bench) -> Figures:

@@ -151,7 +151,7 @@ def lockstep(bench: Bench) -> Figures:
     skews_s, lags_m, arms_m = [], [], []
     with _snapshots(bench) as arrived:
         for _ in range(_STEPS):
-            stepper.advance(*stepper.plan(last, round(STEP_S * 1e9)))
+            stepper.advance(*stepper.plan(last, round(STEP_S * 1e9)), renders_to_come=1)
             picture = air.send(*PICTURE)
             air.call("ping")
             if (snapshot := _cue(bench, arrived, bench.timeout_s)) is None:
