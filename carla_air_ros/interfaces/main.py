@@ -108,11 +108,18 @@ def _build(packages: list[catalog.Package], prefix: Path) -> None:
 def _source_packages(folder: Path) -> set[str | None]:
     """The names of the packages under `folder`. Folder names do not tell: carla_msgs is ros-carla-msgs."""
     names = set()
-    for manifest in folder.rglob("package.xml"):
-        try:
-            names.add(ElementTree.parse(manifest).findtext("name"))
-        except ElementTree.ParseError as error:
-            raise ConfigError(f"{manifest}: {error}") from error
+    for place, folders, files in os.walk(folder):
+        # As colcon searches. The builds in a checkout's .venv have manifests too, but are no sources.
+        is_ignored = "COLCON_IGNORE" in files
+        if is_ignored or "package.xml" in files:
+            folders.clear()
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        if "package.xml" in files and not is_ignored:
+            manifest = Path(place, "package.xml")
+            try:
+                names.add(ElementTree.parse(manifest).findtext("name"))
+            except ElementTree.ParseError as error:
+                raise ConfigError(f"{manifest}: {error}") from error
     return names
 
 

@@ -122,6 +122,20 @@ def test_a_workspace_gets_only_what_shadows_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("folder", "hidden_by"),
+    [("checkout/.venv/share", None), ("old", "old/COLCON_IGNORE"), ("other/test", "other/package.xml")],
+)
+def test_a_workspace_gets_a_package_whose_only_copy_colcon_would_not_find(tmp_path, folder, hidden_by):
+    source = tmp_path / "src"
+    (source / folder / "carla_msgs").mkdir(parents=True)
+    (source / folder / "carla_msgs" / "package.xml").write_text("<package><name>carla_msgs</name></package>")
+    if hidden_by:
+        (source / hidden_by).write_text("<package><name>other</name></package>")
+    assert interfaces("--workspace", tmp_path).returncode == 0
+    assert (source / "carla_msgs" / "CMakeLists.txt").is_file()
+
+
+@pytest.mark.parametrize(
     ("arguments", "cause"), [(["carla_msg"], "carla_msg;"), (["--workspace", "nowhere"], "no src folder")]
 )
 def test_a_bad_argument_gets_one_line(tmp_path, arguments, cause):
