@@ -18,7 +18,7 @@ class Examiner:
     def __init__(self, session: Session, imu_rate: float) -> None:
         self._session, self._imu_rate = session, imu_rate
         self._marks: collections.deque[tuple[AirTick, dict]] = collections.deque(maxlen=WINDOW_REPORTS)
-        self._reports, self._lost_s = 0, 0.0
+        self._reports, self._lost_s, self._was_held = 0, 0.0, False
 
     def examine(self) -> list[Health]:
         session = self._session
@@ -27,6 +27,9 @@ class Examiner:
             waiting = "No tick has come. Start the ground node in this namespace, or let the simulation play."
             return [Health("clock", {}, waiting, is_logged=self._reports < 10)]
         imus = [imu.outlet for aircraft in session.fleet for imu in aircraft.imus]
+        if session.is_held != self._was_held:  # the window would mix two ways of running
+            self._was_held = session.is_held
+            self._marks.clear()
         self._marks.append((session.last, {outlet: outlet.sent for outlet in imus if outlet.wanted}))
         return [self._clock(session.first, session.last), self._imus(), self._poses()]
 

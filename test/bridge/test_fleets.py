@@ -17,6 +17,7 @@ CAMERAS = {
         "X": 0.3,
         "Y": 0,
         "Z": 0,
+        **{"Pitch": 0, "Roll": 0, "Yaw": 0},
         "CaptureSettings": [{"ImageType": 0, "Width": 32, "Height": 24, "FOV_Degrees": 90}],
     }
 }
@@ -66,7 +67,7 @@ def test_four_cars_and_four_drones_with_the_same_sensor_names_share_no_topic_or_
             return np.array([xyz(system.state(f"drone{n}").twist.linear) for n in NUMBERS])
 
         system.step(40)
-        for _ in range(20):
+        for _ in range(50):
             command = {"vehicle_names": ["drone2", "drone4"], "vel_cmd.twist.linear.y": 2}
             ros.send("/airsim_node/group_of_robots/vel_cmd_world_frame", command)
             system.step()

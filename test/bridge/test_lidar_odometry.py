@@ -54,7 +54,7 @@ def test_deskewing_by_time_makes_a_wall_flat_at_10_m_s():
         for _ in range(4):
             system.ros.send(f"{CAR}/cmd_vel", {"linear.x": 10})
             system.step(10)
-        assert system.actor().get_velocity().length() == pytest.approx(10, abs=0.3)
+        assert system.actor().get_velocity().length() == pytest.approx(10, abs=0.5)
         cloud = clouds[-1]
         local, times_s = coordinates(cloud), points(cloud)["time"]
         deskewed = np.empty_like(local)

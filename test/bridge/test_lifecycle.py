@@ -41,7 +41,7 @@ def test_a_signal_leaves_the_world_as_found_and_running(number, paused, options)
         assert not system.air("isApiControlEnabled", "")
         system.ros.listen(f"{DRONE}/front_center/Scene")
         system.run(0.3, lambda: system.ros.send(f"{DRONE}/cmd_vel", {"linear.z": 1}))
-        assert system.air("isApiControlEnabled", "")
+        system.ros.wait(lambda: system.air("isApiControlEnabled", ""))
         if paused:
             system.pause()
         assert set(system.stop(number)) == {0}

@@ -154,7 +154,7 @@ def test_vel_cmd_is_ned_and_lapses(system, frame):
     axes = true_matrix(system.drone)[:3, :3] if frame == "body" else np.eye(3)
     assert axes.T @ xyz(twist.linear) == pytest.approx((1.2, -0.5, 0.8), abs=0.15)
     assert twist.angular.z == pytest.approx(-0.05, abs=0.01)
-    system.step(30)
+    system.step(70)  # AirSim swings back to where the command lapsed
     assert np.linalg.norm(xyz(system.state("SimpleFlight").twist.linear)) < 0.4
 
 

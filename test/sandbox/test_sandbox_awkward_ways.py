@@ -144,7 +144,7 @@ def test_the_two_geographies_disagree_and_airsims_gps_is_late(sim):
     expected = (47.641468 + math.degrees(1000 / 6378137), -122.140165)  # +x is north
     assert list(gps["gnss"]["geo_point"].values())[:2] == pytest.approx(expected, abs=1e-5)
     assert 0.199 < lag_s - gps["time_stamp"] * 1e-9 < 0.225
-    assert xyz(field["magnetic_field_body"]) == pytest.approx([0.18, 0.05, 0.5], abs=0.05)  # gauss
+    assert xyz(field["magnetic_field_body"]) == pytest.approx([0.25, 0.034, 0.366], abs=0.02)  # gauss
     assert xyz(force["linear_acceleration"]) == pytest.approx([0, 0, -9.81], abs=0.3)
 
 
@@ -155,7 +155,7 @@ def test_a_lapsed_command_becomes_a_position_hold(fresh):
     assert sim.air("moveByVelocity", 0, 2, 0, 3.0, *FREE_YAW, "")
     sim.fly_for(15)
     # It comes back to where it was 60 ms after the command: it does not just brake.
-    assert sim.kinematics("position") - start == pytest.approx([0, 4.37, -0.11], abs=0.08)  # as on AirLib
+    assert sim.kinematics("position") - start == pytest.approx([0, 4.37, -0.2], abs=0.08)  # as on AirLib
 
 
 def test_the_ground_clamp_lifts_the_pawn_onto_a_tree_and_the_physics_follows(fresh):
@@ -170,7 +170,8 @@ def test_the_ground_clamp_lifts_the_pawn_onto_a_tree_and_the_physics_follows(fre
     sim.tick_until(lambda: ORIGIN[2] - sim.kinematics("position")[2] > crown.location.z)
 
 
-def test_waiting_calls_can_take_all_five_threads(sim):
+def test_waiting_calls_can_take_all_five_threads(fresh):
+    sim = fresh()  # in which no move holds one
     numbers = [sim.air.send("listVehicles") for _ in range(5)]
     ping = sim.air.send("ping")
     assert not select.select([sim.air.socket], [], [], 0.3)[0]

@@ -106,8 +106,8 @@ def test_a_port_in_use_is_named():
 
 
 def test_real_settings_are_flown_or_refused_by_name(fresh, shared_file, tmp_path):
-    assert "not Car" in refusal("--settings", shared_file("settings/settings_car.json"))
-    assert "not ComputerVision" in refusal("--settings", shared_file("settings/settings_depthnav.json"))
+    assert "not 'Car'" in refusal("--settings", shared_file("settings/settings_car.json"))
+    assert "not 'ComputerVision'" in refusal("--settings", shared_file("settings/settings_depthnav.json"))
     text = shared_file("settings/settings_docker.json").read_text()
     (tmp_path / "from notepad.json").write_text(text, encoding="utf-16")
     assert fresh(settings=tmp_path / "from notepad.json").air("getSettingsString") == text

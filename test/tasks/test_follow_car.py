@@ -23,7 +23,7 @@ VECTOR = f"""
 import json, sys, gymnasium
 envs = gymnasium.make_vec({ID!r}, 2, vectorization_mode="async", traffic=0)
 first, _ = envs.reset(seed=[4, 4])
-for _ in range(20):
+for _ in range(30):
     last, *_ = envs.step([[0.25, 0, 0], [0, -0.5, 0]])
 moved = (last["drone"] - first["drone"])[:, :2].tolist()
 print(json.dumps([envs.get_attr("domain_id"), moved, last["car"][:, :5].tolist()]), flush=True)
