@@ -14,6 +14,7 @@ from carla_air_ros.aerial.fleet_commands import FleetCommands
 from carla_air_ros.aerial.hangar import PREFIX, Hangar
 from carla_air_ros.aerial.sensors.cameras import Cameras
 from carla_air_ros.aerial.sensors.imu import ImuPoller
+from carla_air_ros.aerial.server_threads import Use
 from carla_air_ros.aerial.stage import Stage
 from carla_air_ros.aerial.stepper import Stepper, step_refusal
 from carla_air_ros.aerial.tick import AirTick
@@ -112,6 +113,10 @@ class Session:
             self._fly((aim_ns - air_ns) / 1e9)
             self._imus.physics_runs.set()
             renders = self._stage.threads.has_queued + sum(bool(own.wanted()) for own in self._cameras)
+            # AirSim does not confirm that a request is queued, so ask as early as the threads allow.
+            for cameras in self._cameras:
+                if last is not None and not cameras.is_busy and self._stage.threads.has_room(Use.RENDER):
+                    cameras.request(last, before_next_tick=True)
             self._stepper.advance(air_ns, aim_ns, renders)
             self._imus.physics_runs.clear()
             self._stage.moves.end_all()

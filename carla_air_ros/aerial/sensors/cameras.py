@@ -63,7 +63,8 @@ class Cameras:
 
     def request(self, last: AirTick, before_next_tick: bool) -> None:
         """With `before_next_tick`, no tick is made until `await_acknowledgement` has returned."""
-        if last.stamp_ns < self._next_stamp_ns or not (channels := self.wanted()):
+        is_due = last.stamp_ns >= self._next_stamp_ns and last.frame != self.asked_after_frame
+        if not is_due or not (channels := self.wanted()):
             return
         if self.is_busy or (loan := self._stage.threads.lend(Use.RENDER)) is None:
             for channel in channels:
