@@ -183,6 +183,7 @@ def lockstep(flight, ticks, must_be_close):
         np.array([row[column] - clocks[0][column] for row in clocks]) / 1e9 for column in (1, 2)
     )
     skews_s = air_s - ground_s
+    skews_s -= np.median(skews_s[:20])  # one tick as the zero would add its own error to all others
     p99_s, longest_s = np.percentile(abs(skews_s), 99), np.diff(wall_s).max()
     is_made_up = abs(np.median(skews_s[-20:])) < 0.05
     outcome = "made up" if is_made_up else "warned of" if warnings else "lost in silence"
