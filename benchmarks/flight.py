@@ -4,7 +4,7 @@
     scripts/env python benchmarks/flight.py --host localhost
 
 It starts its own bridge, so stop yours. On your simulator the lockstep rows are for the `ClockSpeed` of its
-settings, and the rows in real time need that to be 1. It fails if a target is missed.
+settings, and the other rows need that to be 1. It fails if a target is missed.
 """
 
 import argparse
@@ -89,7 +89,7 @@ def lockstep(options):
 
 
 def landings(options):
-    with simulator(options, clock_speed=10) as address, bridge(address):
+    with simulator(options) as address, bridge(address):
         rows = [landing.land(seed, flags=(), is_quiet=True) for seed in range(options.seeds)]
     errors_m, times_s = ([row[column] for row in rows if row] or [math.nan] for column in (1, 2))
     good = sum(map(landing.is_good, rows))

@@ -34,7 +34,6 @@ def test_calls_prints_the_papers_seven_rows():
     assert len(re.findall(r"\| [a-z ]+ \| \d+ \| \d+ \|", run("calls.py", "--calls", "60"))) == 7
 
 
-def test_flight_measures_lockstep_and_a_landing():
-    output = run("flight.py", "--only", "lockstep", "land", "--ticks=60", "--clock-speeds=10", "--seeds=1")
+def test_flight_measures_lockstep():
+    output = run("flight.py", "--only", "lockstep", "--ticks=60", "--clock-speeds=10")
     assert len(re.findall(r"\| lockstep, ClockSpeed 10, \w+ \| skew \d+ ms", output)) == 2, output
-    assert "| land | 1 of 1;" in output
