@@ -28,14 +28,17 @@ class TimeMap:
         rate = (stamp_ns - earlier.stamp_ns) / (air_ns - earlier.air_ns) if air_ns > earlier.air_ns else 1.0
         self.now = (self._anchors[-1], rate, step_ns)
 
-    def nearest_tick(self, air_ns: int) -> Anchor | None:
-        """The tick closest to a past instant, or None if that lies before all known ticks."""
-        later = None
+    def ticks_around(self, air_ns: int) -> list[Anchor]:
+        """The last tick up to a past instant, and the one after. None if it lies before all known ticks."""
+        later: list[Anchor] = []
         for anchor in reversed(self._anchors):
             if anchor.air_ns <= air_ns:
-                return later if later and later.air_ns - air_ns < air_ns - anchor.air_ns else anchor
-            later = anchor
-        return None
+                return [anchor, *later]
+            later = [anchor]
+        return []
+
+    def nearest_tick(self, air_ns: int) -> Anchor | None:
+        return min(self.ticks_around(air_ns), key=lambda anchor: abs(anchor.air_ns - air_ns), default=None)
 
 
 class Stamper:

@@ -86,11 +86,12 @@ def test_a_collision_does_not_undo_a_teleport(system, ticks_later):
     assert position(system) == pytest.approx((425, 303, 7), abs=0.3)
 
 
-def test_a_gps_fix_is_where_the_drone_was_at_its_stamp(system):
+def test_each_tick_gets_a_gps_fix_of_where_the_drone_was_then(system):
     late, true = (system.ros.listen(f"{DRONE}/{topic}") for topic in ("gps/gps", "global_gps"))
     system.place("SimpleFlight", (430, 310, 30), velocity=(9, -6, 0))
-    system.step_until(lambda: len(late) > 12)
-    fixes = [(fix, true.at(ns(fix))) for fix in late[-8:]]
+    system.step_until(lambda: len(late) > 40)
+    fixes = [(fix, true.at(ns(fix))) for fix in late[-30:]]
+    assert np.diff([ns(fix) for fix, _ in fixes]).max() < 51_000_000
     assert max(abs(fix.longitude - truth.longitude) for fix, truth in fixes) * 111319.5 < 0.02
     assert max(abs(fix.latitude - truth.latitude) for fix, truth in fixes) * 110574.3 < 0.02
 

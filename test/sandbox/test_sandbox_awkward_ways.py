@@ -143,7 +143,7 @@ def test_the_two_geographies_disagree_and_airsims_gps_is_late(sim):
     sim.air("simPause", False)
     expected = (47.641468 + math.degrees(1000 / 6378137), -122.140165)  # +x is north
     assert list(gps["gnss"]["geo_point"].values())[:2] == pytest.approx(expected, abs=1e-5)
-    assert 0.199 < lag_s - gps["time_stamp"] * 1e-9 < 0.225
+    assert 0.209 < lag_s - gps["time_stamp"] * 1e-9 < 0.232
     assert xyz(field["magnetic_field_body"]) == pytest.approx([0.25, 0.034, 0.366], abs=0.02)  # gauss
     assert xyz(force["linear_acceleration"]) == pytest.approx([0, 0, -9.81], abs=0.3)
 

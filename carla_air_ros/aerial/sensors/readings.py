@@ -109,7 +109,7 @@ class Magnetometer(Reading):
 
 
 class Gps(Reading):
-    """Its fixes come late, so each is moved, along its velocity, to the tick nearest to its capture."""
+    """Its fixes come late, so each is moved, along its velocity, to a tick next to its capture."""
 
     method = "getGpsData"
 
@@ -119,8 +119,10 @@ class Gps(Reading):
         self._last_stamp_ns = 0
 
     def publish(self, tick: AirTick, sample: Struct) -> None:
-        captured, gnss = self.time_map.nearest_tick(sample["time_stamp"]), sample["gnss"]
-        if captured is None or captured.stamp_ns <= self._last_stamp_ns or not sample["is_valid"]:
+        # A fix's age varies by 20 ms, so the nearest tick alone would skip some ticks and repeat others.
+        around, gnss = self.time_map.ticks_around(sample["time_stamp"]), sample["gnss"]
+        captured = next((anchor for anchor in around if anchor.stamp_ns > self._last_stamp_ns), None)
+        if captured is None or not sample["is_valid"]:
             return
         self._last_stamp_ns = captured.stamp_ns
         position_ned = frames.add(
