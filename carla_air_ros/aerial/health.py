@@ -27,8 +27,9 @@ class Examiner:
             waiting = "No tick has come. Start the ground node in this namespace, or let the simulation play."
             return [Health("clock", {}, waiting, is_logged=self._reports < 10)]
         imus = [imu.outlet for aircraft in session.fleet for imu in aircraft.imus]
-        if session.is_held != self._was_held:  # the window would mix two ways of running
-            self._was_held = session.is_held
+        # The window must not mix two ways of running, nor span a pause in which the drones flew on.
+        if session.is_asked_to_hold != self._was_held or (self._was_held and not session.is_held):
+            self._was_held = session.is_asked_to_hold
             self._marks.clear()
         self._marks.append((session.last, {outlet: outlet.sent for outlet in imus if outlet.wanted}))
         return [self._clock(session.first, session.last), self._imus(), self._poses()]
@@ -42,9 +43,10 @@ class Examiner:
         air_s, ground_s = self._spans_s()
         rate = air_s / ground_s if ground_s else 1.0
         skew_s = ((last.air_ns - first.air_ns) - (last.stamp_ns - first.stamp_ns)) / 1e9
+        remedy = "Keep" if self._session.step_refusal else "Use lockstep:=true, or keep"
         warning = (
             f"The drones' time runs at {rate:.2f} times the clock's, so their twists do not match their "
-            "motion. Use lockstep:=true, or keep real time with ClockSpeed and real_time_factor at 1."
+            f"motion. {remedy} real time with ClockSpeed and real_time_factor at 1."
         )
         if self._session.is_held:
             warning = (

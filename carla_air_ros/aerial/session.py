@@ -43,6 +43,7 @@ class Session:
         self._ticks_without_actor = 0
         self._episode: int | None = None
         self.step_refusal = step_refusal(stage.settings)
+        self.is_asked_to_hold = False
         self._heard_at = time.monotonic()
         self._group = stage.hub.group(PREFIX)
         self._origin = self._group.outlet("origin_geo_point", "airsim_interfaces/msg/GPSYaw")
@@ -71,6 +72,7 @@ class Session:
         return self._stepper.lost_ns / 1e9
 
     def hold(self, held: bool) -> bool:
+        self.is_asked_to_hold = held
         if held and self.step_refusal:
             self._stage.hub.warn(f"The drones fly on during a pause: {self.step_refusal}.", key="pause")
             return True

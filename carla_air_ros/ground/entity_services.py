@@ -138,6 +138,8 @@ class EntityServices:
         spec.pose = frames.compose(frame, pose_of(request.initial_pose.pose))
         spawned = {**DONE, "entity_name": name}
         if spec.type_id == kinds.DRONE:
+            if self._loop is not None and self._loop.paused and (why := self._stage.link.fleet.step_refusal):
+                raise Refused(UNSUPPORTED, f"adding a drone needs ticks, so let the simulation play: {why}")
             added = self._ask_aerial("spawn", name=name, pose=spec.pose)
             self._coming_drones[name] = added
             if self._loop is not None and self._loop.paused and not added.done():

@@ -171,9 +171,15 @@ def _review_world(root: ServerSection, settings: Settings) -> None:
         settings.warnings.append(
             f"{root.place}: with PhysicsEngineName {engine}, commands do not move a drone"
         )
-    if any(drone.vehicle_type == "arducopter" for drone in settings.drones.values()):
+    drones = settings.drones.values()
+    if any(drone.vehicle_type == "arducopter" for drone in drones):
         settings.notes.append(
             "With an ArduCopter, the whole simulator stands still until ArduPilot's SITL runs"
+        )
+    if settings.clock_type == "ScalableClock" and not all(d.has_external_autopilot for d in drones):
+        settings.warnings.append(
+            f"{root.place}: with ClockType ScalableClock, which is the default beside a PX4 vehicle, "
+            "SimpleFlight drones fly unsteadily on a busy machine. Set ClockType to SteppableClock"
         )
     block = root.section("SegmentationSettings")
     advice = 'To keep CARLA\'s labels, write "SegmentationSettings": {"InitMethod": "None"}'

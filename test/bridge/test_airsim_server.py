@@ -223,7 +223,9 @@ def test_a_px4_vehicle_is_published_but_never_commanded_or_stepped():
         system.pause()
         result = ros.call("/step_simulation", {"steps": 1}).result
         assert result.result == UNSUPPORTED and "external autopilot" in result.error_message
-        assert not system.air("simIsPaused")
+        result = ros.call("/spawn_entity", {"name": "uav1", "uri": "airsim.drone"}).result
+        assert result.result == UNSUPPORTED and "let the simulation play" in result.error_message
+        assert not system.air("simIsPaused") and "Set ClockType to SteppableClock" in system.log
         system.stop()
         system.launch(lockstep=True)
         assert "Use lockstep:=false" in system.exits(2)

@@ -17,7 +17,7 @@ from carla_air_ros.tools.client.graph import stamp_ns
 from carla_air_ros.tools.client.simulation import Simulation
 
 CLEARANCE_M, COMPANY_M = 9.0, 30.0
-SETTLING_S = 1.5  # a teleport leaves the rotors' thrust as it was
+SETTLING_S = 2.5  # a teleport leaves the rotors and the flight controller as they were
 IMAGE_WAIT_S = 5.0
 _SCOPE_STATE, _SAME_M = 2, 0.25
 
