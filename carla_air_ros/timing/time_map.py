@@ -29,7 +29,7 @@ class TimeMap:
         self.now = (self._anchors[-1], rate, step_ns)
 
     def ticks_around(self, air_ns: int) -> list[Anchor]:
-        """The last tick up to a past instant, and the one after. None if it lies before all known ticks."""
+        """The last tick up to a past instant, and the one after. Empty if it lies before all known ticks."""
         later: list[Anchor] = []
         for anchor in reversed(self._anchors):
             if anchor.air_ns <= air_ns:
