@@ -10,6 +10,7 @@ from typing import Any
 import rclpy.publisher
 import rclpy.task
 from rclpy.callback_groups import MutuallyExclusiveCallbackGroup, ReentrantCallbackGroup
+from rclpy.clock import Clock, ClockType
 from rclpy.exceptions import InvalidHandle
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
@@ -22,6 +23,7 @@ from carla_air_ros.workers import Inbox
 
 WARNING_PERIOD_S = 5.0
 MAX_WARNING_KEYS = 1000
+CALL_RETRY_PERIOD_S = 1.0
 
 
 class Hub:
@@ -36,6 +38,8 @@ class Hub:
         self._logger = node.get_logger()
         self._calls: collections.deque[Callable[[], Any]] = collections.deque()
         self._guard = node.create_guard_condition(self._run_calls)
+        # Fast DDS's rmw_wait can clear a trigger unseen, which would leave a service call unanswered.
+        node.create_timer(CALL_RETRY_PERIOD_S, self._run_calls, clock=Clock(clock_type=ClockType.STEADY_TIME))
         self._warned_at: dict[str, float] = {}
         self._left_out: list[tuple[str, str]] = []
         self._reported_packages: set[str] = set()
