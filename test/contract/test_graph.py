@@ -74,7 +74,8 @@ def test_with_both_moving_every_stamp_resolves_in_one_tree_that_follows_the_acto
     system.pause()
     last_ns = system.step(2)
     system.world.remove_on_tick(watcher)
-    tree.in_map("SimpleFlight/front_center", last_ns)
+    for frame in ("ego_vehicle", "SimpleFlight/front_center"):  # each node publishes its own TF
+        tree.in_map(frame, last_ns)
     ros.wait(lambda: ns(clock[-1]) == last_ns)
 
     assert all(len(parents) == 1 for parents in tree.parents.values())
