@@ -197,7 +197,7 @@ def test_navigation_starts_a_sandbox_and_its_instruction_is_what_the_car_does(re
     drone = samples[-1]["dynamics/SimpleFlight/odometry"]
     to_drone = drone["pose_position"] - cars[-1]["pose_position"]
     in_car = Rotation.from_quat(cars[-1]["pose_orientation"]).inv().apply(to_drone)
-    assert in_car == pytest.approx((-8, 0, 12.5), abs=0.6) and np.linalg.norm(drone["twist_linear"]) < 0.4
+    assert in_car == pytest.approx((-8, 0, 12.5), abs=0.3) and np.linalg.norm(drone["twist_linear"]) < 0.4
     assert np.linalg.norm(cars[-1]["pose_position"] - route["waypoints"][-1]) < 2
     for note, car, following in zip(notes, cars, samples[1:], strict=False):
         assert np.linalg.norm(note["waypoints"][0] - car["pose_position"]) < 3

@@ -64,11 +64,13 @@ class Convoy(Director):
     def car_odometry(self, session: Session) -> Any:
         return _odometry(session, f"carla/{self.car}")
 
+    def drone_odometry(self, session: Session) -> Any:
+        return _odometry(session, f"airsim_node/{self.drone}")
+
     def follow(self, session: Session) -> tuple[float, ...]:
         """Commands the drone, and gives that velocity in `map` and yaw rate."""
         car = self.car_odometry(session)
-        drone = _odometry(session, f"airsim_node/{self.drone}")
-        velocity, rate = twist_to_station(car, drone, self._height_m)
+        velocity, rate = twist_to_station(car, self.drone_odometry(session), self._height_m)
         self._fly({"header": {"frame_id": car.header.frame_id}, "twist": (velocity, rate)})
         return (*velocity, rate[2])
 

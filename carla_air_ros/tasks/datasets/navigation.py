@@ -110,7 +110,10 @@ class Navigation(Convoy):
         }
         has_arrived = left_m <= ARRIVED_M and abs(odometry.twist.twist.linear.x) < AT_REST_M_S
         is_overdue = row.stamp_ns > self._advanced_ns + SETTLING_S * 1e9  # something may block the drone
-        self.is_done = has_arrived and (math.hypot(*drone_action[:3]) < AT_REST_M_S or is_overdue)
+        # The drone lags its command, which falls to zero while it still brakes.
+        velocity = self.drone_odometry(session).twist.twist.linear
+        drone_m_s = max(math.hypot(*drone_action[:3]), math.hypot(velocity.x, velocity.y, velocity.z))
+        self.is_done = has_arrived and (drone_m_s < AT_REST_M_S or is_overdue)
 
     def summary(self) -> list[str]:
         begun = [leg for leg in self._legs if leg.first <= self._index]
