@@ -8,7 +8,7 @@ import numpy as np
 from carla_air_ros import frames
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.frames import Pose
-from carla_air_ros.messages.fields import pose_of
+from carla_air_ros.messages.fields import pose_of, vector_of
 from carla_air_ros.tasks import roads
 from carla_air_ros.tasks.datasets.convoy import Convoy
 from carla_air_ros.tasks.datasets.legs import SOURCE, legs_of
@@ -111,8 +111,8 @@ class Navigation(Convoy):
         has_arrived = left_m <= ARRIVED_M and abs(odometry.twist.twist.linear.x) < AT_REST_M_S
         is_overdue = row.stamp_ns > self._advanced_ns + SETTLING_S * 1e9  # something may block the drone
         # The drone lags its command, which falls to zero while it still brakes.
-        velocity = self.drone_odometry(session).twist.twist.linear
-        drone_m_s = max(math.hypot(*drone_action[:3]), math.hypot(velocity.x, velocity.y, velocity.z))
+        velocity = vector_of(self.drone_odometry(session).twist.twist.linear)
+        drone_m_s = max(math.hypot(*drone_action[:3]), math.hypot(*velocity))
         self.is_done = has_arrived and (drone_m_s < AT_REST_M_S or is_overdue)
 
     def summary(self) -> list[str]:
