@@ -1,0 +1,171 @@
+"""Every file that a release stored is still read correctly. These tests never skip.
+
+The expected values come from the same file through an independent reader: h5py, mcap, json or yaml.
+"""
+
+import json
+import math
+import re
+import shutil
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pytest
+import yaml
+from mcap.reader import make_reader
+from scipy.spatial.transform import Rotation
+
+from carla_air_ros.tasks.driving import results
+from carla_air_ros.tasks.dynamics import signal_map
+from carla_air_ros.tools.record import Dataset
+from support.released import RELEASES, each_released
+from support.system import System
+from support.tree import Tree
+
+TESTED = {
+    "surface.txt",
+    "drive.h5",
+    "drive.mcap",
+    "results.json",
+    "rig.json",
+    "settings.json",
+    "signals.yaml",
+}
+
+
+def run(*arguments):
+    """Run a verb that must succeed, and return its output."""
+    command = [sys.executable, "-m", "carla_air_ros", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=200, cwd=RELEASES[0].parents[3])
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_every_stored_file_has_a_test():
+    assert [path for release in RELEASES for path in release.iterdir() if path.name not in TESTED] == []
+
+
+@each_released("drive.h5")
+def test_dataset_returns_every_value_of_an_hdf5_recording(path):
+    with h5py.File(path) as file, Dataset(path) as dataset:
+        groups = []
+        file.visit(lambda name: groups.append(name[:-6]) if name.endswith("/frame") else None)
+        samples = list(dataset)
+        assert sorted(dataset.streams) == sorted(groups) and len(groups) > 10
+        assert [sample["frame"] for sample in samples] == list(dataset.frames) == list(file["frame"])
+        assert [sample["stamp_ns"] for sample in samples] == list(file["stamp_ns"])
+        assert len(dataset.gaps) == len(file["gaps"])
+        assert dataset.attributes["map"] == file.attrs["map"]
+        for name in ("weather", "rig", "calibration", "versions"):
+            assert dataset.attributes[name] == json.loads(file.attrs[name])
+        for stream in groups:
+            tick_ids = list(file[stream]["frame"])
+            assert list(dataset.frames_of(stream)) == tick_ids
+            assert {sample["frame"] for sample in samples if stream in sample} == set(tick_ids)
+            for key, column in file[stream].items():
+                if not tick_ids or key == "frame" or key.endswith("_end") or isinstance(column, h5py.Group):
+                    continue
+                read = [np.ravel(sample[stream][key]) for sample in samples if stream in sample]
+                stored = (column.asstr() if column.dtype.kind == "O" else column)[:].ravel()
+                np.testing.assert_array_equal(np.concatenate(read), stored, f"{stream}/{key}")
+
+
+@each_released("drive.h5")
+def test_the_samples_of_an_hdf5_recording_agree_with_each_other(path):
+    with Dataset(path) as dataset:
+        before, last = dataset[-2], dataset[-1]
+        cameras = dataset.attributes["calibration"]["cameras"]
+        car_id = dataset.attributes["rig"]["ego_vehicle"]["actor_id"]
+    start, end = (sample["dynamics/ego_vehicle/odometry"] for sample in (before, last))
+    step_s = (last["stamp_ns"] - before["stamp_ns"]) / 1e9
+    speed_m_s = np.linalg.norm(end["pose_position"] - start["pose_position"]) / step_s
+    assert 0.5 < start["twist_linear"][0] <= speed_m_s <= end["twist_linear"][0] + 0.01  # it speeds up
+    boxes = last["scene/boxes_3d"]["boxes"]
+    (box,) = boxes[boxes["id"] == car_id]
+    assert box["centre"][:2] == pytest.approx(end["pose_position"][:2], abs=0.01)
+    assert cameras
+    for stream, camera in cameras.items():
+        assert last[stream]["image"].shape[:2] == (camera["height"], camera["width"])
+
+
+@each_released("drive.mcap")
+def test_check_and_recover_read_an_mcap_recording(path, tmp_path):
+    with path.open("rb") as file:
+        topics = [channel.topic for _, channel, _ in make_reader(file).iter_messages()]
+    ticks, cameras = topics.count("/clock"), {topic for topic in topics if topic.endswith("/camera_info")}
+    report = run("check", path)
+    assert {"messages", "tf", "clock", "gnss", "camera_info"} <= set(re.findall(r"PASS +(\w+)", report))
+    assert f"in {ticks} ticks" in report and f"{len(cameras)} cameras" in report
+    assert re.search(rf"\b{ticks} ticks", run("record", "--recover", shutil.copy(path, tmp_path)))
+
+
+@each_released("results.json")
+def test_benchmark_results_are_read_and_saved_without_loss(path, tmp_path):
+    stored, read = json.loads(path.read_text()), results.read(path)
+    assert [(outcome.task, outcome.success, outcome.route.length_m) for outcome in read.episodes] == [
+        (episode["task"], episode["success"], episode["route"]["length_m"]) for episode in stored["episodes"]
+    ]
+    with results.opened(tmp_path / "saved.json") as file:
+        file.save(read)
+    assert json.loads((tmp_path / "saved.json").read_text()) == stored
+
+
+@each_released("signals.yaml")
+def test_a_signal_map_is_read(path):
+    stored, read = yaml.safe_load(path.read_text()), signal_map.read(path)
+    assert (read.step_s, list(read.reference_point_m)) == (stored["step_s"], stored["reference_point_m"])
+    assert {name: float(value.text) for name, value in read.parameters.items()} == stored["parameters"]
+    for section in ("inputs", "outputs", "extras"):
+        entries = {k: {"signal": v} if isinstance(v, str) else v for k, v in stored[section].items()}
+        assert {k: (v.name, v.unit, v.scale) for k, v in getattr(read, section).items()} == {
+            k: (v["signal"], v.get("unit", ""), v.get("scale")) for k, v in entries.items()
+        }
+
+
+def assert_pinhole(info, width, height, fov_deg):
+    assert (info.width, info.height) == (width, height)
+    assert info.k[0] == pytest.approx(width / 2 / math.tan(math.radians(fov_deg) / 2), rel=1e-4)
+
+
+@each_released("rig.json")
+def test_a_rig_and_airsim_settings_give_the_sensors_that_they_describe(path):
+    settings_path = path.with_name("settings.json")
+    with System(path, settings_path) as system:
+        ros, tree = system.ros, Tree(system.ros)
+        system.pause()
+        system.step_until(lambda: {"ego_vehicle", "SimpleFlight"} <= set(tree.parents))
+
+        def one(topic):
+            (message,) = system.capture(ros.listen(topic))
+            return message
+
+        def mount(parent, child):
+            stamp_ns = system.step()
+            return np.linalg.inv(tree.in_map(parent, stamp_ns)) @ tree.in_map(child, stamp_ns)
+
+        for parent in json.loads(path.read_text())["objects"]:
+            sensors = {sensor["id"]: sensor for sensor in parent.get("sensors", ())}
+            for name, sensor in sensors.items():
+                frame = f"{parent['id']}/{name}"
+                if not sensor["type"].startswith("sensor.camera."):
+                    assert one(f"/carla/{frame}").header.frame_id in (frame, "map")
+                    continue
+                info, point = one(f"/carla/{frame}/camera_info"), sensor["spawn_point"]
+                assert_pinhole(info, sensor["image_size_x"], sensor["image_size_y"], sensor.get("fov", 90))
+                left_y_m = sensors[sensor.get("stereo_left", name)]["spawn_point"].get("y", 0)
+                assert info.p[3] == pytest.approx(-info.k[0] * (left_y_m - point.get("y", 0)))
+                pose = mount(parent["id"], f"{frame}_link")
+                assert pose[:3, 3] == pytest.approx([point.get(axis, 0) for axis in "xyz"], abs=1e-4)
+                angles_deg = [point.get(angle, 0) for angle in ("roll", "pitch", "yaw")]
+                rotation = Rotation.from_euler("xyz", angles_deg, degrees=True)
+                assert pose[:3, :3] == pytest.approx(rotation.as_matrix(), abs=1e-4)
+
+        for drone, vehicle in json.loads(settings_path.read_text())["Vehicles"].items():
+            for name, camera in vehicle["Cameras"].items():
+                (capture,) = camera["CaptureSettings"]
+                info = one(f"/airsim_node/{drone}/{name}/Scene/camera_info")
+                assert_pinhole(info, capture["Width"], capture["Height"], capture["FOV_Degrees"])
+                position = mount(drone, f"{drone}/{name}_link")[:3, 3]
+                assert position == pytest.approx((camera["X"], -camera["Y"], -camera["Z"]), abs=1e-4)
