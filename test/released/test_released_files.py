@@ -3,6 +3,8 @@
 The expected values come from the same file through an independent reader: h5py, mcap, json or yaml.
 """
 
+import contextlib
+import functools
 import json
 import math
 import re
@@ -10,6 +12,7 @@ import shutil
 import subprocess
 import sys
 
+import carla
 import h5py
 import numpy as np
 import pytest
@@ -17,6 +20,7 @@ import yaml
 from mcap.reader import make_reader
 from scipy.spatial.transform import Rotation
 
+from carla_air_ros.rpc import Connection
 from carla_air_ros.tasks.driving import results
 from carla_air_ros.tasks.dynamics import signal_map
 from carla_air_ros.tools.record import Dataset
@@ -25,13 +29,8 @@ from support.system import System
 from support.tree import Tree
 
 TESTED = {
-    "surface.txt",
-    "drive.h5",
-    "drive.mcap",
-    "results.json",
-    "rig.json",
-    "settings.json",
-    "signals.yaml",
+    *("surface.txt", "rig.json", "settings.json", "signals.yaml", "results.json", "describe.json"),
+    *("drive.h5", "drive.mcap", "killed.h5", "killed.h5.journal", "carla-killed.json", "airsim-killed.json"),
 }
 
 
@@ -101,6 +100,23 @@ def test_check_and_recover_read_an_mcap_recording(path, tmp_path):
     assert re.search(rf"\b{ticks} ticks", run("record", "--recover", shutil.copy(path, tmp_path)))
 
 
+@each_released("killed.h5")
+def test_recover_applies_the_journal_of_a_killed_recorder(path, tmp_path):
+    copy = shutil.copy(path, tmp_path)
+    with Dataset(copy) as dataset:
+        ticks_without_journal = len(dataset)
+    shutil.copy(f"{path}.journal", tmp_path)
+    with pytest.raises(ValueError, match="--recover"):
+        Dataset(copy)
+    run("record", "--recover", copy)
+    with Dataset(copy) as dataset:
+        assert len(dataset) == ticks_without_journal + 1
+        assert set(np.diff(dataset.frames)) == {1}
+        imu = dataset[-1]["sensors/ego_vehicle/imu"]
+        assert imu["stamp_ns"] == dataset[-1]["stamp_ns"]
+        assert imu["linear_acceleration"] == pytest.approx((0, 0, 9.81), abs=0.1)  # the car is at rest
+
+
 @each_released("results.json")
 def test_benchmark_results_are_read_and_saved_without_loss(path, tmp_path):
     stored, read = json.loads(path.read_text()), results.read(path)
@@ -129,43 +145,108 @@ def assert_pinhole(info, width, height, fov_deg):
     assert info.k[0] == pytest.approx(width / 2 / math.tan(math.radians(fov_deg) / 2), rel=1e-4)
 
 
+@pytest.fixture(scope="module")
+def system_of():
+    """Gives a sandbox and a bridge that run on a release's rig.json and settings.json."""
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def start(release):
+            system = System(release / "rig.json", release / "settings.json", weather="HardRainNoon")
+            return stack.enter_context(system)
+
+        yield start
+
+
 @each_released("rig.json")
-def test_a_rig_and_airsim_settings_give_the_sensors_that_they_describe(path):
-    settings_path = path.with_name("settings.json")
-    with System(path, settings_path) as system:
-        ros, tree = system.ros, Tree(system.ros)
-        system.pause()
-        system.step_until(lambda: {"ego_vehicle", "SimpleFlight"} <= set(tree.parents))
+def test_a_rig_and_airsim_settings_give_the_sensors_that_they_describe(path, system_of):
+    system, settings_path = system_of(path.parent), path.with_name("settings.json")
+    ros, tree = system.ros, Tree(system.ros)
+    system.pause()
+    system.step_until(lambda: {"ego_vehicle", "SimpleFlight"} <= set(tree.parents))
 
-        def one(topic):
-            (message,) = system.capture(ros.listen(topic))
-            return message
+    def one(topic):
+        (message,) = system.capture(ros.listen(topic))
+        return message
 
-        def mount(parent, child):
-            stamp_ns = system.step()
-            return np.linalg.inv(tree.in_map(parent, stamp_ns)) @ tree.in_map(child, stamp_ns)
+    def mount(parent, child):
+        stamp_ns = system.step()
+        return np.linalg.inv(tree.in_map(parent, stamp_ns)) @ tree.in_map(child, stamp_ns)
 
-        for parent in json.loads(path.read_text())["objects"]:
-            sensors = {sensor["id"]: sensor for sensor in parent.get("sensors", ())}
-            for name, sensor in sensors.items():
-                frame = f"{parent['id']}/{name}"
-                if not sensor["type"].startswith("sensor.camera."):
-                    assert one(f"/carla/{frame}").header.frame_id in (frame, "map")
-                    continue
-                info, point = one(f"/carla/{frame}/camera_info"), sensor["spawn_point"]
-                assert_pinhole(info, sensor["image_size_x"], sensor["image_size_y"], sensor.get("fov", 90))
-                left_y_m = sensors[sensor.get("stereo_left", name)]["spawn_point"].get("y", 0)
-                assert info.p[3] == pytest.approx(-info.k[0] * (left_y_m - point.get("y", 0)))
-                pose = mount(parent["id"], f"{frame}_link")
-                assert pose[:3, 3] == pytest.approx([point.get(axis, 0) for axis in "xyz"], abs=1e-4)
-                angles_deg = [point.get(angle, 0) for angle in ("roll", "pitch", "yaw")]
-                rotation = Rotation.from_euler("xyz", angles_deg, degrees=True)
-                assert pose[:3, :3] == pytest.approx(rotation.as_matrix(), abs=1e-4)
+    for parent in json.loads(path.read_text())["objects"]:
+        sensors = {sensor["id"]: sensor for sensor in parent.get("sensors", ())}
+        for name, sensor in sensors.items():
+            frame = f"{parent['id']}/{name}"
+            if not sensor["type"].startswith("sensor.camera."):
+                assert one(f"/carla/{frame}").header.frame_id in (frame, "map")
+                continue
+            info, point = one(f"/carla/{frame}/camera_info"), sensor["spawn_point"]
+            assert_pinhole(info, sensor["image_size_x"], sensor["image_size_y"], sensor.get("fov", 90))
+            left_y_m = sensors[sensor.get("stereo_left", name)]["spawn_point"].get("y", 0)
+            assert info.p[3] == pytest.approx(-info.k[0] * (left_y_m - point.get("y", 0)))
+            pose = mount(parent["id"], f"{frame}_link")
+            assert pose[:3, 3] == pytest.approx([point.get(axis, 0) for axis in "xyz"], abs=1e-4)
+            angles_deg = [point.get(angle, 0) for angle in ("roll", "pitch", "yaw")]
+            rotation = Rotation.from_euler("xyz", angles_deg, degrees=True)
+            assert pose[:3, :3] == pytest.approx(rotation.as_matrix(), abs=1e-4)
 
-        for drone, vehicle in json.loads(settings_path.read_text())["Vehicles"].items():
-            for name, camera in vehicle["Cameras"].items():
-                (capture,) = camera["CaptureSettings"]
-                info = one(f"/airsim_node/{drone}/{name}/Scene/camera_info")
-                assert_pinhole(info, capture["Width"], capture["Height"], capture["FOV_Degrees"])
-                position = mount(drone, f"{drone}/{name}_link")[:3, 3]
-                assert position == pytest.approx((camera["X"], -camera["Y"], -camera["Z"]), abs=1e-4)
+    for drone, vehicle in json.loads(settings_path.read_text())["Vehicles"].items():
+        for name, camera in vehicle["Cameras"].items():
+            (capture,) = camera["CaptureSettings"]
+            info = one(f"/airsim_node/{drone}/{name}/Scene/camera_info")
+            assert_pinhole(info, capture["Width"], capture["Height"], capture["FOV_Degrees"])
+            position = mount(drone, f"{drone}/{name}_link")[:3, 3]
+            assert position == pytest.approx((camera["X"], -camera["Y"], -camera["Z"]), abs=1e-4)
+
+
+@each_released("describe.json")
+def test_describe_still_gives_every_field(path, system_of):
+    system, stored = system_of(path.parent), json.loads(path.read_text())
+    answer = json.loads(system.ros.call("/carla/describe").message)
+    assert [answer[key] for key in ("version", "map")] == [stored[key] for key in ("version", "map")]
+    assert answer.keys() >= stored.keys() and answer["server"] == system.client.get_server_version()
+    assert {name: answer["weather"][name] for name in stored["weather"]} == pytest.approx(stored["weather"])
+    for name, old in stored["objects"].items():
+        new = answer["objects"][name]
+        assert (new["type"], new.get("autopilot")) == (old["type"], old.get("autopilot"))
+        actor = system.world.get_actor(new["actor_id"])
+        assert actor.type_id == old["type"]
+        # The simulator chooses the other attributes, so only those that the rig sets must stay the same.
+        assert new["attributes"].keys() >= old["attributes"].keys() & actor.attributes.keys()
+        for key in old["attributes"].keys() & {"role_name", "image_size_x", "fov", "channels"}:
+            assert new["attributes"][key] == old["attributes"][key]
+
+
+@each_released("carla-killed.json")
+def test_a_start_undoes_what_a_killed_bridge_left(path, tmp_path):
+    """The test puts the simulator in the state that the files describe, and gives them this run's ids."""
+    ground, aerial = (json.loads(path.with_name(f"{n}-killed.json").read_text()) for n in ("carla", "airsim"))
+    with System(rig="empty", start=False) as system:
+        world, sandbox = system.world, system.sandbox
+        leftovers = [system.spawn("vehicle.audi.tt", (400, 10 * n, 0.2)).id for n in ground["actors"]]
+        floating = system.spawn("vehicle.audi.tt", (420, 0, 300))  # another client's car
+        floating.set_simulate_physics(False)
+        world.set_weather(carla.WeatherParameters.HardRainNoon)
+        world.wait_for_tick()
+        world.apply_settings(carla.WorldSettings(**ground["applied"]))
+        with contextlib.closing(Connection("127.0.0.1", sandbox.airsim_port, 30.0)) as airsim:
+            airsim.call("enableApiControl", True, "SimpleFlight")
+            airsim.call("simPause", True)
+        ground |= {"address": f"localhost:{sandbox.carla_port}", "claim": world.id, "episode": world.id}
+        ground |= {"actors": leftovers, "without_physics": [floating.id]}
+        aerial |= {"address": f"localhost:{sandbox.airsim_port}"}
+        folder = tmp_path / "carla_air_ros"
+        folder.mkdir()
+        for name, entries in (("carla", ground), ("airsim", aerial)):
+            (folder / f"{name}-killed.json").write_text(json.dumps(entries))
+
+        system.start(environment={"XDG_STATE_HOME": str(tmp_path)})
+        height_m = floating.get_location().z
+        system.ros.wait(lambda: floating.get_location().z < height_m - 0.5)
+        assert system.stop() == [0]
+        actor_ids, _, _ = system.fingerprint()
+        assert floating.id in actor_ids and not actor_ids & set(leftovers)
+        for key, state in (("settings", world.get_settings()), ("weather", world.get_weather())):
+            assert {name: getattr(state, name) for name in ground[key]} == pytest.approx(ground[key])
+        assert not system.air("simIsPaused") and not system.air("isApiControlEnabled", "SimpleFlight")
+        assert list(folder.glob("*.json")) == []
