@@ -45,6 +45,10 @@ def lines_of(path, *kinds):
     return lines
 
 
+def assert_none(lines, why="released, but no longer offered"):
+    assert not lines, "\n".join([f"{why}:", *sorted(lines)])
+
+
 def test_every_release_lists_its_names():
     assert RELEASES and all((release / "surface.txt").is_file() for release in RELEASES)
 
@@ -68,7 +72,7 @@ def flags_of(verb):
 def test_each_verb_keeps_its_flags(path):
     released = lines_of(path, "flag")
     verbs = {line.split()[1] for line in released}
-    assert sorted(released - {f"flag {verb} {flag}" for verb in verbs for flag in flags_of(verb)}) == []
+    assert_none(released - {f"flag {verb} {flag}" for verb in verbs for flag in flags_of(verb)})
 
 
 def offered_by(name):
@@ -96,8 +100,8 @@ def offered_by(name):
 def test_python_names_keep_their_arguments_and_need_no_new_ones(path):
     released = lines_of(path, "python")
     offered, required = zip(*map(offered_by, {line.split()[1] for line in released}), strict=True)
-    assert sorted(released.difference(*offered)) == []
-    assert sorted(set().union(*required) - {line.partition(" at ")[0] for line in released}) == []
+    assert_none(released.difference(*offered))
+    assert_none(set().union(*required) - {line.partition(" at ")[0] for line in released}, "newly required")
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +132,7 @@ def test_both_nodes_keep_their_parameters(path, ros):
         for node in NODES
         for name in ros.call(f"/{node}/list_parameters").result.names
     }
-    assert sorted(lines_of(path, "parameter") - absent_from_this_rclpy(ros) - offered) == []
+    assert_none(lines_of(path, "parameter") - absent_from_this_rclpy(ros) - offered)
 
 
 @each_released("surface.txt")
@@ -148,4 +152,4 @@ def test_topics_and_services_keep_their_names_and_types(path, ros):
     ros.wait(lambda: set(NODES) <= set(ros.node.get_node_names()))
     with contextlib.suppress(AssertionError):  # after a timeout, the next line names what is missing
         ros.wait(lambda: not missing())
-    assert sorted(missing()) == []
+    assert_none(missing())
