@@ -10,7 +10,7 @@ import time
 
 import carla
 
-from carla_air_ros import dialect
+from carla_air_ros import protocol_version
 from carla_air_ros.aerial.sensors.image_link import ImageLink
 from carla_air_ros.rpc import Connection
 from carla_air_ros.sandbox import Sandbox
@@ -31,7 +31,7 @@ def measure(host, carla_port, airsim_port, count):
         times_us[name].append(1e6 * (time.perf_counter() - start))
         return result
 
-    dialect.require_match(host, carla_port, 10.0)
+    protocol_version.require_match(host, carla_port, 10.0)
     client = carla.Client(host, carla_port)
     client.set_timeout(10.0)
     world, air, images = (

@@ -14,6 +14,7 @@ import sys
 
 import numpy as np
 
+from carla_air_ros.client.simulation import connect
 from carla_air_ros.frames import Pose
 from carla_air_ros.tasks.driving.car import Car, own_sandbox
 from carla_air_ros.tasks.driving.driver import FULL_BRAKE, Driver, Pedals
@@ -21,7 +22,6 @@ from carla_air_ros.tasks.driving.episodes import Episode
 from carla_air_ros.tasks.driving.network import NO_JUNCTION, unit
 from carla_air_ros.tasks.driving.planner import SPACING_M, Progress, Route, shortest
 from carla_air_ros.tasks.driving.referee import Referee
-from carla_air_ros.tools.client.simulation import connect
 
 LONG_M, SHORT_M, OBSTACLE_M = 66, 36, 10
 

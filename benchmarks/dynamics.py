@@ -16,9 +16,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.spatial.transform import Rotation
 
-from carla_air_ros.tools.client.graph import stamp_ns
-from carla_air_ros.tools.client.own_sandbox import OwnSandbox
-from carla_air_ros.tools.client.simulation import connect
+from carla_air_ros.client.local_sandbox import LocalSandbox
+from carla_air_ros.client.node import stamp_ns
+from carla_air_ros.client.simulation import connect
 
 VERB = (sys.executable, "-m", "carla_air_ros")
 TICK_S, INNER_S, CAR = 0.02, 0.001, "ego_vehicle"
@@ -200,7 +200,7 @@ def main():
     parser.add_argument("--map", metavar="FILE.xodr")
     parser.add_argument("--plot", metavar="FILE.png")
     options = parser.parse_args()
-    sandbox = OwnSandbox(
+    sandbox = LocalSandbox(
         options.map, rig=RIG, parameters={"fixed_delta_seconds": TICK_S}, is_ground_only=True
     )
     with tempfile.TemporaryDirectory() as folder, connect("bench", sandbox) as simulation:

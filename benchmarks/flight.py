@@ -22,11 +22,11 @@ import carla
 import flight_tests
 import landing
 
+from carla_air_ros.client.local_sandbox import LocalSandbox
+from carla_air_ros.client.simulation import connect
 from carla_air_ros.rpc import Connection
 from carla_air_ros.sandbox import Sandbox
 from carla_air_ros.tasks.pair import BARE_RIG
-from carla_air_ros.tools.client.own_sandbox import OwnSandbox
-from carla_air_ros.tools.client.simulation import connect
 
 IN_REAL_TIME = {
     "takeoff": flight_tests.takeoffs,
@@ -58,7 +58,7 @@ def simulator(options, clock_speed=1):
 
 
 def bridge(address, **parameters):
-    return connect("flight", OwnSandbox(rig=BARE_RIG, simulator=address, parameters=parameters))
+    return connect("flight", LocalSandbox(rig=BARE_RIG, simulator=address, parameters=parameters))
 
 
 def clock_speed_of(address):

@@ -6,12 +6,12 @@ import time
 import numpy as np
 
 from carla_air_ros import frames
+from carla_air_ros.client.node import stamp_ns
+from carla_air_ros.client.sensors import Equipment
 from carla_air_ros.frames import Pose
-from carla_air_ros.messages.fields import pose_of, stamp_of, vector_of
+from carla_air_ros.ros.fields import pose_of, stamp_of, vector_of
 from carla_air_ros.tasks import roads
-from carla_air_ros.tools.client.equipment import Equipment
-from carla_air_ros.tools.client.graph import stamp_ns
-from carla_air_ros.tools.client.overhangs import overhangs_of
+from carla_air_ros.tools.overhangs import overhangs_of
 
 HIGH_M = 150.0  # over the road, and so over every house
 TWIST = "geometry_msgs/msg/Twist"

@@ -22,11 +22,11 @@ from rclpy.serialization import serialize_message
 from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 
-from carla_air_ros.ground import convert
-from carla_air_ros.messages import native
-from carla_air_ros.messages.scratch import scratch
+from carla_air_ros.ground.client import convert
 from carla_air_ros.rig import objects
-from carla_air_ros.transport import use_large_shared_memory
+from carla_air_ros.ros import rcl_publish
+from carla_air_ros.ros.buffer_pool import scratch
+from carla_air_ros.ros.fastdds_profile import use_large_shared_memory
 
 EMPTY = serialize_message(Image())
 EVENTS = ("dvs", "collision", "lane_invasion")
@@ -39,7 +39,7 @@ def publish(publisher, seconds, buffer):
         return publisher.publish(b"".join((head, buffer)))
     with scratch(len(head) + len(buffer)) as message:
         message[: len(head)], message[len(head) :] = np.frombuffer(head, "u1"), np.frombuffer(buffer, "u1")
-        native.publish(publisher, message)
+        rcl_publish.publish(publisher, message)
 
 
 def ground(node, port, rig, ticks_per_s):

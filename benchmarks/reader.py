@@ -14,7 +14,7 @@ import rclpy
 from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.qos import DurabilityPolicy
 
-from carla_air_ros.messages.fields import find_type
+from carla_air_ros.ros.fields import find_type
 
 DEPTH = 10
 

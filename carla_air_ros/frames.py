@@ -47,6 +47,16 @@ def add(a: Vector, b: Vector, b_scale: float = 1.0) -> Vector:
     return (a[0] + b_scale * b[0], a[1] + b_scale * b[1], a[2] + b_scale * b[2])
 
 
+def subtract(a: Vector, b: Vector) -> Vector:
+    """a minus b."""
+    return (a[0] - b[0], a[1] - b[1], a[2] - b[2])
+
+
+def scale(v: Vector, factor: float) -> Vector:
+    """v times a number."""
+    return (factor * v[0], factor * v[1], factor * v[2])
+
+
 def cross(a: Vector, b: Vector) -> Vector:
     return (a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0])
 

@@ -16,7 +16,7 @@ from rclpy.utilities import remove_ros_args
 
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.parameters import AerialParameters, GroundParameters
-from carla_air_ros.transport import use_large_shared_memory
+from carla_air_ros.ros.fastdds_profile import use_large_shared_memory
 from carla_air_ros.watchdog import Watchdog
 
 
@@ -60,9 +60,9 @@ def _watchdog(verb: str, p: GroundParameters | AerialParameters) -> Watchdog:
         if isinstance(p, GroundParameters)
         else f"AirSim at {p.host_ip}:{p.host_port}"
     )
-    patience_s = 2 * p.timeout + 5
+    timeout_s = 2 * p.timeout + 5
     return Watchdog(
-        patience_s, f"{verb}: lost {server}: the process froze, or was suspended, for {patience_s:g} s"
+        timeout_s, f"{verb}: lost {server}: the process froze, or was suspended, for {timeout_s:g} s"
     )
 
 
@@ -79,7 +79,7 @@ def _run(verb: str, arguments: list[str], kinds: list[type], make: Callable[[], 
         for node in make():
             nodes.append(node)
             executor.add_node(node)
-        watchdog = _watchdog(verb, nodes[0]._settings)
+        watchdog = _watchdog(verb, nodes[0]._params)
         while not signals:
             watchdog.feed()
             executor.spin_once(0.25)

@@ -28,7 +28,7 @@ def then(source: Future, convert: Callable[[Any], Any], target: Future | None = 
     return result
 
 
-class Inbox:
+class WorkQueue:
     """Jobs for the one thread that owns a simulator's state. Any thread may add them."""
 
     def __init__(self) -> None:
@@ -85,7 +85,7 @@ def start_thread(name: str, work: Callable[[], None], fail: Callable[[Exception]
     return thread
 
 
-class Worker(Inbox):
+class Worker(WorkQueue):
     """An inbox with a thread of its own."""
 
     def __init__(self, name: str, fail: Callable[[Exception], None]) -> None:

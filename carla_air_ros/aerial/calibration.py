@@ -23,7 +23,7 @@ class Calibration:
         self.is_settled = False
 
     def add(self, actor_in_map: Vector, pawn_ned: Vector, is_exact: bool) -> None:
-        sample = frames.add(actor_in_map, frames.map_from_ned_vector(pawn_ned), -1.0)
+        sample = frames.subtract(actor_in_map, frames.map_from_ned_vector(pawn_ned))
         self._samples.append(sample)
         agreeing = [other for other in self._samples if math.dist(sample, other) < AGREEMENT_M]
         if len(agreeing) >= AGREEING_SAMPLES:

@@ -1,14 +1,14 @@
 """A drone's `collision` topic."""
 
 from carla_air_ros import frames
-from carla_air_ros.aerial import wire
-from carla_air_ros.aerial.drone import Drone
-from carla_air_ros.aerial.stage import Stage
+from carla_air_ros.aerial import airsim_types
+from carla_air_ros.aerial.context import AerialContext
+from carla_air_ros.aerial.drone_state import Drone
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.frames import Pose
-from carla_air_ros.messages.fields import stamp_of
 from carla_air_ros.messages.motion import header
 from carla_air_ros.names import MAP
+from carla_air_ros.ros.fields import stamp_of
 
 POLL_TICKS = 4
 
@@ -21,17 +21,17 @@ class Collisions:
     at which the drone looks blocked.
     """
 
-    def __init__(self, drone: Drone, stage: Stage) -> None:
-        self._drone, self._rpc, self._time_map = drone, stage.rpc, stage.time_map
-        self._outlet = drone.group.outlet("collision", "geometry_msgs/msg/PointStamped")
-        self._outlet.with_template(header(drone.group, MAP), ("header.stamp", "point"))
+    def __init__(self, drone: Drone, context: AerialContext) -> None:
+        self._drone, self._rpc, self._time_map = drone, context.rpc, context.time_map
+        self._publisher = drone.group.create_publisher("collision", "geometry_msgs/msg/PointStamped")
+        self._publisher.with_template(header(drone.group, MAP), ("header.stamp", "point"))
         self._seen_air_ns = 0
         self._ticks_unasked = 0
         self._blocked_at: AirTick | None = None
 
     def on_tick(self, tick: AirTick) -> None:
         drone, blocked_at = self._drone, self._blocked_at
-        if not (self._outlet.wanted and self._seen_air_ns):
+        if not (self._publisher.has_subscribers and self._seen_air_ns):
             self._seen_air_ns, self._blocked_at = tick.air_ns, None
             return
         self._ticks_unasked += 1
@@ -51,5 +51,5 @@ class Collisions:
         stamp_ns = (self._time_map.nearest_tick(air_ns) or suspect).stamp_ns
         if suspect.air_ns > drone.fresh_after_air_ns:
             stamp_ns = min(stamp_ns, suspect.stamp_ns)
-        point = frames.compose(drone.ned_frame, Pose(wire.vector_of(info["impact_point"])))
-        self._outlet.send_values(*stamp_of(stamp_ns), *point.position)
+        point = frames.compose(drone.ned_frame, Pose(airsim_types.vector_of(info["impact_point"])))
+        self._publisher.publish_values(*stamp_of(stamp_ns), *point.position)

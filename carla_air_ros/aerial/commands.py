@@ -6,13 +6,13 @@ from concurrent.futures import Future
 from typing import Any
 
 from carla_air_ros import frames
+from carla_air_ros.aerial.flight_controller import Pilot
 from carla_air_ros.aerial.guidance import Setpoint, Waypoint
-from carla_air_ros.aerial.pilot import Pilot
 from carla_air_ros.frames import Pose, Vector
-from carla_air_ros.messages.commands import take_cmd_vel
-from carla_air_ros.messages.fields import BadInput, pose_of, quaternion_of, seconds_of, vector_of
-from carla_air_ros.messages.outlet import stream
+from carla_air_ros.messages.commands import subscribe_cmd_vel
 from carla_air_ros.names import MAP
+from carla_air_ros.ros.fields import BadInput, pose_of, quaternion_of, seconds_of, vector_of
+from carla_air_ros.ros.publisher import reliable_qos
 from carla_air_ros.workers import then
 
 VEL_CMD_S = 0.05
@@ -56,12 +56,18 @@ class DroneCommands:
     def __init__(self, pilot: Pilot, locate: Locator, stamped_cmd_vel: bool) -> None:
         self._pilot, self._drone, self._locate = pilot, pilot.drone, locate
         group, vel_cmd = pilot.drone.group, "airsim_interfaces/msg/VelCmd"
-        group.command("vel_cmd_body_frame", vel_cmd, lambda cmd: obey_vel_cmd(pilot, cmd, True), stream(1))
-        group.command("vel_cmd_world_frame", vel_cmd, lambda cmd: obey_vel_cmd(pilot, cmd, False), stream(1))
-        take_cmd_vel(group, stamped_cmd_vel, self._on_twist)
-        group.command("goal_pose", "geometry_msgs/msg/PoseStamped", self._on_goal)
-        group.command("trajectory", "trajectory_msgs/msg/MultiDOFJointTrajectory", self._on_trajectory)
-        group.command("carry_by_teleport", "std_msgs/msg/String", self._on_carry)
+        group.subscribe_command(
+            "vel_cmd_body_frame", vel_cmd, lambda cmd: obey_vel_cmd(pilot, cmd, True), reliable_qos(1)
+        )
+        group.subscribe_command(
+            "vel_cmd_world_frame", vel_cmd, lambda cmd: obey_vel_cmd(pilot, cmd, False), reliable_qos(1)
+        )
+        subscribe_cmd_vel(group, stamped_cmd_vel, self._on_twist)
+        group.subscribe_command("goal_pose", "geometry_msgs/msg/PoseStamped", self._on_goal)
+        group.subscribe_command(
+            "trajectory", "trajectory_msgs/msg/MultiDOFJointTrajectory", self._on_trajectory
+        )
+        group.subscribe_command("carry_by_teleport", "std_msgs/msg/String", self._on_carry)
         for name in MANOEUVRES:
             self._offer(name)
 
@@ -73,12 +79,12 @@ class DroneCommands:
             cut_short = "it was blocked or timed out, or a newer command replaced it"
             return then(MANOEUVRES[name](self._pilot), lambda done: (done, "" if done else cut_short))
 
-        serve = self._drone.group.serve
+        serve = self._drone.group.create_service
         serve(name, f"airsim_interfaces/srv/{name.title()}", upstream, lambda _: (False,))
         serve(f"{name}_trigger", "std_srvs/srv/Trigger", trigger, lambda error: (False, str(error)))
 
     def _frame(self, header: Any) -> Pose:
-        return self._locate(self._drone.group.hub.frames.own(header.frame_id) or MAP)
+        return self._locate(self._drone.group.ros.frame_names.own(header.frame_id) or MAP)
 
     def _on_twist(self, frame: str, linear: Vector, angular: Vector) -> None:
         drone = self._drone
@@ -101,7 +107,7 @@ class DroneCommands:
 
     def _on_carry(self, message: Any) -> None:
         drone, pilot = self._drone, self._pilot
-        vehicle = drone.group.hub.frames.own(message.data)
+        vehicle = drone.group.ros.frame_names.own(message.data)
         if not vehicle:
             pilot.get_off()
         elif vehicle in (MAP, drone.name) or "/" in vehicle:

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from carla_air_ros import frames
-from carla_air_ros.aerial import wire
-from carla_air_ros.aerial.hangar import Hangar
-from carla_air_ros.aerial.stage import Stage
+from carla_air_ros.aerial import airsim_types
+from carla_air_ros.aerial.context import AerialContext
+from carla_air_ros.aerial.fleet import Hangar
 from carla_air_ros.frames import Motion, Pose
-from carla_air_ros.messages.fields import BadInput
+from carla_air_ros.ros.fields import BadInput
 from carla_air_ros.rpc import RemoteError
 from carla_air_ros.workers import then
 
@@ -25,27 +25,29 @@ def _stem(name: str) -> str:
 class Discovery:
     """Adds drones to the hangar. Each of its calls is answered at a tick. `on_added` hears of new drones."""
 
-    def __init__(self, stage: Stage, hangar: Hangar, on_added: Callable[[], None]) -> None:
-        self._stage, self._hangar, self._on_added = stage, hangar, on_added
+    def __init__(self, context: AerialContext, hangar: Hangar, on_added: Callable[[], None]) -> None:
+        self._context, self._hangar, self._on_added = context, hangar, on_added
         self._listing: Future | None = None
         self._list_at = time.monotonic() + LIST_PERIOD_S
-        if not all(spec.start_yaw_is_given for spec in stage.settings.drones.values()):
-            self._after(stage.threads.submit("simListSceneObjects", "PlayerStart.*"), self._ask_start)
+        if not all(spec.start_yaw_is_given for spec in context.airsim_settings.drones.values()):
+            self._after(context.threads.submit("simListSceneObjects", "PlayerStart.*"), self._ask_start)
 
     def _after(self, call: Future, use: Callable) -> Future:
         """Use an answer on the aerial thread, once that is free."""
         done: Future = Future()
-        inbox = self._stage.hub.inbox
-        call.add_done_callback(lambda _: then(inbox.submit(lambda: use(call.result())), lambda v: v, done))
+        work_queue = self._context.ros.work_queue
+        call.add_done_callback(
+            lambda _: then(work_queue.submit(lambda: use(call.result())), lambda v: v, done)
+        )
         return done
 
     def _ask_start(self, names: list[str]) -> None:
         """Of several player starts, it is not known which one AirSim took."""
         if len(names) == 1:
-            self._after(self._stage.threads.submit("simGetObjectPose", names[0]), self._take_start)
+            self._after(self._context.threads.submit("simGetObjectPose", names[0]), self._take_start)
 
-    def _take_start(self, pose_ned: wire.Struct) -> None:
-        yaw_ned = frames.yaw_of(wire.quaternion_of(pose_ned["orientation"]))
+    def _take_start(self, pose_ned: airsim_types.Struct) -> None:
+        yaw_ned = frames.yaw_of(airsim_types.quaternion_of(pose_ned["orientation"]))
         if abs(yaw_ned) < 4:  # an unknown object has NaN
             self._hangar.set_start_yaw(frames.map_from_ned_yaw(yaw_ned))
 
@@ -58,17 +60,17 @@ class Discovery:
                     self._hangar.add_later(name)
                 self._on_added()
         elif self._listing is None and time.monotonic() >= self._list_at:
-            self._listing = self._stage.threads.submit("listVehicles")
+            self._listing = self._context.threads.submit("listVehicles")
             self._list_at = time.monotonic() + LIST_PERIOD_S
 
     def spawn(self, name: str, start: Pose) -> Future:
         """It takes two ticks, and then hovers where it was asked for."""
-        hangar, threads = self._hangar, self._stage.threads
+        hangar, threads = self._hangar, self._context.threads
         default = next(iter(hangar.fleet.values())).drone
-        player_start = frames.add(
-            default.origin_in_map, frames.map_from_ned_vector(default.spec.start_ned.position), -1.0
+        player_start = frames.subtract(
+            default.origin_in_map, frames.map_from_ned_vector(default.spec.start_ned.position)
         )
-        pose_ned = wire.to_pose(frames.ned_from_map_pose(start, player_start))
+        pose_ned = airsim_types.to_pose(frames.ned_from_map_pose(start, player_start))
         stem = _stem(name)
 
         def add(namesakes: list[str]) -> Future:

@@ -5,24 +5,28 @@ from collections.abc import Callable
 from typing import Any
 
 from carla_air_ros import frames
-from carla_air_ros.aerial.aircraft import Aircraft
 from carla_air_ros.aerial.commands import MANOEUVRES, manoeuvre, obey_vel_cmd
+from carla_air_ros.aerial.drone import Aircraft
 from carla_air_ros.frames import Pose, Quaternion, Vector
 from carla_air_ros.geo import Fix
-from carla_air_ros.messages.fields import BadInput, quaternion_of
-from carla_air_ros.messages.hub import Group
-from carla_air_ros.messages.outlet import stream
+from carla_air_ros.ros.endpoints import EndpointGroup
+from carla_air_ros.ros.fields import BadInput, quaternion_of
+from carla_air_ros.ros.publisher import reliable_qos
 
 _MSG, _SRV = "airsim_interfaces/msg", "airsim_interfaces/srv"
 
 
 class FleetCommands:
-    def __init__(self, group: Group, fleet: dict[str, Aircraft], reset: Callable[[], Any]) -> None:
+    def __init__(self, group: EndpointGroup, fleet: dict[str, Aircraft], reset: Callable[[], Any]) -> None:
         self._group, self._fleet = group, fleet
         self._has_groups = False
-        group.command("gimbal_angle_euler_cmd", f"{_MSG}/GimbalAngleEulerCmd", self._aim_euler, stream(50))
-        group.command("gimbal_angle_quat_cmd", f"{_MSG}/GimbalAngleQuatCmd", self._aim_quaternion, stream(50))
-        group.serve("reset", f"{_SRV}/Reset", lambda _: (reset(),), lambda _: (False,))
+        group.subscribe_command(
+            "gimbal_angle_euler_cmd", f"{_MSG}/GimbalAngleEulerCmd", self._aim_euler, reliable_qos(50)
+        )
+        group.subscribe_command(
+            "gimbal_angle_quat_cmd", f"{_MSG}/GimbalAngleQuatCmd", self._aim_quaternion, reliable_qos(50)
+        )
+        group.create_service("reset", f"{_SRV}/Reset", lambda _: (reset(),), lambda _: (False,))
         for suffix in ("", "/override"):
             self._offer_goals(suffix)
 
@@ -43,7 +47,7 @@ class FleetCommands:
     def _aim(self, command: Any, orientation: Quaternion) -> None:
         """Forward-right-down, as upstream's is, unless its frame is the drone's own."""
         aircraft = self._find(command.vehicle_name)
-        name, frame = aircraft.drone.name, self._group.hub.frames.own(command.header.frame_id)
+        name, frame = aircraft.drone.name, self._group.ros.frame_names.own(command.header.frame_id)
         if frame not in ("", name, f"{name}/base_frd"):
             raise BadInput(f"the frame '{frame}' is neither {name} nor {name}/base_frd")
         if frame != name:
@@ -70,7 +74,7 @@ class FleetCommands:
                 raise BadInput("the fix is over 1000 km from the map; see origin_geo_point")
             return go(aircraft, position, request.yaw)
 
-        serve = self._group.serve
+        serve = self._group.create_service
         serve(f"local_position_goal{suffix}", f"{_SRV}/SetLocalPosition", local, lambda e: (False, str(e)))
         serve(f"gps_goal{suffix}", f"{_SRV}/SetGPSPosition", gps, lambda _: (False,))
 
@@ -93,18 +97,24 @@ class FleetCommands:
         return [name for name, own in self._fleet.items() if not own.drone.spec.has_external_autopilot]
 
     def _offer_velocity(self, topic: str, in_body: bool) -> None:
-        def obey(names: Any, command: Any) -> None:
+        def callback(names: Any, command: Any) -> None:
             for pilot in self._pilots(names):
                 obey_vel_cmd(pilot, command, in_body)
 
-        command = self._group.command
-        command(f"all_robots/{topic}", f"{_MSG}/VelCmd", lambda m: obey(self._all_robots, m), stream(1))
-        command(f"group_of_robots/{topic}", f"{_MSG}/VelCmdGroup", lambda m: obey(m.vehicle_names, m.vel_cmd))
+        command = self._group.subscribe_command
+        command(
+            f"all_robots/{topic}", f"{_MSG}/VelCmd", lambda m: callback(self._all_robots, m), reliable_qos(1)
+        )
+        command(
+            f"group_of_robots/{topic}", f"{_MSG}/VelCmdGroup", lambda m: callback(m.vehicle_names, m.vel_cmd)
+        )
 
     def _offer_manoeuvre(self, name: str) -> None:
         def fly(request: Any) -> Any:
             pilots = self._pilots(getattr(request, "vehicle_names", self._all_robots))
             return manoeuvre(name, pilots, request.wait_on_last_task)
 
-        self._group.serve(f"all_robots/{name}", f"{_SRV}/{name.title()}", fly, lambda _: (False,))
-        self._group.serve(f"group_of_robots/{name}", f"{_SRV}/{name.title()}Group", fly, lambda _: (False,))
+        self._group.create_service(f"all_robots/{name}", f"{_SRV}/{name.title()}", fly, lambda _: (False,))
+        self._group.create_service(
+            f"group_of_robots/{name}", f"{_SRV}/{name.title()}Group", fly, lambda _: (False,)
+        )

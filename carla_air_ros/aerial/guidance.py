@@ -32,11 +32,11 @@ class Waypoint(NamedTuple):
 
 
 def _between(a: Vector, b: Vector, share: float) -> Vector:
-    return frames.add(a, frames.add(b, a, -1.0), share)
+    return frames.add(a, frames.subtract(b, a), share)
 
 
 def _scaled(vector: Vector, times: float) -> Vector:
-    return frames.add(frames.ZERO, vector, times)
+    return frames.scale(vector, times)
 
 
 def without_climb(setpoint: Setpoint, now: Motion, step_s: float) -> Setpoint:
@@ -90,11 +90,11 @@ class Trajectory:
             end = self.waypoints[-1 if index else 0]
             return end.position, frames.ZERO, end.yaw_rad
         a, b = self.waypoints[index - 1 : index + 1]
-        span_s, chord = b.at_s - a.at_s, frames.add(b.position, a.position, -1.0)
-        share, velocity = (time_s - a.at_s) / span_s, frames.add(frames.ZERO, chord, 1 / span_s)
+        span_s, chord = b.at_s - a.at_s, frames.subtract(b.position, a.position)
+        share, velocity = (time_s - a.at_s) / span_s, frames.scale(chord, 1 / span_s)
         position = _between(a.position, b.position, share)
         if a.velocity is not None and b.velocity is not None:  # a cubic that has both ends' velocities
-            leaving, arriving = (frames.add(v, velocity, -1.0) for v in (a.velocity, b.velocity))
+            leaving, arriving = (frames.subtract(v, velocity) for v in (a.velocity, b.velocity))
             rest = 1 - share
             position = frames.add(position, leaving, span_s * share * rest * rest)
             position = frames.add(position, arriving, -span_s * share * share * rest)
@@ -108,18 +108,18 @@ class Trajectory:
         # The path's acceleration about the time at which the drone will have tilted for it.
         reach_s = _TILTING_S + step_s / 2
         velocity_soon, velocity_later = (self._at(time_s + ahead_s)[1] for ahead_s in (reach_s, 2 * reach_s))
-        acceleration = _scaled(frames.add(velocity_later, velocity, -1.0), 0.5 / reach_s)
+        acceleration = _scaled(frames.subtract(velocity_later, velocity), 0.5 / reach_s)
 
-        error = frames.add(position, now.pose.position, -1.0)
+        error = frames.subtract(position, now.pose.position)
         distance_m, gain = math.hypot(*error), gentleness * _POSITION_GAIN
         # It closes in proportion to the distance when near, and brakes evenly from farther away.
         knee_m_s = _BRAKING_M_S2 / gain
         unlimited_m_s = math.sqrt(2 * _BRAKING_M_S2 * distance_m + knee_m_s**2) - knee_m_s
         closing = _scaled(error, min(unlimited_m_s, self._correction_m_s) / (distance_m or 1.0))
-        surplus = frames.add(now.velocity, velocity, -1.0)
+        surplus = frames.subtract(now.velocity, velocity)
         if unlimited_m_s < self._correction_m_s:
             acceleration = frames.add(acceleration, surplus, -_BRAKING_M_S2 / (unlimited_m_s + knee_m_s))
-        x, y, _ = frames.add(acceleration, frames.add(closing, surplus, -1.0), gentleness * _VELOCITY_GAIN)
+        x, y, _ = frames.add(acceleration, frames.subtract(closing, surplus), gentleness * _VELOCITY_GAIN)
         lag_s = LAG_S * _MOST_M_S2 / max(math.hypot(x, y), _MOST_M_S2)
         command = (now.velocity[0] + lag_s * x, now.velocity[1] + lag_s * y, velocity_soon[2] + closing[2])
         return Setpoint(command, self._at(time_s + _YAW_LAG_S)[2], yaw_is_rate=False)

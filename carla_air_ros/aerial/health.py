@@ -4,7 +4,7 @@ import collections
 
 from carla_air_ros.aerial.session import Session
 from carla_air_ros.aerial.tick import AirTick
-from carla_air_ros.messages.diagnostics import Health
+from carla_air_ros.ros.diagnostics import StatusReport
 
 WINDOW_REPORTS = 4
 RATE_TOLERANCE = 0.05
@@ -12,7 +12,7 @@ MAX_GAP_M = 0.5
 IMU_SHORTFALL = 0.9
 
 
-class Examiner:
+class DiagnosticTask:
     """Of one session. It is called once a second, from the executor."""
 
     def __init__(self, session: Session, imu_rate: float) -> None:
@@ -20,18 +20,20 @@ class Examiner:
         self._marks: collections.deque[tuple[AirTick, dict]] = collections.deque(maxlen=WINDOW_REPORTS)
         self._reports, self._lost_s, self._was_held = 0, 0.0, False
 
-    def examine(self) -> list[Health]:
+    def diagnose(self) -> list[StatusReport]:
         session = self._session
         self._reports += 1
         if session.first is None or session.last is None:
             waiting = "No tick has come. Start the ground node in this namespace, or let the simulation play."
-            return [Health("clock", {}, waiting, is_logged=self._reports < 10)]
-        imus = [imu.outlet for aircraft in session.fleet for imu in aircraft.imus]
+            return [StatusReport("clock", {}, waiting, is_logged=self._reports < 10)]
+        imus = [imu.publisher for aircraft in session.fleet for imu in aircraft.imus]
         # The window must not mix two ways of running, nor span a pause in which the drones flew on.
         if session.is_asked_to_hold != self._was_held or (self._was_held and not session.is_held):
             self._was_held = session.is_asked_to_hold
             self._marks.clear()
-        self._marks.append((session.last, {outlet: outlet.sent for outlet in imus if outlet.wanted}))
+        self._marks.append(
+            (session.last, {publisher: publisher.sent for publisher in imus if publisher.has_subscribers})
+        )
         return [self._clock(session.first, session.last), self._imus(), self._poses()]
 
     def _spans_s(self) -> tuple[float, float]:
@@ -39,7 +41,7 @@ class Examiner:
         then, now = self._marks[0 if len(self._marks) == WINDOW_REPORTS else -1][0], self._marks[-1][0]
         return (now.air_ns - then.air_ns) / 1e9, (now.stamp_ns - then.stamp_ns) / 1e9
 
-    def _clock(self, first: AirTick, last: AirTick) -> Health:
+    def _clock(self, first: AirTick, last: AirTick) -> StatusReport:
         air_s, ground_s = self._spans_s()
         rate = air_s / ground_s if ground_s else 1.0
         skew_s = ((last.air_ns - first.air_ns) - (last.stamp_ns - first.stamp_ns)) / 1e9
@@ -55,9 +57,9 @@ class Examiner:
             )
         lost_s, lost_before_s, self._lost_s = self._session.lost_s, self._lost_s, self._session.lost_s
         is_off = lost_s > lost_before_s or abs(rate - 1) > RATE_TOLERANCE and abs(air_s - ground_s) > 0.1
-        return Health("clock", {"skew_s": skew_s, "air_rate": rate}, warning if is_off else "")
+        return StatusReport("clock", {"skew_s": skew_s, "air_rate": rate}, warning if is_off else "")
 
-    def _imus(self) -> Health:
+    def _imus(self) -> StatusReport:
         air_s, before, now = self._spans_s()[0], self._marks[0][1], self._marks[-1][1]
         rates = {
             o.topic: (sent - before[o]) / air_s for o, sent in now.items() if o in before and air_s > 0.5
@@ -68,9 +70,9 @@ class Examiner:
                 f"A drone's IMU gives {min(rates.values()):.0f} samples a second, short of "
                 f"{self._imu_rate:g}. Lower imu_rate or AirSim's ClockSpeed, or free a processor core."
             )
-        return Health("imu", rates, warning)
+        return StatusReport("imu", rates, warning)
 
-    def _poses(self) -> Health:
+    def _poses(self) -> StatusReport:
         gaps = {aircraft.drone.name: aircraft.drone.take_gap_m() for aircraft in self._session.fleet}
         warning = ""
         if parted := [name for name, gap_m in gaps.items() if gap_m > MAX_GAP_M]:
@@ -85,4 +87,4 @@ class Examiner:
                 "CARLA has no airsim.drone actor, so the NED origin is taken from AirSim's home point. "
                 "Check that both ports belong to one CARLA-Air."
             )
-        return Health("poses", {f"{name} gap_m": gap_m for name, gap_m in gaps.items()}, warning)
+        return StatusReport("poses", {f"{name} gap_m": gap_m for name, gap_m in gaps.items()}, warning)

@@ -7,19 +7,19 @@ from concurrent.futures import Future
 from typing import Any
 
 from carla_air_ros import parameters
-from carla_air_ros.aerial.health import Examiner
+from carla_air_ros.aerial.context import AerialContext
+from carla_air_ros.aerial.health import DiagnosticTask
 from carla_air_ros.aerial.moves import Moves
 from carla_air_ros.aerial.server_threads import ServerThreads
 from carla_air_ros.aerial.session import Session
-from carla_air_ros.aerial.stage import Stage
-from carla_air_ros.ledger import Ledger
-from carla_air_ros.messages.diagnostics import Diagnostics, Health
-from carla_air_ros.messages.node import BridgeNode
-from carla_air_ros.messages.tf import TransformTree
+from carla_air_ros.link.ends import AerialEnd, FleetInfo
+from carla_air_ros.messages.tf import TfBroadcaster
 from carla_air_ros.parameters import AerialParameters
+from carla_air_ros.recovery_journal import RecoveryJournal
 from carla_air_ros.rig import settings
+from carla_air_ros.ros.diagnostics import Diagnostics, StatusReport
+from carla_air_ros.ros.node import BridgeNode
 from carla_air_ros.rpc import Connection, RemoteError
-from carla_air_ros.timing.link import AerialEnd, Fleet
 
 RETRY_S = 0.25
 IDLE_PERIOD_S = 0.05
@@ -44,15 +44,15 @@ class AirSimNode(BridgeNode[AerialParameters]):
         super().__init__(node_name, AerialParameters, options)
 
     def _set_up(self) -> None:
-        p, ground = self._settings, self._ground
+        p, ground = self._params, self._ground
         if ground is None:
             parameters.warn_of_unused(self, other_prefixes=["spawn_point_"])
         self._address = f"{p.host_ip}:{p.host_port}"
         self._session: Session | None = None
-        self._examiner: Examiner | None = None
-        self._tree = TransformTree(self._hub.group())
-        self._link = AerialEnd(self._hub, self._answer, ground._link if ground else None)
-        self._diagnostics = Diagnostics(self._hub.group(), f"AirSim {self._address}", self._examine)
+        self._diagnostic_task: DiagnosticTask | None = None
+        self._tf = TfBroadcaster(self._ros.group())
+        self._link = AerialEnd(self._ros, self._answer, ground._link if ground else None)
+        self._diagnostics = Diagnostics(self._ros.group(), f"AirSim {self._address}", self._diagnose)
 
     def _answer(self, method: str, arguments: dict[str, Any]) -> Future:
         def run() -> Any:
@@ -64,40 +64,40 @@ class AirSimNode(BridgeNode[AerialParameters]):
                 return None
             except Exception as error:
                 if method in ("tick", "prepare", "hold"):  # nobody reads what these raise
-                    self._hub.fail(error)
+                    self._ros.fail(error)
                 raise
 
-        return self._hub.inbox.submit(run)
+        return self._ros.work_queue.submit(run)
 
     def _connect(self) -> None:
-        hub, p = self._hub, self._settings
+        ros, p = self._ros, self._params
         with contextlib.ExitStack() as undo:
             rpc = undo.enter_context(contextlib.closing(Connection(p.host_ip, p.host_port, p.timeout)))
             found = settings.parse(
                 rpc.call("getSettingsString"), f"the settings of AirSim at {self._address}"
             )
             threads = ServerThreads(rpc, len(found.drones))
-            stage = Stage(
-                hub,
+            context = AerialContext(
+                ros,
                 p,
                 found,
                 rpc,
                 threads,
-                Moves(rpc, threads, lambda text, key: hub.warn(text, key, period_s=60.0)),
-                self._ledger,
-                self._tree,
-                lambda e: hub.inbox.post(lambda: self._lose(session, e)),
+                Moves(rpc, threads, lambda text, key: ros.warn(text, key, period_s=60.0)),
+                self._journal,
+                self._tf,
+                lambda e: ros.work_queue.post(lambda: self._lose(session, e)),
             )
-            session = self._session = Session(stage, self._link)
+            session = self._session = Session(context, self._link)
             undo.pop_all()
         session.idle()
-        self._examiner = Examiner(session, p.imu_rate)
-        self._link.announce(Fleet(connected=True, step_refusal=session.step_refusal))
-        hub.info(f"connected to AirSim at {self._address}")
+        self._diagnostic_task = DiagnosticTask(session, p.imu_rate)
+        self._link.announce(FleetInfo(connected=True, step_refusal=session.step_refusal))
+        ros.info(f"connected to AirSim at {self._address}")
         for note in found.notes:
-            hub.info(note)
+            ros.info(note)
         for warning in found.warnings:
-            hub.warn(warning, key=warning)
+            ros.warn(warning, key=warning)
 
     def _lose(self, session: Session | None, error: Exception) -> None:
         """End a session because of an error on any of its threads, unless it has ended already."""
@@ -105,46 +105,50 @@ class AirSimNode(BridgeNode[AerialParameters]):
             return
         if not isinstance(error, OSError | RemoteError):
             raise error
-        self._hub.warn(f"lost AirSim at {self._address}: {error}")
+        self._ros.warn(f"lost AirSim at {self._address}: {error}")
         self._end_session()
 
     def _end_session(self) -> None:
-        session, self._session, self._examiner = self._session, None, None
+        session, self._session, self._diagnostic_task = self._session, None, None
         if session is not None:
-            self._link.announce(Fleet())
+            self._link.announce(FleetInfo())
             session.close()
 
     def _run(self) -> None:
-        inbox = self._hub.inbox
-        ledger = self._ledger = Ledger("airsim", self._address, self._hub.warn)
-        for entries in ledger.abandoned(
+        work_queue = self._ros.work_queue
+        journal = self._journal = RecoveryJournal("airsim", self._address, self._ros.warn)
+        for entries in journal.abandoned(
             lambda entries: _resolved(entries["address"]) == _resolved(self._address)
         ):
-            ledger.note(**entries)
+            journal.note(**entries)
         try:
-            while not inbox.closed:
+            while not work_queue.closed:
                 try:
                     if self._session is None:
                         self._connect()
-                    inbox.run_until(time.monotonic() + IDLE_PERIOD_S)
+                    work_queue.run_until(time.monotonic() + IDLE_PERIOD_S)
                     if self._session is not None:
                         self._session.idle()
                 except (OSError, RemoteError, UnicodeError) as error:
                     if self._session is None:
-                        self._hub.warn(f"waiting for AirSim at {self._address} ({error})", "waiting", 10.0)
+                        self._ros.warn(f"waiting for AirSim at {self._address} ({error})", "waiting", 10.0)
                     self._lose(self._session, error)
-                    inbox.run_until(time.monotonic() + RETRY_S)
+                    work_queue.run_until(time.monotonic() + RETRY_S)
         finally:
             with contextlib.suppress(OSError, RemoteError):
                 if self._session is not None:
                     self._session.leave()
             self._end_session()
-            ledger.close(is_settled=not (ledger.entries.get("paused") or ledger.entries.get("had_control")))
-            inbox.run_until(0.0)  # questions that are still waiting get their None
+            journal.close(
+                is_settled=not (journal.entries.get("paused") or journal.entries.get("had_control"))
+            )
+            work_queue.run_until(0.0)  # questions that are still waiting get their None
 
-    def _examine(self) -> list[Health]:
-        session, examiner = self._session, self._examiner
-        if session is None or examiner is None:
-            return [Health("connection", {}, f"AirSim at {self._address} is not ready. Start it.", True)]
+    def _diagnose(self) -> list[StatusReport]:
+        session, diagnostic_task = self._session, self._diagnostic_task
+        if session is None or diagnostic_task is None:
+            return [
+                StatusReport("connection", {}, f"AirSim at {self._address} is not ready. Start it.", True)
+            ]
         self._diagnostics.stamp_ns = session.last.stamp_ns if session.last else 0
-        return examiner.examine()
+        return diagnostic_task.diagnose()

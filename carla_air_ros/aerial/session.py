@@ -6,24 +6,24 @@ from concurrent.futures import Future
 from typing import Any
 
 from carla_air_ros import frames
-from carla_air_ros.aerial import wire
-from carla_air_ros.aerial.aircraft import Aircraft
+from carla_air_ros.aerial import airsim_types
 from carla_air_ros.aerial.calibration import Calibration
+from carla_air_ros.aerial.context import AerialContext
 from carla_air_ros.aerial.discovery import Discovery
+from carla_air_ros.aerial.drone import Aircraft
+from carla_air_ros.aerial.fleet import PREFIX, Hangar
 from carla_air_ros.aerial.fleet_commands import FleetCommands
-from carla_air_ros.aerial.hangar import PREFIX, Hangar
 from carla_air_ros.aerial.sensors.cameras import Cameras
 from carla_air_ros.aerial.sensors.imu import ImuPoller
 from carla_air_ros.aerial.server_threads import Use
-from carla_air_ros.aerial.stage import Stage
 from carla_air_ros.aerial.stepper import Stepper, step_refusal
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.frames import Motion, Pose
 from carla_air_ros.geo import Geography, Reference
-from carla_air_ros.messages.fields import BadInput, stamp_of
-from carla_air_ros.messages.tf import body_edges
+from carla_air_ros.link.ends import AerialEnd, motion_from, pose_from
+from carla_air_ros.messages.tf import body_transforms
+from carla_air_ros.ros.fields import BadInput, stamp_of
 from carla_air_ros.rpc import Connection, RemoteError
-from carla_air_ros.timing.link import AerialEnd, motion_from, pose_from
 from carla_air_ros.timing.time_map import Anchor
 from carla_air_ros.workers import start_thread
 
@@ -34,26 +34,26 @@ TICKS_UNTIL_NO_ACTOR = 20
 class Session:
     """All methods run on the aerial thread, and raise `OSError` when AirSim is lost."""
 
-    def __init__(self, stage: Stage, link: AerialEnd) -> None:
-        self._stage, self._link, self._rpc = stage, link, stage.rpc
-        p, clock_speed = stage.parameters, stage.settings.clock_speed
-        self._stepper = Stepper(stage.rpc, stage.threads, clock_speed, stage.ledger)
+    def __init__(self, context: AerialContext, link: AerialEnd) -> None:
+        self._context, self._link, self._rpc = context, link, context.rpc
+        p, clock_speed = context.parameters, context.airsim_settings.clock_speed
+        self._stepper = Stepper(context.rpc, context.threads, clock_speed, context.journal)
         self._imus = ImuPoller(Connection(p.host_ip, p.host_port, p.timeout), p.imu_rate, clock_speed)
         self._calibration = Calibration()
         self._ticks_without_actor = 0
         self._episode: int | None = None
-        self.step_refusal = step_refusal(stage.settings)
+        self.step_refusal = step_refusal(context.airsim_settings)
         self.is_asked_to_hold = False
         self._heard_at = time.monotonic()
-        self._group = stage.hub.group(PREFIX)
-        self._origin = self._group.outlet("origin_geo_point", "airsim_interfaces/msg/GPSYaw")
+        self._group = context.ros.group(PREFIX)
+        self._origin = self._group.create_publisher("origin_geo_point", "airsim_interfaces/msg/GPSYaw")
         self._origin.with_template({}, ("latitude", "longitude", "altitude"))
-        self._time = self._group.outlet("time_reference", "sensor_msgs/msg/TimeReference")
+        self._time = self._group.create_publisher("time_reference", "sensor_msgs/msg/TimeReference")
         self._time.with_template({"source": "AirSim"}, ("header.stamp", "time_ref"))
         self.hangar: Hangar | None = None
         self.first: AirTick | None = None
         self.last: AirTick | None = None
-        start_thread("drone IMUs", self._imus.run, stage.fail)
+        start_thread("drone IMUs", self._imus.run, context.fail)
 
     @property
     def fleet(self) -> list[Aircraft]:
@@ -74,7 +74,7 @@ class Session:
     def hold(self, held: bool) -> bool:
         self.is_asked_to_hold = held
         if held and self.step_refusal:
-            self._stage.hub.warn(f"The drones fly on during a pause: {self.step_refusal}.", key="pause")
+            self._context.ros.warn(f"The drones fly on during a pause: {self.step_refusal}.", key="pause")
             return True
         if held == self.is_held:
             return True
@@ -91,17 +91,17 @@ class Session:
         return True
 
     def _mark_held(self, held: bool) -> None:
-        self._imus.is_stepped, self._stage.hub.backoff.is_allowed = held, not held
+        self._imus.is_stepped, self._context.ros.throttle.is_allowed = held, not held
         for aircraft in self.fleet:
             aircraft.pilot.is_held = held
-        self._stage.moves.end_all() if held else self._fly()  # a move cannot end while the physics is held
+        self._context.moves.end_all() if held else self._fly()  # a move cannot end while the physics is held
 
     def _fly(self, span_s: float | None = None) -> None:
         moves: dict[str, tuple] = {}
         for aircraft in self.fleet:
             moves |= aircraft.pilot.next_move(span_s)
         if moves:
-            self._stage.moves.replace(moves)
+            self._context.moves.replace(moves)
             if span_s is not None:
                 self._rpc.call("ping")  # the moves have begun before the physics does
 
@@ -114,14 +114,14 @@ class Session:
             air_ns, aim_ns = self._stepper.plan(anchor, round(step_s * 1e9))
             self._fly((aim_ns - air_ns) / 1e9)
             self._imus.physics_runs.set()
-            renders = self._stage.threads.has_queued + sum(bool(own.wanted()) for own in self._cameras)
+            renders = self._context.threads.has_queued + sum(bool(own.wanted()) for own in self._cameras)
             # AirSim does not confirm that a request is queued, so ask as early as the threads allow.
             for cameras in self._cameras:
-                if last is not None and not cameras.is_busy and self._stage.threads.has_room(Use.RENDER):
+                if last is not None and not cameras.is_busy and self._context.threads.has_room(Use.RENDER):
                     cameras.request(last, before_next_tick=True)
             self._stepper.advance(air_ns, aim_ns, renders)
             self._imus.physics_runs.clear()
-            self._stage.moves.end_all()
+            self._context.moves.end_all()
             for aircraft in fleet:
                 aircraft.pilot.after_span()
         if last is not None:
@@ -132,9 +132,9 @@ class Session:
 
     def _request_images(self, last: AirTick, before_next_tick: bool) -> None:
         """The longest wait is served first. Questions about fields of view get the threads left over."""
-        if self._stage.threads.send_queued(most=1):
+        if self._context.threads.send_queued(most=1):
             self._rpc.call("ping")  # the server has that call before the tick
-        for cameras in sorted(self._cameras, key=lambda c: c.asked_after_frame):
+        for cameras in sorted(self._cameras, key=lambda c: c.asked_after_tick_id):
             cameras.request(last, before_next_tick)
         for cameras in self._cameras:
             cameras.ask_fovs(last.stamp_ns)
@@ -160,31 +160,31 @@ class Session:
         if is_followed:
             self._request_images(tick, before_next_tick=False)
         self._discovery.on_tick()
-        self._stage.hub.report_left_out()
-        return self._stage.threads.has_queued or any(cameras.has_calls(tick) for cameras in self._cameras)
+        self._context.ros.report_left_out()
+        return self._context.threads.has_queued or any(cameras.has_calls(tick) for cameras in self._cameras)
 
     def _calibrated(self, actor: Pose | None, georeference: Reference, is_exact: bool) -> Hangar | None:
-        calibration, stage = self._calibration, self._stage
+        calibration, context = self._calibration, self._context
         if calibration.is_settled and self.hangar:
             return self.hangar
         if actor is not None:
-            pawn_ned = wire.pose_of(self._rpc.call("simGetVehiclePose", ""))
+            pawn_ned = airsim_types.pose_of(self._rpc.call("simGetVehiclePose", ""))
             calibration.add(actor.position, pawn_ned.position, is_exact)
         else:
             self._ticks_without_actor += 1
         if calibration.origin_in_map is None and self._ticks_without_actor < TICKS_UNTIL_NO_ACTOR:
             return None
         if self.hangar is None:
-            self.hangar = Hangar(stage, Geography(georeference))
+            self.hangar = Hangar(context, Geography(georeference))
             self._commands = FleetCommands(self._group, self.hangar.fleet, self.reset)
-            for name in stage.settings.drones:
+            for name in context.airsim_settings.drones:
                 self.hangar.add(name)
-            self._discovery = Discovery(stage, self.hangar, self._welcome)
+            self._discovery = Discovery(context, self.hangar, self._welcome)
             self._welcome()
         self.hangar.calibrate(calibration.origin_in_map)
         if calibration.is_settled:
             x, y, z = self.fleet[0].drone.origin_in_map
-            stage.hub.info(
+            context.ros.info(
                 f"{self.fleet[0].drone.name}'s NED origin is at ({x:.3f}, {y:.3f}, {z:.3f}) in map"
             )
         return self.hangar
@@ -202,7 +202,7 @@ class Session:
             self._link.announce(self.hangar.summary._replace(step_refusal=self.step_refusal))
 
     def _publish(self, hangar: Hangar, actor: Pose | None, ground: dict[str, Any]) -> AirTick:
-        stage, rpc, fleet = self._stage, self._rpc, self.fleet
+        context, rpc, fleet = self._context, self._rpc, self.fleet
         expected_air_ns = self.last.air_ns + ground["step_ns"] if self.last else 0
         due = [r for a in fleet for r in a.readings if r.is_due(expected_air_ns)]
         names = [aircraft.drone.spec.name for aircraft in fleet]
@@ -219,21 +219,26 @@ class Session:
         poses = {name: pose_from(pose) for name, pose in ground["bodies"].items()}
         for aircraft, state in zip(fleet, states, strict=True):
             drone, pose, actor = aircraft.drone, actor, None  # the actor is the first drone's
-            pose = pose or frames.map_from_ned_pose(wire.pose_of(rpc.wait(pawns.pop(0))), drone.origin_in_map)
+            pose = pose or frames.map_from_ned_pose(
+                airsim_types.pose_of(rpc.wait(pawns.pop(0))), drone.origin_in_map
+            )
             estimate, truth = rpc.wait(state)["kinematics_estimated"], truths.get(drone.spec.name)
             drone.update(rpc.wait(truth) if truth else estimate, pose, self.is_held)
             poses[drone.name] = pose
         tick = AirTick(ground["frame"], ground["stamp_ns"], states[0].result()["timestamp"], poses)
         self.first, self.last, hangar.bodies = self.first or tick, tick, dict(poses)
-        stage.time_map.anchor(tick.air_ns, tick.stamp_ns, ground["step_ns"])
+        context.time_map.anchor(tick.air_ns, tick.stamp_ns, ground["step_ns"])
         # Until the ground node has heard of a drone, it may still publish that one's frame itself.
-        edges = [
-            e for name in hangar.fleet if name not in ground["bodies"] for e in body_edges(name, poses[name])
+        transforms = [
+            e
+            for name in hangar.fleet
+            if name not in ground["bodies"]
+            for e in body_transforms(name, poses[name])
         ]
-        edges += [edge for cameras in self._cameras for edge in cameras.on_tick(tick)]
-        if stage.tree.moving.wanted:
-            stage.tree.send(tick.stamp, edges)
-        stage.history.add(tick.frame, tick)
+        transforms += [transform for cameras in self._cameras for transform in cameras.on_tick(tick)]
+        if context.tf.moving.has_subscribers:
+            context.tf.publish(tick.stamp, transforms)
+        context.history.add(tick.id, tick)
         for aircraft in fleet:
             aircraft.collisions.on_tick(tick)
             aircraft.drone.publish(tick)
@@ -242,11 +247,13 @@ class Session:
             try:
                 reading.take(tick, rpc.wait(sample))
             except RemoteError as error:
-                stage.hub.warn(f"{reading.outlet.topic}: {error}", key=reading.outlet.topic, period_s=60.0)
-        if self._origin.wanted:
-            self._origin.send_values(*ground["origin"])
-        if self._time.wanted:
-            self._time.send_values(*tick.stamp, *stamp_of(tick.air_ns))
+                context.ros.warn(
+                    f"{reading.publisher.topic}: {error}", key=reading.publisher.topic, period_s=60.0
+                )
+        if self._origin.has_subscribers:
+            self._origin.publish_values(*ground["origin"])
+        if self._time.has_subscribers:
+            self._time.publish_values(*tick.stamp, *stamp_of(tick.air_ns))
         return tick
 
     def idle(self) -> None:
@@ -264,8 +271,8 @@ class Session:
         """By teleport: AirSim's own `reset` can hang, and makes the drone run away."""
         if self.hangar is None:
             raise BadInput("the drones cannot be reset before their first tick")
-        with self._stage.publishing, self._imus.lock:
-            self._stage.first_frame = self.last.frame + 1 if self.last else 0
+        with self._context.publishing, self._imus.lock:
+            self._context.first_tick_id = self.last.id + 1 if self.last else 0
             for aircraft in self.fleet:
                 if not aircraft.drone.spec.has_external_autopilot:  # a teleport would ruin its estimate
                     aircraft.pilot.place(Motion(aircraft.drone.start))
@@ -300,10 +307,10 @@ class Session:
         with contextlib.suppress(TimeoutError):
             self._stepper.finish(timeout_s=1.0)
         self._stepper.hold(False)
-        self._stage.moves.end_all()
+        self._context.moves.end_all()
         for aircraft in self.fleet:
             aircraft.pilot.release()
-        self._stage.ledger.note(had_control={})
+        self._context.journal.note(had_control={})
         for cameras in self._cameras:
             cameras.leave()
 
@@ -312,5 +319,5 @@ class Session:
         if self.hangar is not None:
             self.hangar.close()
         self._group.close()
-        self._stage.threads.close()
+        self._context.threads.close()
         self._rpc.close()

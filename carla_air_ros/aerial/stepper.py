@@ -4,7 +4,7 @@ import time
 from concurrent.futures import Future
 
 from carla_air_ros.aerial.server_threads import ServerThreads, Use
-from carla_air_ros.ledger import Ledger
+from carla_air_ros.recovery_journal import RecoveryJournal
 from carla_air_ros.rig.settings import Settings
 from carla_air_ros.rpc import Connection
 from carla_air_ros.timing.time_map import Anchor
@@ -41,11 +41,13 @@ class Stepper:
     It keeps a server thread until then. Steps that the machine misses during the span are lost.
     """
 
-    def __init__(self, rpc: Connection, threads: ServerThreads, clock_speed: float, ledger: Ledger) -> None:
-        self._rpc, self._threads, self._clock_speed, self._ledger = rpc, threads, clock_speed, ledger
+    def __init__(
+        self, rpc: Connection, threads: ServerThreads, clock_speed: float, journal: RecoveryJournal
+    ) -> None:
+        self._rpc, self._threads, self._clock_speed, self._journal = rpc, threads, clock_speed, journal
         self._is_behind = False
         self.lost_ns = 0  # what will never be made up
-        self._doubtful_ticks = DOUBTFUL_TICKS if ledger.entries.get("paused") else 0
+        self._doubtful_ticks = DOUBTFUL_TICKS if journal.entries.get("paused") else 0
         self._continuing: list[Future] = []
         self._base: Anchor | None = None
         self.is_held = False
@@ -54,9 +56,9 @@ class Stepper:
         if held != self.is_held:
             self.finish()
             self.is_held, self._base = held, None
-            self._ledger.note(paused=True)
+            self._journal.note(paused=True)
             self._rpc.call("simPause", held)
-            self._ledger.note(paused=held or self._doubtful_ticks > 0)
+            self._journal.note(paused=held or self._doubtful_ticks > 0)
 
     def suspect_old_pause(self) -> None:
         self._doubtful_ticks = DOUBTFUL_TICKS
@@ -66,7 +68,7 @@ class Stepper:
         if self._doubtful_ticks > 0 and not self.is_held:
             self._rpc.call("simPause", False)
             self._doubtful_ticks -= ticks_passed
-            self._ledger.note(paused=self._doubtful_ticks > 0)
+            self._journal.note(paused=self._doubtful_ticks > 0)
         elif ticks_passed:
             self._doubtful_ticks = 0
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from carla_air_ros.frames import Pose
-from carla_air_ros.messages.fields import Stamp, stamp_of
+from carla_air_ros.ros.fields import Stamp, stamp_of
 
 
 @dataclass(frozen=True)
 class AirTick:
-    frame: int
+    id: int
     stamp_ns: int
     air_ns: int  # AirSim's time
     poses: dict[str, Pose]  # of all drones and ground bodies, in `map`

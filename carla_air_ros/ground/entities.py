@@ -8,11 +8,11 @@ from typing import Any
 
 from carla_air_ros import frames
 from carla_air_ros.frames import Motion, Pose, Vector
-from carla_air_ros.ground import convert
-from carla_air_ros.ground.boxes import body_box
-from carla_air_ros.ground.tick import Tick
-from carla_air_ros.messages.hub import Group
+from carla_air_ros.ground.client import convert
+from carla_air_ros.ground.client.boxes import body_box
+from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.rig import kinds
+from carla_air_ros.ros.endpoints import EndpointGroup
 
 
 class Origin(enum.Enum):
@@ -24,7 +24,7 @@ class Origin(enum.Enum):
     FOREIGN = enum.auto()
 
 
-class Part:
+class ActorPlugin:
     """Some topics of an entity. All methods run on the thread that ticks."""
 
     def poll(self) -> None:
@@ -59,14 +59,14 @@ class Entity:
     pose: Pose = Pose()  # where it started: in its parent, or in `map`
     baseline_m: float = 0.0
     is_ego: bool = False
-    first_frame: int = 0  # the last frame before it was spawned or found
+    first_tick_id: int = 0  # the last frame before it was spawned or found
     is_seen: bool = False  # whether a snapshot has held it
-    jumped_after_frame: int = -1  # when it was last teleported
+    teleported_after_tick_id: int = -1  # when it was last teleported
     placed: Motion | None = None  # what it was set to since the last tick
     asked: dict[str, str] = field(default_factory=dict)  # the attributes that its rig or request gave
     children: dict[str, "Entity"] = field(default_factory=dict)
-    parts: list[Part] = field(default_factory=list)
-    group: Group | None = None
+    plugins: list[ActorPlugin] = field(default_factory=list)
+    group: EndpointGroup | None = None
 
     @functools.cached_property
     def path(self) -> str:
@@ -74,7 +74,7 @@ class Entity:
         return f"{self.parent.path}/{self.name}" if self.parent else self.name
 
     @functools.cached_property
-    def link(self) -> str:
+    def link_frame(self) -> str:
         """Its forward-left-up frame: a camera's own is optical."""
         return f"{self.path}_link" if self.type_id in kinds.CAMERAS else self.path
 
@@ -114,18 +114,18 @@ class Entity:
         own, body = tick.motion(self.id), tick.motion(self.root.id)
         if own is None or body is None or own is body:
             return own
-        arm = frames.add(own.pose.position, body.pose.position, -1.0)
+        arm = frames.subtract(own.pose.position, body.pose.position)
         velocity = frames.add(body.velocity, frames.cross(body.angular_velocity, arm))
         return Motion(own.pose, velocity, body.angular_velocity)
 
-    def place(self, last_frame: int, motion: Motion) -> None:
+    def place(self, last_tick_id: int, motion: Motion) -> None:
         """Teleport a body, with its velocities."""
         self.actor.set_transform(convert.to_transform(motion.pose))
         self.actor.set_target_velocity(convert.to_vector(motion.velocity))
         self.actor.set_target_angular_velocity(convert.to_rate_deg_s(motion.angular_velocity))
-        self.jumped_after_frame, self.placed = last_frame, motion
-        for part in self.parts:
-            part.on_teleport(motion)
+        self.teleported_after_tick_id, self.placed = last_tick_id, motion
+        for plugin in self.plugins:
+            plugin.on_teleport(motion)
 
 
 class Entities:

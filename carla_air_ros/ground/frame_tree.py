@@ -5,14 +5,14 @@ import math
 from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Motion, Pose
+from carla_air_ros.ground.actor_factory import measured_pose
+from carla_air_ros.ground.client.snapshot import Tick
+from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity, Origin
-from carla_air_ros.ground.population import measured_pose
-from carla_air_ros.ground.stage import Stage
-from carla_air_ros.ground.tick import Tick
-from carla_air_ros.messages.tf import Edge, TransformTree, body_edges
+from carla_air_ros.link.ends import FleetInfo
+from carla_air_ros.messages.tf import TfBroadcaster, Transform, body_transforms
 from carla_air_ros.names import MAP
 from carla_air_ros.rig import kinds
-from carla_air_ros.timing.link import Fleet
 
 # A body that is this far from where its velocity would have taken it was teleported.
 JUMP_M = 1.0
@@ -21,7 +21,7 @@ MOUNT_TOLERANCE_M, MOUNT_TOLERANCE_RAD = 0.002, 0.001
 
 def _has_frame(entity: Entity) -> bool:
     return entity.actor is not None and bool(
-        entity.parts or entity.origin in (Origin.RIG, Origin.SERVICE) or _has_framed_child(entity)
+        entity.plugins or entity.origin in (Origin.RIG, Origin.SERVICE) or _has_framed_child(entity)
     )
 
 
@@ -34,50 +34,54 @@ def _can_move(sensor: Entity) -> bool:
     return is_loose or any(child.type_id == kinds.CONTROL for child in sensor.children.values())
 
 
-def _mount(entity: Entity, pose: Pose) -> Edge:
-    return Edge(entity.parent.link if entity.parent else MAP, entity.link, pose)
+def _mount(entity: Entity, pose: Pose) -> Transform:
+    return Transform(entity.parent.link_frame if entity.parent else MAP, entity.link_frame, pose)
 
 
 class FrameTree:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        self._tree = TransformTree(stage.hub.group())
-        self._laid_out_for: tuple[int, Fleet] | None = None
+    def __init__(self, context: GroundContext) -> None:
+        self._context = context
+        self._tf = TfBroadcaster(context.ros.group())
+        self._laid_out_for: tuple[int, FleetInfo] | None = None
         self._bodies: list[Entity] = []
         self._movable: list[Entity] = []
         self._foreign_mounts: list[Entity] = []
         self.poses: dict[str, Pose] = {}  # of the bodies, in `map`
 
-    def _lay_out(self, fleet: Fleet) -> None:
-        framed = list(filter(_has_frame, self._stage.entities))
+    def _lay_out(self, fleet: FleetInfo) -> None:
+        framed = list(filter(_has_frame, self._context.entities))
         for entity in framed:
-            _refuse_clash(entity, fleet, self._stage.parameters.objects_definition_file)
+            _refuse_clash(entity, fleet, self._context.parameters.objects_definition_file)
         # The aerial node publishes its own drones.
         self._bodies = [e for e in framed if e.is_body and not e.parent and e.name not in fleet.drones]
         mounted = [e for e in framed if e.parent or not e.is_body]
         self._movable = list(filter(_can_move, mounted))
         fixed = [entity for entity in mounted if entity not in self._movable]
         self._foreign_mounts = [entity for entity in fixed if entity.origin is Origin.FOREIGN]
-        optical = [Edge(e.link, e.path, frames.OPTICAL_IN_LINK) for e in mounted if e.link != e.path]
-        self._tree.set_static([*(_mount(entity, entity.pose) for entity in fixed), *optical])
+        optical = [
+            Transform(e.link_frame, e.path, frames.OPTICAL_IN_LINK) for e in mounted if e.link_frame != e.path
+        ]
+        self._tf.set_static([*(_mount(entity, entity.pose) for entity in fixed), *optical])
 
     def publish(self, tick: Tick, last: Tick) -> None:
         for entity in self._foreign_mounts:
             if (pose := measured_pose(entity, tick)) and not _is_same(pose, entity.pose):
                 entity.pose, self._laid_out_for = pose, None
-        fleet = self._stage.link.fleet
-        if self._laid_out_for != (self._stage.entities.version, fleet):
-            self._laid_out_for = (self._stage.entities.version, fleet)
+        fleet = self._context.link.fleet_info
+        if self._laid_out_for != (self._context.entities.version, fleet):
+            self._laid_out_for = (self._context.entities.version, fleet)
             self._lay_out(fleet)
         self.poses = {}
         for body in self._bodies:
             if motion := tick.motion(body.id):
                 self.poses[body.name] = motion.pose
                 _watch(body, motion, last, tick.seconds - last.seconds)
-        if self._tree.moving.wanted:
-            edges = [edge for name, pose in self.poses.items() for edge in body_edges(name, pose)]
-            edges += [_mount(e, pose) for e in self._movable if (pose := measured_pose(e, tick))]
-            self._tree.send(tick.stamp, edges)
+        if self._tf.moving.has_subscribers:
+            transforms = [
+                transform for name, pose in self.poses.items() for transform in body_transforms(name, pose)
+            ]
+            transforms += [_mount(e, pose) for e in self._movable if (pose := measured_pose(e, tick))]
+            self._tf.publish(tick.stamp, transforms)
 
 
 def _is_same(a: Pose, b: Pose) -> bool:
@@ -91,12 +95,12 @@ def _watch(body: Entity, now: Motion, last: Tick, elapsed_s: float) -> None:
         return
     reach_m = max(math.hypot(*now.velocity), math.hypot(*before.velocity)) * elapsed_s
     if math.dist(now.pose.position, before.pose.position) > reach_m + JUMP_M:
-        body.jumped_after_frame = last.frame
+        body.teleported_after_tick_id = last.id
     elif reach_m < 1e-3 and math.dist(now.pose.position[:2], body.pose.position[:2]) < 0.01:
         body.pose = Pose((*body.pose.position[:2], now.pose.position[2]), body.pose.orientation)
 
 
-def _refuse_clash(entity: Entity, fleet: Fleet, file: str) -> None:
+def _refuse_clash(entity: Entity, fleet: FleetInfo, file: str) -> None:
     if entity.root.type_id != kinds.DRONE:
         if entity.origin is Origin.RIG and entity.path in fleet.drones:
             raise ConfigError(f"{file}: the id '{entity.path}' is also the name of one of AirSim's drones")

@@ -3,35 +3,35 @@
 import collections
 import time
 
-from carla_air_ros.ground.population import Population
-from carla_air_ros.ground.stage import Stage
-from carla_air_ros.ground.world import World
-from carla_air_ros.messages.diagnostics import Health
+from carla_air_ros.ground.actor_factory import ActorFactory
+from carla_air_ros.ground.context import GroundContext
+from carla_air_ros.ground.tick_driver import TickDriver
+from carla_air_ros.ros.diagnostics import StatusReport
 
 WINDOW_REPORTS = 5
 SLOW_SHARE = 0.9
 
 
-class Examiner:
+class DiagnosticTask:
     """It is called once a second, from the executor."""
 
-    def __init__(self, stage: Stage, world: World, population: Population) -> None:
-        self._stage, self._world, self._population = stage, world, population
+    def __init__(self, context: GroundContext, world: TickDriver, actor_factory: ActorFactory) -> None:
+        self._context, self._world, self._actor_factory = context, world, actor_factory
         self._marks: collections.deque[tuple[float, float]] = collections.deque(maxlen=WINDOW_REPORTS)
 
     @property
     def stamp_ns(self) -> int:
-        return self._stage.tick.stamp_ns
+        return self._context.tick.stamp_ns
 
-    def examine(self) -> list[Health]:
+    def diagnose(self) -> list[StatusReport]:
         if not self._world.is_running:
             self._marks.clear()
-        self._marks.append((time.monotonic(), self._stage.tick.seconds))
+        self._marks.append((time.monotonic(), self._context.tick.seconds))
         is_settled = len(self._marks) == WINDOW_REPORTS
-        return [self._clock(is_settled), self._rig() if is_settled else Health("rig", {})]
+        return [self._clock(is_settled), self._rig() if is_settled else StatusReport("rig", {})]
 
-    def _clock(self, is_settled: bool) -> Health:
-        p, world, node = self._stage.parameters, self._world, self._stage.hub.node
+    def _clock(self, is_settled: bool) -> StatusReport:
+        p, world, node = self._context.parameters, self._world, self._context.ros.node
         (wall_then, then_s), (wall_now, now_s) = self._marks[0], self._marks[-1]
         factor = (now_s - then_s) / (wall_now - wall_then) if wall_now > wall_then else 0.0
         warning = ""
@@ -48,17 +48,17 @@ class Examiner:
                 f"The world runs at {factor:.2f} times real time, short of {p.real_time_factor:g}. Read "
                 "fewer or smaller sensors, raise fixed_delta_seconds, or use lockstep:=true."
             )
-        values = {"real_time_factor": factor, "frame": self._stage.tick.frame, "paused": not world.is_running}
-        return Health("clock", values, warning)
+        values = {"real_time_factor": factor, "frame": self._context.tick.id, "paused": not world.is_running}
+        return StatusReport("clock", values, warning)
 
-    def _rig(self) -> Health:
-        drones, warning = self._stage.link.fleet.drones, ""
+    def _rig(self) -> StatusReport:
+        drones, warning = self._context.link.fleet_info.drones, ""
         unmatched = [
-            frame for frame in [*self._stage.hub.frames.unmatched] if frame.split("/")[0] not in drones
+            frame for frame in [*self._context.ros.frame_names.unmatched] if frame.split("/")[0] not in drones
         ]
-        if missing := self._population.missing_hosts():
+        if missing := self._actor_factory.missing_hosts():
             names = ", ".join(f"{spec.name} ({spec.type_id})" for spec in missing)
             warning = f"The rig's sensors wait for {names}. Spawn it, or check the id."
         elif unmatched:
             warning = f"No frame is called {', '.join(unmatched)}. Check frame_renames and external_frames."
-        return Health("rig", {}, warning)
+        return StatusReport("rig", {}, warning)

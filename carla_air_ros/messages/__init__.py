@@ -1,1 +1,1 @@
-"""Plain data to ROS messages and back: the one way in and out of the ROS graph."""
+"""Converts plain data to ROS messages and back, with one file for each family of messages."""

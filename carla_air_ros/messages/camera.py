@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from rclpy.qos import QoSProfile
 
-from carla_air_ros.messages.fields import Stamp
-from carla_air_ros.messages.hub import Group
 from carla_air_ros.messages.motion import header
-from carla_air_ros.messages.outlet import Outlet
+from carla_air_ros.ros.endpoints import EndpointGroup
+from carla_air_ros.ros.fields import Stamp
+from carla_air_ros.ros.publisher import LazyPublisher
 
 _BYTES_PER_PIXEL = {"bgra8": 4, "bgr8": 3, "rgb8": 3, "32FC1": 4, "32FC2": 8}
 _FORMATS = {
@@ -54,12 +54,12 @@ def _camera_info(optics: Optics) -> dict:
     }
 
 
-class CameraOutlets:
+class CameraPublishers:
     """`compression` is `jpeg`, `png` (for labels), `depth` (a PNG of millimetres), or None."""
 
     def __init__(
         self,
-        group: Group,
+        group: EndpointGroup,
         image_name: str,
         frame: str,
         optics: Optics,
@@ -76,19 +76,19 @@ class CameraOutlets:
             "height": optics.height,
             "step": optics.width * _BYTES_PER_PIXEL[encoding],
         }
-        self.image = group.outlet(image_name, "sensor_msgs/msg/Image", image_qos)
+        self.image = group.create_publisher(image_name, "sensor_msgs/msg/Image", image_qos)
         self.image.with_template({**fixed, **size, "encoding": encoding}, stamp, "data")
         # Upstream's two bridges differ: one puts it beside the image's topic, the other under it.
         info_name = "camera_info" if image_name == "image" else f"{image_name}/camera_info"
-        self.info = group.outlet(info_name, "sensor_msgs/msg/CameraInfo")
+        self.info = group.create_publisher(info_name, "sensor_msgs/msg/CameraInfo")
         self._header = fixed
         self.describe(optics)
-        self._compressed = Outlet(None)
+        self._compressed = LazyPublisher(None)
         if compression and importlib.util.find_spec("cv2") is None:
-            group.hub.warn("without OpenCV there are no `compressed` topics", key="cv2", period_s=1e9)
+            group.ros.warn("without OpenCV there are no `compressed` topics", key="cv2", period_s=1e9)
         elif compression:
             name = f"{image_name}/compressed"
-            self._compressed = group.outlet(name, "sensor_msgs/msg/CompressedImage", image_qos)
+            self._compressed = group.create_publisher(name, "sensor_msgs/msg/CompressedImage", image_qos)
             self._compressed.with_template({**fixed, "format": _FORMATS[compression]}, stamp, "data")
 
     def describe(self, optics: Optics) -> None:
@@ -96,23 +96,23 @@ class CameraOutlets:
         self.info.with_template({**self._header, **_camera_info(optics)}, ("header.stamp",))
 
     @property
-    def pixels_wanted(self) -> bool:
-        return self.image.wanted or self._compressed.wanted
+    def has_image_subscribers(self) -> bool:
+        return self.image.has_subscribers or self._compressed.has_subscribers
 
     @property
-    def wanted(self) -> bool:
-        return self.pixels_wanted or self.info.wanted
+    def has_subscribers(self) -> bool:
+        return self.has_image_subscribers or self.info.has_subscribers
 
-    def send(self, stamp: Stamp, draw: Callable[[np.ndarray], None] | None) -> None:
+    def publish(self, stamp: Stamp, draw: Callable[[np.ndarray], None] | None) -> None:
         """`draw` fills bytes with the pixels, in the outlet's encoding. Without it, only the info goes."""
-        if self.info.wanted:
-            self.info.send_values(*stamp)
-        if draw is not None and self.image.wanted:
-            self.image.send_drawn(stamp, self._size, draw)
-        if draw is not None and self._compressed.wanted:
+        if self.info.has_subscribers:
+            self.info.publish_values(*stamp)
+        if draw is not None and self.image.has_subscribers:
+            self.image.publish_in_place(stamp, self._size, draw)
+        if draw is not None and self._compressed.has_subscribers:
             pixels = np.empty(self._size, np.uint8)
             draw(pixels)
-            self._compressed.send_blob(*stamp, blob=self._compress(pixels))
+            self._compressed.publish_blob(*stamp, blob=self._compress(pixels))
 
     def _compress(self, pixels: np.ndarray) -> np.ndarray:
         import cv2  # here, since it takes time and memory that most runs can do without

@@ -1,4 +1,4 @@
-"""Odometry and the small sensors. Each function says which values its outlet's `send_values` takes."""
+"""Odometry and the small sensors. Each function says which values its outlet's `publish_values` takes."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,9 @@ from rclpy.qos import QoSProfile
 
 from carla_air_ros import frames
 from carla_air_ros.frames import Motion
-from carla_air_ros.messages.fields import Stamp
-from carla_air_ros.messages.hub import Group
-from carla_air_ros.messages.outlet import Outlet
+from carla_air_ros.ros.endpoints import EndpointGroup
+from carla_air_ros.ros.fields import Stamp
+from carla_air_ros.ros.publisher import LazyPublisher
 
 # Ground truth has no error, but to consumers a covariance of zero means "unknown", and filters divide by it.
 LEAST_VARIANCE = 1e-6
@@ -19,35 +19,39 @@ def covariance(variances: Sequence[float], least: float = LEAST_VARIANCE) -> lis
     return [max(variances[row], least) if row == column else 0.0 for row in size for column in size]
 
 
-def header(group: Group, frame: str) -> dict:
-    return {"header": {"frame_id": group.frame(frame)}}
+def header(group: EndpointGroup, frame: str) -> dict:
+    return {"header": {"frame_id": group.frame_id(frame)}}
 
 
-class OdometryOutlet:
+class OdometryPublisher:
     def __init__(
-        self, group: Group, name: str, frame: str, child_frame: str, qos: QoSProfile | None = None
+        self, group: EndpointGroup, name: str, frame: str, child_frame: str, qos: QoSProfile | None = None
     ) -> None:
         exact = {"covariance": covariance([0.0] * 6)}
         fixed = {
             **header(group, frame),
-            "child_frame_id": group.frame(child_frame),
+            "child_frame_id": group.frame_id(child_frame),
             "pose": exact,
             "twist": exact,
         }
-        self.outlet = group.outlet(name, "nav_msgs/msg/Odometry", qos)
-        self.outlet.with_template(fixed, ("header.stamp", "pose.pose", "twist.twist"))
+        self.publisher = group.create_publisher(name, "nav_msgs/msg/Odometry", qos)
+        self.publisher.with_template(fixed, ("header.stamp", "pose.pose", "twist.twist"))
 
-    def send(self, stamp: Stamp, motion: Motion) -> None:
+    def publish(self, stamp: Stamp, motion: Motion) -> None:
         """The motion is given in the parent frame's axes; its twist is published in the child's."""
         position, orientation = motion.pose
         linear = frames.unrotate(orientation, motion.velocity)
         angular = frames.unrotate(orientation, motion.angular_velocity)
-        self.outlet.send_values(*stamp, *position, *orientation, *linear, *angular)
+        self.publisher.publish_values(*stamp, *position, *orientation, *linear, *angular)
 
 
-def imu_outlet(
-    group: Group, name: str, frame: str, gyro_variances: Sequence[float], accel_variances: Sequence[float]
-) -> Outlet:
+def imu_publisher(
+    group: EndpointGroup,
+    name: str,
+    frame: str,
+    gyro_variances: Sequence[float],
+    accel_variances: Sequence[float],
+) -> LazyPublisher:
     """Stamp, orientation in `map`, angular velocity, specific force."""
     fixed = {
         **header(group, frame),
@@ -56,27 +60,29 @@ def imu_outlet(
         "linear_acceleration_covariance": covariance(accel_variances),
     }
     slots = ("header.stamp", "orientation", "angular_velocity", "linear_acceleration")
-    return group.outlet(name, "sensor_msgs/msg/Imu").with_template(fixed, slots)
+    return group.create_publisher(name, "sensor_msgs/msg/Imu").with_template(fixed, slots)
 
 
-def fix_outlet(group: Group, name: str, frame: str) -> Outlet:
+def fix_publisher(group: EndpointGroup, name: str, frame: str) -> LazyPublisher:
     """Stamp, status (0 with a fix, -1 without), latitude, longitude, altitude, covariance in m² (ENU)."""
     gps, diagonal_known = 1, 2
     fixed = {**header(group, frame), "status": {"service": gps}, "position_covariance_type": diagonal_known}
     slots = ("header.stamp", "status.status", "latitude", "longitude", "altitude", "position_covariance")
-    return group.outlet(name, "sensor_msgs/msg/NavSatFix").with_template(fixed, slots)
+    return group.create_publisher(name, "sensor_msgs/msg/NavSatFix").with_template(fixed, slots)
 
 
-def magnetic_field_outlet(group: Group, name: str, frame: str, variance_tesla2: float) -> Outlet:
+def magnetic_field_publisher(
+    group: EndpointGroup, name: str, frame: str, variance_tesla2: float
+) -> LazyPublisher:
     """Stamp, field in tesla."""
     fixed = {**header(group, frame), "magnetic_field_covariance": covariance([variance_tesla2] * 3, 1e-18)}
-    outlet = group.outlet(name, "sensor_msgs/msg/MagneticField")
-    return outlet.with_template(fixed, ("header.stamp", "magnetic_field"))
+    publisher = group.create_publisher(name, "sensor_msgs/msg/MagneticField")
+    return publisher.with_template(fixed, ("header.stamp", "magnetic_field"))
 
 
-def range_outlet(group: Group, name: str, frame: str) -> Outlet:
+def range_publisher(group: EndpointGroup, name: str, frame: str) -> LazyPublisher:
     """Stamp, least range, greatest range, range."""
     infrared = 1
-    outlet = group.outlet(name, "sensor_msgs/msg/Range")
+    publisher = group.create_publisher(name, "sensor_msgs/msg/Range")
     slots = ("header.stamp", "min_range", "max_range", "range")
-    return outlet.with_template({**header(group, frame), "radiation_type": infrared}, slots)
+    return publisher.with_template({**header(group, frame), "radiation_type": infrared}, slots)

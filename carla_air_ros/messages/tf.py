@@ -5,34 +5,34 @@ import threading
 from typing import NamedTuple
 
 from carla_air_ros.frames import Pose
-from carla_air_ros.messages.cdr import Element, Rows
-from carla_air_ros.messages.fields import Stamp, build
-from carla_air_ros.messages.hub import Group
-from carla_air_ros.messages.outlet import latched, stream
 from carla_air_ros.names import MAP
+from carla_air_ros.ros.cdr import Element, Rows
+from carla_air_ros.ros.endpoints import EndpointGroup
+from carla_air_ros.ros.fields import Stamp, build
+from carla_air_ros.ros.publisher import latched_qos, reliable_qos
 
 TF_MESSAGE = "tf2_msgs/msg/TFMessage"
 
 
-class Edge(NamedTuple):
+class Transform(NamedTuple):
     parent: str
     child: str
     pose: Pose
 
 
-def body_edges(name: str, pose_in_map: Pose) -> list[Edge]:
+def body_transforms(name: str, pose_in_map: Pose) -> list[Transform]:
     """REP 105's chain for a vehicle. The pose is ground truth, so `odom` never drifts from `map`."""
-    return [Edge(MAP, f"{name}/odom", Pose()), Edge(f"{name}/odom", name, pose_in_map)]
+    return [Transform(MAP, f"{name}/odom", Pose()), Transform(f"{name}/odom", name, pose_in_map)]
 
 
-class TransformTree:
+class TfBroadcaster:
     """Takes the bridge's own frame names, renames them, and leaves out the edges that others own."""
 
-    def __init__(self, group: Group) -> None:
-        self._names = group.hub.frames
-        self.moving = group.outlet("tf", TF_MESSAGE, stream(100))
-        self._static = group.outlet("tf_static", TF_MESSAGE, latched(1))
-        self._static_edges: list[Edge] = []
+    def __init__(self, group: EndpointGroup) -> None:
+        self._names = group.ros.frame_names
+        self.moving = group.create_publisher("tf", TF_MESSAGE, reliable_qos(100))
+        self._static = group.create_publisher("tf_static", TF_MESSAGE, latched_qos(1))
+        self._static_transforms: list[Transform] = []
         self._rows = functools.lru_cache(maxsize=64)(self._lay_out)
         self._packing = threading.Lock()
 
@@ -42,24 +42,27 @@ class TransformTree:
             "child_frame_id": self._names.public(child),
         }
 
-    def _own(self, edges: list[Edge]) -> list[Edge]:
-        return [edge for edge in edges if not self._names.is_external(edge.child)]
+    def _own(self, transforms: list[Transform]) -> list[Transform]:
+        return [transform for transform in transforms if not self._names.is_external(transform.child)]
 
-    def set_static(self, edges: list[Edge]) -> None:
+    def set_static(self, transforms: list[Transform]) -> None:
         """Replace all fixed edges: a late listener gets only the last message."""
-        if edges != self._static_edges:
-            self._static_edges = edges
-            transforms = [{**self._fields(*edge[:2]), "transform": edge.pose} for edge in self._own(edges)]
-            self._static.send({"transforms": transforms})
+        if transforms != self._static_transforms:
+            self._static_transforms = transforms
+            fields = [
+                {**self._fields(*transform[:2]), "transform": transform.pose}
+                for transform in self._own(transforms)
+            ]
+            self._static.publish({"transforms": fields})
 
-    def send(self, stamp: Stamp, edges: list[Edge]) -> None:
-        edges = self._own(edges)
-        if not edges or self.moving.type is None:
+    def publish(self, stamp: Stamp, transforms: list[Transform]) -> None:
+        transforms = self._own(transforms)
+        if not transforms or self.moving.type is None:
             return
-        poses = [(*edge.pose.position, *edge.pose.orientation) for edge in edges]
+        poses = [(*transform.pose.position, *transform.pose.orientation) for transform in transforms]
         with self._packing:
-            message = self._rows(tuple(edge[:2] for edge in edges)).pack((), (stamp, poses))
-        self.moving.send_raw(message)
+            message = self._rows(tuple(transform[:2] for transform in transforms)).pack((), (stamp, poses))
+        self.moving.publish_message(message)
 
     def _lay_out(self, pairs: tuple[tuple[str, str], ...]) -> Rows:
         prototypes = [build("geometry_msgs/TransformStamped", self._fields(*pair)) for pair in pairs]

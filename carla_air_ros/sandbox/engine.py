@@ -12,10 +12,10 @@ import numpy as np
 from . import rpc
 from .air.fleet import Fleet
 from .air.settings import Settings
-from .ground import dialects, wire
+from .ground import carla_types, dialects
 from .ground.sensor import Payload, Sensor, Shot
 from .ground.streams import SNAPSHOTS, Streams
-from .ground.turns import DEFAULT_STEP_S, StaleTurns
+from .ground.sync_clients import DEFAULT_STEP_S, StaleTurns
 from .ground.world import World
 from .options import Options
 from .pose import Array
@@ -68,7 +68,7 @@ class Engine:
         self._errands: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
         self._camera_jobs: queue.Queue[list[_Job]] = queue.Queue(maxsize=1)
         self._random = np.random.default_rng(options.seed)
-        self.configure(wire.DEFAULT_SETTINGS)
+        self.configure(carla_types.DEFAULT_SETTINGS)
         self._enter(self._build(self.atlas.first))
         self._map_changed = False
 
@@ -111,7 +111,7 @@ class Engine:
 
     def configure(self, settings: list[Any]) -> None:
         with self.lock:
-            self._synchronous, self._fixed_delta_s = wire.read_timing(settings)
+            self._synchronous, self._fixed_delta_s = carla_types.read_timing(settings)
             self.settings = settings
             self.turns.switch(self._synchronous)
             self.lock.notify_all()
@@ -216,7 +216,9 @@ class Engine:
                 jobs += [] if lost else [_Job(sensor, shot, sensor.mount, sensor.prepare(world, shot))]
         payload, self._map_changed = self.dialect.snapshot(world, delta_s, self._map_changed), False
         origin = np.eye(4)
-        return self.dialect.message(wire.SNAPSHOT, frame.number, frame.seconds, origin, origin, payload), jobs
+        return self.dialect.message(
+            carla_types.SNAPSHOT, frame.number, frame.seconds, origin, origin, payload
+        ), jobs
 
     def _run_cameras(self) -> None:
         while True:
@@ -228,7 +230,7 @@ class Engine:
         payloads = sensor.repeated or measure()
         if self.options.repeat_frames and sensor.is_rendered:
             sensor.repeated = payloads
-        head = (wire.SENSOR_TYPES[sensor.description.type_id], shot.frame.number, shot.frame.seconds)
+        head = (carla_types.SENSOR_TYPES[sensor.description.type_id], shot.frame.number, shot.frame.seconds)
         return [
             _Message(sensor.stream_id, self.dialect.message(*head, shot.pose, mount, payload))
             for payload in payloads

@@ -5,11 +5,11 @@ import json
 from typing import Any
 
 from carla_air_ros import frames
+from carla_air_ros.client.node import stamp_ns
+from carla_air_ros.client.sensors import Equipment
+from carla_air_ros.client.simulation import Simulation
 from carla_air_ros.frames import ZERO, Motion, Pose, Vector
-from carla_air_ros.messages.fields import pose_of, vector_of
-from carla_air_ros.tools.client.equipment import Equipment
-from carla_air_ros.tools.client.graph import stamp_ns
-from carla_air_ros.tools.client.simulation import Simulation
+from carla_air_ros.ros.fields import pose_of, vector_of
 
 # A car and nothing that renders. Tasks spawn what they read.
 BARE_RIG = {"objects": [{"type": "vehicle.tesla.model3", "id": "ego_vehicle"}]}
@@ -59,7 +59,7 @@ class Pair:
         self.simulation.pause()  # it has been obeyed before the publisher goes
 
     def follow(self, topic: str, type_name: str) -> collections.deque:
-        """As `Graph.follow`, but it steps until the first message is here."""
+        """As `ClientNode.follow`, but it steps until the first message is here."""
         last = self.simulation.graph.follow(topic, type_name)
         self.simulation.step_until(lambda: last, topic)
         return last

@@ -8,8 +8,8 @@ import numpy as np
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from carla_air_ros import frames
+from carla_air_ros.client.node import ClientNode
 from carla_air_ros.frames import Pose
-from carla_air_ros.tools.client.graph import Graph
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 SPACING_M = 1.0
@@ -27,7 +27,7 @@ def pose_of(waypoint: Any) -> Pose:
 class Roads:
     """The `carla` module only parses the OpenDRIVE text here; it meets no simulator."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: ClientNode) -> None:
         heard = graph.follow("carla/world_info", "carla_msgs/msg/CarlaWorldInfo", LATCHED)
         info = graph.wait(lambda: heard, "the map")[0]
         self._map = carla.Map(info.map_name, info.opendrive)
@@ -58,13 +58,13 @@ class Pursuit:
         points = self._points
         near = range(self._index, min(self._index + _SEARCHED_POINTS, len(points)))
         index = self._index = min(near, key=lambda i: math.dist(points[i], car.position))
-        chord = frames.add(points[min(index + 1, len(points) - 1)], points[index], -1.0)
-        beyond = np.dot(frames.add(car.position, points[index], -1.0), chord) / (np.dot(chord, chord) or 1.0)
+        chord = frames.subtract(points[min(index + 1, len(points) - 1)], points[index])
+        beyond = np.dot(frames.subtract(car.position, points[index]), chord) / (np.dot(chord, chord) or 1.0)
         # Between two points, or the wheel would jerk at each.
         whole, share = divmod(index + beyond + (3.0 + 0.6 * speed_m_s) / SPACING_M, 1.0)
         if not 0 <= whole < len(points) - 1:
             return 0.0, 0.0
         first, second = points[int(whole) : int(whole) + 2]
-        aim = frames.add(first, frames.add(second, first, -1.0), share)
+        aim = frames.add(first, frames.subtract(second, first), share)
         ahead_m, left_m, _ = frames.relative(car, Pose(aim)).position
         return speed_m_s, float(speed_m_s * 2 * left_m / (ahead_m**2 + left_m**2))

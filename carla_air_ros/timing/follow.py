@@ -4,24 +4,24 @@ import collections
 import time
 from typing import Any
 
-from carla_air_ros.timing.link import GroundEnd
+from carla_air_ros.link.ends import GroundEnd
 from carla_air_ros.timing.loop import IDLE_PERIOD_S, AerialTicks, World
-from carla_air_ros.workers import Inbox
+from carla_air_ros.workers import WorkQueue
 
 MAX_WAITING_TICKS = 8
 
 
-def follow(world: World, inbox: Inbox, link: GroundEnd) -> None:
+def follow(world: World, work_queue: WorkQueue, link: GroundEnd) -> None:
     aerial = AerialTicks(link)
     snapshots: collections.deque[Any] = collections.deque(maxlen=MAX_WAITING_TICKS)
 
     def arrive(snapshot: Any) -> None:
         snapshots.append(snapshot)
-        inbox.post(lambda: None)
+        work_queue.post(lambda: None)
 
     world.listen(arrive)
-    while not inbox.closed:
-        inbox.run_until(time.monotonic() + IDLE_PERIOD_S, lambda: bool(snapshots))
+    while not work_queue.closed:
+        work_queue.run_until(time.monotonic() + IDLE_PERIOD_S, lambda: bool(snapshots))
         if snapshots:
             tick = world.take(snapshots.popleft())
             world.before_tick(is_awaited=False)

@@ -11,23 +11,23 @@ class History(Generic[T]):
         self._length = length
         self._ticks: dict[int, T] = {}
         self._changed = threading.Condition()
-        self.latest_frame = -1
+        self.latest_tick_id = -1
 
-    def add(self, frame: int, tick: T) -> None:
+    def add(self, tick_id: int, tick: T) -> None:
         with self._changed:
-            self._ticks[frame] = tick
+            self._ticks[tick_id] = tick
             if len(self._ticks) > self._length:
                 del self._ticks[next(iter(self._ticks))]
-            self.latest_frame = frame
+            self.latest_tick_id = tick_id
             self._changed.notify_all()
 
-    def wait_for(self, frame: int, timeout_s: float) -> T | None:
+    def wait_for(self, tick_id: int, timeout_s: float) -> T | None:
         """A frame's tick, or None if that was skipped, is forgotten, or does not come."""
-        if frame > self.latest_frame:
+        if tick_id > self.latest_tick_id:
             with self._changed:
-                self._changed.wait_for(lambda: frame <= self.latest_frame, timeout_s)
-        return self._ticks.get(frame)
+                self._changed.wait_for(lambda: tick_id <= self.latest_tick_id, timeout_s)
+        return self._ticks.get(tick_id)
 
-    def after(self, frame: int) -> list[T]:
+    def after(self, tick_id: int) -> list[T]:
         with self._changed:
-            return [tick for number, tick in self._ticks.items() if number > frame]
+            return [tick for number, tick in self._ticks.items() if number > tick_id]

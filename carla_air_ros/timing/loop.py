@@ -8,9 +8,9 @@ from concurrent.futures import Future
 from typing import Any, Protocol
 
 from carla_air_ros.errors import ConfigError
+from carla_air_ros.link.ends import GroundEnd
 from carla_air_ros.parameters import GroundParameters
-from carla_air_ros.timing.link import GroundEnd
-from carla_air_ros.workers import Inbox
+from carla_air_ros.workers import WorkQueue
 
 IDLE_PERIOD_S = 0.05
 COMMAND_WAIT_S = 1.0
@@ -78,15 +78,19 @@ class AerialTicks:
 def wait_for(link: GroundEnd, answer: Future, timeout_s: float) -> None:
     """Wait for the aerial node's answer, unless that node goes away."""
     deadline = time.monotonic() + timeout_s
-    while not answer.done() and link.fleet.connected and (remaining_s := deadline - time.monotonic()) > 0:
+    while (
+        not answer.done() and link.fleet_info.connected and (remaining_s := deadline - time.monotonic()) > 0
+    ):
         concurrent.futures.wait([answer], min(remaining_s, 0.1))
 
 
 class TickLoop:
     """All of its methods are for the thread that runs it, which others reach through the inbox."""
 
-    def __init__(self, world: World, inbox: Inbox, link: GroundEnd, parameters: GroundParameters) -> None:
-        self._world, self._inbox, self._link, self._parameters = world, inbox, link, parameters
+    def __init__(
+        self, world: World, work_queue: WorkQueue, link: GroundEnd, parameters: GroundParameters
+    ) -> None:
+        self._world, self._work_queue, self._link, self._parameters = world, work_queue, link, parameters
         self._aerial = AerialTicks(link)
         self._steps: collections.deque[list] = collections.deque()  # ticks left, and the future to finish
         self._drones_held = False
@@ -139,19 +143,19 @@ class TickLoop:
         wait_for(self._link, self._link.ask(method, **arguments), timeout_s)
 
     def _hold_drones(self, held: bool) -> None:
-        connection = self._link.connections * self._link.fleet.connected  # a new one must be told again
+        connection = self._link.connections * self._link.fleet_info.connected  # a new one must be told again
         if (held, connection) != (self._drones_held, self._told_connection):
             self._drones_held, self._told_connection = held, connection
             self._ask("hold", self._parameters.timeout, held=held)
 
     def run(self) -> None:
         try:
-            while not self._inbox.closed:
+            while not self._work_queue.closed:
                 if self._steps:
                     self._take_step()
                 elif self.paused:
                     self._hold_drones(True)
-                    self._inbox.run_until(
+                    self._work_queue.run_until(
                         time.monotonic() + IDLE_PERIOD_S, lambda: not self.paused or bool(self._steps)
                     )
                     self._world.idle()
@@ -164,15 +168,15 @@ class TickLoop:
 
     def _wait_until_due(self) -> bool:
         """Obey commands until the next tick is due, and say whether it is still to be made."""
-        self._inbox.run_until(self._due, lambda: self.paused)
+        self._work_queue.run_until(self._due, lambda: self.paused)
         if self._parameters.synchronous_mode_wait_for_vehicle_control_command:
             deadline = time.monotonic() + COMMAND_WAIT_S
-            self._inbox.run_until(deadline, lambda: self.paused or self._world.all_commanded())
-        return not self.paused and not self._inbox.closed
+            self._work_queue.run_until(deadline, lambda: self.paused or self._world.all_commanded())
+        return not self.paused and not self._work_queue.closed
 
     def _take_step(self) -> None:
         step = self._steps[0]
-        if reason := self._link.fleet.step_refusal:
+        if reason := self._link.fleet_info.step_refusal:
             return self.end_steps(reason)
         if step[0] > 0:
             if not self._tick(stepped=True):
@@ -181,11 +185,11 @@ class TickLoop:
             step[0] -= 1
         if step[0] == 0:
             self._steps.popleft()[1].set_result(None)
-        self._inbox.run_until(0.0)
+        self._work_queue.run_until(0.0)
 
     def _tick(self, stepped: bool) -> bool:
         timeout_s = self._parameters.timeout
-        if self._parameters.lockstep and (reason := self._link.fleet.step_refusal):
+        if self._parameters.lockstep and (reason := self._link.fleet_info.step_refusal):
             raise ConfigError(f"{reason}. Use lockstep:=false.")
         # In real time, a sensor that falls behind loses samples instead.
         is_awaited = stepped or not self._period_s

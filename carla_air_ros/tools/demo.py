@@ -15,14 +15,14 @@ from rclpy.signals import SignalHandlerOptions
 from rich.console import Console
 from rich.live import Live
 
+from carla_air_ros.client.bridge_process import BridgeProcess
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.rig import objects
+from carla_air_ros.ros.fastdds_profile import use_large_shared_memory
 from carla_air_ros.sandbox import Sandbox
-from carla_air_ros.tools.child import BridgeProcess
 from carla_air_ros.tools.escort import Escort
 from carla_air_ros.tools.monitor import Monitor
 from carla_air_ros.tools.picture import picture_png
-from carla_air_ros.transport import use_large_shared_memory
 
 STEERING_PERIOD_S, TABLE_PERIOD_S = 0.1, 0.5
 TRAFFIC = {"traffic_vehicles": 8, "traffic_walkers": 6}

@@ -7,9 +7,9 @@ from rclpy.node import Node
 
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose, Vector
-from carla_air_ros.messages.fields import build, fill, find_type, pose_of, vector_of
-from carla_air_ros.tools.client.overhangs import LATCHED, UNSURVEYED_HEIGHT_M, Overhangs
+from carla_air_ros.ros.fields import build, fill, find_type, pose_of, vector_of
 from carla_air_ros.tools.monitor import Monitor
+from carla_air_ros.tools.overhangs import LATCHED, UNSURVEYED_HEIGHT_M, Overhangs
 
 BEHIND_M, LEAST_HEIGHT_M = 8.0, 9.0
 GAIN_PER_S, TOP_SPEED_M_S, FAR_M = 1.2, 15.0, 25.0
@@ -31,10 +31,10 @@ def _velocity_in_map(odometry: Any) -> Vector:
 def twist_to_station(car_odometry: Any, drone_odometry: Any, height_m: float) -> tuple[Vector, Vector]:
     """The drone's velocity and rate of turn, in `map`."""
     station, drone = station_of(car_odometry, height_m), pose_of(drone_odometry.pose.pose)
-    error = frames.add(station.position, drone.position, -1.0)
+    error = frames.subtract(station.position, drone.position)
     share = GAIN_PER_S * TOP_SPEED_M_S / max(GAIN_PER_S * math.hypot(*error), TOP_SPEED_M_S)
     wanted = _velocity_in_map(car_odometry)
-    east, north, _ = frames.add(wanted, _velocity_in_map(drone_odometry), -1.0)
+    east, north, _ = frames.subtract(wanted, _velocity_in_map(drone_odometry))
     velocity = frames.add(frames.add(wanted, error, share), (east, north, 0.0), DAMPING)
     turn = math.remainder(frames.yaw_of(station.orientation) - frames.yaw_of(drone.orientation), math.tau)
     return velocity, (0.0, 0.0, GAIN_PER_S * turn)

@@ -10,7 +10,7 @@ from rclpy.qos import DurabilityPolicy, qos_profile_sensor_data
 from rclpy.serialization import deserialize_message
 from rich.table import Table
 
-from carla_air_ros.messages.fields import find_type, seconds_of
+from carla_air_ros.ros.fields import find_type, seconds_of
 
 WINDOW_S = 3.0
 _WATCHED = re.compile(r"/(clock|tf|(carla|airsim_node)/(?!_).*(?<!/compressed)(?<!/camera_info))")

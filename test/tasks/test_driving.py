@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from carla_air_ros.client.simulation import connect
 from carla_air_ros.tasks.driving.car import Car
-from carla_air_ros.tools.client.simulation import connect
 from support.ros import PAUSED, PLAYING, make, ns, xyz
 from support.system import CAR, System, true_matrix
 

@@ -3,17 +3,17 @@
 import numpy as np
 
 from carla_air_ros import frames
+from carla_air_ros.aerial.airsim_types import Struct
+from carla_air_ros.aerial.context import AerialContext
 from carla_air_ros.aerial.sensors.carrier import Carrier
 from carla_air_ros.aerial.sensors.field_of_view import FieldOfView
-from carla_air_ros.aerial.stage import Stage
 from carla_air_ros.aerial.tick import AirTick
-from carla_air_ros.aerial.wire import Struct
 from carla_air_ros.frames import Pose, Quaternion
-from carla_air_ros.messages.camera import CameraOutlets, Optics, parts_of
-from carla_air_ros.messages.fields import Stamp
-from carla_air_ros.messages.outlet import stream
-from carla_air_ros.messages.tf import Edge
+from carla_air_ros.messages.camera import CameraPublishers, Optics, parts_of
+from carla_air_ros.messages.tf import Transform
 from carla_air_ros.rig.cameras import ANGLE_KEYS, IMAGE_TYPES, CameraSpec, Capture
+from carla_air_ros.ros.fields import Stamp
+from carla_air_ros.ros.publisher import reliable_qos
 
 # Depth is sent at half precision, whose largest number stands for the sky.
 SKY_M = 65000.0
@@ -35,20 +35,20 @@ class Channel:
             "compress": False,
         }
         compression = "jpeg" if self._kind == "Scene" else "depth" if self._kind in _METRES else "png"
-        self.outlets = CameraOutlets(
+        self.publishers = CameraPublishers(
             camera.carrier.group,
             f"{camera.token}/{self._kind}",
             camera.frame,
             self._optics,
             "32FC1" if is_float else colour_encoding,
             None if is_float and self._kind not in _METRES else compression,
-            stream(1),
+            reliable_qos(1),
         )
         self._depth_per_range: np.ndarray | None = None
 
     def zoom(self, fov_deg: float) -> None:
         self._optics = optics = self._optics._replace(fov_deg=fov_deg)
-        self.outlets.describe(optics)
+        self.publishers.describe(optics)
         if self._kind == "DepthPerspective":
             right, down = ((np.arange(size) + 0.5 - size / 2) / optics.focal_px for size in optics[:2])
             self._depth_per_range = ((1 + right**2 + down[:, None] ** 2) ** -0.5).astype("f4").ravel()
@@ -62,12 +62,12 @@ class Channel:
             height,
             width * height * (1 if is_float else 3),
         ):
-            self.outlets.image.dropped += 1  # AirSim sends an empty image now and then
+            self.publishers.image.dropped += 1  # AirSim sends an empty image now and then
             return
         if is_float:
-            self.outlets.send(stamp, lambda canvas: self._write_floats(pixels, canvas.view("<f4")))
+            self.publishers.publish(stamp, lambda canvas: self._write_floats(pixels, canvas.view("<f4")))
         else:
-            self.outlets.send(stamp, lambda canvas: np.copyto(canvas, pixels))
+            self.publishers.publish(stamp, lambda canvas: np.copyto(canvas, pixels))
 
     def _write_floats(self, sent: np.ndarray, values: np.ndarray) -> None:
         for part in parts_of(len(values)):
@@ -81,18 +81,18 @@ class Channel:
 class Camera:
     """A camera and its channels. `mount` is its latest known pose on its carrier."""
 
-    def __init__(self, stage: Stage, carrier: Carrier, spec: CameraSpec) -> None:
+    def __init__(self, context: AerialContext, carrier: Carrier, spec: CameraSpec) -> None:
         self.carrier, self.spec = carrier, spec
         self.token = carrier.new_frame(spec.name)
         self.frame = f"{carrier.name}/{self.token}"
         self.mount, self._held_rad = spec.mount, spec.held_rad
-        encoding = "rgb8" if stage.parameters.is_vulkan else "bgr8"
+        encoding = "rgb8" if context.parameters.is_vulkan else "bgr8"
         self.channels = [Channel(self, capture, encoding) for capture in spec.captures]
-        self.fov = FieldOfView(stage, spec, carrier.address)
+        self.fov = FieldOfView(context, spec, carrier.address)
         self._described_deg: float | None = None
-        self.edge_stamp_ns = 0
+        self.transform_stamp_ns = 0
         if self.channels:
-            carrier.mounts.append(Edge(f"{self.frame}_link", self.frame, frames.OPTICAL_IN_LINK))
+            carrier.mounts.append(Transform(f"{self.frame}_link", self.frame, frames.OPTICAL_IN_LINK))
 
     @property
     def is_ready(self) -> bool:
@@ -131,9 +131,9 @@ class Camera:
             in_map = Pose(orientation=self.stabilized(carrier, self._held_rad))
             self.mount = Pose(self.mount.position, frames.relative(carrier, in_map).orientation)
 
-    def edges(self, stamp_ns: int) -> list[Edge]:
+    def transforms(self, stamp_ns: int) -> list[Transform]:
         """Its moving edge, unless that has been sent for this time or a later one."""
-        if stamp_ns <= self.edge_stamp_ns or not self.channels:
+        if stamp_ns <= self.transform_stamp_ns or not self.channels:
             return []
-        self.edge_stamp_ns = stamp_ns
-        return [Edge(self.carrier.frame, f"{self.frame}_link", self.mount)]
+        self.transform_stamp_ns = stamp_ns
+        return [Transform(self.carrier.frame, f"{self.frame}_link", self.mount)]

@@ -5,19 +5,19 @@ import threading
 from concurrent.futures import Future
 
 from carla_air_ros import frames
-from carla_air_ros.aerial import wire
-from carla_air_ros.aerial.drone import Drone
+from carla_air_ros.aerial import airsim_types
+from carla_air_ros.aerial.airsim_types import Struct
+from carla_air_ros.aerial.context import AerialContext
+from carla_air_ros.aerial.drone_state import Drone
 from carla_air_ros.aerial.sensors.camera import Camera, Channel
 from carla_air_ros.aerial.sensors.carrier import Carrier, DroneCarrier, WorldCarrier
 from carla_air_ros.aerial.sensors.field_of_view import FieldOfView
 from carla_air_ros.aerial.sensors.image_link import ImageLink
 from carla_air_ros.aerial.server_threads import Use
-from carla_air_ros.aerial.stage import Stage
 from carla_air_ros.aerial.tick import AirTick
-from carla_air_ros.aerial.wire import Struct
 from carla_air_ros.frames import Pose, Quaternion
-from carla_air_ros.messages.fields import BadInput
-from carla_air_ros.messages.tf import Edge
+from carla_air_ros.messages.tf import Transform
+from carla_air_ros.ros.fields import BadInput
 from carla_air_ros.rpc import RemoteError
 from carla_air_ros.timing.follow import MAX_WAITING_TICKS
 from carla_air_ros.workers import start_thread
@@ -32,10 +32,10 @@ MISSES_UNTIL_MOVED = 3
 class Cameras:
     """One request is under way at a time. Its reply is published from a thread of its own."""
 
-    def __init__(self, stage: Stage, owner: Drone | WorldCarrier) -> None:
+    def __init__(self, context: AerialContext, owner: Drone | WorldCarrier) -> None:
         carrier = DroneCarrier(owner) if isinstance(owner, Drone) else owner
-        self._stage, self.carrier = stage, carrier
-        self._cameras = [Camera(stage, carrier, spec) for spec in carrier.specs]
+        self._context, self.carrier = context, carrier
+        self._cameras = [Camera(context, carrier, spec) for spec in carrier.specs]
         self._channels = [channel for camera in self._cameras for channel in camera.channels]
         self._link: ImageLink | None = None
         self._asked: tuple[list[Channel], int, bool] = ([], 0, False)  # what, after which frame, if surely
@@ -51,33 +51,33 @@ class Cameras:
         self._unaimed: dict[Camera, Quaternion] = {}  # as they were before the first command
 
     def wanted(self) -> list[Channel]:
-        return [c for c in self._channels if c.camera.is_ready and c.outlets.pixels_wanted]
+        return [c for c in self._channels if c.camera.is_ready and c.publishers.has_image_subscribers]
 
     @property
     def is_busy(self) -> bool:
         return not self._is_idle.is_set()
 
     @property
-    def asked_after_frame(self) -> int:
+    def asked_after_tick_id(self) -> int:
         return self._asked[1]
 
     def request(self, last: AirTick, before_next_tick: bool) -> None:
         """With `before_next_tick`, no tick is made until `await_acknowledgement` has returned."""
-        is_due = last.stamp_ns >= self._next_stamp_ns and last.frame != self.asked_after_frame
+        is_due = last.stamp_ns >= self._next_stamp_ns and last.id != self.asked_after_tick_id
         if not is_due or not (channels := self.wanted()):
             return
-        if self.is_busy or (loan := self._stage.threads.lend(Use.RENDER)) is None:
+        if self.is_busy or (loan := self._context.threads.lend(Use.RENDER)) is None:
             for channel in channels:
-                channel.outlets.image.dropped += 1
+                channel.publishers.image.dropped += 1
             return
-        self._loan, parameters = loan, self._stage.parameters
+        self._loan, parameters = loan, self._context.parameters
         if self._link is None:
             self._link = ImageLink(parameters.host_ip, parameters.host_port, parameters.timeout)
-            start_thread(f"{self.carrier.name} images", self._read, self._stage.fail)
+            start_thread(f"{self.carrier.name} images", self._read, self._context.fail)
         self._next_stamp_ns = (
             last.stamp_ns + round(parameters.update_airsim_img_response_every_n_sec * 1e9) - 1000
         )
-        self._asked, self._is_awaited = (channels, last.frame, before_next_tick), True
+        self._asked, self._is_awaited = (channels, last.id, before_next_tick), True
         self._is_idle.clear()
         self._link.request([channel.request for channel in channels], *self.carrier.address)
 
@@ -91,31 +91,35 @@ class Cameras:
             self._is_awaited = False
             self._is_idle.wait(IMAGE_WAIT_S)
 
-    def on_tick(self, tick: AirTick) -> list[Edge]:
+    def on_tick(self, tick: AirTick) -> list[Transform]:
         """The edges of the cameras at rest. Those that take images send theirs with each, as measured."""
         self._send_aims()
         self._last = tick
-        with self._stage.publishing:
+        with self._context.publishing:
             for camera in self._cameras:
                 camera.follow_fov()
         at_work = {channel.camera for channel in self.wanted()}
         if self.is_busy:
             at_work.update(channel.camera for channel in self._asked[0])
-        with self._stage.publishing:
+        with self._context.publishing:
             for channel in self._channels:
                 if channel.camera.is_ready and channel.camera not in at_work:
-                    channel.outlets.send(tick.stamp, None)
-            edges = []
+                    channel.publishers.publish(tick.stamp, None)
+            transforms = []
             for camera in self._cameras:
                 if camera not in at_work:
                     camera.settle(tick)
-                    edges += camera.edges(tick.stamp_ns)
-            return edges
+                    transforms += camera.transforms(tick.stamp_ns)
+            return transforms
 
     def _due_fovs(self, stamp_ns: int) -> list[FieldOfView]:
         """Once they are known, one at a time, since each question holds one of the server's threads."""
         cameras = sorted((c for c in self._cameras if c.channels), key=lambda c: c.fov.asked_ns)
-        due = [c.fov for c in cameras if c.fov.is_due(stamp_ns, any(h.outlets.wanted for h in c.channels))]
+        due = [
+            c.fov
+            for c in cameras
+            if c.fov.is_due(stamp_ns, any(h.publishers.has_subscribers for h in c.channels))
+        ]
         return [fov for fov in due if fov.degrees is None] or due[:1]
 
     def has_calls(self, tick: AirTick) -> bool:
@@ -131,7 +135,7 @@ class Cameras:
             try:
                 self._publish(self._receive(link))
             except RemoteError as error:
-                self._stage.hub.warn(f"{self.carrier.name}: {error}", key="images")
+                self._context.ros.warn(f"{self.carrier.name}: {error}", key="images")
             self._is_idle.set()
 
     def _receive(self, link: ImageLink) -> list[Struct]:
@@ -142,33 +146,33 @@ class Cameras:
                 self._loan.set_result(None)
 
     def _publish(self, images: list[Struct]) -> None:
-        stage, carrier, channels = self._stage, self.carrier, self._asked[0]
+        context, carrier, channels = self._context, self.carrier, self._asked[0]
         poses = [_pose_in_map(carrier, image) for image in images]
         tick = self._find_tick(channels[0].camera, poses[0]) if len(images) == len(channels) else None
-        with stage.publishing:
-            if tick is None or tick.frame < stage.first_frame:
+        with context.publishing:
+            if tick is None or tick.id < context.first_tick_id:
                 for channel in channels if tick is None else ():
-                    channel.outlets.image.dropped += 1
+                    channel.publishers.image.dropped += 1
                 return
-            edges = []
+            transforms = []
             for camera, pose in {c.camera: pose for c, pose in zip(channels, poses, strict=True)}.items():
                 camera.mount = frames.relative(carrier.pose_at(tick), pose)
-                edges += camera.edges(tick.stamp_ns)
-            stage.tree.send(tick.stamp, edges)
+                transforms += camera.transforms(tick.stamp_ns)
+            context.tf.publish(tick.stamp, transforms)
         for channel, image in zip(channels, images, strict=True):
-            with stage.publishing:
-                if tick.frame >= stage.first_frame:
+            with context.publishing:
+                if tick.id >= context.first_tick_id:
                     channel.publish(tick.stamp, image)
 
     def _find_tick(self, camera: Camera, seen_from: Pose) -> AirTick | None:
         """The first tick since the request at which the camera was where the image says."""
-        history = self._stage.history
-        _, after_frame, is_sure = self._asked
+        history = self._context.history
+        _, after_tick_id, is_sure = self._asked
         ticks: list[AirTick] = []
         # A bridge that follows another's ticks may have been that far behind when it asked.
         for _ in range(1 if is_sure else MAX_WAITING_TICKS + 2):
-            history.wait_for((ticks[-1].frame if ticks else after_frame) + 1, TICK_WAIT_S)
-            if len(known := history.after(after_frame)) == len(ticks):
+            history.wait_for((ticks[-1].id if ticks else after_tick_id) + 1, TICK_WAIT_S)
+            if len(known := history.after(after_tick_id)) == len(ticks):
                 break
             ticks = known
             for tick in ticks:
@@ -189,7 +193,7 @@ class Cameras:
             body = self.carrier.pose_at(self._last) if self._last else self.carrier.start
             heading = frames.quaternion_from_rpy(0.0, 0.0, frames.yaw_of(body.orientation))
             self._aims[camera] = frames.multiply(heading, orientation_in_body)
-            self._stage.hub.warn(
+            self._context.ros.warn(
                 f"{camera.frame} has a Gimbal, so it now keeps its heading in map when the drone turns",
                 key=camera.frame,
                 period_s=1e9,
@@ -203,11 +207,11 @@ class Cameras:
         """Each call blocks a server thread until the next tick, so only the latest of a camera's waits."""
         for camera in [c for c, call in self._aiming.items() if call.done()]:
             if error := self._aiming.pop(camera).exception():
-                self._stage.hub.warn(f"{camera.frame}: {error}", key="gimbal")
+                self._context.ros.warn(f"{camera.frame}: {error}", key="gimbal")
         for camera in [c for c in self._aims if c not in self._aiming]:
-            pose = wire.to_pose(camera.turn(self._aims.pop(camera)))
+            pose = airsim_types.to_pose(camera.turn(self._aims.pop(camera)))
             call = ("simSetCameraPose", camera.spec.name, pose, *self.carrier.address)
-            self._aiming[camera] = self._stage.threads.submit(*call)
+            self._aiming[camera] = self._context.threads.submit(*call)
 
     def reset(self) -> None:
         self._aims = dict(self._unaimed)
@@ -226,5 +230,8 @@ class Cameras:
 
 
 def _pose_in_map(carrier: Carrier, image: Struct) -> Pose:
-    pose_ned = Pose(wire.vector_of(image["camera_position"]), wire.quaternion_of(image["camera_orientation"]))
+    pose_ned = Pose(
+        airsim_types.vector_of(image["camera_position"]),
+        airsim_types.quaternion_of(image["camera_orientation"]),
+    )
     return frames.map_from_ned_pose(pose_ned, carrier.origin_in_map)

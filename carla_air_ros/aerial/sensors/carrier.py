@@ -1,13 +1,13 @@
 """What AirSim's cameras are mounted on: a drone, or the world."""
 
 from carla_air_ros import frames
-from carla_air_ros.aerial.drone import Drone
+from carla_air_ros.aerial.drone_state import Drone
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.frames import Pose, Vector
-from carla_air_ros.messages.hub import Group
-from carla_air_ros.messages.tf import Edge
+from carla_air_ros.messages.tf import Transform
 from carla_air_ros.names import MAP, as_token
 from carla_air_ros.rig.cameras import CameraSpec
+from carla_air_ros.ros.endpoints import EndpointGroup
 
 EXTERNAL = "external"
 
@@ -42,9 +42,9 @@ class WorldCarrier:
     name, frame, address = EXTERNAL, MAP, ("", True)
     origin_in_map, start = frames.ZERO, Pose()
 
-    def __init__(self, specs: list[CameraSpec], group: Group) -> None:
+    def __init__(self, specs: list[CameraSpec], group: EndpointGroup) -> None:
         self.specs, self.group = specs, group
-        self.mounts: list[Edge] = []
+        self.mounts: list[Transform] = []
         self._taken: set[str] = set()
 
     def new_frame(self, wanted: str) -> str:

@@ -1,16 +1,16 @@
 """The `ExternalCameras` of AirSim's settings, which are fixed in the world."""
 
+from carla_air_ros.aerial.context import AerialContext
 from carla_air_ros.aerial.sensors.cameras import Cameras
 from carla_air_ros.aerial.sensors.carrier import EXTERNAL, WorldCarrier
-from carla_air_ros.aerial.stage import Stage
 
 
 class ExternalCameras(Cameras):
     """The cameras that no drone carries. Without any in the settings, it does nothing."""
 
-    def __init__(self, stage: Stage, prefix: str) -> None:
-        group = stage.hub.group(f"{prefix}/{EXTERNAL}")
-        super().__init__(stage, WorldCarrier(stage.settings.external_cameras, group))
+    def __init__(self, context: AerialContext, prefix: str) -> None:
+        group = context.ros.group(f"{prefix}/{EXTERNAL}")
+        super().__init__(context, WorldCarrier(context.airsim_settings.external_cameras, group))
 
     def close(self) -> None:
         super().close()

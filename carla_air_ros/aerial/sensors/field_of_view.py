@@ -2,8 +2,8 @@
 
 from concurrent.futures import Future
 
+from carla_air_ros.aerial.context import AerialContext
 from carla_air_ros.aerial.server_threads import Use
-from carla_air_ros.aerial.stage import Stage
 from carla_air_ros.rig.cameras import CameraSpec, degrees_of
 
 _WATCHED_PERIOD_NS, _IDLE_PERIOD_NS = 250_000_000, 2_000_000_000
@@ -15,8 +15,8 @@ _SAME_DEG = 1e-3
 class FieldOfView:
     """What the server last said of one camera. Each call is answered at a tick, so none is awaited."""
 
-    def __init__(self, stage: Stage, spec: CameraSpec, address: tuple[str, bool]) -> None:
-        self._stage, self._name, self._address = stage, spec.name, address
+    def __init__(self, context: AerialContext, spec: CameraSpec, address: tuple[str, bool]) -> None:
+        self._context, self._name, self._address = context, spec.name, address
         self.degrees: float | None = None  # until it is known and set
         self.asked_ns = 0
         self._wanted_deg = spec.fov_deg
@@ -29,7 +29,7 @@ class FieldOfView:
 
     def ask(self, stamp_ns: int) -> None:
         """Read it, or set it. That takes a spare thread, and only queues for one if it cannot wait."""
-        threads = self._stage.threads
+        threads = self._context.threads
         call: tuple = ("simGetCameraInfo", self._name, *self._address)
         if self.degrees is None and self._found_deg is not None:
             call = ("simSetCameraFov", self._name, self._wanted_deg, *self._address)
@@ -45,7 +45,7 @@ class FieldOfView:
             return
         call, self._call = self._call, None
         if error := call.exception():
-            self._stage.hub.warn(f"camera {self._name}: {error}", key="field of view")
+            self._context.ros.warn(f"camera {self._name}: {error}", key="field of view")
             if self.degrees is None:  # if it cannot be set, it stays as it was
                 self.degrees, self._found_deg = self._found_deg, None
         elif call.result() is None:
@@ -67,5 +67,5 @@ class FieldOfView:
         """Undo the bridge's change. No move or step follows, so their threads may be used too."""
         found_deg, self._found_deg = self._found_deg, None
         for use in Use if found_deg is not None else ():
-            if self._stage.threads.send(use, "simSetCameraFov", self._name, found_deg, *self._address):
+            if self._context.threads.send(use, "simSetCameraFov", self._name, found_deg, *self._address):
                 return

@@ -10,7 +10,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from carla_air_ros.aerial.wire import Struct
+from carla_air_ros.aerial.airsim_types import Struct
 from carla_air_ros.rpc import RemoteError, Socket
 
 MAX_PIXEL_BYTES = 1 << 30

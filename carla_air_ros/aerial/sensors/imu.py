@@ -6,14 +6,14 @@ import threading
 import time
 
 from carla_air_ros import frames
-from carla_air_ros.aerial import wire
-from carla_air_ros.aerial.drone import Drone
+from carla_air_ros.aerial import airsim_types
+from carla_air_ros.aerial.airsim_types import Struct
+from carla_air_ros.aerial.drone_state import Drone
 from carla_air_ros.aerial.stepper import PHYSICS_STEP_NS
-from carla_air_ros.aerial.wire import Struct
-from carla_air_ros.messages.fields import stamp_of
-from carla_air_ros.messages.motion import imu_outlet
+from carla_air_ros.messages.motion import imu_publisher
 from carla_air_ros.names import as_token
 from carla_air_ros.rig.settings import SensorSpec
+from carla_air_ros.ros.fields import stamp_of
 from carla_air_ros.rpc import Connection
 from carla_air_ros.timing.time_map import Stamper, TimeMap
 
@@ -31,7 +31,9 @@ class Imu:
         gyro = math.radians(spec.settings.number("AngularRandomWalk", 0.3)) / 60
         accel = spec.settings.number("VelocityRandomWalk", 0.24) * _STANDARD_GRAVITY / 1000
         variances = ([walk**2 / (PHYSICS_STEP_NS / 1e9)] * 3 for walk in (gyro, accel))
-        self.outlet = imu_outlet(drone.group, f"imu/{as_token(spec.name, 'imu')}", drone.name, *variances)
+        self.publisher = imu_publisher(
+            drone.group, f"imu/{as_token(spec.name, 'imu')}", drone.name, *variances
+        )
         self._stamper = Stamper(time_map)
         self._waiting: collections.deque[Struct] = collections.deque(maxlen=MAX_WAITING_SAMPLES)
         self._last_air_ns = 0
@@ -39,7 +41,7 @@ class Imu:
     def take(self, sample: Struct) -> None:
         if sample["time_stamp"] > self._last_air_ns:
             self._last_air_ns = sample["time_stamp"]
-            self.outlet.dropped += len(self._waiting) == MAX_WAITING_SAMPLES
+            self.publisher.dropped += len(self._waiting) == MAX_WAITING_SAMPLES
             self._waiting.append(sample)
 
     def flush(self) -> None:
@@ -49,12 +51,12 @@ class Imu:
             if sample["time_stamp"] > self.drone.fresh_after_air_ns:
                 if (stamp_ns := self._stamper.stamp_ns(sample["time_stamp"])) is None:
                     return
-                attitude = frames.Pose(orientation=wire.quaternion_of(sample["orientation"]))
-                self.outlet.send_values(
+                attitude = frames.Pose(orientation=airsim_types.quaternion_of(sample["orientation"]))
+                self.publisher.publish_values(
                     *stamp_of(stamp_ns),
                     *frames.flu_from_frd_pose(attitude).orientation,
-                    *frames.flu_from_frd_vector(wire.vector_of(sample["angular_velocity"])),
-                    *frames.flu_from_frd_vector(wire.vector_of(sample["linear_acceleration"])),
+                    *frames.flu_from_frd_vector(airsim_types.vector_of(sample["angular_velocity"])),
+                    *frames.flu_from_frd_vector(airsim_types.vector_of(sample["linear_acceleration"])),
                 )
             self._waiting.popleft()
 
@@ -74,7 +76,7 @@ class ImuPoller:
     def run(self) -> None:
         due_air_ns = last_air_ns = 0
         while not self._is_closed:
-            wanted = [imu for imu in self.imus if imu.outlet.wanted]
+            wanted = [imu for imu in self.imus if imu.publisher.has_subscribers]
             if not wanted:
                 time.sleep(IDLE_S)
             if not wanted or not self.physics_runs.wait(IDLE_S):

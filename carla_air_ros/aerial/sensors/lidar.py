@@ -3,11 +3,11 @@
 import numpy as np
 
 from carla_air_ros import frames
-from carla_air_ros.aerial import wire
+from carla_air_ros.aerial import airsim_types
+from carla_air_ros.aerial.airsim_types import Struct
 from carla_air_ros.aerial.sensors.readings import Reading
 from carla_air_ros.aerial.tick import AirTick
-from carla_air_ros.aerial.wire import Struct
-from carla_air_ros.messages.cloud import XYZ, CloudOutlet, point_type
+from carla_air_ros.messages.cloud import XYZ, CloudPublisher, point_type
 
 SCAN_PERIOD_NS = 100_000_000
 
@@ -16,21 +16,21 @@ class Lidar(Reading):
     method = "getLidarData"
 
     def set_up(self) -> None:
-        self._cloud = CloudOutlet(
+        self._cloud = CloudPublisher(
             self.drone.group, f"lidar/{self.token}", self.mount(), point_type(12, **XYZ)
         )
-        self.outlet = self._cloud.outlet
+        self.publisher = self._cloud.publisher
         self._is_local = self.spec.settings.values.get("DataFrame") == "SensorLocalFrame"
 
     def is_due(self, air_ns: int) -> bool:
-        return air_ns >= self.last_air_ns + 0.9 * SCAN_PERIOD_NS and self.outlet.wanted
+        return air_ns >= self.last_air_ns + 0.9 * SCAN_PERIOD_NS and self.publisher.has_subscribers
 
     def publish(self, tick: AirTick, sample: Struct) -> None:
         numbers = np.array(sample["point_cloud"], np.float32)
         given_in = self.drone.ned_frame
         if self._is_local:
-            given_in = frames.compose(given_in, wire.pose_of(sample["pose"]))
+            given_in = frames.compose(given_in, airsim_types.pose_of(sample["pose"]))
         sensor = frames.compose(self.drone.motion.pose, self.spec.mount)
         x, y, z = numbers[: len(numbers) // 3 * 3].reshape(-1, 3).T  # an empty scan holds one number
         points = frames.compose(frames.relative(sensor, given_in), frames.Pose((x, y, z))).position
-        self._cloud.send(tick.stamp, np.stack(points, axis=1).astype("<f4"))
+        self._cloud.publish(tick.stamp, np.stack(points, axis=1).astype("<f4"))

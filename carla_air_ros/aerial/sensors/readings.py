@@ -3,18 +3,18 @@
 import math
 
 from carla_air_ros import frames
-from carla_air_ros.aerial import wire
-from carla_air_ros.aerial.drone import Drone
+from carla_air_ros.aerial import airsim_types
+from carla_air_ros.aerial.airsim_types import Struct
+from carla_air_ros.aerial.drone_state import Drone
 from carla_air_ros.aerial.tick import AirTick
-from carla_air_ros.aerial.wire import Struct
 from carla_air_ros.frames import Pose
 from carla_air_ros.geo import AirSimGeography
 from carla_air_ros.messages import motion
-from carla_air_ros.messages.fields import stamp_of
-from carla_air_ros.messages.outlet import Outlet
-from carla_air_ros.messages.tf import Edge
+from carla_air_ros.messages.tf import Transform
 from carla_air_ros.names import as_token
 from carla_air_ros.rig.settings import SensorSpec
+from carla_air_ros.ros.fields import stamp_of
+from carla_air_ros.ros.publisher import LazyPublisher
 from carla_air_ros.timing.time_map import TimeMap
 
 TESLA_PER_GAUSS = 1e-4
@@ -29,7 +29,7 @@ class Reading:
     """`call` fetches its latest sample. One that was seen before is not published again."""
 
     method: str
-    outlet: Outlet
+    publisher: LazyPublisher
 
     def __init__(self, drone: Drone, spec: SensorSpec, time_map: TimeMap) -> None:
         self.drone, self.spec, self.time_map = drone, spec, time_map
@@ -48,11 +48,11 @@ class Reading:
         """Give the sensor a frame of its own."""
         name = self.drone.name
         frame = f"{name}/{self.drone.new_frame(self.spec.name, self.spec.kind)}"
-        self.drone.mounts.append(Edge(name, frame, self.spec.mount))
+        self.drone.mounts.append(Transform(name, frame, self.spec.mount))
         return frame
 
     def is_due(self, air_ns: int) -> bool:
-        return self.outlet.wanted
+        return self.publisher.has_subscribers
 
     def take(self, tick: AirTick, sample: Struct) -> None:
         air_ns = sample.get("time_stamp", tick.air_ns)
@@ -68,8 +68,8 @@ class Environment(Reading):
         drone = self.drone
         self.call = (self.method, drone.spec.name)
         slots = ("header.stamp", "position", "geo_point", "gravity", "air_pressure", "temperature")
-        self.outlet = drone.group.outlet("environment", "airsim_interfaces/msg/Environment")
-        self.outlet.with_template(
+        self.publisher = drone.group.create_publisher("environment", "airsim_interfaces/msg/Environment")
+        self.publisher.with_template(
             motion.header(drone.group, f"{drone.name}/odom_ned"), (*slots, "air_density")
         )
 
@@ -77,7 +77,7 @@ class Environment(Reading):
         drone, pose = self.drone, self.drone.motion.pose
         place = (*frames.relative(drone.ned_frame, pose).position, *drone.geography.fix(pose.position))
         air = (sample["air_pressure"], sample["temperature"], sample["air_density"])
-        self.outlet.send_values(*tick.stamp, *place, *wire.vector_of(sample["gravity"]), *air)
+        self.publisher.publish_values(*tick.stamp, *place, *airsim_types.vector_of(sample["gravity"]), *air)
 
 
 class Barometer(Reading):
@@ -85,12 +85,12 @@ class Barometer(Reading):
 
     def set_up(self) -> None:
         group = self.drone.group
-        self.outlet = group.outlet(f"altimeter/{self.token}", "airsim_interfaces/msg/Altimeter")
+        self.publisher = group.create_publisher(f"altimeter/{self.token}", "airsim_interfaces/msg/Altimeter")
         slots = ("header.stamp", "altitude", "pressure", "qnh")
-        self.outlet.with_template(motion.header(group, self.drone.name), slots)
+        self.publisher.with_template(motion.header(group, self.drone.name), slots)
 
     def publish(self, tick: AirTick, sample: Struct) -> None:
-        self.outlet.send_values(*tick.stamp, sample["altitude"], sample["pressure"], sample["qnh"])
+        self.publisher.publish_values(*tick.stamp, sample["altitude"], sample["pressure"], sample["qnh"])
 
 
 class Magnetometer(Reading):
@@ -99,13 +99,13 @@ class Magnetometer(Reading):
     def set_up(self) -> None:
         variance = (self.spec.settings.number("NoiseSigma", 0.005) * TESLA_PER_GAUSS) ** 2
         topic = f"magnetometer/{self.token}"
-        self.outlet = motion.magnetic_field_outlet(self.drone.group, topic, self.drone.name, variance)
+        self.publisher = motion.magnetic_field_publisher(self.drone.group, topic, self.drone.name, variance)
 
     def publish(self, tick: AirTick, sample: Struct) -> None:
         attitude = self.drone.physics.pose.orientation
-        gauss = frames.flu_from_frd_vector(wire.vector_of(sample["magnetic_field_body"]))
+        gauss = frames.flu_from_frd_vector(airsim_types.vector_of(sample["magnetic_field_body"]))
         gauss = frames.unrotate(attitude, frames.with_north_along_y(frames.rotate(attitude, gauss)))
-        self.outlet.send_values(*tick.stamp, *frames.add(frames.ZERO, gauss, TESLA_PER_GAUSS))
+        self.publisher.publish_values(*tick.stamp, *frames.scale(gauss, TESLA_PER_GAUSS))
 
 
 class Gps(Reading):
@@ -114,7 +114,7 @@ class Gps(Reading):
     method = "getGpsData"
 
     def set_up(self) -> None:
-        self.outlet = motion.fix_outlet(self.drone.group, f"gps/{self.token}", self.drone.name)
+        self.publisher = motion.fix_publisher(self.drone.group, f"gps/{self.token}", self.drone.name)
         self._airsim_geography = AirSimGeography(self.drone.home)
         self._last_stamp_ns = 0
 
@@ -126,14 +126,14 @@ class Gps(Reading):
             return
         self._last_stamp_ns = captured.stamp_ns
         position_ned = frames.add(
-            self._airsim_geography.position_ned(wire.fix_of(gnss["geo_point"])),
-            wire.vector_of(gnss["velocity"]),
+            self._airsim_geography.position_ned(airsim_types.fix_of(gnss["geo_point"])),
+            airsim_types.vector_of(gnss["velocity"]),
             (captured.air_ns - sample["time_stamp"]) / 1e9,
         )
         fix = self.drone.geography.fix(frames.compose(self.drone.ned_frame, Pose(position_ned)).position)
         variances = motion.covariance([gnss["eph"] ** 2, gnss["eph"] ** 2, gnss["epv"] ** 2])
         status = 0 if gnss["fix_type"] >= _FIX_2D else -1
-        self.outlet.send_values(*stamp_of(captured.stamp_ns), status, *fix, *variances)
+        self.publisher.publish_values(*stamp_of(captured.stamp_ns), status, *fix, *variances)
 
 
 class Distance(Reading):
@@ -142,10 +142,12 @@ class Distance(Reading):
     method = "getDistanceSensorData"
 
     def set_up(self) -> None:
-        self.outlet = motion.range_outlet(self.drone.group, f"distance/{self.token}", self.mount())
+        self.publisher = motion.range_publisher(self.drone.group, f"distance/{self.token}", self.mount())
 
     def publish(self, tick: AirTick, sample: Struct) -> None:
         least_m, most_m, range_m = sample["min_distance"], sample["max_distance"], sample["distance"]
         if range_m > most_m - min(5 * _DISTANCE_NOISE_M, (most_m - least_m) / 2):
             range_m = math.inf
-        self.outlet.send_values(*tick.stamp, least_m, most_m, range_m if range_m >= least_m else -math.inf)
+        self.publisher.publish_values(
+            *tick.stamp, least_m, most_m, range_m if range_m >= least_m else -math.inf
+        )

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.sensors.base import Sensor
-from carla_air_ros.ground.tick import Tick
-from carla_air_ros.messages.camera import CameraOutlets, Optics, parts_of
-from carla_air_ros.messages.cloud import CloudOutlet, point_type
-from carla_air_ros.messages.hub import Group
+from carla_air_ros.messages.camera import CameraPublishers, Optics, parts_of
+from carla_air_ros.messages.cloud import CloudPublisher, point_type
+from carla_air_ros.ros.endpoints import EndpointGroup
 
 FAR_PLANE_M = 1000.0
 _FAR_CODE = 2**24 - 1
@@ -45,29 +45,29 @@ class Camera(Sensor):
     encoding = "bgra8"
     compression: str | None = "jpeg"
 
-    def set_up(self, group: Group) -> None:
+    def set_up(self, group: EndpointGroup) -> None:
         entity = self.entity
         width, height = int(entity.number("image_size_x")), int(entity.number("image_size_y"))
         self.optics = Optics(width, height, entity.number("fov"), entity.baseline_m)
-        self.outlets = CameraOutlets(
+        self.publishers = CameraPublishers(
             group, "image", entity.path, self.optics, self.encoding, self.compression
         )
-        self.outlet = self.outlets.image
+        self.publisher = self.publishers.image
         if bent := [k for k, plain in _PLAIN_LENS.items() if abs(entity.number(k, plain) - plain) > 1e-6]:
-            self.stage.hub.warn(
+            self.context.ros.warn(
                 f"{entity.path}: camera_info is that of a pinhole, and does not describe what "
                 f"{', '.join(bent)} do to the image. Calibrate the camera, or leave those out."
             )
 
     @property
-    def wanted(self) -> bool:
-        return self.outlets.wanted
+    def has_subscribers(self) -> bool:
+        return self.publishers.has_subscribers
 
     def draw(self, raw: np.ndarray, canvas: np.ndarray) -> None:
         canvas[:] = raw
 
     def publish(self, tick: Tick, data: Any) -> None:
-        self.outlets.send(
+        self.publishers.publish(
             tick.stamp, lambda canvas: self.draw(np.frombuffer(data.raw_data, np.uint8), canvas)
         )
 
@@ -100,14 +100,14 @@ class EventCamera(Camera):
     _SENT = point_type(13, x=("<u2", 0), y=("<u2", 2), t=("<i8", 4), pol=("u1", 12))
     _PUBLISHED = point_type(13, x=("<u2", 0), y=("<u2", 2), t=("<f8", 4), pol=("i1", 12))
 
-    def set_up(self, group: Group) -> None:
+    def set_up(self, group: EndpointGroup) -> None:
         super().set_up(group)
-        self._events = CloudOutlet(group, "events", self.entity.path, self._PUBLISHED)
+        self._events = CloudPublisher(group, "events", self.entity.path, self._PUBLISHED)
         self._has_spoken = False
 
     @property
-    def wanted(self) -> bool:
-        return self.outlets.wanted or self._events.outlet.wanted
+    def has_subscribers(self) -> bool:
+        return self.publishers.has_subscribers or self._events.publisher.has_subscribers
 
     def draw(self, raw: np.ndarray, canvas: np.ndarray) -> None:
         events, bgr = raw.view(self._SENT), canvas.reshape(self.optics.height, self.optics.width, 3)
@@ -119,5 +119,5 @@ class EventCamera(Camera):
             return  # it holds all that changed while nobody listened
         self._has_spoken = True
         super().publish(tick, data)
-        if self._events.outlet.wanted:
-            self._events.send(tick.stamp, np.frombuffer(data.raw_data, self._SENT).astype(self._PUBLISHED))
+        if self._events.publisher.has_subscribers:
+            self._events.publish(tick.stamp, np.frombuffer(data.raw_data, self._SENT).astype(self._PUBLISHED))

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from carla_air_ros.ground import convert
+from carla_air_ros.ground.client import convert
+from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.sensors.base import Sensor
-from carla_air_ros.ground.tick import Tick
-from carla_air_ros.messages.hub import Group
-from carla_air_ros.messages.motion import range_outlet
+from carla_air_ros.messages.motion import range_publisher
 from carla_air_ros.names import MAP
+from carla_air_ros.ros.endpoints import EndpointGroup
 
 
 class EventSensor(Sensor):
@@ -15,27 +15,27 @@ class EventSensor(Sensor):
 
 
 class Collision(EventSensor):
-    def set_up(self, group: Group) -> None:
-        self.outlet = group.outlet("", "carla_msgs/msg/CarlaCollisionEvent")
+    def set_up(self, group: EndpointGroup) -> None:
+        self.publisher = group.create_publisher("", "carla_msgs/msg/CarlaCollisionEvent")
 
     def publish(self, tick: Tick, data: Any) -> None:
         """The impulse stays in world axes, as upstream's is, and the header says so."""
-        header = (tick.stamp, self.stage.hub.frames.public(MAP))
-        self.outlet.send((header, data.other_actor.id, convert.vector_of(data.normal_impulse)))
+        header = (tick.stamp, self.context.ros.frame_names.public(MAP))
+        self.publisher.publish((header, data.other_actor.id, convert.vector_of(data.normal_impulse)))
 
 
 class LaneInvasion(EventSensor):
-    def set_up(self, group: Group) -> None:
-        self.outlet = group.outlet("", "carla_msgs/msg/CarlaLaneInvasionEvent")
+    def set_up(self, group: EndpointGroup) -> None:
+        self.publisher = group.create_publisher("", "carla_msgs/msg/CarlaLaneInvasionEvent")
 
     def publish(self, tick: Tick, data: Any) -> None:
-        header = (tick.stamp, self.stage.hub.frames.public(self.entity.path))
-        self.outlet.send((header, [int(marking.type) for marking in data.crossed_lane_markings]))
+        header = (tick.stamp, self.context.ros.frame_names.public(self.entity.path))
+        self.publisher.publish((header, [int(marking.type) for marking in data.crossed_lane_markings]))
 
 
 class Obstacle(EventSensor):
-    def set_up(self, group: Group) -> None:
-        self.outlet = range_outlet(group, "", self.entity.path)
+    def set_up(self, group: EndpointGroup) -> None:
+        self.publisher = range_publisher(group, "", self.entity.path)
 
     def publish(self, tick: Tick, data: Any) -> None:
-        self.outlet.send_values(*tick.stamp, 0.0, self.entity.number("distance"), data.distance)
+        self.publisher.publish_values(*tick.stamp, 0.0, self.entity.number("distance"), data.distance)

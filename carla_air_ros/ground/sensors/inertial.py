@@ -9,15 +9,15 @@ import numpy as np
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose
 from carla_air_ros.geo import METRES_PER_DEGREE
-from carla_air_ros.ground import convert
-from carla_air_ros.ground.feed import Imposed
+from carla_air_ros.ground.client import convert
+from carla_air_ros.ground.client.snapshot import Tick
+from carla_air_ros.ground.client.state_buffer import ExternalMotion
 from carla_air_ros.ground.sensors.base import Sensor
-from carla_air_ros.ground.tick import Tick
-from carla_air_ros.messages.hub import Group
-from carla_air_ros.messages.motion import covariance, fix_outlet, header
+from carla_air_ros.messages.motion import covariance, fix_publisher, header
+from carla_air_ros.ros.endpoints import EndpointGroup
 
 # The accelerometer is a second difference of position, so a start or a teleport spoils two samples.
-SPOILT_SAMPLES = 2
+INVALID_SAMPLES = 2
 GRAVITY_M_S2 = 9.81  # CARLA's
 
 
@@ -27,8 +27,8 @@ class _Reading(NamedTuple):
     rounding_variances: np.ndarray
 
 
-def _chance(sensor: Sensor) -> np.random.Generator:
-    seeds = (sensor.stage.parameters.seed, abs(int(sensor.entity.number("noise_seed"))))
+def _rng(sensor: Sensor) -> np.random.Generator:
+    seeds = (sensor.context.parameters.seed, abs(int(sensor.entity.number("noise_seed"))))
     return np.random.default_rng([*seeds, *sensor.entity.type_id.encode()])
 
 
@@ -46,50 +46,52 @@ def rounding_variances(pose: Pose, step_s: float) -> np.ndarray:
 
 
 class Imu(Sensor):
-    def set_up(self, group: Group) -> None:
+    def set_up(self, group: EndpointGroup) -> None:
         number = self.entity.number
         self._spread = np.abs(
             [[number(f"noise_{k}_stddev_{axis}") for axis in "xyz"] for k in ("gyro", "accel")]
         )
         x, y, z = (number(f"noise_gyro_bias_{axis}") for axis in "xyz")
         self._bias = np.array([frames.ros_from_carla_rate((x, y, z)), frames.ZERO])
-        self._chance = _chance(self)
+        self._rng = _rng(self)
         fixed = {
             **header(group, self.entity.path),
             "orientation_covariance": covariance([0.0] * 3),
             "angular_velocity_covariance": covariance((self._spread[0] ** 2).tolist()),
         }
         slots = ("orientation", "angular_velocity", "linear_acceleration", "linear_acceleration_covariance")
-        self.outlet = group.outlet("", "sensor_msgs/msg/Imu").with_template(fixed, ("header.stamp", *slots))
+        self.publisher = group.create_publisher("", "sensor_msgs/msg/Imu").with_template(
+            fixed, ("header.stamp", *slots)
+        )
         self._places: collections.deque[tuple[float, frames.Vector]] = collections.deque(maxlen=3)
-        self._spoilt, self._last_frame = SPOILT_SAMPLES, -1
+        self._invalid_samples, self._last_tick_id = INVALID_SAMPLES, -1
 
     @property
-    def wanted(self) -> bool:
+    def has_subscribers(self) -> bool:
         return True  # unheard, its history would go stale
 
     def publish(self, tick: Tick, data: Any) -> None:
-        if self._last_frame <= self.entity.root.jumped_after_frame < tick.frame:
-            self._spoilt = SPOILT_SAMPLES
-        self._last_frame = tick.frame
+        if self._last_tick_id <= self.entity.root.teleported_after_tick_id < tick.id:
+            self._invalid_samples = INVALID_SAMPLES
+        self._last_tick_id = tick.id
         pose = convert.pose_of(data.transform)
         self._places.append((tick.seconds, pose.position))
-        if self._spoilt:
-            self._spoilt -= 1
-        elif self.outlet.wanted and self.pace.passes(tick.seconds):
-            imposed = tick.imposed.get(self.entity.root.id)
+        if self._invalid_samples:
+            self._invalid_samples -= 1
+        elif self.publisher.has_subscribers and self.pace.passes(tick.seconds):
+            external_motion = tick.external_motion.get(self.entity.root.id)
             rate, force, rounding = (
-                self._imposed(pose, imposed) if imposed else self._measured(tick, pose, data)
+                self._imposed(pose, external_motion) if external_motion else self._measured(tick, pose, data)
             )
             spread = covariance((self._spread[1] ** 2 + rounding).tolist())
-            self.outlet.send_values(*tick.stamp, *pose.orientation, *rate, *force, *spread)
+            self.publisher.publish_values(*tick.stamp, *pose.orientation, *rate, *force, *spread)
 
     def _measured(self, tick: Tick, pose: Pose, data: Any) -> _Reading:
         gyro = data.gyroscope
         rate = frames.ros_from_carla_rate((gyro.x, gyro.y, gyro.z))
         parent = tick.motion(self.entity.parent.id) if self.entity.parent else None
         if parent and (body := tick.motion(self.entity.root.id)):
-            noise = frames.add(rate, _noiseless_rate(parent, pose.orientation), -1.0)
+            noise = frames.subtract(rate, _noiseless_rate(parent, pose.orientation))
             rate = frames.add(frames.unrotate(pose.orientation, body.angular_velocity), noise)
         if self.speaks_at_every(tick):
             return _Reading(
@@ -102,17 +104,17 @@ class Imu(Sensor):
         force = self._force(pose, tuple((after - before) / step_s))
         return _Reading(rate, force, rounding_variances(pose, step_s))
 
-    def _imposed(self, pose: Pose, imposed: Imposed) -> _Reading:
+    def _imposed(self, pose: Pose, external_motion: ExternalMotion) -> _Reading:
         """Without physics CARLA's gyroscope is dead, and its accelerometer is a tick late and rough."""
-        rate = self._noisy(0, frames.unrotate(pose.orientation, imposed.motion.angular_velocity))
-        return _Reading(rate, self._force(pose, imposed.acceleration_at(pose.position)), np.zeros(3))
+        rate = self._noisy(0, frames.unrotate(pose.orientation, external_motion.motion.angular_velocity))
+        return _Reading(rate, self._force(pose, external_motion.acceleration_at(pose.position)), np.zeros(3))
 
     def _force(self, pose: Pose, acceleration: frames.Vector) -> frames.Vector:
         force = frames.add(acceleration, (0.0, 0.0, GRAVITY_M_S2))
         return self._noisy(1, frames.unrotate(pose.orientation, force))
 
     def _noisy(self, instrument: int, exact: frames.Vector) -> frames.Vector:
-        x, y, z = self._chance.normal(self._bias[instrument] + exact, self._spread[instrument]).tolist()
+        x, y, z = self._rng.normal(self._bias[instrument] + exact, self._spread[instrument]).tolist()
         return x, y, z
 
 
@@ -125,20 +127,20 @@ def _noiseless_rate(parent: frames.Motion, orientation: frames.Quaternion) -> fr
 class Gnss(Sensor):
     """CARLA's own fix mirrors the map north to south, so the bridge makes the fix and its noise."""
 
-    def set_up(self, group: Group) -> None:
-        self.outlet = fix_outlet(group, "", self.entity.path)
+    def set_up(self, group: EndpointGroup) -> None:
+        self.publisher = fix_publisher(group, "", self.entity.path)
         axes = ("lon", "lat", "alt")
         east_deg, north_deg, up_m = (self.entity.number(f"noise_{axis}_stddev") for axis in axes)
-        narrowing = math.cos(math.radians(self.stage.simulator.geography.origin.latitude_deg))
+        narrowing = math.cos(math.radians(self.context.connection.geography.origin.latitude_deg))
         spread_m = (east_deg * METRES_PER_DEGREE * narrowing, north_deg * METRES_PER_DEGREE, up_m)
         self._covariance = covariance([metres**2 for metres in spread_m])
         self._bias, self._spread = (
             np.array([self.entity.number(f"noise_{axis}_{kind}") for axis in ("lat", "lon", "alt")])
             for kind in ("bias", "stddev")
         )
-        self._chance = _chance(self)
+        self._rng = _rng(self)
 
     def publish(self, tick: Tick, data: Any) -> None:
-        fix = self.stage.simulator.geography.fix(convert.vector_of(data.transform.location))
-        noisy = self._chance.normal(self._bias + fix, np.abs(self._spread))
-        self.outlet.send_values(*tick.stamp, 0, *noisy.tolist(), *self._covariance)
+        fix = self.context.connection.geography.fix(convert.vector_of(data.transform.location))
+        noisy = self._rng.normal(self._bias + fix, np.abs(self._spread))
+        self.publisher.publish_values(*tick.stamp, 0, *noisy.tolist(), *self._covariance)

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from carla_air_ros import frames
+from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.sensors.base import Sensor
 from carla_air_ros.ground.sensors.pace import ROUNDING
 from carla_air_ros.ground.sensors.sweeps import Rotor, Slice, Sweeps
-from carla_air_ros.ground.tick import Tick
-from carla_air_ros.messages.cloud import XYZ, CloudOutlet, ScanOutlet, point_type
-from carla_air_ros.messages.fields import stamp_of
-from carla_air_ros.messages.hub import Group
+from carla_air_ros.messages.cloud import XYZ, CloudPublisher, ScanPublisher, point_type
+from carla_air_ros.ros.endpoints import EndpointGroup
+from carla_air_ros.ros.fields import stamp_of
 
 # FAST-LIO takes a last `time` of zero for "no times given", and makes up its own.
 LEAST_LAST_TIME_S = 1e-6
@@ -21,10 +21,10 @@ LEAST_LAST_TIME_S = 1e-6
 class Lidar(Sensor):
     point = point_type(24, **XYZ, intensity=("<f4", 12), ring=("<u2", 16), time=("<f4", 20))
 
-    def set_up(self, group: Group) -> None:
+    def set_up(self, group: EndpointGroup) -> None:
         entity = self.entity
-        self._cloud = CloudOutlet(group, "", entity.path, self.point)
-        self.outlet = self._cloud.outlet
+        self._cloud = CloudPublisher(group, "", entity.path, self.point)
+        self.publisher = self._cloud.publisher
         self._channels = int(entity.number("channels"))
         self._rings = np.arange(self._channels, dtype="<u4")[::-1]  # CARLA begins with the top beam
         fov_deg, turns_hz = entity.number("horizontal_fov", 360), entity.number("rotation_frequency")
@@ -36,11 +36,13 @@ class Lidar(Sensor):
         self._scan = None
         if self._channels == 1 and turns_hz > 0:
             geometry = math.radians(fov_deg), rays, entity.number("range"), 1 / turns_hz
-            self._scan = ScanOutlet(group, "scan", entity.path, *geometry)
+            self._scan = ScanPublisher(group, "scan", entity.path, *geometry)
 
     @property
-    def wanted(self) -> bool:
-        return self.outlet.wanted or (self._scan is not None and self._scan.outlet.wanted)
+    def has_subscribers(self) -> bool:
+        return self.publisher.has_subscribers or (
+            self._scan is not None and self._scan.publisher.has_subscribers
+        )
 
     def _slice(self, tick: Tick, data: Any, counts: np.ndarray) -> Slice:
         words = self.point.itemsize // 4
@@ -58,10 +60,10 @@ class Lidar(Sensor):
 
     def _sweep(self, tick: Tick, data: Any) -> list[Slice] | None:
         """Each sample is one frame's part of a turn, however long ago the last one was."""
-        turns, path, hub = self._turns_hz * tick.step_s, self.entity.path, self.stage.hub
+        turns, path, ros = self._turns_hz * tick.step_s, self.entity.path, self.context.ros
         rays = int(np.float32(self._points_hz * tick.step_s) / self._channels + 0.5)
         if not rays:
-            hub.warn(
+            ros.warn(
                 f"{path} casts no ray in so short a tick; raise its points_per_second",
                 key=path,
                 period_s=60.0,
@@ -69,11 +71,11 @@ class Lidar(Sensor):
             return None
         last, self._last = self._last, tick
         if last is not None:
-            has_gap = self.is_resumed or (self.speaks_at_every(tick) and tick.frame > last.frame + 1)
-            if has_gap or last.frame <= self.entity.root.jumped_after_frame < tick.frame:
+            has_gap = self.is_resumed or (self.speaks_at_every(tick) and tick.id > last.id + 1)
+            if has_gap or last.id <= self.entity.root.teleported_after_tick_id < tick.id:
                 self._sweeps.forget()
         elif turns < 1 - ROUNDING and not self.speaks_at_every(tick):
-            hub.warn(
+            ros.warn(
                 f"{path} turns only when it samples, so its sweeps are slow; spawn it without sensor_tick"
             )
         counts = np.fromiter(map(data.get_point_count, range(self._channels)), int)
@@ -90,10 +92,10 @@ class Lidar(Sensor):
             "<f4"
         )
         cloud[-1:, -1] = np.maximum(cloud[-1:, -1], LEAST_LAST_TIME_S)
-        if self.outlet.wanted:
-            self._cloud.send(stamp_of(start_ns), cloud)
-        if self._scan is not None and self._scan.outlet.wanted:
-            self._scan.send(stamp_of(start_ns), cloud[:, 0], cloud[:, 1])
+        if self.publisher.has_subscribers:
+            self._cloud.publish(stamp_of(start_ns), cloud)
+        if self._scan is not None and self._scan.publisher.has_subscribers:
+            self._scan.publish(stamp_of(start_ns), cloud[:, 0], cloud[:, 1])
 
 
 class SemanticLidar(Lidar):

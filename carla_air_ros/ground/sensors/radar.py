@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from carla_air_ros import frames
-from carla_air_ros.ground import convert
+from carla_air_ros.ground.client import convert
+from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.sensors.base import Sensor
-from carla_air_ros.ground.tick import Tick
-from carla_air_ros.messages.cloud import XYZ, CloudOutlet, point_type
-from carla_air_ros.messages.hub import Group
+from carla_air_ros.messages.cloud import XYZ, CloudPublisher, point_type
+from carla_air_ros.ros.endpoints import EndpointGroup
 
 _POINT = point_type(
     32, **XYZ, Range=("<f4", 12), Velocity=("<f4", 16), AzimuthAngle=("<f4", 20), ElevationAngle=("<f4", 28)
@@ -17,9 +17,9 @@ _POINT = point_type(
 
 
 class Radar(Sensor):
-    def set_up(self, group: Group) -> None:
-        self._cloud = CloudOutlet(group, "", self.entity.path, _POINT)
-        self.outlet = self._cloud.outlet
+    def set_up(self, group: EndpointGroup) -> None:
+        self._cloud = CloudPublisher(group, "", self.entity.path, _POINT)
+        self.publisher = self._cloud.publisher
         self._last: tuple[int, frames.Vector] | None = None  # the frame and the place of its last sample
 
     def _speed_error(self, tick: Tick, pose: frames.Pose) -> frames.Vector | None:
@@ -27,18 +27,18 @@ class Radar(Sensor):
 
         The server takes the way since the last sample for one frame's, be it a teleport or minutes ago.
         """
-        last, self._last = self._last, (tick.frame, pose.position)
+        last, self._last = self._last, (tick.id, pose.position)
         if last is None or self.is_resumed:
             return None
         frame, position = last
-        is_next = tick.frame == frame + 1
-        if is_next and self.entity.root.jumped_after_frame != frame:
+        is_next = tick.id == frame + 1
+        if is_next and self.entity.root.teleported_after_tick_id != frame:
             return frames.ZERO
         motion = self.entity.carried_motion(tick)
         if motion is None or (self.speaks_at_every(tick) and not is_next):
             return None
-        assumed = frames.add(frames.ZERO, frames.add(pose.position, position, -1.0), 1 / tick.step_s)
-        return frames.unrotate(pose.orientation, frames.add(assumed, motion.velocity, -1.0))
+        assumed = frames.scale(frames.subtract(pose.position, position), 1 / tick.step_s)
+        return frames.unrotate(pose.orientation, frames.subtract(assumed, motion.velocity))
 
     def publish(self, tick: Tick, data: Any) -> None:
         error = self._speed_error(tick, convert.pose_of(data.transform))
@@ -50,4 +50,4 @@ class Radar(Sensor):
         if any(error):
             velocity = velocity + (np.dot(error, xyz) / np.maximum(range_m, 1e-6)).astype("<f4")
         columns = np.array((*xyz, range_m, velocity, azimuth, np.zeros_like(azimuth), elevation))
-        self._cloud.send(tick.stamp, columns.T.copy())
+        self._cloud.publish(tick.stamp, columns.T.copy())

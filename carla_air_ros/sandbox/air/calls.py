@@ -11,11 +11,11 @@ import numpy as np
 from ..engine import Engine
 from ..options import Refusal
 from ..pose import Array, angles_deg, finite, make_pose
-from . import flight, wire
+from . import airsim_types, flight
 from .airframe import ZERO, Triple
+from .airsim_types import FLIP_Z, Struct
 from .flight import Heading, Read, Script
 from .settings import vehicle_settings
-from .wire import FLIP_Z, Struct
 
 Later = Callable[[], Any]
 _HAND_OVER_S = 0.001  # for a cancelled move to notice that, and to give up its lock
@@ -104,7 +104,7 @@ class SimulationCalls(_Calls):
 
     def simAddVehicle(self, name: str, vehicle_type: str, pose: Struct, pawn_path: str) -> Later:
         vehicle = vehicle_settings(self._engine.airsim.document, name, {"VehicleType": vehicle_type})
-        vehicle.start[:] = wire.read_pose(pose)
+        vehicle.start[:] = airsim_types.read_pose(pose)
 
         def run() -> bool:
             fleet = self._engine.fleet
@@ -141,15 +141,15 @@ class SimulationCalls(_Calls):
         def run() -> Struct:
             if (pose := self._objects().get(name)) is None:
                 return {
-                    "position": wire.vector([math.nan] * 3),
-                    "orientation": wire.quaternion(*[math.nan] * 3),
+                    "position": airsim_types.vector([math.nan] * 3),
+                    "orientation": airsim_types.quaternion(*[math.nan] * 3),
                 }
-            return wire.pose(pose, self._engine.fleet.ned_origin)
+            return airsim_types.pose(pose, self._engine.fleet.ned_origin)
 
         return self._engine.at_next_tick(run).result
 
     def _place(self, vehicle: str, pose: Struct, ignore_collision: bool, **motion: Any) -> None:
-        matrix, fleet = wire.read_pose(pose), self._engine.fleet
+        matrix, fleet = airsim_types.read_pose(pose), self._engine.fleet
         pitch, yaw, roll = np.radians(angles_deg(matrix)).tolist()
         with fleet.lock:
             drone = fleet.find(vehicle)
@@ -167,7 +167,7 @@ class SimulationCalls(_Calls):
             **{"body_rates": "angular_velocity", "body_acceleration": "angular_acceleration"},
         }
         motion = {
-            field: _triple(wire.read_vector(state[key])) if key in state else ZERO
+            field: _triple(airsim_types.read_vector(state[key])) if key in state else ZERO
             for field, key in keys.items()
         }
         self._place(vehicle, state, ignore_collision, **motion)

@@ -11,10 +11,10 @@ from ..options import Refusal
 from ..pose import Array
 from ..scene.camera import View
 from ..scene.frame import Frame
-from . import images, wire
+from . import airsim_types, images
+from .airsim_types import Struct
 from .calls import Later
 from .camera import Camera, Lens
-from .wire import Struct
 
 
 class _Found(NamedTuple):
@@ -35,7 +35,7 @@ class CameraCalls:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._repeated: dict[str, dict[str, wire.Packed]] = {}
+        self._repeated: dict[str, dict[str, airsim_types.Packed]] = {}
 
     def _camera(self, name: str, vehicle: str, external: bool, is_checked: bool = False) -> _Found:
         """AirSim checks only the camera of an image request. Any other unknown name ends the simulator."""
@@ -66,7 +66,7 @@ class CameraCalls:
 
         exposure = engine.at_next_tick(expose)
 
-        def develop() -> wire.Packed:
+        def develop() -> airsim_types.Packed:
             frame, cameras = exposure.result()
             time.sleep(engine.options.image_delay)
             replies = []
@@ -77,7 +77,7 @@ class CameraCalls:
                 )
                 if engine.options.repeat_frames:
                     self._repeated[key] = data
-                position, orientation = wire.pose(pose, origin).values()
+                position, orientation = airsim_types.pose(pose, origin).values()
                 fields = {
                     name: request[name]
                     for name in ("camera_name", "image_type", "pixels_as_float", "compress")
@@ -85,8 +85,8 @@ class CameraCalls:
                 fields |= {"camera_position": position, "camera_orientation": orientation, "message": ""}
                 engine.fleet.catch_up()  # the stamp is that of the read-back, and so later than the pose
                 fields |= {"width": lens.width, "height": lens.height, "time_stamp": engine.fleet.stamp_ns}
-                replies.append(wire.struct_with(fields, **data))
-            return wire.array_of(replies)
+                replies.append(airsim_types.struct_with(fields, **data))
+            return airsim_types.array_of(replies)
 
         return develop
 
@@ -98,12 +98,12 @@ class CameraCalls:
             across, down = scale * max(height / width, 1), scale * max(width / height, 1)
             matrix = [[0, across, 0, 0], [0, 0, -down, 0], [0, 0, 0, 10], [-1, 0, 0, 0]]
             projection = {"matrix": np.array(matrix, float).tolist()}
-            return {"pose": wire.pose(pose, origin), "fov": fov_deg, "proj_mat": projection}
+            return {"pose": airsim_types.pose(pose, origin), "fov": fov_deg, "proj_mat": projection}
 
         return self._engine.at_next_tick(run).result
 
     def simSetCameraPose(self, name: str, pose: Struct, vehicle: str, external: bool) -> Later:
-        mount = wire.read_pose(pose)
+        mount = airsim_types.read_pose(pose)
 
         def run() -> None:
             self._camera(name, vehicle, external).camera.move(mount)

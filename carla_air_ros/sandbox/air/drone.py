@@ -9,11 +9,11 @@ from ..pose import Array, angles_deg, make_pose
 from ..scene.level import Level
 from . import pawn
 from .airframe import Airframe, Contact, State, Triple, axes_of
+from .airsim_types import FLIP_Z
 from .flight import Moves
 from .pawn import HALF, Obstacles
 from .settings import Settings, VehicleSettings
 from .simple_flight import SimpleFlight
-from .wire import FLIP_Z
 
 PARTS = np.array(
     [

@@ -10,7 +10,7 @@ from ..pose import Array
 from ..scene.camera import View
 from ..scene.frame import Frame
 from ..scene.mesh import Tag
-from . import wire
+from . import airsim_types
 
 SCENE, PLANAR, PERSPECTIVE, DEPTH_VIS, DISPARITY, SEGMENTATION, NORMALS, INFRARED, FLOW, FLOW_VIS = range(10)
 _SKY_M = 65504.0  # the largest half-precision number
@@ -69,7 +69,9 @@ def _png(bgr: Array) -> Array:
     return np.frombuffer(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks)), np.uint8)
 
 
-def render(view: View, frame: Frame, previous_pose: Array, request: wire.Struct) -> dict[str, wire.Packed]:
+def render(
+    view: View, frame: Frame, previous_pose: Array, request: airsim_types.Struct
+) -> dict[str, airsim_types.Packed]:
     """The two data fields of a reply."""
     image_type, nothing = request["image_type"], np.empty(0, np.uint8)
     if image_type not in range(10):
@@ -77,12 +79,15 @@ def render(view: View, frame: Frame, previous_pose: Array, request: wire.Struct)
     if not request["pixels_as_float"]:
         bgr = _bgr(view, frame, previous_pose, image_type)
         data = _png(bgr) if request["compress"] else bgr
-        return {"image_data_uint8": wire.binary(data), "image_data_float": wire.floats(nothing)}
+        return {
+            "image_data_uint8": airsim_types.binary(data),
+            "image_data_float": airsim_types.floats(nothing),
+        }
     if PLANAR <= image_type <= DISPARITY:
         values = _measure(view, image_type)
     else:  # the red channel
         values = _bgr(view, frame, previous_pose, image_type)[..., 2] / np.float32(255)
     return {
-        "image_data_uint8": wire.binary(nothing),
-        "image_data_float": wire.floats(values.astype(np.float16)),
+        "image_data_uint8": airsim_types.binary(nothing),
+        "image_data_float": airsim_types.floats(values.astype(np.float16)),
     }

@@ -9,12 +9,12 @@ import numpy as np
 from ..engine import Engine
 from ..options import Refusal
 from ..pose import Array, directions, make_pose
-from . import earth, settings, wire
+from . import airsim_types, earth, settings
 from .airframe import STEP_NS, State
+from .airsim_types import FLIP_Z, Struct
 from .drone import Drone
 from .images import segment_ids
 from .state_calls import fix_of
-from .wire import FLIP_Z, Struct
 
 _LIDAR_HZ, _OTHERS_HZ = 10, 50
 _MOST_POINTS_IN_SCAN = 100_000
@@ -60,7 +60,7 @@ class SensorCalls:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._noise_table = np.random.default_rng(engine.options.seed).standard_normal((8191, 6))
-        self._scans: dict[tuple[str, int], tuple[int, wire.Packed]] = {}
+        self._scans: dict[tuple[str, int], tuple[int, airsim_types.Packed]] = {}
         self._samples: dict[tuple[str, int], tuple[int, State]] = {}
 
     def _sampled(self, drone: Drone, sensor: settings.SensorSettings, timing: Timing) -> State:
@@ -98,9 +98,9 @@ class SensorCalls:
         force = _in_body(state, np.array(state.acceleration) - (0, 0, earth.GRAVITY))
         return {
             "time_stamp": state.stamp_ns,
-            "orientation": wire.quaternion(*state.angles),
-            "angular_velocity": wire.vector(state.body_rates + gyro_walk * noise[:3]),
-            "linear_acceleration": wire.vector(force + velocity_walk * noise[3:]),
+            "orientation": airsim_types.quaternion(*state.angles),
+            "angular_velocity": airsim_types.vector(state.body_rates + gyro_walk * noise[:3]),
+            "linear_acceleration": airsim_types.vector(force + velocity_walk * noise[3:]),
         }
 
     def getBarometerData(self, name: str, vehicle: str) -> Struct:
@@ -122,7 +122,7 @@ class SensorCalls:
         field = field * sensor.number("ScaleFactor", 1) + noise + bias * sensor.number("NoiseBias", 0)
         return {
             "time_stamp": state.stamp_ns,
-            "magnetic_field_body": wire.vector(field),
+            "magnetic_field_body": airsim_types.vector(field),
             "magnetic_field_covariance": [],
         }
 
@@ -139,8 +139,8 @@ class SensorCalls:
         eph = dilution("Eph")
         fix_type = 3 if eph <= sensor.number("EphMin3d", 3) else 2 * (eph <= sensor.number("EphMin2d", 4))
         gnss = {
-            "geo_point": wire.geo_point(fix_of(self._engine, drone, state) if valid else (0, 0, 0)),
-            **{"eph": eph, "epv": dilution("Epv"), "velocity": wire.vector(state.velocity)},
+            "geo_point": airsim_types.geo_point(fix_of(self._engine, drone, state) if valid else (0, 0, 0)),
+            **{"eph": eph, "epv": dilution("Epv"), "velocity": airsim_types.vector(state.velocity)},
             **{"fix_type": fix_type * valid, "time_utc": state.stamp_ns // 1000},
         }
         return {"time_stamp": state.stamp_ns, "is_valid": valid, "gnss": gnss}
@@ -156,20 +156,24 @@ class SensorCalls:
             "distance": float(min(range_m, most) + noise_m),  # a miss has noise too
             "min_distance": float(sensor.number("MinDistance", 0.2)),
             "max_distance": most,
-            "relative_pose": wire.pose(sensor.mount),
+            "relative_pose": airsim_types.pose(sensor.mount),
         }
 
-    def getLidarData(self, name: str, vehicle: str) -> wire.Packed:
+    def getLidarData(self, name: str, vehicle: str) -> airsim_types.Packed:
         drone, sensor = self._sensor(settings.LIDAR, name, vehicle)
         state, key = self._sampled(drone, sensor, Timing(_LIDAR_HZ)), (drone.name, id(sensor))
         if state.stamp_ns == _UNSET_STAMP_NS:  # unlike the others, it starts with an empty scan
-            fields = {"time_stamp": drone.born_ns, "pose": wire.pose(sensor.mount), "segmentation": []}
-            return wire.struct_with(fields, point_cloud=wire.floats(np.empty(0)))
+            fields = {
+                "time_stamp": drone.born_ns,
+                "pose": airsim_types.pose(sensor.mount),
+                "segmentation": [],
+            }
+            return airsim_types.struct_with(fields, point_cloud=airsim_types.floats(np.empty(0)))
         if key not in self._scans or self._scans[key][0] != state.stamp_ns:
             self._scans[key] = state.stamp_ns, self._scan(drone, sensor, state)
         return self._scans[key][1]
 
-    def _scan(self, drone: Drone, sensor: settings.SensorSettings, state: State) -> wire.Packed:
+    def _scan(self, drone: Drone, sensor: settings.SensorSettings, state: State) -> airsim_types.Packed:
         number, frame, period_ns = sensor.number, self._engine.frame, Timing(_LIDAR_HZ).period_ns
         period_s = period_ns * 1e-9
         channels = int(number("NumberOfChannels", 16))
@@ -186,6 +190,6 @@ class SensorCalls:
         points = rays[faces >= 0] * ranges[faces >= 0, None]
         if sensor.fields.text("DataFrame") != "SensorLocalFrame":
             points = points @ pose[:3, :3].T + pose[:3, 3] - drone.origin
-        fields = {"time_stamp": state.stamp_ns, "pose": wire.pose(pose, drone.origin)}
+        fields = {"time_stamp": state.stamp_ns, "pose": airsim_types.pose(pose, drone.origin)}
         fields["segmentation"] = segment_ids(frame)[faces[faces >= 0]].tolist()
-        return wire.struct_with(fields, point_cloud=wire.floats(points * FLIP_Z))
+        return airsim_types.struct_with(fields, point_cloud=airsim_types.floats(points * FLIP_Z))

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import rpc
 from ..engine import Engine
-from . import wire
+from . import airsim_types
 from .calls import FlightCalls, SimulationCalls
 from .camera_calls import CameraCalls
 from .sensor_calls import SensorCalls
@@ -62,7 +62,9 @@ class AirSimServer:
                 self._engine.fleet.catch_up()
                 self._answer(connection, request_id, method, self._calls[method], arguments)
             else:
-                connection.send(wire.reply(request_id, f"the sandbox does not serve '{method}'", None))
+                connection.send(
+                    airsim_types.reply(request_id, f"the sandbox does not serve '{method}'", None)
+                )
 
     def _answer(
         self, connection: rpc.Connection, request_id: int, method: str, call: Callable[..., Any],
@@ -72,12 +74,12 @@ class AirSimServer:
             result = call(*arguments)
         except Exception as error:
             self._threads.release()
-            connection.send(wire.reply(request_id, rpc.explain(method, error), None))
+            connection.send(airsim_types.reply(request_id, rpc.explain(method, error), None))
             return
         if callable(result):
             rpc.spawn(self._answer, connection, request_id, method, result)
         else:
             self._threads.release()
-            parts = wire.reply(request_id, None, result)
+            parts = airsim_types.reply(request_id, None, result)
             # AirSim writes a reply in one piece. In several, a small one would wait for Nagle's algorithm.
             connection.send(parts if sum(map(len, parts)) > _JOINED_BYTES else [b"".join(parts)])

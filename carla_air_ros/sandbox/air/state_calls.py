@@ -1,11 +1,11 @@
 """AirSim's getters of a drone's true state. They never wait for a tick."""
 
 from ..engine import Engine
-from . import earth, wire
+from . import airsim_types, earth
 from .airframe import ZERO, Contact, State
+from .airsim_types import FLIP_Z, Struct
 from .drone import Drone
 from .pawn import HALF
-from .wire import FLIP_Z, Struct
 
 _NO_CONTACT = Contact(0, "", -1, ZERO, 0.0, ZERO, ZERO)
 _NO_RC = {
@@ -16,12 +16,12 @@ _NO_RC = {
 
 def _kinematics(state: State) -> Struct:
     return {
-        "position": wire.vector(state.position),
-        "orientation": wire.quaternion(*state.angles),
-        "linear_velocity": wire.vector(state.velocity),
-        "angular_velocity": wire.vector(state.body_rates),
-        "linear_acceleration": wire.vector(state.acceleration),
-        "angular_acceleration": wire.vector(state.body_acceleration),
+        "position": airsim_types.vector(state.position),
+        "orientation": airsim_types.quaternion(*state.angles),
+        "linear_velocity": airsim_types.vector(state.velocity),
+        "angular_velocity": airsim_types.vector(state.body_rates),
+        "linear_acceleration": airsim_types.vector(state.acceleration),
+        "angular_acceleration": airsim_types.vector(state.body_acceleration),
     }
 
 
@@ -30,9 +30,9 @@ def _collision(contact: Contact, has_collided: bool) -> Struct:
         "has_collided": has_collided,
         "penetration_depth": contact.depth_m,
         "time_stamp": contact.stamp_ns,
-        "normal": wire.vector(contact.normal),
-        "impact_point": wire.vector(contact.point),
-        "position": wire.vector(contact.position),
+        "normal": airsim_types.vector(contact.normal),
+        "impact_point": airsim_types.vector(contact.point),
+        "position": airsim_types.vector(contact.position),
         "object_name": contact.name,
         "object_id": contact.actor_id,
     }
@@ -54,7 +54,7 @@ class StateCalls:
         self._engine = engine
 
     def getHomeGeoPoint(self, vehicle: str) -> Struct:
-        return wire.geo_point(_home(self._engine, self._engine.fleet.find(vehicle)))
+        return airsim_types.geo_point(_home(self._engine, self._engine.fleet.find(vehicle)))
 
     def getMultirotorState(self, vehicle: str) -> Struct:
         drone = self._engine.fleet.find(vehicle)
@@ -62,7 +62,7 @@ class StateCalls:
         return {
             "collision": _collision(_NO_CONTACT, False),  # AirSim never fills this in
             "kinematics_estimated": _kinematics(state),
-            "gps_location": wire.geo_point(fix_of(self._engine, drone, state)),
+            "gps_location": airsim_types.geo_point(fix_of(self._engine, drone, state)),
             "timestamp": state.stamp_ns,
             "landed_state": int(drone.controller.is_flying),
             "rc_data": _NO_RC,
@@ -77,15 +77,15 @@ class StateCalls:
         state = drone.state
         fix = fix_of(self._engine, drone, state)
         return {
-            "position": wire.vector(state.position),
-            "geo_point": wire.geo_point(fix),
-            "gravity": wire.vector((0, 0, earth.GRAVITY)),
+            "position": airsim_types.vector(state.position),
+            "geo_point": airsim_types.geo_point(fix),
+            "gravity": airsim_types.vector((0, 0, earth.GRAVITY)),
             **dict(zip(("air_pressure", "temperature", "air_density"), earth.air_at(fix[2]), strict=True)),
         }
 
     def simGetVehiclePose(self, vehicle: str) -> Struct:
         drone = self._engine.fleet.find(vehicle)
-        return wire.pose(drone.pawn, drone.origin)
+        return airsim_types.pose(drone.pawn, drone.origin)
 
     def simGetCollisionInfo(self, vehicle: str) -> Struct:
         with self._engine.fleet.lock:

@@ -8,7 +8,7 @@ import numpy as np
 from ..engine import Engine
 from ..options import Refusal
 from ..pose import MAX_MAGNITUDE, angles_deg, finite, make_pose
-from . import blueprints, cameras, rangers, sensor, wire
+from . import blueprints, cameras, carla_types, ray_sensors, sensor
 from .actors import Actor, Mover, Walker
 from .signals import GREEN, RED, YELLOW, TrafficLight
 from .vehicle import Vehicle
@@ -22,10 +22,10 @@ SENSORS: dict[str, type[sensor.Sensor]] = {
     "sensor.camera.normals": cameras.NormalsCamera,
     "sensor.camera.optical_flow": cameras.FlowCamera,
     "sensor.camera.dvs": cameras.EventCamera,
-    "sensor.lidar.ray_cast": rangers.Lidar,
-    "sensor.lidar.ray_cast_semantic": rangers.SemanticLidar,
-    "sensor.other.radar": rangers.Radar,
-    "sensor.other.obstacle": rangers.ObstacleSensor,
+    "sensor.lidar.ray_cast": ray_sensors.Lidar,
+    "sensor.lidar.ray_cast_semantic": ray_sensors.SemanticLidar,
+    "sensor.other.radar": ray_sensors.Radar,
+    "sensor.other.obstacle": ray_sensors.ObstacleSensor,
     "sensor.other.imu": sensor.Imu,
     "sensor.other.gnss": sensor.Gnss,
     "sensor.other.collision": sensor.CollisionSensor,
@@ -42,10 +42,10 @@ class _Calls:
 
 class ActorCalls(_Calls):
     def _describe(self, actor: Actor) -> list[Any]:
-        return wire.actor(actor, self._engine.streams.port)
+        return carla_types.actor(actor, self._engine.streams.port)
 
     def get_actor_definitions(self) -> list[Any]:
-        return wire.definitions()
+        return carla_types.definitions()
 
     def get_spectator(self) -> list[Any]:
         return self._describe(self._engine.world.spectator)
@@ -55,7 +55,7 @@ class ActorCalls(_Calls):
         return [self._describe(actors[actor_id]) for actor_id in ids if actor_id in actors]
 
     def get_actor_bounding_box(self, actor_id: int) -> list[Any]:
-        return wire.box(self._find(actor_id, Actor))
+        return carla_types.box(self._find(actor_id, Actor))
 
     def is_actor_enabled_for_ros(self, actor_id: int) -> bool:
         self._find(actor_id, Actor)
@@ -71,7 +71,11 @@ class ActorCalls(_Calls):
         return self._spawn(description, transform, self._find(parent, Actor))
 
     def _spawn(self, sent: list[Any], transform: list[Any], parent: Actor | None) -> list[Any]:
-        engine, description, pose = self._engine, wire.read_description(sent), wire.read_transform(transform)
+        engine, description, pose = (
+            self._engine,
+            carla_types.read_description(sent),
+            carla_types.read_transform(transform),
+        )
         given = {name: text for name, _, text in description.attributes}
         values = blueprints.read_attributes(description.type_id, given)
         if description.type_id not in SENSORS:
@@ -89,7 +93,7 @@ class ActorCalls(_Calls):
         return True
 
     def set_actor_transform(self, actor_id: int, transform: list[Any]) -> None:
-        self._find(actor_id, Actor).mount = wire.read_transform(transform)
+        self._find(actor_id, Actor).mount = carla_types.read_transform(transform)
 
     def set_actor_location(self, actor_id: int, location: list[float]) -> None:
         actor = self._find(actor_id, Actor)
@@ -139,23 +143,23 @@ class ActorCalls(_Calls):
 
     def apply_control_to_walker(self, actor_id: int, control: list[Any]) -> None:
         walker = self._find(actor_id, Walker)
-        walker.direction, walker.speed, walker.jump, walker.control_timestamp = wire.read_walker_control(
-            control
+        walker.direction, walker.speed, walker.jump, walker.control_timestamp = (
+            carla_types.read_walker_control(control)
         )
 
     def set_walker_state(self, actor_id: int, transform: list[Any], speed: float) -> None:
         """From the client's walker AI, which moves the walker itself, and says where its feet are."""
         walker = self._find(actor_id, Walker)
-        walker.mount = wire.read_transform(transform) @ make_pose((0, 0, walker.box_half[2]))
+        walker.mount = carla_types.read_transform(transform) @ make_pose((0, 0, walker.box_half[2]))
         walker.direction, walker.speed = walker.mount[:3, 0].tolist(), float(finite(speed))
 
 
 class VehicleCalls(_Calls):
     def apply_control_to_vehicle(self, actor_id: int, control: list[Any]) -> None:
-        self._find(actor_id, Vehicle).command = wire.read_pedals(control)
+        self._find(actor_id, Vehicle).command = carla_types.read_pedals(control)
 
     def apply_ackermann_control_to_vehicle(self, actor_id: int, control: list[Any]) -> None:
-        self._find(actor_id, Vehicle).command = wire.read_ackermann(control)
+        self._find(actor_id, Vehicle).command = carla_types.read_ackermann(control)
 
     def get_ackermann_controller_settings(self, actor_id: int) -> list[float]:
         return self._find(actor_id, Vehicle).ackermann_gains
@@ -170,17 +174,17 @@ class VehicleCalls(_Calls):
         vehicle = self._find(actor_id, Vehicle)
         if vehicle.model.wheels > 4 and not vehicle.simulated:
             raise Refusal("this would crash CARLA: a vehicle with over four wheels has none without physics")
-        return wire.physics(vehicle)
+        return carla_types.physics(vehicle)
 
     def apply_physics_control(self, actor_id: int, control: list[Any]) -> None:
         vehicle = self._find(actor_id, Vehicle)
-        vehicle.physics = wire.read_physics(control, len(vehicle.kept_wheel_positions))
+        vehicle.physics = carla_types.read_physics(control, len(vehicle.kept_wheel_positions))
         vehicle.kept_wheel_positions = np.array([finite(wheel[9], 3) for wheel in control[15]]) / 100
         vehicle.mass = vehicle.physics.mass
         vehicle.rebuild()
 
     def get_telemetry_data(self, actor_id: int) -> list[Any]:
-        return wire.telemetry(self._find(actor_id, Vehicle))
+        return carla_types.telemetry(self._find(actor_id, Vehicle))
 
     def get_wheel_steer_angle(self, actor_id: int, wheel: int) -> float:
         return math.degrees(self._find(actor_id, Vehicle).front_angles_rad[wheel]) if wheel in (0, 1) else 0.0
@@ -232,9 +236,9 @@ class LightCalls(_Calls):
         """Anything else gets an empty box, and no error."""
         actor = self._engine.world.actors.get(actor_id)
         if isinstance(actor, TrafficLight):
-            return wire.box(actor)
+            return carla_types.box(actor)
         return [[0.0] * 3, [0.0] * 3, [0.0] * 3, actor.id if actor else 0]
 
     def get_light_boxes(self, actor_id: int) -> list[Any]:
         head = self._find(actor_id, TrafficLight).head
-        return [wire.world_box(head.pose, head.half)]
+        return [carla_types.world_box(head.pose, head.half)]

@@ -3,10 +3,10 @@
 import numpy as np
 
 from ..pose import Array
-from ..scene import veil
+from ..scene import fog_rain
 from ..scene.camera import MAX_SIDE_PX, View
 from ..scene.mesh import Tag
-from . import wire
+from . import carla_types
 from .sensor import Payload, Sensor, Shot
 
 
@@ -21,7 +21,7 @@ class Camera(Sensor):
     def measure(self, shot: Shot) -> list[Payload]:
         lens = self.values["image_size_x"], self.values["image_size_y"], self.values["fov"]
         data = self.render(View(shot.frame, shot.pose, *lens), shot)
-        return [wire.image(*lens, data)] if data.size else []
+        return [carla_types.image(*lens, data)] if data.size else []
 
     def render(self, view: View, shot: Shot) -> Array:
         raise NotImplementedError
@@ -38,7 +38,7 @@ class ColourCamera(Camera):
 
     def render(self, view: View, shot: Shot) -> Array:
         picture = view.picture(4)
-        veil.soil_lens(picture, self._rain, self._dust)
+        fog_rain.soil_lens(picture, self._rain, self._dust)
         return picture
 
 
@@ -113,7 +113,7 @@ class EventCamera(Camera):
             kept[turn] = times_ns[turn] - self._last_ns[at[turn]] >= values["refractory_period_ns"]
             self._last_ns[at[turn[kept[turn]]]] = times_ns[turn[kept[turn]]]
         order = np.flatnonzero(kept)[np.argsort(times_ns[kept])]
-        events = np.empty(len(order), wire.DVS_EVENT)
+        events = np.empty(len(order), carla_types.DVS_EVENT)
         events["y"], events["x"] = np.divmod(at[order], view.width)
         events["t"], events["polarity"] = times_ns[order], rising[source[order]]
         return events

@@ -11,7 +11,7 @@ import numpy as np
 from ..pose import Array, angles_deg
 from .actors import Actor, Walker
 from .signals import GREEN, RED, YELLOW, TrafficLight
-from .turns import OwnTurns, SharedTurns
+from .sync_clients import OwnTurns, SharedTurns
 from .vehicle import Ackermann, Vehicle
 from .world import World
 

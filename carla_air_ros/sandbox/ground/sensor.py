@@ -9,7 +9,7 @@ import numpy as np
 from ..options import Refusal
 from ..pose import Array, angles_deg
 from ..scene.frame import Frame
-from . import wire
+from . import carla_types
 from .actors import Actor, Description
 from .world import World
 
@@ -101,19 +101,19 @@ class Imu(Sensor):
         rate = self.mount[:3, :3] @ (np.radians(self.parent.spin_deg_s) @ self.parent.pose[:3, :3])
         rate = rate + self.noise("gyro_{1}_{0}", "xyz")
         compass = math.radians(angles_deg(shot.pose)[1] + 90) % math.tau
-        return lambda: [wire.packed(force.tolist(), rate.tolist(), compass)]
+        return lambda: [carla_types.packed(force.tolist(), rate.tolist(), compass)]
 
 
 class Gnss(Sensor):
     def measure(self, shot: Shot) -> list[Payload]:
         fix = shot.frame.level.roads.globe.fix(shot.pose[:3, 3])
-        return [wire.packed(*(self.noise("{0}_{1}", ("lat", "lon", "alt")) + fix).tolist())]
+        return [carla_types.packed(*(self.noise("{0}_{1}", ("lat", "lon", "alt")) + fix).tolist())]
 
 
 class CollisionSensor(Sensor):
     def prepare(self, world: World, shot: Shot) -> Callable[[], list[Payload]]:
         events = [
-            wire.packed(wire.actor(actor), wire.actor(other), impulse.tolist())
+            carla_types.packed(carla_types.actor(actor), carla_types.actor(other), impulse.tolist())
             for actor, other, impulse in world.collisions
             if actor is self.parent
         ]

@@ -8,7 +8,7 @@ import msgpack
 from .. import rpc
 from ..engine import Engine
 from ..options import Refusal
-from . import wire
+from . import carla_types
 from .actor_calls import ActorCalls, LightCalls, VehicleCalls
 from .world_calls import WorldCalls
 
@@ -57,8 +57,8 @@ class CarlaServer:
         try:
             result = call(*arguments)
         except Exception as error:
-            return wire.failure(rpc.explain(method, error), call.__annotations__["return"] is None)
-        return result if method == "apply_batch" else wire.value(result)
+            return carla_types.failure(rpc.explain(method, error), call.__annotations__["return"] is None)
+        return result if method == "apply_batch" else carla_types.value(result)
 
     def _apply_batch(self, commands: list[Any], do_tick: bool) -> list[Any]:
         responses = [self._command(*command[0]) for command in commands]
@@ -67,16 +67,16 @@ class CarlaServer:
         return responses
 
     def _command(self, index: int, fields: list[Any]) -> list[Any]:
-        method = wire.BATCH_CALLS.get(index, "spawn_actor")
+        method = carla_types.BATCH_CALLS.get(index, "spawn_actor")
         try:
             if index == 0:
-                return wire.value(self._spawn(*fields))
+                return carla_types.value(self._spawn(*fields))
             if method not in self._calls:
                 raise Refusal(f"the sandbox does not serve '{method}'")
             self._calls[method](*fields)
-            return wire.value(fields[0])
+            return carla_types.value(fields[0])
         except Exception as error:
-            return wire.failure(rpc.explain(method, error), void=False)
+            return carla_types.failure(rpc.explain(method, error), void=False)
 
     def _spawn(self, description: list[Any], transform: list[Any], parent: list[Any], *rest: Any) -> int:
         if parent[0]:

@@ -9,7 +9,7 @@ from ..options import Refusal
 from ..pose import finite, make_pose
 from ..scene.frame import airsim_label
 from ..scene.scenery import FIRST_SCENERY_ID
-from . import navigation, wire
+from . import carla_types, navigation
 from .streams import SNAPSHOTS
 
 _ANY_TAG = 255
@@ -27,12 +27,12 @@ class WorldCalls:
         return self._engine.dialect.version
 
     def get_episode_info(self) -> list[Any]:
-        return [self._engine.world.episode_id, [wire.token(SNAPSHOTS, self._engine.streams.port)]]
+        return [self._engine.world.episode_id, [carla_types.token(SNAPSHOTS, self._engine.streams.port)]]
 
     def get_sensor_token(self, stream_id: int) -> list[bytes]:
         if stream_id == SNAPSHOTS:
             self._engine.streams.expect_snapshot_reader()
-        return [wire.token(stream_id, self._engine.streams.port)]
+        return [carla_types.token(stream_id, self._engine.streams.port)]
 
     def is_sensor_enabled_for_ros(self, stream_id: int) -> bool:
         return False
@@ -49,7 +49,10 @@ class WorldCalls:
 
     def get_map_info(self) -> list[Any]:
         level = self._engine.world.level
-        return [f"Carla/Maps/{level.name}", [wire.transform(pose) for pose in level.roads.spawn_points]]
+        return [
+            f"Carla/Maps/{level.name}",
+            [carla_types.transform(pose) for pose in level.roads.spawn_points],
+        ]
 
     def get_map_data(self) -> str:
         return self._engine.world.level.opendrive
@@ -68,11 +71,11 @@ class WorldCalls:
 
     def load_new_episode(self, name: str, reset_settings: bool, layers: int) -> None:
         is_fragile = self._engine.options.fragile_loads
-        if is_fragile and wire.read_timing(self._engine.settings)[0]:
+        if is_fragile and carla_types.read_timing(self._engine.settings)[0]:
             raise Refusal("CARLA-Air would hang: it loads no map in synchronous mode")
         self._engine.load(name.rpartition("/")[2] or self._engine.world.level.name)
         if reset_settings:
-            self._engine.configure(wire.DEFAULT_SETTINGS)
+            self._engine.configure(carla_types.DEFAULT_SETTINGS)
         if is_fragile:
             raise Refusal("time-out while waiting for the map")
 
@@ -97,8 +100,8 @@ class WorldCalls:
     def get_environment_objects(self, tag: int) -> list[Any]:
         return [
             [
-                wire.transform(piece.pose),
-                wire.world_box(piece.pose, piece.half),
+                carla_types.transform(piece.pose),
+                carla_types.world_box(piece.pose, piece.half),
                 number,
                 piece.name,
                 piece.tag,
@@ -109,11 +112,11 @@ class WorldCalls:
 
     def get_all_level_BBs(self, tag: int) -> list[Any]:
         return [
-            wire.world_box(piece.pose, piece.half, number)
+            carla_types.world_box(piece.pose, piece.half, number)
             for number, piece in enumerate(self._engine.world.level.scenery.pieces, FIRST_SCENERY_ID)
             if tag in (_ANY_TAG, self._label(piece.tag))
         ] + [
-            wire.world_box(actor.pose @ make_pose(actor.box_centre), actor.box_half, actor.id)
+            carla_types.world_box(actor.pose @ make_pose(actor.box_centre), actor.box_half, actor.id)
             for actor in self._engine.world.actors.values()
             if actor.parts is not None and tag in (_ANY_TAG, actor.tag)
         ]

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from ..pose import Array, clamp
-from . import kernels, veil
+from . import fog_rain, kernels
 from .frame import Frame
 from .level import Level
 from .mesh import Mesh
@@ -115,8 +115,8 @@ class View:
         picture = self._fill(_colours(self._frame)[self._faces], sky, channels, near)
         if daylight.haze_per_m:
             bgr = daylight.horizon[::-1].astype(np.float32)
-            veil.fog(picture.reshape(-1, channels), near, bgr, daylight.haze_per_m, daylight.fog_start_m)
-            veil.rain(picture, bgr, daylight.rain, self._frame.number)
+            fog_rain.fog(picture.reshape(-1, channels), near, bgr, daylight.haze_per_m, daylight.fog_start_m)
+            fog_rain.rain(picture, bgr, daylight.rain, self._frame.number)
         return picture
 
     @cached_property

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from carla_air_ros.client.simulation import Simulation
 from carla_air_ros.errors import BridgeError
 from carla_air_ros.frames import Pose
-from carla_air_ros.messages.fields import pose_of
-from carla_air_ros.tools.client.simulation import Simulation
+from carla_air_ros.ros.fields import pose_of
 from carla_air_ros.tools.escort import station_of, twist_to_station
 from carla_air_ros.tools.record.session import Director, Session
 from carla_air_ros.tools.record.streams import Row, describe

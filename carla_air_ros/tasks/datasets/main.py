@@ -6,22 +6,22 @@ import re
 import time
 from pathlib import Path
 
+from carla_air_ros.client.local_sandbox import LocalSandbox
 from carla_air_ros.errors import INTERRUPTED, BridgeError
 from carla_air_ros.tasks.datasets.convoy import Convoy
 from carla_air_ros.tasks.datasets.navigation import Navigation
 from carla_air_ros.tasks.datasets.presets import CROSS_VIEW, NAVIGATION, PRESETS, RIG, equip
 from carla_air_ros.tasks.datasets.weather import WeatherSweep, presets_named
 from carla_air_ros.tasks.pair import BARE_RIG, QUICK_SETTINGS
-from carla_air_ros.tools.client.command_line import (
+from carla_air_ros.tools.command_line import (
     SEED,
     Parser,
     simulation_of,
     until_interrupted,
     whole_number,
 )
-from carla_air_ros.tools.client.overhangs import overhangs_of
-from carla_air_ros.tools.client.own_sandbox import OwnSandbox
 from carla_air_ros.tools.escort import LEAST_HEIGHT_M
+from carla_air_ros.tools.overhangs import overhangs_of
 from carla_air_ros.tools.record.output import Output, recover, require_free
 from carla_air_ros.tools.record.session import Director, Session, Tally
 from carla_air_ros.tools.record.streams import describe
@@ -107,13 +107,13 @@ def _options(arguments: list[str]) -> argparse.Namespace:
     return options
 
 
-def _sandbox(options: argparse.Namespace) -> OwnSandbox:
+def _sandbox(options: argparse.Namespace) -> LocalSandbox:
     cars, walkers = options.traffic or PRESETS[options.preset].traffic
     traffic = {"traffic_vehicles": cars, "traffic_walkers": walkers}
     if options.preset == RIG:
-        return OwnSandbox(seed=options.seed, parameters=traffic)
+        return LocalSandbox(seed=options.seed, parameters=traffic)
     settings = _SETTINGS if PRESETS[options.preset].of_airsim else QUICK_SETTINGS
-    return OwnSandbox(settings=settings, rig=BARE_RIG, seed=options.seed, parameters=traffic)
+    return LocalSandbox(settings=settings, rig=BARE_RIG, seed=options.seed, parameters=traffic)
 
 
 def _drone_height_m(session: Session, options: argparse.Namespace) -> float:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from carla_air_ros import frames
+from carla_air_ros.client.simulation import Simulation
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.frames import Pose
-from carla_air_ros.messages.fields import pose_of, vector_of
+from carla_air_ros.ros.fields import pose_of, vector_of
 from carla_air_ros.tasks import roads
 from carla_air_ros.tasks.datasets.convoy import Convoy
 from carla_air_ros.tasks.datasets.legs import SOURCE, legs_of
-from carla_air_ros.tools.client.simulation import Simulation
 from carla_air_ros.tools.record.session import Session
 from carla_air_ros.tools.record.streams import OBJECTS, Row
 

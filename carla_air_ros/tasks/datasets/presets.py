@@ -3,9 +3,9 @@
 import math
 from typing import Any, NamedTuple
 
+from carla_air_ros.client.sensors import Equipment, mount
+from carla_air_ros.client.simulation import Simulation
 from carla_air_ros.frames import Pose
-from carla_air_ros.tools.client.equipment import Equipment, mount
-from carla_air_ros.tools.client.simulation import Simulation
 from carla_air_ros.tools.escort import BEHIND_M
 
 RIG, AIR_GROUND, CROSS_VIEW, NAVIGATION = "rig", "air-ground", "cross-view", "navigation"

@@ -8,12 +8,12 @@ from typing import Any
 import carla
 import numpy as np
 
+from carla_air_ros.client.node import stamp_ns
+from carla_air_ros.client.simulation import Simulation
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.names import suggestion
 from carla_air_ros.tasks.datasets.contact_sheet import ContactSheet
 from carla_air_ros.tasks.datasets.navigation import Navigation
-from carla_air_ros.tools.client.graph import stamp_ns
-from carla_air_ros.tools.client.simulation import Simulation
 from carla_air_ros.tools.record.columns import pixels_of
 from carla_air_ros.tools.record.session import Director, Session
 from carla_air_ros.tools.record.streams import Row, describe

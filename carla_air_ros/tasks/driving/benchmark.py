@@ -15,7 +15,7 @@ from carla_air_ros.tasks.driving.referee import Referee
 from carla_air_ros.tasks.driving.results import Conditions, Outcome
 from carla_air_ros.tasks.driving.tables import tables
 from carla_air_ros.tasks.driving.traffic import Traffic, check_room, remove_leftovers
-from carla_air_ros.tools.client.command_line import (
+from carla_air_ros.tools.command_line import (
     SEED,
     Parser,
     simulation_of,

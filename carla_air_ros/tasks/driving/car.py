@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from carla_air_ros import frames
+from carla_air_ros.client.local_sandbox import LocalSandbox
+from carla_air_ros.client.node import stamp_ns
+from carla_air_ros.client.sensors import Equipment
+from carla_air_ros.client.simulation import Simulation
 from carla_air_ros.errors import BridgeError, ConfigError
-from carla_air_ros.messages.fields import Stamp, quaternion_of, stamp_of, vector_of
+from carla_air_ros.ros.fields import Stamp, quaternion_of, stamp_of, vector_of
 from carla_air_ros.tasks.driving.driver import Chassis, Pedals, Sight
 from carla_air_ros.tasks.driving.network import Network
 from carla_air_ros.tasks.driving.objects import ObjectReader
 from carla_air_ros.tasks.roads import LATCHED
-from carla_air_ros.tools.client.equipment import Equipment
-from carla_air_ros.tools.client.graph import stamp_ns
-from carla_air_ros.tools.client.own_sandbox import OwnSandbox
-from carla_air_ros.tools.client.simulation import Simulation
 
 CONTROL = "carla_msgs/msg/CarlaEgoVehicleControl"
 PAPERS_STEP_S = 0.1
@@ -34,10 +34,10 @@ _NO_DRONE = {"SimMode": "Multirotor", "Vehicles": {"SimpleFlight": {"AutoCreate"
 _KEPT_TICKS = 10
 
 
-def own_sandbox(seed: int, is_paced: bool = False) -> OwnSandbox:
+def own_sandbox(seed: int, is_paced: bool = False) -> LocalSandbox:
     """A car, and nothing that renders or flies."""
     parameters = {"fixed_delta_seconds": PAPERS_STEP_S, "real_time_factor": float(is_paced)}
-    return OwnSandbox(settings=_NO_DRONE, rig=_RIG, seed=seed, parameters=parameters, is_ground_only=True)
+    return LocalSandbox(settings=_NO_DRONE, rig=_RIG, seed=seed, parameters=parameters, is_ground_only=True)
 
 
 class _Equipment(Equipment):

@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from carla_air_ros.client.simulation import LEAVING_S
 from carla_air_ros.errors import BridgeError
-from carla_air_ros.messages.fields import MAX_MAGNITUDE
+from carla_air_ros.ros.fields import MAX_MAGNITUDE
 from carla_air_ros.tasks.driving import planner
 from carla_air_ros.tasks.driving.car import Car, own_sandbox
 from carla_air_ros.tasks.driving.driver import FULL_BRAKE, Driver, Sight, State
 from carla_air_ros.tasks.driving.guide import GOAL_TOPIC, GOAL_TYPE, Guide
 from carla_air_ros.tasks.driving.planner import NoRoute, Progress, Route
-from carla_air_ros.tools.client.command_line import (
+from carla_air_ros.tools.command_line import (
     SEED,
     Parser,
     simulation_of,
     until_interrupted,
     whole_number,
 )
-from carla_air_ros.tools.client.simulation import LEAVING_S
 
 _LEAST_BUDGET_S = 10.0  # a few metres from a standstill cannot be done at 10 km/h
 _STOPPING_S, _STANDSTILL_M_S = 10.0, 0.05

@@ -7,9 +7,9 @@ import numpy as np
 from rclpy.serialization import deserialize_message
 
 from carla_air_ros import frames
-from carla_air_ros.messages.cdr import Element, Template
+from carla_air_ros.client.node import required_type
+from carla_air_ros.ros.cdr import Element, Template
 from carla_air_ros.tasks.driving.hazards import Bodies
-from carla_air_ros.tools.client.graph import required_type
 
 _ENCAPSULATION_BYTES = 4
 _STAMP = struct.Struct("<4xiI")

@@ -4,12 +4,12 @@ import sys
 import time
 from typing import Any, Protocol
 
+from carla_air_ros.client.node import stamp_ns
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.tasks.driving.car import CONTROL, Car
 from carla_air_ros.tasks.driving.driver import Driver, Sight
 from carla_air_ros.tasks.driving.guide import GOAL_TOPIC, GOAL_TYPE
 from carla_air_ros.tasks.driving.planner import Progress
-from carla_air_ros.tools.client.graph import stamp_ns
 
 ARRIVAL_S = 300.0
 # An answer can overtake the end of its own step, but not by this much.

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from carla_air_ros import frames
+from carla_air_ros.client.node import stamp_ns
+from carla_air_ros.client.simulation import LEAVING_S
 from carla_air_ros.frames import Pose
-from carla_air_ros.messages.fields import pose_of
+from carla_air_ros.ros.fields import pose_of
 from carla_air_ros.tasks.driving import infractions
 from carla_air_ros.tasks.driving.car import Car
 from carla_air_ros.tasks.driving.driver import FULL_BRAKE, Sight
@@ -19,8 +21,6 @@ from carla_air_ros.tasks.driving.pilots import Pilot
 from carla_air_ros.tasks.driving.planner import Route
 from carla_air_ros.tasks.driving.results import Event, Outcome, RouteRecord
 from carla_air_ros.tasks.driving.traffic import Traffic
-from carla_air_ros.tools.client.graph import stamp_ns
-from carla_air_ros.tools.client.simulation import LEAVING_S
 
 _SETTLING_S, _DROP_M, _LIFT_M = 0.6, 0.3, 0.02
 _AFTER_TICKS, _AFTER_WALL_S = 3, 0.05

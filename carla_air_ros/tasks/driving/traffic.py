@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from carla_air_ros.client.simulation import LEAVING_S
 from carla_air_ros.errors import BridgeError
 from carla_air_ros.frames import Pose
 from carla_air_ros.tasks.driving.car import Car
@@ -19,7 +20,6 @@ from carla_air_ros.tasks.driving.motorists import Motorists
 from carla_air_ros.tasks.driving.network import Network
 from carla_air_ros.tasks.driving.pedestrians import Pedestrians
 from carla_air_ros.tasks.driving.planner import Route
-from carla_air_ros.tools.client.simulation import LEAVING_S
 
 PREFIX = "benchmark_"
 _NAMES = f"^{PREFIX}(car|walker)_[0-9]+$"

@@ -7,13 +7,13 @@ from rclpy.duration import Duration
 from rclpy.qos import QoSProfile
 
 from carla_air_ros import frames
+from carla_air_ros.client.node import stamp_ns
+from carla_air_ros.client.simulation import LEAVING_S, Simulation
 from carla_air_ros.errors import BridgeError, ConfigError
-from carla_air_ros.messages.fields import pose_of, stamp_of
-from carla_air_ros.messages.outlet import latched
+from carla_air_ros.ros.fields import pose_of, stamp_of
+from carla_air_ros.ros.publisher import latched_qos
 from carla_air_ros.tasks.dynamics.signal_map import INPUTS
 from carla_air_ros.tasks.dynamics.vehicle import Reading, Vehicle
-from carla_air_ros.tools.client.graph import stamp_ns
-from carla_air_ros.tools.client.simulation import LEAVING_S, Simulation
 
 _ODOMETRY, _OUTPUTS = "nav_msgs/msg/Odometry", "sensor_msgs/msg/JointState"
 
@@ -42,8 +42,10 @@ class Coupling:
         self._answered_ns = 0
         self._starts: collections.deque[Any] = collections.deque(maxlen=1)
         self.reading: Reading | None = None
-        self._start_reader = graph.subscribe(f"{self._prefix}start", _ODOMETRY, self._note_start, latched(1))
-        control = ("carla_msgs/msg/CarlaEgoVehicleControl", latched(1))
+        self._start_reader = graph.subscribe(
+            f"{self._prefix}start", _ODOMETRY, self._note_start, latched_qos(1)
+        )
+        control = ("carla_msgs/msg/CarlaEgoVehicleControl", latched_qos(1))
         self._asked = graph.follow(f"{self._prefix}control", *control)
         graph.subscribe("clock", "rosgraph_msgs/msg/Clock", self._on_clock, 100)
         self._is_refused = False

@@ -9,16 +9,16 @@ import tempfile
 import time
 from pathlib import Path
 
+from carla_air_ros.client.local_sandbox import LocalSandbox
+from carla_air_ros.client.node import stamp_ns
+from carla_air_ros.client.simulation import Simulation
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.tasks.dynamics import example, signal_map
 from carla_air_ros.tasks.dynamics.coupling import Coupling
 from carla_air_ros.tasks.dynamics.fmu import Fmu
 from carla_air_ros.tasks.dynamics.vehicle import Vehicle
 from carla_air_ros.tasks.pair import QUICK_SETTINGS
-from carla_air_ros.tools.client.command_line import Parser, simulation_of, until_interrupted
-from carla_air_ros.tools.client.graph import stamp_ns
-from carla_air_ros.tools.client.own_sandbox import OwnSandbox
-from carla_air_ros.tools.client.simulation import Simulation
+from carla_air_ros.tools.command_line import Parser, simulation_of, until_interrupted
 
 VERB = "external_dynamics"
 SANDBOX_TICK_S = 0.02
@@ -111,7 +111,7 @@ def _run(options: argparse.Namespace) -> int:
         if options.sandbox:
             vehicle.steps_in(SANDBOX_TICK_S)
         paced = {"fixed_delta_seconds": SANDBOX_TICK_S, "real_time_factor": 1.0}
-        sandbox = OwnSandbox(settings=QUICK_SETTINGS, parameters=paced)
+        sandbox = LocalSandbox(settings=QUICK_SETTINGS, parameters=paced)
         simulation = undo.enter_context(simulation_of(VERB, options, sandbox))
         car = simulation.car(options.car)
         if simulation.is_own:

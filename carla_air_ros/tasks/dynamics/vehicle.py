@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
-from carla_air_ros.frames import ZERO, Pose, Vector
+from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.tasks.dynamics.agreement import Agreement
 from carla_air_ros.tasks.dynamics.fmu import Fmu, ModelFailure, unit_of
 from carla_air_ros.tasks.dynamics.signal_map import OUTPUTS, Signal, SignalMap
@@ -111,7 +111,7 @@ def _twist_between(before: Pose, after: Pose, seconds: float) -> tuple[float, ..
     back, (x, y, z, w) = frames.relative(after, before)
     sine = math.hypot(x, y, z)
     per_sine = math.copysign(2 * math.atan2(sine, abs(w)) / sine, w) if sine else 0.0
-    return (*frames.add(ZERO, back, -1 / seconds), *frames.add(ZERO, (x, y, z), -per_sine / seconds))
+    return (*frames.scale(back, -1 / seconds), *frames.scale((x, y, z), -per_sine / seconds))
 
 
 class Vehicle:
@@ -125,7 +125,7 @@ class Vehicle:
         self._extras = {name: _output_wire(fmu, signal) for name, signal in signals.extras.items()}
         self.has_inputs, self.has_extras = bool(self._inputs), bool(self._extras)
         self._agreement = Agreement()
-        self._origin_in_reference = Pose(frames.add(ZERO, signals.reference_point_m, -1.0))
+        self._origin_in_reference = Pose(frames.scale(signals.reference_point_m, -1.0))
         self._world_in_map = Pose()  # the model's own
         self._steps = 0
         self.step_s = _inner_step_s(fmu, signals)

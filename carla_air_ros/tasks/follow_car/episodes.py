@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from carla_air_ros import frames
+from carla_air_ros.client.node import stamp_ns
+from carla_air_ros.client.sensors import mount
+from carla_air_ros.client.simulation import Simulation
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.tasks.follow_car import rules
 from carla_air_ros.tasks.follow_car.traffic import Traffic
 from carla_air_ros.tasks.pair import Pair
 from carla_air_ros.tasks.roads import Roads, pose_of
-from carla_air_ros.tools.client.equipment import mount
-from carla_air_ros.tools.client.graph import stamp_ns
-from carla_air_ros.tools.client.simulation import Simulation
 
 CLEARANCE_M, COMPANY_M = 9.0, 30.0
 SETTLING_S = 2.5  # a teleport leaves the rotors and the flight controller as they were

@@ -55,11 +55,11 @@ def observe(drone: Motion, car: Motion, others: np.ndarray) -> dict[str, np.ndar
     nearest = [row for row in np.argsort(distances_m)[:NEIGHBOURS] if distances_m[row] <= SIGHT_M]
     traffic = np.zeros((NEIGHBOURS, 5))
     traffic[: len(nearest), 0], traffic[: len(nearest), 1:] = 1.0, relative[nearest]
-    error = frames.add(viewpoint(car.pose).position, drone.pose.position, -1.0)
+    error = frames.subtract(viewpoint(car.pose).position, drone.pose.position)
     values: dict[str, Any] = {
         "drone": _body(drone),
         "car": _body(car),
-        "relative": [*error, *frames.add(car.velocity, drone.velocity, -1.0)],
+        "relative": [*error, *frames.subtract(car.velocity, drone.velocity)],
         "traffic": traffic,
     }
     return {key: np.asarray(values[key], np.float32).clip(-most, most) for key, most in LIMITS.items()}

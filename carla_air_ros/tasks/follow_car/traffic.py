@@ -6,9 +6,9 @@ Building a message object for each of them at each step would cost more than the
 import numpy as np
 from rclpy.serialization import deserialize_message
 
-from carla_air_ros.messages.cdr import Element, Rows
-from carla_air_ros.tools.client.graph import required_type
-from carla_air_ros.tools.client.simulation import Simulation
+from carla_air_ros.client.node import required_type
+from carla_air_ros.client.simulation import Simulation
+from carla_air_ros.ros.cdr import Element, Rows
 
 _OBJECTS, _SLOTS = "derived_object_msgs/msg/ObjectArray", ("pose.position", "twist.linear")
 

@@ -14,12 +14,12 @@ import time
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
+from carla_air_ros.client.local_sandbox import LocalSandbox
+from carla_air_ros.client.simulation import connect
 from carla_air_ros.errors import BridgeError
 from carla_air_ros.tasks.follow_car.episodes import Episodes
 from carla_air_ros.tasks.follow_car.rules import Setup
 from carla_air_ros.tasks.pair import BARE_RIG, QUICK_SETTINGS
-from carla_air_ros.tools.client.own_sandbox import OwnSandbox
-from carla_air_ros.tools.client.simulation import connect
 
 OWNER_CHECK_S = 0.2
 # Those whose ports lie outside Linux's ephemeral range, the least used first.
@@ -51,7 +51,7 @@ def _start(setup: Setup, undo: contextlib.ExitStack) -> tuple[Episodes, int]:
     domain_id, own = setup.domain_id, None
     if domain_id is None:
         domain_id, traffic = undo.enter_context(_own_domain()), {"traffic_vehicles": setup.traffic}
-        own = OwnSandbox(setup.map, QUICK_SETTINGS, BARE_RIG, parameters=traffic, simulator=setup.simulator)
+        own = LocalSandbox(setup.map, QUICK_SETTINGS, BARE_RIG, parameters=traffic, simulator=setup.simulator)
     simulation = undo.enter_context(connect("follow_car", own, setup.namespace, domain_id))
     return Episodes(simulation, setup), domain_id
 

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from carla_air_ros import frames
+from carla_air_ros.client.node import stamp_ns
 from carla_air_ros.frames import Motion, Pose, Vector
-from carla_air_ros.messages.fields import pose_of, stamp_of, vector_of
+from carla_air_ros.ros.fields import pose_of, stamp_of, vector_of
 from carla_air_ros.tasks.landing import scenario
 from carla_air_ros.tasks.landing.guidance import Guidance, Phase
 from carla_air_ros.tasks.pair import Pair
 from carla_air_ros.tasks.roads import LATCHED, Pursuit, Roads
-from carla_air_ros.tools.client.graph import stamp_ns
-from carla_air_ros.tools.client.overhangs import overhangs_of
+from carla_air_ros.tools.overhangs import overhangs_of
 
 TOUCHDOWN_TOPIC = "land/touchdown"
 PATIENCE_S = 60.0  # for the take-off, and again for the landing

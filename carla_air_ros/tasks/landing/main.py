@@ -6,11 +6,11 @@ import os
 from pathlib import Path
 
 from carla_air_ros import frames
+from carla_air_ros.client.local_sandbox import LocalSandbox
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.tasks.landing.flight import RIDE_S, Landing, Outcome, Sample
 from carla_air_ros.tasks.pair import BARE_RIG, QUICK_SETTINGS, Pair
-from carla_air_ros.tools.client.command_line import SEED, Parser, simulation_of, until_interrupted
-from carla_air_ros.tools.client.own_sandbox import OwnSandbox
+from carla_air_ros.tools.command_line import SEED, Parser, simulation_of, until_interrupted
 
 PROGRESS_PERIOD_S = 2.0
 
@@ -68,7 +68,7 @@ def _land(options: argparse.Namespace) -> int:
         _check_plot(options.plot, options.overwrite)
         from carla_air_ros.tasks.landing import plot  # Matplotlib is slow to import
 
-    sandbox = OwnSandbox(settings=QUICK_SETTINGS, rig=BARE_RIG, seed=options.seed)
+    sandbox = LocalSandbox(settings=QUICK_SETTINGS, rig=BARE_RIG, seed=options.seed)
     with simulation_of("land", options, sandbox) as simulation:
         landing = Landing(Pair(simulation, options.car, options.drone), _Progress())
         outcome = landing.run(options.seed, is_carried=not options.no_carry)

@@ -10,7 +10,7 @@ from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.tasks.landing.guidance import START_ASIDE_M
 from carla_air_ros.tasks.roads import pose_of, walk
-from carla_air_ros.tools.client.overhangs import Overhangs
+from carla_air_ros.tools.overhangs import Overhangs
 
 SPEEDS_M_S = (2.0, 5.0)
 BEND_AFTER_S = (6.0, 13.0)  # of driving

@@ -15,8 +15,8 @@ from carla_air_ros.tools.check.projection import (
     overlays,
     pixels_of,
 )
-from carla_air_ros.tools.check.stretch import View
 from carla_air_ros.tools.check.verdicts import FAIL, PASS, SKIP, Verdict, counted, listed
+from carla_air_ros.tools.check.window import View
 
 DEPTH_TOLERANCE_M, SHARE_OF_DEPTH, LEAST_AGREEING, LEAST_POINTS = 0.2, 0.03, 0.5, 100
 CENTRE_TOLERANCE = 0.1  # of the image's size

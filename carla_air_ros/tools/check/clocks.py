@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from carla_air_ros.tools.check import topics
-from carla_air_ros.tools.check.stretch import View
 from carla_air_ros.tools.check.verdicts import FAIL, PASS, SKIP, Verdict, counted, listed
+from carla_air_ros.tools.check.window import View
 
 STAMP_TOLERANCE_S = 5.0
 SKEW_SPAN_S, SKEW_TOLERANCE, LEAST_SKEW_SPANS = 0.25, 0.1, 3

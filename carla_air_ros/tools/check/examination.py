@@ -4,7 +4,7 @@ import math
 import struct
 from typing import Protocol
 
-from carla_air_ros.messages.fields import find_type
+from carla_air_ros.ros.fields import find_type
 from carla_air_ros.tools.check import topics
 from carla_air_ros.tools.check.cameras import Calibrations, DepthAgainstLidar
 from carla_air_ros.tools.check.clocks import Clock, Rates, Skew
@@ -12,8 +12,8 @@ from carla_air_ros.tools.check.frame_tree import FrameTree
 from carla_air_ros.tools.check.motion import Gnss, Gravity, Twist
 from carla_air_ros.tools.check.poses import Track
 from carla_air_ros.tools.check.qos import judge_qos
-from carla_air_ros.tools.check.stretch import Stretch, View, decoded, seconds
 from carla_air_ros.tools.check.verdicts import FAIL, PASS, SKIP, Verdict, counted, listed
+from carla_air_ros.tools.check.window import Stretch, View, decoded, seconds
 
 STRETCH_S, MOST_IN_STRETCH = 5.0, 30_000
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from carla_air_ros.tools.check import topics
 from carla_air_ros.tools.check.poses import Track, is_pose
-from carla_air_ros.tools.check.stretch import View
 from carla_air_ros.tools.check.verdicts import FAIL, PASS, SKIP, Tally, Verdict, counted, listed
+from carla_air_ros.tools.check.window import View
 
 # Topics do not begin and end together, in a recording or in the life of a vehicle.
 MARGIN_S = 1.0

@@ -15,10 +15,10 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.signals import SignalHandlerOptions
 
 from carla_air_ros.errors import BridgeError, ConfigError
-from carla_air_ros.messages.fields import find_type
+from carla_air_ros.ros.fastdds_profile import use_large_shared_memory
+from carla_air_ros.ros.fields import find_type
 from carla_air_ros.tools.check import topics
 from carla_air_ros.tools.check.examination import Examination
-from carla_air_ros.transport import use_large_shared_memory
 
 DISCOVERY_S, SETTLING_S, CHORE_PERIOD_S, START_S = 5.0, 1.0, 0.1, 120.0
 # Costly topics are read until each has given so many messages, or for so long by the clock, or by the wall.
@@ -144,8 +144,8 @@ def listen(namespace: str, duration_s: float, examination: Examination) -> None:
 
 def listen_to_sandbox(duration_s: float, examination: Examination) -> None:
     """A car on autopilot and a drone above it. Lockstep keeps them in step on any machine."""
+    from carla_air_ros.client.bridge_process import BridgeProcess
     from carla_air_ros.sandbox import Sandbox
-    from carla_air_ros.tools.child import BridgeProcess
     from carla_air_ros.tools.escort import Escort
     from carla_air_ros.tools.monitor import Monitor
 

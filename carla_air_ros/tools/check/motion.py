@@ -11,8 +11,8 @@ from scipy.spatial.transform import Rotation
 from carla_air_ros.tools.check import topics
 from carla_air_ros.tools.check.clocks import spans
 from carla_air_ros.tools.check.poses import interpolated, is_pose, matrices, turned
-from carla_air_ros.tools.check.stretch import Series, View
 from carla_air_ros.tools.check.verdicts import Tally, Verdict, judge
+from carla_air_ros.tools.check.window import Series, View
 
 SPAN_S, SIGMAS = 0.5, 4.0
 GRAVITY_M_S2, GRAVITY_TOLERANCE_M_S2 = np.array([0.0, 0.0, 9.81]), 0.5

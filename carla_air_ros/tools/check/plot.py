@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from carla_air_ros.tools.check.projection import Overlay, is_depth, overlays, pixels_of
-from carla_air_ros.tools.check.stretch import View
 from carla_air_ros.tools.check.verdicts import Verdict
+from carla_air_ros.tools.check.window import View
 
 MOST_POINTS, MOST_VEHICLES, MOST_DOTS = 4000, 10, 6000
 

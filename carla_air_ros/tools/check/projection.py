@@ -7,7 +7,7 @@ import numpy as np
 
 from carla_air_ros.tools.check import topics
 from carla_air_ros.tools.check.poses import turned
-from carla_air_ros.tools.check.stretch import View, seconds
+from carla_air_ros.tools.check.window import View, seconds
 
 MOST_APART_S, MOST_POINTS, NEAREST_M, GROUND_M = 0.3, 30_000, 0.5, 0.5
 ENCODINGS = {

@@ -248,7 +248,7 @@ class Bench:
     def measure_origin(self) -> Vector:
         """The NED origin in `map`, as the bridge calibrates it."""
         actor = self.drone_in_map(self.tick())
-        return frames.add(actor.position, frames.map_from_ned_vector(self.air.pawn_ned().position), -1.0)
+        return frames.subtract(actor.position, frames.map_from_ned_vector(self.air.pawn_ned().position))
 
     @cached_property
     def origin_in_map(self) -> Vector:

@@ -115,7 +115,7 @@ def home_point(bench: Bench) -> Figures:
     bench.require_own_pilot()  # an autopilot reports a home point of its own
     home = fix_of(bench.air.call("getHomeGeoPoint", ""))
     home_in_map = frames.map_from_ned_vector(AirSimGeography(bench.settings.origin).position_ned(home))
-    x, y, z = frames.add(home_in_map, bench.origin_in_map, -1.0)
+    x, y, z = frames.subtract(home_in_map, bench.origin_in_map)
     return {"level_error_m": math.hypot(x, y), "home_above_origin_m": z}
 
 

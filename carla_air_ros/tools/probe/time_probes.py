@@ -10,7 +10,7 @@ from typing import Any
 
 from carla_air_ros.aerial.server_threads import ServerThreads
 from carla_air_ros.aerial.stepper import Stepper
-from carla_air_ros.ledger import Ledger
+from carla_air_ros.recovery_journal import RecoveryJournal
 from carla_air_ros.timing.time_map import Anchor
 from carla_air_ros.tools.probe.air import PICTURE, values_of
 from carla_air_ros.tools.probe.bench import QUIET_S, STEP_S, Bench, transform
@@ -116,7 +116,7 @@ def _anchor(bench: Bench, snapshot: Any) -> Anchor:
     return Anchor(air_ns, round(snapshot.timestamp.elapsed_seconds * 1e9))
 
 
-class _NoLedger(Ledger):
+class _NoLedger(RecoveryJournal):
     """A ledger that writes nothing, since the probes' parent process restores the pause."""
 
     def __init__(self) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import carla
 import numpy as np
 
-from carla_air_ros import dialect
+from carla_air_ros import protocol_version
 from carla_air_ros.aerial.stepper import step_refusal
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.rig import settings
@@ -73,7 +73,9 @@ class Worker:
         host, port, _ = self._carla
         try:
             self._held.append(Connection(*self._carla))
-            ((_, (is_synchronous, *_)),) = self._held[0].call("get_episode_settings", dialect.WANTS_REPLY)
+            ((_, (is_synchronous, *_)),) = self._held[0].call(
+                "get_episode_settings", protocol_version.WANTS_REPLY
+            )
         except (OSError, RemoteError, ValueError, TypeError) as error:
             raise ConfigError(
                 f"no CARLA answers at {host}:{port}: {error}. It serves calls only once its town has loaded"
@@ -93,7 +95,7 @@ class Worker:
             for _ in range(_CALLS_BEFORE_CONNECTING):
                 client.get_server_version()
             self._held.append(Connection(*self._carla))
-            self._held[-1].call("version", dialect.WANTS_REPLY)
+            self._held[-1].call("version", protocol_version.WANTS_REPLY)
         return client
 
     def open(self) -> Bench:
@@ -106,8 +108,8 @@ class Worker:
                 f"no AirSim answers at {self._airsim[0]}:{self._airsim[1]}: {error}. "
                 "Its port can open minutes after CARLA's"
             ) from None
-        warning = dialect.require_match(*self._carla, self._held[0])
-        dialects = dialect.examine(*self._carla, self._held[0])
+        warning = protocol_version.require_match(*self._carla, self._held[0])
+        dialects = protocol_version.examine(*self._carla, self._held[0])
         parsed = settings.parse(text, "AirSim's settings")
         client = self._connect()
         facts = {

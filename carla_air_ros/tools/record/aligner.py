@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import rclpy
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
-from carla_air_ros.messages.fields import field_types
-from carla_air_ros.tools.client.graph import Graph, required_type
+from carla_air_ros.client.node import ClientNode, required_type
+from carla_air_ros.ros.fields import field_types
 from carla_air_ros.tools.record.streams import CLOCK, PARKED, STATUS, TF, Gap, Row, Sample, Stream, Timing
 
 SAMPLE_WAIT_S, POLL_S = 1.0, 0.001
@@ -70,7 +70,7 @@ class _Tap:
 class Aligner:
     """Its node is in no executor: taking messages directly is faster, and tells when they were sent."""
 
-    def __init__(self, graph: Graph, streams: list[Stream], is_waited_for: bool) -> None:
+    def __init__(self, graph: ClientNode, streams: list[Stream], is_waited_for: bool) -> None:
         self._checks, self._is_waited_for = graph.checks, is_waited_for
         self._node = rclpy.create_node(
             "record_streams",

@@ -21,9 +21,9 @@ from mcap.data_stream import ReadDataStream, RecordBuilder
 from mcap.opcode import Opcode
 from rclpy.serialization import serialize_message
 
+from carla_air_ros.client.node import required_type
 from carla_air_ros.errors import ConfigError
-from carla_air_ros.messages.fields import build, field_types
-from carla_air_ros.tools.client.graph import required_type
+from carla_air_ros.ros.fields import build, field_types
 from carla_air_ros.tools.record.reader import FORMAT
 from carla_air_ros.tools.record.streams import Row, Stream, Timing
 

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import cv2
 import numpy as np
 
-from carla_air_ros.messages.fields import field_types
+from carla_air_ros.ros.fields import field_types
 from carla_air_ros.tools.record.streams import Stream, Timing
 
 _POINT_FORMATS = (None, "i1", "u1", "<i2", "<u2", "<i4", "<u4", "<f4", "<f8")

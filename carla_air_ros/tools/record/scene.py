@@ -8,8 +8,8 @@ import numpy as np
 
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose
-from carla_air_ros.messages.cdr import Element, Rows
-from carla_air_ros.messages.fields import pose_of, quaternion_of, vector_of
+from carla_air_ros.ros.cdr import Element, Rows
+from carla_air_ros.ros.fields import pose_of, quaternion_of, vector_of
 from carla_air_ros.tools.record.columns import Ragged
 from carla_air_ros.tools.record.streams import (
     LIGHTS,

@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from typing import Any
 from xml.etree import ElementTree
 
+from carla_air_ros.client.node import TIMEOUT_S
+from carla_air_ros.client.sensors import Equipment
+from carla_air_ros.client.simulation import Simulation
 from carla_air_ros.errors import BridgeError
 from carla_air_ros.resources import config_file
-from carla_air_ros.tools.client.equipment import Equipment
-from carla_air_ros.tools.client.graph import TIMEOUT_S
-from carla_air_ros.tools.client.simulation import Simulation
 from carla_air_ros.tools.record.aligner import CLOCK_DEPTH, Aligner
 from carla_air_ros.tools.record.output import Output
 from carla_air_ros.tools.record.progress import Progress

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from rclpy.qos import DurabilityPolicy
 from rclpy.serialization import deserialize_message
 
+from carla_air_ros.client.node import ClientNode, required_type
+from carla_air_ros.client.simulation import ATTACH_S, DISCOVERY_S
 from carla_air_ros.errors import BridgeError, ConfigError
-from carla_air_ros.tools.client.graph import Graph, required_type
-from carla_air_ros.tools.client.simulation import ATTACH_S, DISCOVERY_S
 
 CLOCK, STATUS, OBJECTS, MARKERS = "clock", "carla/status", "carla/objects", "carla/markers"
 LIGHTS, TF, TF_STATIC = "carla/traffic_lights", "tf", "tf_static"
@@ -93,14 +93,14 @@ class Row:
     notes: dict[str, dict[str, Any]] = field(default_factory=dict)  # the recorder's own streams
 
 
-def describe(graph: Graph) -> dict[str, Any]:
+def describe(graph: ClientNode) -> dict[str, Any]:
     answer = graph.call("carla/describe", "std_srvs/srv/Trigger")
     if not answer.success:
         raise BridgeError(f"the bridge could not describe the world: {answer.message}")
     return json.loads(answer.message)
 
 
-def _image_period_s(graph: Graph) -> float:
+def _image_period_s(graph: ClientNode) -> float:
     request = (["update_airsim_img_response_every_n_sec"],)
     values = graph.call("airsim_node/get_parameters", "rcl_interfaces/srv/GetParameters", request).values
     return max((value.double_value or value.integer_value for value in values), default=0.0)
@@ -117,7 +117,7 @@ def _ground_timing(topic: str, objects: dict[str, Any]) -> tuple[Timing, float]:
     return Timing.PROMPT, period_s
 
 
-def _air_timing(graph: Graph, topic: str, type_name: str) -> tuple[Timing, float]:
+def _air_timing(graph: ClientNode, topic: str, type_name: str) -> tuple[Timing, float]:
     if type_name.endswith(("Image", "CameraInfo")):
         return Timing.PROMPT, _image_period_s(graph)
     family = [*topic.split("/"), ""][2]
@@ -136,7 +136,7 @@ def _name(topic: str, type_name: str, is_command: bool) -> str:
     return f"{group}/{topic.split('/', 1)[1].removesuffix('/image')}"
 
 
-def _settled_topics(graph: Graph, objects: dict[str, Any]) -> dict[str, str]:
+def _settled_topics(graph: ClientNode, objects: dict[str, Any]) -> dict[str, str]:
     """Discovery has no end that one could wait for, so it counts as over when nothing new has come."""
     sensors = [
         f"carla/{path}(/.*)?" for path, entry in objects.items() if entry["type"].startswith("sensor.")
@@ -150,7 +150,7 @@ def _settled_topics(graph: Graph, objects: dict[str, Any]) -> dict[str, str]:
     return graph.topics(f"{_CONTEXT}|{_BRIDGE}/.*")
 
 
-def discover(graph: Graph, objects: dict[str, Any], sensors: str | None) -> list[Stream]:
+def discover(graph: ClientNode, objects: dict[str, Any], sensors: str | None) -> list[Stream]:
     """`sensors` is a pattern of the sensors' topics, or None for all. The rest is always recorded."""
     streams: dict[str, Stream] = {}
 

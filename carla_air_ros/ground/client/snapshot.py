@@ -1,0 +1,84 @@
+"""One instant of CARLA's world."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from carla_air_ros import frames
+from carla_air_ros.frames import Motion
+from carla_air_ros.ground.client import convert
+from carla_air_ros.ground.client.state_buffer import ExternalMotion
+from carla_air_ros.ros.fields import stamp_of
+
+
+class Tick:
+    """Reads each actor's motion from the snapshot on demand, and once."""
+
+    def __init__(self, snapshot: Any) -> None:
+        timestamp = snapshot.timestamp
+        self.snapshot, self.received_at = snapshot, time.monotonic()
+        self.id: int = timestamp.frame
+        self.seconds: float = timestamp.elapsed_seconds
+        self.step_s: float = timestamp.delta_seconds
+        self.stamp_ns = round(self.seconds * 1e9)
+        self.stamp = stamp_of(self.stamp_ns)
+        self._motions: dict[int, Motion | None] = {}
+        self._crowd: tuple[Sequence[int], np.ndarray] | None = None
+        self.external_motion: dict[
+            int, ExternalMotion
+        ] = {}  # of the bodies that something other than CARLA's physics moves
+
+    def impose(self, actor_id: int, external_motion: ExternalMotion) -> None:
+        """Give an actor these rates. Its pose stays the snapshot's, which is what the sensors saw."""
+        if (seen := self.motion(actor_id)) is not None:
+            motion = self._motions[actor_id] = external_motion.motion._replace(pose=seen.pose)
+            self.external_motion[actor_id] = external_motion._replace(motion=motion)
+
+    def motion(self, actor_id: int) -> Motion | None:
+        if actor_id not in self._motions:
+            state = self.snapshot.find(actor_id)
+            self._motions[actor_id] = None if state is None else convert.motion_of(state)
+        return self._motions[actor_id]
+
+    def motions(self, actor_ids: Sequence[int]) -> np.ndarray:
+        """A row for each of many actors: position, orientation, both velocities, acceleration."""
+        if self._crowd is None or self._crowd[0] is not actor_ids:
+            numbers: list[float] = []
+            for state in map(self.snapshot.find, actor_ids):
+                transform = state.get_transform()
+                p, r = transform.location, transform.rotation
+                v, w, a = state.get_velocity(), state.get_angular_velocity(), state.get_acceleration()
+                numbers += (
+                    p.x,
+                    p.y,
+                    p.z,
+                    r.roll,
+                    r.pitch,
+                    r.yaw,
+                    v.x,
+                    v.y,
+                    v.z,
+                    w.x,
+                    w.y,
+                    w.z,
+                    a.x,
+                    a.y,
+                    a.z,
+                )
+            columns = np.array(numbers).reshape(-1, 5, 3).transpose(1, 2, 0)
+            position, rpy_deg, velocity, rate_deg_s, acceleration = columns
+            converted = (
+                *frames.ros_from_carla_vector(position),
+                *frames.ros_from_carla_rotations(rpy_deg),
+                *frames.ros_from_carla_vector(velocity),
+                *frames.ros_from_carla_rate(np.radians(rate_deg_s)),
+                *frames.ros_from_carla_vector(acceleration),
+            )
+            rows = np.array(converted).T
+            for actor_id, (motion, _) in self.external_motion.items():
+                if actor_id in actor_ids:
+                    rows[actor_ids.index(actor_id), 7:] = np.ravel(motion[1:])
+            self._crowd = (actor_ids, rows)
+        return self._crowd[1]

@@ -1,0 +1,139 @@
+"""The bridge's end of the Traffic Manager's process, which starts when the first car needs it."""
+
+import contextlib
+import json
+import math
+import os
+import select
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from carla_air_ros.ground.client.snapshot import Tick
+from carla_air_ros.parameters import GroundParameters
+from carla_air_ros.ros.endpoints import NodeInterface
+
+RESTART_PAUSE_S = 5.0
+START_TIMEOUT_S = 120.0
+# The manager destroys a car that has been slower than this for 90 s.
+STANDING_M_S, JAM_CHECK_PERIOD_S = 0.8, 30.0
+
+
+class TrafficManager:
+    def __init__(self, ros: NodeInterface, parameters: GroundParameters) -> None:
+        self._ros, self._parameters = ros, parameters
+        self._process: subprocess.Popen[bytes] | None = None
+        self._may_start_at = 0.0
+        self._unanswered = 0
+        self._is_ready = False
+        self._waiting: set[int] = set()
+        self._driven: set[int] = set()
+        self._kept: set[int] = set()
+        self._standing: set[int] = set()  # at the last check
+        self._checked_at_s = 0.0
+
+    def drives(self, actor_id: int) -> bool:
+        return actor_id in self._driven or actor_id in self._waiting
+
+    def take(self, actor_id: int, is_kept: bool = False) -> None:
+        """Unless it is kept, the manager removes a car that is stuck."""
+        if is_kept:
+            self._kept.add(actor_id)
+        if actor_id not in self._driven:
+            self._waiting.add(actor_id)
+            self._start()
+
+    def release(self, actor_id: int) -> None:
+        """On return, no more of its controls are under way."""
+        self._waiting.discard(actor_id)
+        self._kept.discard(actor_id)
+        if actor_id in self._driven:
+            self._driven.remove(actor_id)
+            self._order(0, [], [actor_id], step=False)
+            self.wait()
+
+    def step(self, tick: Tick) -> None:
+        """Have the controls for the next tick worked out, while the bridge does other things."""
+        if not (self._waiting or self._driven):
+            return
+        self._start()
+        self._read(0.0)
+        if self._is_ready and not self._unanswered:
+            # It forgets a car that is not in its snapshot.
+            take = sorted(filter(tick.snapshot.has_actor, self._waiting))
+            self._waiting.difference_update(take)
+            self._driven.update(take)
+            jammed = self._jammed(tick)  # handed over anew, which restarts the manager's count
+            self._order(tick.id, take + jammed, jammed, step=True)
+
+    def _jammed(self, tick: Tick) -> list[int]:
+        """The kept cars that stand now, and did at the check before."""
+        if tick.seconds < self._checked_at_s + JAM_CHECK_PERIOD_S:
+            return []
+        before, self._checked_at_s = self._standing, tick.seconds
+        motions = ((actor_id, tick.motion(actor_id)) for actor_id in self._kept & self._driven)
+        self._standing = {
+            i for i, motion in motions if motion and math.hypot(*motion.velocity) <= STANDING_M_S
+        }
+        return sorted(before & self._standing)
+
+    def wait(self, for_start: bool = False) -> bool:
+        """Until the controls have been applied. False if its process was lost meanwhile."""
+        process = self._process
+        deadline = time.monotonic() + (START_TIMEOUT_S if for_start else self._parameters.timeout)
+        while self._unanswered and (self._is_ready or for_start) and not self._ros.work_queue.closed:
+            self._read(0.1)
+            if time.monotonic() > deadline:
+                self._lose("does not answer")
+        return self._process is process
+
+    def await_start(self) -> None:
+        """Where ticks need not keep real time, how many pass meanwhile must not depend on the machine."""
+        if not self._is_ready:
+            self.wait(for_start=True)
+
+    def _start(self) -> None:
+        if self._process is not None or time.monotonic() < self._may_start_at:
+            return
+        p = self._parameters
+        arguments = json.dumps([p.host, p.port, p.timeout, p.seed])
+        paths = filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[3])])
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "carla_air_ros.ground.client.traffic_manager_process", arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
+            start_new_session=True,  # Ctrl+C is for the bridge, which ends it in order
+        )
+        self._unanswered = 1
+
+    def _order(self, frame: int, take: list[int], release: list[int], step: bool) -> None:
+        if self._process and self._process.stdin:
+            self._unanswered += 1
+            with contextlib.suppress(BrokenPipeError):  # the next read finds its end
+                self._process.stdin.write(json.dumps([frame, take, release, step]).encode() + b"\n")
+
+    def _read(self, timeout_s: float) -> None:
+        answers = self._process.stdout if self._process else None
+        if answers and select.select([answers], [], [], timeout_s)[0]:
+            if lines := answers.read(64):
+                self._unanswered, self._is_ready = self._unanswered - len(lines), True
+            else:
+                self._lose("has ended")
+
+    def _lose(self, reason: str) -> None:
+        self._ros.warn(f"the Traffic Manager {reason}; it will be started again")
+        self.close(grace_s=0.0)
+        self._waiting, self._driven = self._waiting | self._driven, set()
+        self._may_start_at = time.monotonic() + RESTART_PAUSE_S
+
+    def close(self, grace_s: float = 2.0) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=grace_s if self._is_ready else 0.0)
+            process.kill()
+            process.communicate()
+        self._unanswered, self._is_ready = 0, False

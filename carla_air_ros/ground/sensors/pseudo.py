@@ -1,0 +1,140 @@
+"""The small pseudo sensors, and the pseudo actor that moves its parent."""
+
+import math
+from typing import Any
+
+import carla
+from rclpy.serialization import serialize_message
+
+from carla_air_ros import frames
+from carla_air_ros.frames import Pose, Vector
+from carla_air_ros.ground.client import convert
+from carla_air_ros.ground.client.snapshot import Tick
+from carla_air_ros.ground.client.trigger_volume import trigger_volume
+from carla_air_ros.ground.context import GroundContext
+from carla_air_ros.ground.entities import ActorPlugin, Entity
+from carla_air_ros.ground.vehicles.commands import VehicleCommands
+from carla_air_ros.messages.motion import OdometryPublisher
+from carla_air_ros.names import MAP
+from carla_air_ros.ros.endpoints import EndpointGroup
+from carla_air_ros.ros.fields import fill, pose_of, vector_of
+from carla_air_ros.ros.publisher import latched_qos
+
+
+class Odometry(ActorPlugin):
+    def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
+        self._body = entity.parent or entity
+        self._odometry = OdometryPublisher(group, "", MAP, self._body.link_frame)
+
+    def on_tick(self, tick: Tick) -> None:
+        if self._odometry.publisher.has_subscribers and (motion := self._body.carried_motion(tick)):
+            self._odometry.publish(tick.stamp, motion)
+
+
+class Speedometer(ActorPlugin):
+    def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
+        self._body = entity.parent or entity
+        self._publisher = group.create_publisher("", "std_msgs/msg/Float32").with_template({}, ("data",))
+
+    def on_tick(self, tick: Tick) -> None:
+        if self._publisher.has_subscribers and (motion := self._body.carried_motion(tick)):
+            self._publisher.publish_values(frames.unrotate(motion.pose.orientation, motion.velocity)[0])
+
+
+class OpenDriveMap(ActorPlugin):
+    def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
+        group.create_publisher("", "std_msgs/msg/String", latched_qos()).publish(
+            (context.connection.map.to_opendrive(),)
+        )
+
+
+class ActorList(ActorPlugin):
+    def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
+        self._entities = context.entities
+        self._publisher = group.create_publisher("", "carla_msgs/msg/CarlaActorList")
+        self._version, self._message = -1, b""
+
+    def on_tick(self, tick: Tick) -> None:
+        if not self._publisher.has_subscribers:
+            return
+        if self._version != self._entities.version:
+            actors = [
+                (e.id, e.parent.id if e.parent else 0, e.type_id, e.attributes.get("role_name", "None"))
+                for e in self._entities
+                if e.is_seen
+            ]
+            self._message = serialize_message(fill(self._publisher.type(), (actors,)))
+            self._version = self._entities.version
+        self._publisher.publish_message(self._message)
+
+
+class TrafficLights(ActorPlugin):
+    def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
+        self._entities = context.entities
+        self._info = group.create_publisher("info", "carla_msgs/msg/CarlaTrafficLightInfoList", latched_qos())
+        self._status = group.create_publisher(
+            "status", "carla_msgs/msg/CarlaTrafficLightStatusList", latched_qos()
+        )
+        self._version = -1
+        self._lights: list[Entity] = []
+        self._states: list[tuple[int, int]] = []
+
+    def on_tick(self, tick: Tick) -> None:
+        if self._version != self._entities.version:
+            self._version = self._entities.version
+            lights = [entity for entity in self._entities if isinstance(entity.actor, carla.TrafficLight)]
+            if lights != self._lights:
+                self._lights = lights
+                self._info.publish(([self._describe(light) for light in lights],))
+        if (states := [(light.id, int(light.actor.state)) for light in self._lights]) != self._states:
+            self._states = states
+            self._status.publish((states,))
+
+    @staticmethod
+    def _describe(light: Entity) -> tuple:
+        return (light.id, light.pose, trigger_volume(light.actor, light.pose))
+
+
+class Control(ActorPlugin):
+    """Moves a body in `map`, or a sensor in its parent."""
+
+    def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
+        self._context, self._target = context, entity.parent or entity
+        self._mount = self._target.pose
+        self._glide: tuple[Vector, Vector] | None = None
+        group.subscribe_command(
+            "set_transform", "geometry_msgs/msg/Pose", lambda pose: self._move(pose_of(pose))
+        )
+        group.subscribe_command("set_target_velocity", "geometry_msgs/msg/Twist", self._set_velocity)
+
+    def _move(self, pose: Pose) -> None:
+        self._mount = pose
+        self._target.actor.set_transform(convert.to_transform(pose))
+        if self._target.parent is None:
+            self._target.teleported_after_tick_id = self._context.tick.id
+        if self._target.is_body:
+            self._target.placed = self._target.motion(self._context.tick)._replace(pose=pose)
+
+    def _set_velocity(self, twist: Any) -> None:
+        target, linear, angular = self._target, vector_of(twist.linear), vector_of(twist.angular)
+        if not target.is_body:  # a sensor has no physics, so the bridge moves it at each tick
+            self._glide = (linear, angular) if any((*linear, *angular)) else None
+        elif not any(
+            isinstance(plugin, VehicleCommands) and plugin.is_overridden for plugin in target.plugins
+        ):
+            heading = target.motion(self._context.tick).pose.orientation
+            target.actor.set_target_velocity(convert.to_vector(frames.rotate(heading, linear)))
+            target.actor.set_target_angular_velocity(convert.to_rate_deg_s(frames.rotate(heading, angular)))
+
+    def before_tick(self, last: Tick) -> None:
+        if self._glide is not None:
+            shift, turn_rad = (frames.scale(rate, last.step_s) for rate in self._glide)
+            angle_rad = math.hypot(*turn_rad)
+            axis = frames.scale(turn_rad, math.sin(angle_rad / 2) / (angle_rad or 1.0))
+            self._mount = frames.compose(self._mount, Pose(shift, (*axis, math.cos(angle_rad / 2))))
+            self._target.actor.set_transform(convert.to_transform(self._mount))
+
+    def reset(self) -> None:
+        self._glide = None
+        if not self._target.is_body:
+            self._move(self._target.pose)

@@ -1,0 +1,1 @@
+"""The services and commands that act on the simulation as a whole."""

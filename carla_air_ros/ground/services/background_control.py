@@ -1,0 +1,68 @@
+"""`carla/background_control`: one topic for many cars and walkers.
+
+Topics of their own would slow the executor: each subscription adds to every one of its waits.
+"""
+
+import json
+import math
+from typing import Any
+
+import carla
+
+from carla_air_ros.ground.client import convert
+from carla_air_ros.ground.context import GroundContext
+from carla_air_ros.ground.entities import ActorPlugin, Entity, Origin
+from carla_air_ros.ground.vehicles.controls import Controls
+from carla_air_ros.ros.fields import MAX_MAGNITUDE, BadInput
+
+ROLE = "background"
+MAX_CHARACTERS = 1_000_000
+_NUMBERS = {"vehicle": ("throttle", "steer", "brake"), "walker": ("x", "y")}
+
+
+class _Walker(ActorPlugin):
+    def __init__(self, entity: Entity) -> None:
+        self._entity = entity
+
+    def reset(self) -> None:
+        self._entity.actor.apply_control(carla.WalkerControl())
+
+
+class BackgroundControl:
+    def __init__(self, context: GroundContext) -> None:
+        self._context = context
+        context.ros.group("carla").subscribe_command("background_control", "std_msgs/msg/String", self._obey)
+
+    def _obey(self, message: Any) -> None:
+        """All of it, or none."""
+        if len(message.data) > MAX_CHARACTERS:
+            raise BadInput(f"it is over {MAX_CHARACTERS} characters long")
+        try:
+            orders = json.loads(message.data)
+        except (ValueError, RecursionError) as error:
+            raise BadInput(f"it is not JSON: {error}") from None
+        if not isinstance(orders, dict):
+            raise BadInput("it is not a JSON object of names")
+        for entity, control in [self._control(*order) for order in orders.items()]:
+            if controls := next((plugin for plugin in entity.plugins if isinstance(plugin, Controls)), None):
+                controls.apply(control)
+            else:
+                entity.plugins = entity.plugins or [_Walker(entity)]
+                entity.actor.apply_control(control)
+
+    def _control(self, name: str, numbers: Any) -> tuple[Entity, Any]:
+        entity = self._context.entities.roots.get(name)
+        wanted = _NUMBERS.get(entity.type_id.split(".")[0]) if entity else None
+        if not (entity and wanted) or entity.is_ego or entity.origin not in (Origin.RIG, Origin.SERVICE):
+            raise BadInput(f"'{name}' is no car or walker that was spawned with the role_name {ROLE}")
+        if not (
+            isinstance(numbers, list)
+            and len(numbers) == len(wanted)
+            and all(isinstance(number, int | float) and abs(number) <= MAX_MAGNITUDE for number in numbers)
+        ):
+            raise BadInput(f"'{name}' takes the numbers [{', '.join(wanted)}]")
+        if entity.type_id.startswith("vehicle."):
+            return entity, carla.VehicleControl(*map(float, numbers))
+        speed_m_s = math.hypot(*numbers)
+        x, y = (number / (speed_m_s or 1.0) for number in numbers)
+        return entity, carla.WalkerControl(convert.to_vector((x, y, 0.0)), speed_m_s)

@@ -1,0 +1,52 @@
+"""Upstream's services: `spawn_object`, `destroy_object` and `get_blueprints`."""
+
+import fnmatch
+from typing import Any
+
+from carla_air_ros.ground.actor_factory import ActorFactory
+from carla_air_ros.ground.context import GroundContext
+from carla_air_ros.ground.entities import Origin
+from carla_air_ros.rig import kinds, objects
+from carla_air_ros.rig.objects import ObjectSpec
+from carla_air_ros.ros.fields import BadInput, pose_of
+
+
+class ObjectServices:
+    def __init__(self, context: GroundContext, actor_factory: ActorFactory) -> None:
+        self._context, self._actor_factory = context, actor_factory
+        serve = context.ros.group("carla").create_service
+        serve("spawn_object", "carla_msgs/srv/SpawnObject", self._spawn, lambda error: (-1, str(error)))
+        serve("destroy_object", "carla_msgs/srv/DestroyObject", self._destroy, lambda _: (False,))
+        serve("get_blueprints", "carla_msgs/srv/GetBlueprints", self._blueprints, lambda _: ([],))
+
+    def _spawn(self, request: Any) -> tuple:
+        entities = self._context.entities
+        self._actor_factory.name_drone()  # a paused world makes no tick that would
+        parent = entities.by_id.get(request.attach_to)
+        if request.attach_to and parent is None:
+            raise BadInput(f"there is no actor {request.attach_to} to attach to")
+        if request.type == kinds.DRONE:
+            raise BadInput("a drone is added by the service spawn_entity")
+        if parent is None and request.id in self._context.reserved_names():
+            raise BadInput(f"'{request.id}' is the name of a drone, or of a renamed frame")
+        pose = None if request.random_pose else pose_of(request.transform)
+        attributes = {pair.key: pair.value for pair in request.attributes}
+        spec = ObjectSpec(request.type, request.id, f"object '{request.id}'", pose, attributes)
+        rides = parent is not None and parent.root.type_id == kinds.DRONE
+        objects.check(spec, parent.type_id if parent else None, entities.taken_names(parent), rides)
+        self._actor_factory.validate(spec)
+        return (self._actor_factory.spawn(spec, parent, Origin.SERVICE).id,)
+
+    def _destroy(self, request: Any) -> tuple:
+        entity = self._context.entities.by_id.get(request.id)
+        if entity is None or entity.origin is Origin.FOREIGN:
+            raise BadInput(f"the bridge has not spawned an object {request.id}")
+        self._actor_factory.remove(entity)
+        return (True,)
+
+    def _blueprints(self, request: Any) -> tuple:
+        pattern = request.filter or "*"
+        library = self._context.connection.blueprints
+        matches = {blueprint.id for blueprint in library.filter(pattern)}
+        matches.update(fnmatch.filter((blueprint.id for blueprint in library), pattern))
+        return (sorted({*matches, *kinds.PSEUDO}),)

@@ -1,0 +1,1 @@
+"""The command and status topics of cars and walkers."""

@@ -1,0 +1,152 @@
+"""Every way to drive an ego vehicle or a walker. Of pedals and speed commands, the latest wins."""
+
+from collections.abc import Callable
+from typing import Any
+
+import carla
+
+from carla_air_ros import frames
+from carla_air_ros.frames import Vector
+from carla_air_ros.ground.client import convert
+from carla_air_ros.ground.client.snapshot import Tick
+from carla_air_ros.ground.context import GroundContext
+from carla_air_ros.ground.entities import ActorPlugin, Entity, Origin
+from carla_air_ros.ground.vehicles.ackermann_controller import AckermannController, Target, steering_for_rad
+from carla_air_ros.ground.vehicles.controls import CONTROL_FIELDS
+from carla_air_ros.ground.vehicles.status import VehicleStatus
+from carla_air_ros.messages.commands import subscribe_cmd_vel
+from carla_air_ros.names import MAP
+from carla_air_ros.ros.endpoints import EndpointGroup
+from carla_air_ros.ros.fields import BadInput, vector_of
+from carla_air_ros.ros.publisher import latched_qos
+
+_CONTROL = "carla_msgs/msg/CarlaEgoVehicleControl"
+
+
+class VehicleCommands(ActorPlugin):
+    def __init__(
+        self, context: GroundContext, entity: Entity, group: EndpointGroup, state: VehicleStatus
+    ) -> None:
+        self._context, self._entity, self._state = context, entity, state
+        self.is_overridden = False
+        self.is_commanded = False  # since the last tick
+        self._target: Callable[[float], Target] | None = None  # given the wheelbase
+        self._expires_at_s = 0.0
+        self._controller: AckermannController | None = None
+        self._has_driven = False
+        self.controls = state.controls
+        self._is_autopilot_shut_out = False
+        group.subscribe_command(
+            "vehicle_control_cmd", _CONTROL, lambda control: self._press(control, manual=False)
+        )
+        group.subscribe_command(
+            "vehicle_control_cmd_manual", _CONTROL, lambda control: self._press(control, manual=True)
+        )
+        group.subscribe_command(
+            "vehicle_control_manual_override", "std_msgs/msg/Bool", self._override, latched_qos(1)
+        )
+        group.subscribe_command(
+            "enable_autopilot", "std_msgs/msg/Bool", lambda on: self._set_autopilot(on.data)
+        )
+        group.subscribe_command("ackermann_cmd", "ackermann_msgs/msg/AckermannDrive", self._on_ackermann)
+        subscribe_cmd_vel(group, context.parameters.enable_stamped_cmd_vel, self._on_twist)
+
+    def shut_out_autopilot(self, is_shut_out: bool) -> None:
+        """To the Traffic Manager a car without physics stands still, so it would never lift its foot."""
+        if is_shut_out and self._context.traffic_manager.drives(self._entity.id):
+            self._context.ros.warn(f"{self._entity.name} is fed an external state, so its autopilot is off")
+            self._set_autopilot(False)
+        self._is_autopilot_shut_out = is_shut_out
+
+    def _press(self, control: Any, manual: bool) -> None:
+        if manual == self.is_overridden:
+            self._let_go()
+            self.is_commanded = self._has_driven = True
+            values = {field: getattr(control, field) for field in CONTROL_FIELDS}
+            self.controls.apply(carla.VehicleControl(**values))
+
+    def _override(self, message: Any) -> None:
+        self.is_overridden = message.data
+        if self.is_overridden:
+            self._expires_at_s = 0.0
+
+    def _set_autopilot(self, enabled: bool) -> None:
+        traffic_manager, entity = self._context.traffic_manager, self._entity
+        if enabled and self._is_autopilot_shut_out:
+            raise BadInput("the autopilot cannot drive a car that is fed an external state")
+        if enabled:
+            self._let_go()
+            self._has_driven = True
+            traffic_manager.take(entity.id, is_kept=True)
+        elif traffic_manager.drives(entity.id):
+            traffic_manager.release(entity.id)
+            self.controls.apply(carla.VehicleControl())
+
+    def _on_ackermann(self, drive: Any) -> None:
+        target = Target(drive.speed, drive.steering_angle, drive.acceleration, drive.steering_angle_velocity)
+        self._track(lambda _: target)
+
+    def _on_twist(self, frame: str, linear: Vector, angular: Vector) -> None:
+        name = self._entity.name
+        if frame in (MAP, f"{name}/odom"):
+            linear = frames.unrotate(self._entity.motion(self._context.tick).pose.orientation, linear)
+        elif frame not in ("", name):
+            raise BadInput(f"the frame '{frame}' is neither this car's, its odom nor map")
+        self._track(
+            lambda wheelbase_m: Target(linear[0], steering_for_rad(angular[2], linear[0], wheelbase_m))
+        )
+
+    def _track(self, target: Callable[[float], Target]) -> None:
+        if self.is_overridden:
+            raise BadInput("vehicle_control_manual_override is on")
+        if self._context.traffic_manager.drives(self._entity.id):
+            raise BadInput("the autopilot drives; send false to enable_autopilot")
+        self._target, self.is_commanded, self._has_driven = target, True, True
+        self._expires_at_s = self._context.tick.seconds + self._context.parameters.command_timeout
+
+    def _let_go(self) -> None:
+        self._target = self._controller = None
+
+    def before_tick(self, last: Tick) -> None:
+        self.is_commanded = False
+        if self._target is None:
+            return
+        if last.seconds > self._expires_at_s - 1e-6:
+            self._let_go()
+            self.controls.apply(carla.VehicleControl(brake=1.0))
+        elif not (chassis := self._state.chassis):
+            if self._entity.is_seen:  # a gear shows that it has physics, and may be asked for its chassis
+                self.controls.apply(carla.VehicleControl(brake=1.0, manual_gear_shift=True, gear=1))
+        else:
+            motion = self._entity.motion(last)
+            speed_m_s = frames.unrotate(motion.pose.orientation, motion.velocity)[0]
+            yaw_rate = frames.unrotate(motion.pose.orientation, motion.angular_velocity)[2]
+            self._controller = self._controller or AckermannController(chassis, speed_m_s)
+            target = self._target(chassis.wheelbase_m)
+            throttle, brake, steer, reverse = self._controller.pedals(
+                target, speed_m_s, yaw_rate, last.step_s
+            )
+            control = carla.VehicleControl(throttle, frames.carla_from_ros_yaw(steer), brake, reverse=reverse)
+            self.controls.apply(control)
+
+    def reset(self) -> None:
+        self._let_go()
+        self._set_autopilot(False)
+
+    def close(self) -> None:
+        """Another client's car lives on, and must not keep the bridge's last throttle."""
+        if self._has_driven and self._entity.origin is Origin.FOREIGN:
+            self.controls.leave(carla.VehicleControl(brake=1.0))
+
+
+class WalkerCommands(ActorPlugin):
+    def __init__(self, entity: Entity, group: EndpointGroup) -> None:
+        self._entity = entity
+        group.subscribe_command("walker_control_cmd", "carla_msgs/msg/CarlaWalkerControl", self._walk)
+
+    def _walk(self, command: Any) -> None:
+        direction = convert.to_vector(vector_of(command.direction))
+        self._entity.actor.apply_control(carla.WalkerControl(direction, command.speed, command.jump))
+
+    def reset(self) -> None:
+        self._entity.actor.apply_control(carla.WalkerControl())

@@ -1,0 +1,43 @@
+"""Walkers that another client leads by CARLA's walker AI, which switches their physics and collisions off."""
+
+import math
+
+from carla_air_ros import frames
+from carla_air_ros.frames import ZERO, Motion, Vector
+from carla_air_ros.ground.client.snapshot import Tick
+from carla_air_ros.ground.client.state_buffer import ExternalMotion
+from carla_air_ros.ground.context import GroundContext
+from carla_air_ros.ground.entities import ActorPlugin, Entity
+
+CONTROLLER = "controller.ai.walker"
+_JUMP_M_S = 10.0
+_WARNING_PERIOD_S = 600.0
+
+
+def _rate(before: Vector, after: Vector, seconds: float) -> Vector:
+    return frames.scale(frames.subtract(after, before), 1 / seconds)
+
+
+class WalkerAi(ActorPlugin):
+    """The AI teleports its walker at each tick, so CARLA reports no rates of it."""
+
+    def __init__(self, context: GroundContext, walker: Entity) -> None:
+        self._walker_id = walker.id
+        context.ros.warn(
+            "another client leads walkers by CARLA's walker AI, as CARLA-Air's auto_traffic.py does. "
+            "Cameras and objects show them, but lidar and radar miss them, and nothing collides with them. "
+            "End that client, and use traffic_walkers:=N",
+            key=CONTROLLER,
+            period_s=_WARNING_PERIOD_S,
+        )
+
+    def impose(self, tick: Tick, last: Tick) -> None:
+        now, before = tick.motion(self._walker_id), last.motion(self._walker_id)
+        gap_s = tick.seconds - last.seconds
+        if now is None or before is None or gap_s <= 0 or any(now.velocity) or now == before:
+            return
+        velocity = _rate(before.pose.position, now.pose.position, gap_s)
+        if math.hypot(*velocity) < _JUMP_M_S:
+            turn_rad = frames.yaw_of(frames.relative(before.pose, now.pose).orientation)
+            rates = velocity, (0.0, 0.0, turn_rad / gap_s), _rate(before.velocity, velocity, gap_s)
+            tick.impose(self._walker_id, ExternalMotion(Motion(now.pose, *rates), ZERO))

@@ -1,0 +1,1 @@
+"""How the ground node and the aerial node talk to each other."""

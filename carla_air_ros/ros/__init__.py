@@ -1,0 +1,1 @@
+"""What the nodes need of ROS: the node base class, endpoints, publishers and fast serialization."""

@@ -1,0 +1,50 @@
+"""What both nodes have: parameters, a hub, and one thread that owns the simulator."""
+
+import threading
+from typing import Any, Generic, TypeVar
+
+from rclpy.node import Node
+
+from carla_air_ros import parameters
+from carla_air_ros.errors import ConfigError
+from carla_air_ros.names import FrameNames
+from carla_air_ros.ros.endpoints import NodeInterface
+from carla_air_ros.workers import WorkQueue, start_thread
+
+P = TypeVar("P", bound=parameters.CommonParameters)
+
+
+class BridgeNode(Node, Generic[P]):
+    def __init__(self, node_name: str, kind: type[P], options: dict[str, Any]) -> None:
+        super().__init__(node_name, **options)
+        # `use_sim_time` subscribes to the clock. These nodes have it from the source, without waking for it.
+        for subscription in list(self.subscriptions):
+            self.destroy_subscription(subscription)
+        self._thread: threading.Thread | None = None
+        try:
+            self._params: P = parameters.read(self, kind)
+            names = FrameNames(self._params.frame_renames, self._params.external_frames)
+            self._ros = NodeInterface(self, WorkQueue(), names)
+            self._set_up()
+        except ConfigError:
+            self.destroy_node()
+            raise
+        self._thread = start_thread(node_name, self._run, self._ros.fail)
+
+    def _set_up(self) -> None:
+        """Check what can be checked without the simulator."""
+        raise NotImplementedError
+
+    def _run(self) -> None:
+        """Serve the simulator until the hub's inbox is closed."""
+        raise NotImplementedError
+
+    def _left_undone(self) -> str:
+        """What `destroy_node` could not put back, if anything."""
+        return ""
+
+    def destroy_node(self) -> Any:
+        if self._thread is not None:
+            self._ros.work_queue.close()
+            self._thread.join(2 * self._params.timeout)
+        return super().destroy_node()

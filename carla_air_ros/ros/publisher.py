@@ -1,0 +1,95 @@
+"""A publisher that knows whether anyone reads it, and counts what it sends and drops."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from rclpy.exceptions import InvalidHandle
+from rclpy.impl.implementation_singleton import rclpy_implementation
+from rclpy.publisher import Publisher
+from rclpy.qos import DurabilityPolicy, QoSProfile
+
+from carla_air_ros.ros import rcl_publish
+from carla_air_ros.ros.buffer_pool import borrow_buffer
+from carla_air_ros.ros.cdr import Template
+from carla_air_ros.ros.fields import fill
+from carla_air_ros.ros.throttle import Throttle
+
+
+def reliable_qos(depth: int = 10) -> QoSProfile:
+    return QoSProfile(depth=depth)
+
+
+def latched_qos(depth: int = 10) -> QoSProfile:
+    return QoSProfile(depth=depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+
+class LazyPublisher:
+    """Any thread may use it. Without a publisher (its package is absent, or it is closed) it does nothing."""
+
+    def __init__(self, publisher: Publisher | None, throttle: Throttle | None = None) -> None:
+        self._throttle, self._was_slow = throttle or Throttle(), False
+        self.ros_publisher = publisher
+        self.type: Any = publisher.msg_type if publisher else None
+        self.topic = publisher.topic_name if publisher else ""
+        self.sent = 0
+        self.dropped = 0
+        self._template: Template | None = None
+
+    @property
+    def has_subscribers(self) -> bool:
+        publisher = self.ros_publisher
+        try:
+            return publisher is not None and publisher.get_subscription_count() > 0
+        except InvalidHandle:
+            return False
+
+    def with_template(self, fixed: Any, slots: Sequence[str], blob: str | None = None) -> "LazyPublisher":
+        """Prepare `publish_values`: the fields that never change, and the names of those that do."""
+        if self.type is not None:
+            self._template = Template(fill(self.type(), fixed), slots, blob)
+        return self
+
+    def publish_values(self, *values: Any) -> None:
+        if self._template is not None:
+            self.publish_message(self._template.pack(values))
+
+    def publish_blob(self, *values: Any, blob: np.ndarray) -> None:
+        """For large messages, from one thread at a time. Other threads run meanwhile."""
+        self.publish_in_place(
+            values, blob.nbytes, lambda place: np.copyto(place, blob.reshape(-1).view(np.uint8))
+        )
+
+    def publish_in_place(self, values: Sequence[Any], size: int, draw: Callable[[np.ndarray], None]) -> None:
+        """As `publish_blob`, but `draw` writes the blob's bytes straight into the message."""
+        if (publisher := self.ros_publisher) is None or self._template is None:
+            return
+        if self._throttle.holds_back(self.topic):
+            self.dropped += 1
+            return
+        with borrow_buffer(self._template.size(size)) as message, contextlib.suppress(InvalidHandle):
+            self._template.pack_around(values, message)
+            draw(self._template.blob_of(message))
+            before_s = time.thread_time()
+            is_sent = rcl_publish.publish(publisher, message)
+            cpu_s = time.thread_time() - before_s
+            self._was_slow = self._throttle.note(self.topic, len(message), cpu_s, self._was_slow)
+            self.sent += is_sent
+            self.dropped += not is_sent
+
+    def publish(self, fields: Any) -> None:
+        """The slower way, for messages that are rare or change their shape."""
+        if self.ros_publisher is not None:
+            self.publish_message(fill(self.type(), fields))
+
+    def publish_message(self, message: Any) -> None:
+        if (publisher := self.ros_publisher) is None:
+            return
+        with contextlib.suppress(InvalidHandle):
+            try:
+                publisher.publish(message)
+                self.sent += 1
+            except rclpy_implementation.RCLError:  # a reliable writer that is full
+                self.dropped += 1

@@ -1,0 +1,84 @@
+"""The flags that say where a tool finds its simulation, and the way that a tool ends."""
+
+import argparse
+import contextlib
+import dataclasses
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from carla_air_ros.client.local_sandbox import LocalSandbox
+from carla_air_ros.client.simulation import Simulation, connect
+from carla_air_ros.errors import INTERRUPTED, ConfigError
+from carla_air_ros.names import as_namespace
+
+_SANDBOX_FLAGS = ("map", "settings", "rig")
+
+
+def whole_number(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        with contextlib.suppress(ValueError):
+            if least <= int(text) <= most:
+                return int(text)
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from {least} to {most:,}")
+
+    return parse
+
+
+SEED = whole_number(0, 2**31 - 1)
+
+
+def _namespace(text: str) -> str:
+    try:
+        return as_namespace(text)
+    except ConfigError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, verb: str, description: str | None) -> None:
+        super().__init__(f"python -m carla_air_ros {verb}", description=description)
+        add = self.add_argument_group("the simulation, by default the bridge that runs").add_argument
+        add("--namespace", type=_namespace, default="", metavar="NS", help="the bridge's namespace")
+        add("--sandbox", action="store_true", help="start a sandbox and a bridge")
+        add("--map", metavar="FILE.xodr", help="the sandbox's road network")
+        add("--settings", metavar="FILE.json", help="the sandbox's AirSim settings")
+        add("--rig", metavar="FILE.json", help="the objects.json of the sandbox's bridge")
+
+    def parse(self, arguments: list[str]) -> argparse.Namespace:
+        options = self.parse_args(arguments)
+        if options.sandbox and options.namespace:
+            self.error("--namespace cannot go with --sandbox")
+        for flag in _SANDBOX_FLAGS:
+            if getattr(options, flag) is not None and not options.sandbox:
+                self.error(f"--{flag} needs --sandbox")
+        return options
+
+
+def simulation_of(
+    verb: str, options: argparse.Namespace, sandbox: LocalSandbox
+) -> AbstractContextManager[Simulation]:
+    """`sandbox` is the tool's own choice for `--sandbox`, over which the flags win."""
+    given = {flag: value for flag in _SANDBOX_FLAGS if (value := getattr(options, flag)) is not None}
+    return connect(
+        verb, dataclasses.replace(sandbox, **given) if options.sandbox else None, options.namespace
+    )
+
+
+def until_interrupted(verb: str, work: Callable[[], int]) -> int:
+    """Ctrl+C and SIGTERM unwind the work, which then cleans up undisturbed."""
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+    def interrupt(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, lambda *_: None)
+        raise KeyboardInterrupt
+
+    for number in numbers:
+        signal.signal(number, interrupt)
+    try:
+        return work()
+    except KeyboardInterrupt:
+        print(f"{verb}: interrupted", file=sys.stderr)
+        return INTERRUPTED
