@@ -1,6 +1,6 @@
 """The graph as a whole: its topics, its one clock and its one tree."""
 
-import csv
+import functools
 import itertools
 
 import carla
@@ -11,28 +11,29 @@ from scipy.spatial.transform import Rotation
 from carla_air_ros.sandbox.scene.roads import Roads
 from support.ros import ns, xyz
 from support.system import CAR, DRONE, System, matrix, moved, true_matrix
+from support.topics import UPSTREAM_TOPICS
 from support.tree import Tree
 
 NODES = ("carla_ros_bridge", "airsim_node")
 TICK_NS = 50_000_000
 
 
-def test_the_63_topics_have_upstreams_types_and_qos(system, shared_file):
-    with shared_file("../reference/topics.tsv").open() as file:
-        rows = list(csv.DictReader(file, delimiter="\t"))
-    assert len(rows) == 63
+def test_the_63_topics_have_upstreams_types_and_qos(system):
     node = system.ros.node
-    for row in rows:
-        find = (
-            node.get_publishers_info_by_topic
-            if row["direction"] == "pub"
-            else node.get_subscriptions_info_by_topic
-        )
-        ends = system.ros.wait(lambda: [end for end in find(row["topic"]) if end.node_name in NODES])  # noqa: B023
-        for end in ends:
-            qos = end.qos_profile
-            assert end.topic_type == row["type"]
-            assert row["qos"].startswith(f"{qos.reliability.name}, {qos.durability.name}".lower()), row
+    find = {
+        "publishes": node.get_publishers_info_by_topic,
+        "subscribes": node.get_subscriptions_info_by_topic,
+    }
+
+    def endpoints(row):
+        return [info for info in find[row.direction](row.topic) if info.node_name in NODES]
+
+    assert len({row.topic for row in UPSTREAM_TOPICS}) == 63
+    for row in UPSTREAM_TOPICS:
+        for info in system.ros.wait(functools.partial(endpoints, row)):
+            qos = info.qos_profile
+            found = (info.topic_type, qos.reliability.name.lower(), qos.durability.name.lower())
+            assert found == (row.type, row.reliability, row.durability), row.topic
 
 
 def test_the_clock_has_one_publisher_and_is_carlas(system):
