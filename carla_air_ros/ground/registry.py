@@ -1,42 +1,26 @@
-"""Which topics each kind of entity gets."""
+"""Gives each entity the plugins that publish and subscribe to its topics."""
 
+import importlib
 from collections.abc import Callable
 
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import ActorPlugin, Entity, Origin
-from carla_air_ros.ground.sensors import camera, events, inertial, lidar, objects, pseudo, radar
 from carla_air_ros.ground.vehicles import walker_ai
 from carla_air_ros.ground.vehicles.commands import VehicleCommands, WalkerCommands
 from carla_air_ros.ground.vehicles.controls import Controls
 from carla_air_ros.ground.vehicles.external_state import ExternalState
 from carla_air_ros.ground.vehicles.status import VehicleStatus
+from carla_air_ros.rig import kinds
 from carla_air_ros.ros.endpoints import EndpointGroup
 
-# `sensor.pseudo.tf` needs no part: whatever has topics also has its frames.
-_PLUGINS: dict[str, Callable[[GroundContext, Entity, EndpointGroup], ActorPlugin]] = {
-    "sensor.camera.rgb": camera.Camera,
-    "sensor.camera.depth": camera.DepthCamera,
-    "sensor.camera.semantic_segmentation": camera.SemanticCamera,
-    "sensor.camera.instance_segmentation": camera.LosslessCamera,
-    "sensor.camera.normals": camera.LosslessCamera,
-    "sensor.camera.optical_flow": camera.FlowCamera,
-    "sensor.camera.dvs": camera.EventCamera,
-    "sensor.lidar.ray_cast": lidar.Lidar,
-    "sensor.lidar.ray_cast_semantic": lidar.SemanticLidar,
-    "sensor.other.radar": radar.Radar,
-    "sensor.other.imu": inertial.Imu,
-    "sensor.other.gnss": inertial.Gnss,
-    "sensor.other.collision": events.Collision,
-    "sensor.other.lane_invasion": events.LaneInvasion,
-    "sensor.other.obstacle": events.Obstacle,
-    "actor.pseudo.control": pseudo.Control,
-    "sensor.pseudo.odom": pseudo.Odometry,
-    "sensor.pseudo.speedometer": pseudo.Speedometer,
-    "sensor.pseudo.actor_list": pseudo.ActorList,
-    "sensor.pseudo.traffic_lights": pseudo.TrafficLights,
-    "sensor.pseudo.opendrive_map": pseudo.OpenDriveMap,
-    "sensor.pseudo.objects": objects.Objects,
-    "sensor.pseudo.markers": objects.Markers,
+
+def _plugin_class(name: str) -> Callable[[GroundContext, Entity, EndpointGroup], ActorPlugin]:
+    module, _, class_name = name.rpartition(".")
+    return getattr(importlib.import_module(f"carla_air_ros.ground.sensors.{module}"), class_name)
+
+
+_SENSOR_PLUGINS = {
+    kind.type_id: _plugin_class(kind.plugin) for kind in kinds.CARLA_KINDS.values() if kind.plugin
 }
 
 
@@ -53,7 +37,7 @@ def add_plugins(context: GroundContext, entity: Entity) -> None:
         entity.plugins = [WalkerCommands(entity, group)]
     elif entity.type_id == walker_ai.CONTROLLER and entity.origin is Origin.FOREIGN and entity.parent:
         entity.plugins = [walker_ai.WalkerAi(context, entity.parent)]
-    elif is_published and entity.type_id in _PLUGINS:
-        entity.plugins = [_PLUGINS[entity.type_id](context, entity, group)]
+    elif is_published and entity.type_id in _SENSOR_PLUGINS:
+        entity.plugins = [_SENSOR_PLUGINS[entity.type_id](context, entity, group)]
     elif is_published and entity.actor and entity.type_id.startswith("sensor."):
         context.ros.warn(f"{entity.path} gets no topic: the bridge does not know the type {entity.type_id}")

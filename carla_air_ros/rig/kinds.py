@@ -1,69 +1,438 @@
-"""The kinds of object that a rig can hold, and the names that each one takes up."""
+"""The table of sensor kinds, and the names that the bridge's own topics and frames reserve.
+
+The rig's validation, both nodes, the recorder and docs/topics.md all follow these rows.
+docs/add-a-sensor.md shows how to add one.
+"""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from carla_air_ros.names import MAP
 
 DRONE = "airsim.drone"
 DRONE_GROUPS = ("all_robots", "group_of_robots")
 CONTROL = "actor.pseudo.control"
-
-CAMERAS = tuple(
-    f"sensor.camera.{kind}"
-    for kind in (
-        "rgb",
-        "depth",
-        "semantic_segmentation",
-        "instance_segmentation",
-        "normals",
-        "optical_flow",
-        "dvs",
-    )
-)
-SENSORS = (
-    *CAMERAS,
-    *("sensor.lidar.ray_cast", "sensor.lidar.ray_cast_semantic"),
-    *(f"sensor.other.{kind}" for kind in ("radar", "imu", "gnss", "collision", "lane_invasion", "obstacle")),
-)
-# With a `sensor_tick`, the server tells these one frame's time for the time since their last sample.
-THINNED_BY_BRIDGE = (
-    *("sensor.lidar.ray_cast", "sensor.lidar.ray_cast_semantic"),
-    *("sensor.other.radar", "sensor.other.imu"),
-)
-PSEUDO = (
-    CONTROL,
-    *(f"sensor.pseudo.{kind}" for kind in ("tf", "odom", "speedometer", "objects", "markers", "actor_list")),
-    *("sensor.pseudo.traffic_lights", "sensor.pseudo.opendrive_map"),
-)
 BODY_PREFIXES = ("vehicle.", "walker.", "static.")
 
-NEED_A_PARENT = (
-    *(CONTROL, "sensor.pseudo.tf", "sensor.pseudo.odom", "sensor.pseudo.speedometer"),
-    *(f"sensor.other.{kind}" for kind in ("imu", "collision", "lane_invasion", "obstacle")),
-)
-# The drone's actor is moved outside CARLA's physics, so it has no rates and obeys no command.
-NOT_ON_THE_DRONE = (CONTROL, "sensor.pseudo.odom", "sensor.pseudo.speedometer", "sensor.other.imu")
 
-_ROOT_TOPICS = ("status", "world_info", "control", "weather_control", "set_weather", "debug_marker")
-_BODY_TOPICS = (
-    *("vehicle_status", "vehicle_info", "vehicle_control_cmd", "vehicle_control_cmd_manual"),
-    *("vehicle_control_manual_override", "enable_autopilot", "walker_control_cmd"),
-    *("cmd_vel", "cmd_vel_stamped", "ackermann_cmd"),
+class Timing(enum.Enum):
+    """When the messages of a topic arrive. The recorder needs this to know which ones to wait for."""
+
+    PROMPT = enum.auto()  # published at its tick
+    LATE = enum.auto()  # stamped with a tick, but published at a later one
+    FAST = enum.auto()  # stamped between the ticks
+    EVENT = enum.auto()  # any number per tick, often none
+    STATE = enum.auto()  # latched
+    COMMAND = enum.auto()  # published by the user, at any time
+
+
+class Parent(enum.Enum):
+    """What a sensor must be attached to."""
+
+    OPTIONAL = enum.auto()
+    REQUIRED = enum.auto()
+    VEHICLE = enum.auto()
+
+
+@dataclass(frozen=True)
+class CarlaKind:
+    """One type of sensor or pseudo sensor that a rig can hold."""
+
+    type_id: str  # CARLA's blueprint. A pseudo sensor has none, and has `.pseudo.` in its type.
+    plugin: str | None  # `module.Class` in ground/sensors/
+    topics: Mapping[str, str]  # the message type, by the name under the sensor's id; "" is the id itself
+    description: str  # for docs/topics.md
+    timing: Timing = Timing.PROMPT
+    parent: Parent = Parent.OPTIONAL
+    # The drone's actor is moved outside CARLA's physics, so it has no rates and obeys no command.
+    works_on_drone: bool = True
+    # The bridge applies `sensor_tick` itself, because the server would give the sensor a wrong time step.
+    is_thinned_by_bridge: bool = False
+    needs_carla_air: bool = False  # CARLA 0.9.16 lacks it
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # of number attributes
+    choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of text attributes
+
+    @property
+    def is_pseudo(self) -> bool:
+        return ".pseudo." in self.type_id
+
+    @property
+    def is_camera(self) -> bool:
+        return self.type_id.startswith("sensor.camera.")
+
+
+@dataclass(frozen=True)
+class AirSimKind:
+    """One type of sensor of a drone. AirSim's cameras are in rig/cameras.py."""
+
+    name: str
+    sensor_type: int | None  # `SensorType` in settings.json. With None, every drone has exactly one.
+    plugin: str  # `module.Class` in aerial/sensors/
+    topic: str  # under the drone. With a `sensor_type`, each sensor publishes on `<topic>/<its name>`.
+    message_type: str
+    description: str  # for docs/topics.md
+    timing: Timing = Timing.PROMPT
+    max_silence_s: float = 0.0  # the longest time between two samples, jitter included; 0 is one tick
+    has_mount: bool = False  # whether it has a pose in the settings, and so a frame of its own
+    is_default: bool = False  # whether AirSim adds one to a drone that lists none of this kind
+
+
+_CLOUD = "sensor_msgs/PointCloud2"
+_MARKERS = "visualization_msgs/MarkerArray"
+_FLOW_TOPICS = {"image": "sensor_msgs/Image", "camera_info": "sensor_msgs/CameraInfo"}
+_CAMERA_TOPICS = {**_FLOW_TOPICS, "image/compressed": "sensor_msgs/CompressedImage"}
+_LIDAR_TOPICS = {"": _CLOUD, "scan": "sensor_msgs/LaserScan"}
+
+# Outside these ranges, the server crashes or the data means nothing.
+_CAMERA_RANGES = {"image_size_x": (1, 16384), "image_size_y": (1, 16384), "fov": (0.01, 179.99)}
+_RAY_RANGES = {"points_per_second": (1, 20_000_000), "range": (0.01, 100_000)}
+_LIDAR_RANGES = {
+    **_RAY_RANGES,
+    "channels": (1, 1024),
+    "rotation_frequency": (0.01, 10_000),
+    "horizontal_fov": (0.01, 360),
+}
+
+_CARLA_ROWS = (
+    CarlaKind(
+        "sensor.camera.rgb",
+        "camera.Camera",
+        _CAMERA_TOPICS,
+        "The colour image has the encoding `bgra8`.",
+        ranges=_CAMERA_RANGES,
+    ),
+    CarlaKind(
+        "sensor.camera.depth",
+        "camera.DepthCamera",
+        _CAMERA_TOPICS,
+        "Each `32FC1` pixel is the depth along the optical axis, in metres. "
+        "A pixel is +inf if its depth is 1000 m or more.",
+        ranges=_CAMERA_RANGES,
+    ),
+    CarlaKind(
+        "sensor.camera.semantic_segmentation",
+        "camera.SemanticCamera",
+        _CAMERA_TOPICS,
+        "Each `bgra8` pixel has the CityScapes colour of its semantic class.",
+        ranges=_CAMERA_RANGES,
+    ),
+    CarlaKind(
+        "sensor.camera.instance_segmentation",
+        "camera.LosslessCamera",
+        _CAMERA_TOPICS,
+        "In each `bgra8` pixel, the red value is the semantic class, and green + 256 × blue is the "
+        "object's id.",
+        ranges=_CAMERA_RANGES,
+    ),
+    CarlaKind(
+        "sensor.camera.normals",
+        "camera.LosslessCamera",
+        _CAMERA_TOPICS,
+        "Each `bgra8` pixel is a surface normal, in CARLA's own encoding.",
+        ranges=_CAMERA_RANGES,
+    ),
+    CarlaKind(
+        "sensor.camera.optical_flow",
+        "camera.FlowCamera",
+        _FLOW_TOPICS,
+        "Each `32FC2` pixel is an optical flow vector, in CARLA's own units and signs.",
+        ranges=_CAMERA_RANGES,
+    ),
+    CarlaKind(
+        "sensor.camera.dvs",
+        "camera.EventCamera",
+        {**_CAMERA_TOPICS, "events": _CLOUD},
+        "The event camera's `bgr8` image shows positive events in red and negative events in blue. "
+        "Each point in `events` has the fields `x`, `y`, `t` (in nanoseconds) and `pol`. "
+        "The event camera publishes nothing while its image does not change.",
+        timing=Timing.EVENT,
+        ranges={**_CAMERA_RANGES, "positive_threshold": (0.01, 255), "negative_threshold": (0.01, 255)},
+    ),
+    CarlaKind(
+        "sensor.lidar.ray_cast",
+        "lidar.Lidar",
+        _LIDAR_TOPICS,
+        "Each lidar point has the fields `x`, `y`, `z`, `intensity`, `ring` and `time`. "
+        "The topic `scan` exists only if the lidar has one channel.",
+        is_thinned_by_bridge=True,
+        ranges=_LIDAR_RANGES,
+    ),
+    CarlaKind(
+        "sensor.lidar.ray_cast_semantic",
+        "lidar.SemanticLidar",
+        _LIDAR_TOPICS,
+        "Each semantic lidar point has the fields `x`, `y`, `z`, `CosAngle`, `ObjIdx`, `ObjTag`, `ring` and "
+        "`time`. The topic `scan` exists only if the lidar has one channel.",
+        is_thinned_by_bridge=True,
+        ranges=_LIDAR_RANGES,
+    ),
+    CarlaKind(
+        "sensor.other.radar",
+        "radar.Radar",
+        {"": _CLOUD},
+        "Each radar point has the fields `x`, `y`, `z`, `Range`, `Velocity`, `AzimuthAngle` and "
+        "`ElevationAngle`. `Velocity` is negative when the target comes closer. `AzimuthAngle` is positive "
+        "to the left. The bridge drops the first radar sample after you subscribe, because CARLA's "
+        "velocities in that sample are invalid.",
+        is_thinned_by_bridge=True,
+        ranges={**_RAY_RANGES, "horizontal_fov": (0.01, 179), "vertical_fov": (0, 179)},
+    ),
+    CarlaKind(
+        "sensor.other.imu",
+        "inertial.Imu",
+        {"": "sensor_msgs/Imu"},
+        "A level IMU at rest reads +9.81 m/s² on its z axis. The IMU's orientation is relative to `map`. "
+        "The bridge drops the first two IMU samples after a start or a teleport, because CARLA's "
+        "accelerations in those samples are invalid.",
+        parent=Parent.REQUIRED,
+        works_on_drone=False,
+        is_thinned_by_bridge=True,
+    ),
+    CarlaKind(
+        "sensor.other.gnss",
+        "inertial.Gnss",
+        {"": "sensor_msgs/NavSatFix"},
+        "The GNSS fix uses [the geographic reference of `map`](frames-and-time.md#geography).",
+    ),
+    CarlaKind(
+        "sensor.other.collision",
+        "events.Collision",
+        {"": "carla_msgs/CarlaCollisionEvent"},
+        "Each collision message has the id of the other actor, and the impulse in the axes of `map`.",
+        timing=Timing.EVENT,
+        parent=Parent.REQUIRED,
+    ),
+    CarlaKind(
+        "sensor.other.lane_invasion",
+        "events.LaneInvasion",
+        {"": "carla_msgs/CarlaLaneInvasionEvent"},
+        "Each message lists the types of the lane markings that the vehicle has crossed.",
+        timing=Timing.EVENT,
+        parent=Parent.VEHICLE,
+    ),
+    CarlaKind(
+        "sensor.other.obstacle",
+        "events.Obstacle",
+        {"": "sensor_msgs/Range"},
+        "The sensor publishes the distance to an obstacle, but only while an obstacle is ahead of it.",
+        timing=Timing.EVENT,
+        parent=Parent.REQUIRED,
+    ),
+    CarlaKind(
+        "sensor.pseudo.tf",
+        None,
+        {},
+        "The type `sensor.pseudo.tf` has no effect, because the bridge always publishes TF. "
+        "The bridge accepts this type so that rigs for `carla_ros_bridge` load.",
+        parent=Parent.REQUIRED,
+    ),
+    CarlaKind(
+        "sensor.pseudo.odom",
+        "pseudo.Odometry",
+        {"": "nav_msgs/Odometry"},
+        "The odometry is the ground truth of the parent. Its pose is in `map`, and its twist is in the "
+        "parent's own frame.",
+        parent=Parent.REQUIRED,
+        works_on_drone=False,
+    ),
+    CarlaKind(
+        "sensor.pseudo.speedometer",
+        "pseudo.Speedometer",
+        {"": "std_msgs/Float32"},
+        "The speedometer gives the parent's forward speed in m/s, which is negative when the parent moves "
+        "backwards.",
+        parent=Parent.REQUIRED,
+        works_on_drone=False,
+    ),
+    CarlaKind(
+        "sensor.pseudo.objects",
+        "objects.Objects",
+        {"": "derived_object_msgs/ObjectArray"},
+        "The object list has all vehicles and walkers, except the sensor's parent. Each object has the pose "
+        "of its actor's origin, its twist in `map`, and the full size of its bounding box.",
+    ),
+    CarlaKind(
+        "sensor.pseudo.markers",
+        "objects.Markers",
+        {"": _MARKERS, "static": _MARKERS, "parked": _MARKERS},
+        "The markers show a box for each vehicle, each walker and the drone. The topic `static` shows the "
+        "town's bounding boxes and lane edges. The topic `parked` shows the parked vehicles that are part "
+        "of the town.",
+    ),
+    CarlaKind(
+        "sensor.pseudo.actor_list",
+        "pseudo.ActorList",
+        {"": "carla_msgs/CarlaActorList"},
+        "The actor list has all of CARLA's actors.",
+    ),
+    CarlaKind(
+        "sensor.pseudo.traffic_lights",
+        "pseudo.TrafficLights",
+        {"info": "carla_msgs/CarlaTrafficLightInfoList", "status": "carla_msgs/CarlaTrafficLightStatusList"},
+        "Each traffic light topic is published only when its content changes. A light's `trigger_volume` is "
+        "one box, in the light's frame, around the trigger boxes of all the lanes that the light controls.",
+        timing=Timing.STATE,
+    ),
+    CarlaKind(
+        "sensor.pseudo.opendrive_map",
+        "pseudo.OpenDriveMap",
+        {"": "std_msgs/String"},
+        "The message is the town's road network, as OpenDRIVE text.",
+        timing=Timing.STATE,
+    ),
+    CarlaKind(
+        CONTROL,
+        "pseudo.Control",
+        {"set_transform": "geometry_msgs/Pose", "set_target_velocity": "geometry_msgs/Twist"},
+        "The bridge subscribes to the two topics of a control, and moves the control's parent. "
+        "[Commands](commands.md) describes both topics.",
+        timing=Timing.COMMAND,
+        parent=Parent.REQUIRED,
+    ),
 )
-_SENSOR_TOPICS = ("image", "camera_info", "events", "scan")
+
+_AIRSIM_ROWS = (
+    AirSimKind(
+        "imu",
+        2,
+        "imu.Imu",
+        "imu",
+        "sensor_msgs/Imu",
+        "The parameter `imu_rate` sets the rate of a drone's IMU. A level IMU at rest reads +9.81 m/s² on "
+        "its z axis.",
+        timing=Timing.FAST,
+        max_silence_s=0.02,
+        is_default=True,
+    ),
+    AirSimKind(
+        "gps",
+        3,
+        "readings.Gps",
+        "gps",
+        "sensor_msgs/NavSatFix",
+        "Each fix of AirSim's GPS arrives 0.2 s after its stamp. AirSim's GPS publishes nothing during its "
+        "first second.",
+        timing=Timing.LATE,
+        max_silence_s=0.03,
+        is_default=True,
+    ),
+    AirSimKind(
+        "barometer",
+        1,
+        "readings.Barometer",
+        "altimeter",
+        "airsim_interfaces/Altimeter",
+        "The barometer gives the pressure altitude above AirSim's sea level in m, the pressure in Pa, and "
+        "the QNH in hPa.",
+        max_silence_s=0.03,
+        is_default=True,
+    ),
+    AirSimKind(
+        "magnetometer",
+        4,
+        "readings.Magnetometer",
+        "magnetometer",
+        "sensor_msgs/MagneticField",
+        "The magnetic field is in tesla. North is along the y axis of `map`.",
+        max_silence_s=0.03,
+        is_default=True,
+    ),
+    AirSimKind(
+        "distance",
+        5,
+        "readings.Distance",
+        "distance",
+        "sensor_msgs/Range",
+        "The distance is +inf if the target is beyond the maximum range, or less than 1 m before it. "
+        "The distance is -inf if the target is closer than the minimum range.",
+        max_silence_s=0.03,
+        has_mount=True,
+    ),
+    AirSimKind(
+        "lidar",
+        6,
+        "lidar.Lidar",
+        "lidar",
+        _CLOUD,
+        "AirSim's lidar publishes points with the fields `x`, `y` and `z` at 10 Hz. The bridge transforms "
+        "the points into the frame that the lidar has at the time of the stamp.",
+        max_silence_s=0.14,
+        has_mount=True,
+    ),
+    AirSimKind(
+        "environment",
+        None,
+        "readings.Environment",
+        "environment",
+        "airsim_interfaces/Environment",
+        "The message has the drone's position and the gravity vector in the frame `<drone>/odom_ned`. "
+        "The message also has the drone's geographic position, and the air's pressure, temperature and "
+        "density.",
+    ),
+    AirSimKind(
+        "collision",
+        None,
+        "collisions.Collisions",
+        "collision",
+        "geometry_msgs/PointStamped",
+        "Each message is a point of impact in `map`, stamped with the tick of the collision. A collision "
+        "message arrives one tick after its stamp, or four ticks after it if the contact does not stop "
+        "the drone.",
+        timing=Timing.EVENT,
+    ),
+)
+
+CARLA_KINDS = {kind.type_id: kind for kind in _CARLA_ROWS}
+AIRSIM_KINDS = {kind.name: kind for kind in _AIRSIM_ROWS}
+
+SENSORS = tuple(kind.type_id for kind in _CARLA_ROWS if not kind.is_pseudo)
+PSEUDO = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_pseudo)
+CAMERAS = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_camera)
+THINNED_BY_BRIDGE = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_thinned_by_bridge)
+
+# The topics that belong to no sensor. A test compares these lists with a running bridge.
+# The recorder records the `COMMANDS`.
+ROOT_TOPICS = (
+    *("status", "world_info", "control", "weather_control", "set_weather", "debug_marker"),
+    "background_control",
+)
+VEHICLE_COMMANDS = ("cmd_vel", "cmd_vel_stamped", "ackermann_cmd", "vehicle_control_cmd")
+VEHICLE_TOPICS = (
+    *VEHICLE_COMMANDS,
+    *("vehicle_status", "vehicle_info", "vehicle_control_cmd_manual", "vehicle_control_manual_override"),
+    *("enable_autopilot", "external_state", "external_start", "external_control"),
+)
+WALKER_TOPICS = ("walker_control_cmd",)
+DRONE_COMMANDS = ("cmd_vel", "cmd_vel_stamped", "goal_pose", "vel_cmd_body_frame", "vel_cmd_world_frame")
+BODY_FRAMES = ("odom", "odom_ned", "base_frd")
 
 
 def names_of(type_id: str, name: str) -> set[str]:
-    """What an object takes up among its siblings: a camera also has a `_link` frame."""
+    """The names that an object occupies among its siblings. A camera also has a `_link` frame."""
     return {name, f"{name}_link"} if type_id in CAMERAS else {name}
 
 
+def _topics_of(type_id: str | None) -> tuple[str, ...]:
+    """The topics under an object's path, or directly under `carla/` for None."""
+    if type_id is None:
+        return ROOT_TOPICS
+    if type_id in CARLA_KINDS:
+        return tuple(CARLA_KINDS[type_id].topics)
+    return {"vehicle": VEHICLE_TOPICS, "walker": WALKER_TOPICS}.get(type_id.split(".")[0], ())
+
+
 def reserved_names(type_id: str, parent_type_id: str | None) -> set[str]:
-    """The names that an object cannot have, since the bridge's own topics and frames there do."""
-    topics: tuple[str, ...]
-    frames: tuple[str, ...]
-    if parent_type_id is None:
-        topics, frames = _ROOT_TOPICS, (MAP,)
-    elif parent_type_id in SENSORS:
-        topics, frames = _SENSOR_TOPICS, ()
-    else:
-        topics, frames = _BODY_TOPICS, ("odom", "odom_ned", "base_frd")
-    return {*topics} if type_id in PSEUDO else {*topics, *frames}
+    """The ids that would give an object a topic or a frame that the bridge already uses under this parent.
+
+    A camera may be called `status`, for example, since `status/image` does not clash with `status`.
+    """
+    has_topic_at_id = "" in _topics_of(type_id)
+    reserved = set()
+    for topic in filter(None, _topics_of(parent_type_id)):
+        name, _, rest = topic.partition("/")
+        if has_topic_at_id or rest:
+            reserved.add(name)
+    if type_id not in PSEUDO and parent_type_id not in SENSORS:
+        reserved.update(BODY_FRAMES if parent_type_id else (MAP,))
+    return reserved

@@ -26,7 +26,7 @@ OWN_KEYS = ("type", "id", "spawn_point", "stereo_left", *_CHILD_KEYS)
 
 @dataclass
 class ObjectSpec:
-    """One object to spawn. `place` says where the user described it."""
+    """One object to spawn. `place` names the file and the object, for error messages."""
 
     type_id: str
     name: str
@@ -44,6 +44,8 @@ class ObjectSpec:
 
 @dataclass
 class Rig:
+    """The contents of a rig file: its top-level objects, and warnings about the keys that are ignored."""
+
     objects: list[ObjectSpec]
     warnings: list[str]
 
@@ -71,12 +73,32 @@ def pose_from_text(text: str, place: str) -> Pose | None:
     return _pose(Section(dict(zip(_POSE_KEYS, numbers, strict=True)), place))
 
 
-def check(spec: ObjectSpec, parent_type_id: str | None, taken: set[str], rides: bool) -> None:
-    """Refuse an object that cannot go under this parent, beside siblings that have taken these names."""
-    type_id, is_body = spec.type_id, spec.type_id.startswith(kinds.BODY_PREFIXES)
-    known = (*kinds.SENSORS, *kinds.PSEUDO, kinds.DRONE)
+def _attachment_error(spec: ObjectSpec, parent_type_id: str | None, is_on_drone: bool) -> str | None:
+    """Why an object cannot have this parent, or None if it can."""
+    type_id, kind = spec.type_id, kinds.CARLA_KINDS.get(spec.type_id)
+    if parent_type_id in kinds.PSEUDO:
+        return f"nothing can be attached to a {parent_type_id}"
+    if kind is None:  # a vehicle, a walker, a prop or the drone
+        return f"a {type_id} cannot be attached to anything" if parent_type_id else None
+    if parent_type_id is None:
+        if kind.parent is not kinds.Parent.OPTIONAL:
+            return f"a {type_id} must be attached to something"
+        is_placed = kind.is_pseudo or spec.pose is not None
+        return None if is_placed else "a sensor without a parent needs a spawn_point"
+    # A control can move a sensor that is on the drone, but not the drone itself.
+    if (is_on_drone and not kind.works_on_drone) or (type_id, parent_type_id) == (kinds.CONTROL, kinds.DRONE):
+        return f"a {type_id} cannot ride the drone; use the topics under airsim_node"
+    if kind.parent is kinds.Parent.VEHICLE and not parent_type_id.startswith("vehicle."):
+        return f"a {type_id} must be attached to a vehicle"
+    return None
+
+
+def check(spec: ObjectSpec, parent_type_id: str | None, taken: set[str], is_on_drone: bool) -> None:
+    """Raise `ConfigError` if an object cannot go under this parent. `taken` has its siblings' names."""
+    type_id, known = spec.type_id, (*kinds.CARLA_KINDS, kinds.DRONE)
     own_names = kinds.names_of(type_id, spec.name)
-    if not is_body and type_id not in known:
+    cause: str | None
+    if not type_id.startswith(kinds.BODY_PREFIXES) and type_id not in known:
         cause = f"unknown type '{type_id}'{suggestion(type_id, known)}"
     elif not is_token(spec.name):
         cause = f"the id '{spec.name}' is not a legal name: {TOKEN_RULE}"
@@ -84,25 +106,10 @@ def check(spec: ObjectSpec, parent_type_id: str | None, taken: set[str], rides: 
         cause = f"duplicate id: '{min(own_names & taken)}' is already used at this level"
     elif own_names & kinds.reserved_names(type_id, parent_type_id):
         cause = f"the id '{spec.name}' is the name of one of the bridge's own topics or frames"
-    elif parent_type_id in kinds.PSEUDO:
-        cause = f"nothing can be attached to a {parent_type_id}"
-    elif parent_type_id is None and type_id in kinds.NEED_A_PARENT:
-        cause = f"a {type_id} must be attached to something"
-    elif parent_type_id is not None and (is_body or type_id == kinds.DRONE):
-        cause = f"a {type_id} cannot be attached to anything"
-    elif (
-        rides
-        and type_id in kinds.NOT_ON_THE_DRONE
-        and (type_id != kinds.CONTROL or parent_type_id == kinds.DRONE)
-    ):
-        cause = f"a {type_id} cannot ride the drone; use the topics under airsim_node"
-    elif type_id == "sensor.other.lane_invasion" and not str(parent_type_id).startswith("vehicle."):
-        cause = f"a {type_id} must be attached to a vehicle"
-    elif parent_type_id is None and type_id in kinds.SENSORS and spec.pose is None:
-        cause = "a sensor without a parent needs a spawn_point"
     else:
-        return
-    raise ConfigError(f"{spec.place}: {cause}")
+        cause = _attachment_error(spec, parent_type_id, is_on_drone)
+    if cause:
+        raise ConfigError(f"{spec.place}: {cause}")
 
 
 def _baseline_m(right: ObjectSpec, left_name: str, siblings: list[ObjectSpec]) -> float:
@@ -113,7 +120,7 @@ def _baseline_m(right: ObjectSpec, left_name: str, siblings: list[ObjectSpec]) -
 
 
 def stereo_baseline_m(left: Pose, right: Pose, place: str) -> float:
-    """The distance between a pair's forward-left-up mounts, which must need no rectification."""
+    """The distance between the mounts of a stereo pair. Refuses a pair that would need rectification."""
     (ahead, leftward, above), turn = frames.relative(left, right)
     if (
         leftward >= 0
@@ -124,11 +131,13 @@ def stereo_baseline_m(left: Pose, right: Pose, place: str) -> float:
     return -leftward
 
 
-class _Reader:
+class _RigParser:
+    """Turns the JSON objects of a rig into validated `ObjectSpec`s."""
+
     def __init__(self, source: str) -> None:
         self._source = source
         self._count = 0
-        self._rides = False  # whether the top-level object being read is the drone
+        self._is_on_drone = False  # whether the top-level object being read is the drone
         self.warnings: list[str] = []
 
     def siblings(self, sections: list[Section], parent: ObjectSpec | None, path: tuple) -> list[ObjectSpec]:
@@ -136,8 +145,9 @@ class _Reader:
         taken: set[str] = set()
         for section in sections:
             spec = self._object(section, path)
-            self._rides = self._rides if parent else spec.type_id == kinds.DRONE
-            check(spec, parent.type_id if parent else None, taken, rides=self._rides and parent is not None)
+            if parent is None:
+                self._is_on_drone = spec.type_id == kinds.DRONE
+            check(spec, parent.type_id if parent else None, taken, self._is_on_drone)
             taken |= kinds.names_of(spec.type_id, spec.name)
             nested = [child for key in _CHILD_KEYS for child in section.sections(key)]
             spec.children = self.siblings(nested, spec, (*path, spec.name))
@@ -175,9 +185,9 @@ class _Reader:
 
 
 def parse_object(text: str, source: str) -> ObjectSpec:
-    """One object with its sensors, as it would stand in a rig's list."""
+    """Parse the JSON of one object with its sensors, in the same form as an entry of a rig."""
     section = document.parse(text.encode(), source)
-    return _Reader(source).siblings([section], None, ())[0]
+    return _RigParser(source).siblings([section], None, ())[0]
 
 
 def load(file: str) -> Rig:
@@ -188,7 +198,7 @@ def load(file: str) -> Rig:
         root.refuse(f"this release reads version {FORMAT_VERSION} only")
     if "objects" not in root.values:
         root.refuse("a rig needs a list under the key 'objects'")
-    reader = _Reader(str(path))
+    reader = _RigParser(str(path))
     objects = reader.siblings(root.sections("objects"), None, ())
     if sum(spec.type_id == kinds.DRONE for spec in objects) > 1:
         root.refuse(f"only one {kinds.DRONE} can carry sensors: the default drone alone has a CARLA actor")

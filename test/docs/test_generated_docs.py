@@ -1,4 +1,4 @@
-"""The docs' tables of topics and parameters come from a running bridge. REWRITE_DOCS=1 updates them."""
+"""The docs' tables come from the code and from a running bridge. REWRITE_DOCS=1 updates them."""
 
 import dataclasses
 import os
@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from carla_air_ros.parameters import AerialParameters, CommonParameters, GroundParameters
+from carla_air_ros.rig import kinds
 from support.system import System
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -43,8 +44,40 @@ def test_the_topics_page_lists_the_default_graph():
             offered = node.get_service_names_and_types_by_node(name, "/")
             own = [(n, t) for n, (t,) in offered if not t.startswith(("rcl_interfaces", "type_description"))]
             services |= {(f"`{n}`", t.replace("/srv/", "/")) for n, t in own}
-    is_current("topics.md", "topics", table(("topic", "way", "type", "QoS"), rows))
+    is_current("topics.md", "topics", table(("topic", "direction", "type", "QoS"), rows))
     is_current("topics.md", "services", table(("service", "type"), sorted(services)))
+
+
+def test_the_topics_page_lists_every_sensor_kind():
+    def ground(kind):
+        topics = [f"`{f'<id>/{name}'.rstrip('/')}` ({type_name})" for name, type_name in kind.topics.items()]
+        parent = {"OPTIONAL": "optional", "REQUIRED": "required", "VEHICLE": "a vehicle"}[kind.parent.name]
+        parent += "" if kind.works_on_drone else "; not on the drone"
+        note = " This sensor needs CARLA-Air's own `carla` module." if kind.needs_carla_air else ""
+        return (f"`{kind.type_id}`", "<br>".join(topics) or "none", parent, kind.description + note)
+
+    def aerial(kind):
+        topic = f"{kind.topic}/<name>" if kind.sensor_type else kind.topic
+        source = f"`SensorType` {kind.sensor_type}" if kind.sensor_type else "on every drone"
+        source += "; on a drone by default" if kind.is_default else ""
+        frame = " The sensor's frame is `<drone>/<name>`." if kind.has_mount else ""
+        return (f"`{topic}` ({kind.message_type})", source, kind.description + frame)
+
+    rows = map(ground, kinds.CARLA_KINDS.values())
+    is_current("topics.md", "ground sensors", table(("type", "topics", "parent", "content"), rows))
+    rows = map(aerial, kinds.AIRSIM_KINDS.values())
+    is_current("topics.md", "aerial sensors", table(("topic", "in AirSim's settings", "content"), rows))
+
+
+def test_the_topics_page_lists_the_reserved_names():
+    def row(label, parent):
+        frames = kinds.reserved_names("sensor.camera.rgb", parent)
+        topics = kinds.reserved_names("sensor.other.gnss", parent) - frames
+        return (label, *(", ".join(f"`{name}`" for name in sorted(names)) for names in (topics, frames)))
+
+    heads = ("parent", "reserved for sensors that publish on the id itself", "reserved for all CARLA actors")
+    rows = (row("none", None), row("a vehicle", "vehicle.*"), row("a walker", "walker.*"))
+    is_current("topics.md", "reserved names", table(heads, rows))
 
 
 def test_the_configuration_page_lists_every_parameter():

@@ -65,7 +65,7 @@ def test_encodings_line_ends_and_quoted_numbers_change_nothing(tmp_path, encodin
             ([car({**EYE, "id": name})], f"the id '{name}' is not a legal name")
             for name in ("", "0", "a b", "a/b", "é", "a__b")
         ),
-        ([car({**EYE, "id": "cmd_vel"})], "one of the bridge's own topics"),
+        ([car({"type": "sensor.other.imu", "id": "cmd_vel"})], "one of the bridge's own topics"),
         ([car(id="map")], "one of the bridge's own topics or frames"),
         ([car({"type": "sensor.other.imu"})], "as its 'id'"),
         ([{"type": "sensor.other.imu", "id": "imu"}], "must be attached"),

@@ -2,7 +2,6 @@
 
 import math
 import random
-from collections.abc import Mapping
 from typing import Any
 
 import carla
@@ -12,25 +11,21 @@ from carla_air_ros.names import suggestion
 from carla_air_ros.rig import kinds
 from carla_air_ros.rig.objects import ObjectSpec
 
-# Outside these, the server crashes or the data means nothing.
-_RANGES = {
-    "image_size_x": (1, 16384),
-    "image_size_y": (1, 16384),
-    "fov": (0.01, 179.99),
-    "channels": (1, 1024),
-    "points_per_second": (1, 20_000_000),
-    "rotation_frequency": (0.01, 10_000),
-    "range": (0.01, 100_000),
-    "horizontal_fov": (0.01, 360),
-    "sensor_tick": (0, 86_400),
-    "positive_threshold": (0.01, 255),
-    "negative_threshold": (0.01, 255),
-}
-_RADAR_RANGES = {**_RANGES, "horizontal_fov": (0.01, 179), "vertical_fov": (0, 179)}
+_COMMON_RANGES = {"sensor_tick": (0, 86_400)}
+_NEEDS_CARLA_AIR = (
+    ". Only CARLA-Air has this sensor, and only CARLA-Air's own carla module can read it, also from the "
+    'sandbox. See "The carla module" in docs/install.md.'
+)
 
 
-def _checked(attribute: Any, text: str, ranges: Mapping[str, tuple[float, float]]) -> str:
-    """The text as CARLA wants it. CARLA itself reads a number that it cannot parse as 0."""
+def _validated(attribute: Any, text: str, kind: kinds.CarlaKind | None) -> str:
+    """An attribute's value in the form that CARLA reads. Raises `ValueError` if the value is invalid.
+
+    CARLA itself would read an invalid number as 0, and would replace an unknown choice by its default.
+    """
+    ranges = {**_COMMON_RANGES, **(kind.ranges if kind else {})}
+    if kind and (choices := kind.choices.get(attribute.id)) and text.lower() not in choices:
+        raise ValueError(f"it must be one of {', '.join(choices)}")
     if attribute.type == carla.ActorAttributeType.Bool:
         if text.lower() not in ("true", "false"):
             raise ValueError("it must be true or false")
@@ -52,21 +47,21 @@ def _checked(attribute: Any, text: str, ranges: Mapping[str, tuple[float, float]
 
 
 def blueprint_for(spec: ObjectSpec, library: Any, rng: random.Random) -> tuple[Any, list[str]]:
-    """A `*` in the type picks one of the matches. Also returns warnings."""
+    """The blueprint of an object, and any warnings. A `*` in the type picks a random match."""
+    kind = kinds.CARLA_KINDS.get(spec.type_id)
     known = sorted(blueprint.id for blueprint in library)
     matches = sorted(b.id for b in library.filter(spec.type_id)) if "*" in spec.type_id else [spec.type_id]
     if not matches or matches[0] not in known:
-        hint = suggestion(spec.type_id, known)
+        hint = _NEEDS_CARLA_AIR if kind and kind.needs_carla_air else suggestion(spec.type_id, known)
         raise ConfigError(f"{spec.place}: the server has no blueprint '{spec.type_id}'{hint}")
     blueprint = library.find(rng.choice(matches))
-    ranges = _RADAR_RANGES if blueprint.id == "sensor.other.radar" else _RANGES
     warnings = []
     if blueprint.has_attribute("role_name"):
         blueprint.set_attribute("role_name", spec.name)
     for key, text in spec.attributes.items():
         if blueprint.has_attribute(key):
             try:
-                blueprint.set_attribute(key, _checked(blueprint.get_attribute(key), text, ranges))
+                blueprint.set_attribute(key, _validated(blueprint.get_attribute(key), text, kind))
             except (ValueError, RuntimeError, IndexError) as error:
                 raise ConfigError(f"{spec.place}: '{key}' cannot be '{text}': {error}") from None
             continue
@@ -74,6 +69,6 @@ def blueprint_for(spec: ObjectSpec, library: Any, rng: random.Random) -> tuple[A
         if meant := suggestion(key, [attribute.id for attribute in blueprint], cutoff=0.85):
             raise ConfigError(problem + meant)
         warnings.append(f"{problem}, so it is ignored")
-    if blueprint.id in kinds.THINNED_BY_BRIDGE:
+    if kind and kind.is_thinned_by_bridge:
         blueprint.set_attribute("sensor_tick", "0")
     return blueprint, warnings

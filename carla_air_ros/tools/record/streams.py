@@ -1,6 +1,5 @@
 """Which topics are recorded, and how each of them keeps time."""
 
-import enum
 import functools
 import json
 import re
@@ -13,6 +12,8 @@ from rclpy.serialization import deserialize_message
 from carla_air_ros.client.node import ClientNode, required_type
 from carla_air_ros.client.simulation import ATTACH_S, DISCOVERY_S
 from carla_air_ros.errors import BridgeError, ConfigError
+from carla_air_ros.rig import kinds
+from carla_air_ros.rig.kinds import Timing
 
 CLOCK, STATUS, OBJECTS, MARKERS = "clock", "carla/status", "carla/objects", "carla/markers"
 LIGHTS, TF, TF_STATIC = "carla/traffic_lights", "tf", "tf_static"
@@ -23,25 +24,11 @@ _CONTEXT = (
     f"{CLOCK}|{TF}|{TF_STATIC}|{STATUS}|{OBJECTS}|{MARKERS}|{PARKED}|{LIGHTS}/.*|carla/world_info"
     f"|{ORIGIN}|airsim_node/time_reference"
 )
-_COMMANDS = "cmd_vel|cmd_vel_stamped|ackermann_cmd|vehicle_control_cmd|goal_pose|vel_cmd_(body|world)_frame"
+_COMMANDS = "|".join((*kinds.VEHICLE_COMMANDS, *kinds.DRONE_COMMANDS))
 _MODEL_OUTPUTS = "carla/[^/]+/external_outputs"  # an external model's, and not the bridge's
 # They repeat what is recorded anyway.
 _LEFT_OUT = ("CompressedImage", "ObjectArray", "MarkerArray", "CarlaActorList", "String")
-_EVENT_SENSORS = ("dvs", "collision", "lane_invasion", "obstacle")
-# The longest that AirSim's sensors stay silent, jitter included.
-_AIR_PERIODS_S = {
-    **dict.fromkeys(("gps", "altimeter", "magnetometer", "distance"), 0.03),
-    **{"imu": 0.02, "lidar": 0.14},
-}
-
-
-class Timing(enum.Enum):
-    PROMPT = enum.auto()  # published at its tick
-    LATE = enum.auto()  # stamped with a tick, but published at a later one
-    FAST = enum.auto()  # stamped between the ticks
-    EVENT = enum.auto()  # any number a tick
-    STATE = enum.auto()  # latched
-    COMMAND = enum.auto()
+_AIRSIM_KINDS_BY_TOPIC = {kind.topic: kind for kind in kinds.AIRSIM_KINDS.values()}
 
 
 @dataclass(eq=False)
@@ -109,8 +96,9 @@ def _image_period_s(graph: ClientNode) -> float:
 def _ground_timing(topic: str, objects: dict[str, Any]) -> tuple[Timing, float]:
     path = topic.removeprefix("carla/")
     sensor = objects.get(path) or objects.get(path.rpartition("/")[0]) or {"type": "", "attributes": {}}
-    if sensor["type"].endswith(_EVENT_SENSORS):
-        return Timing.EVENT, 0.0
+    kind = kinds.CARLA_KINDS.get(sensor["type"])
+    if kind and kind.timing is not Timing.PROMPT:
+        return kind.timing, 0.0
     period_s = float(sensor["attributes"].get("sensor_tick", 0))
     if sweeps_hz := float(sensor["attributes"].get("rotation_frequency", 0)):
         period_s += 1 / sweeps_hz
@@ -120,9 +108,8 @@ def _ground_timing(topic: str, objects: dict[str, Any]) -> tuple[Timing, float]:
 def _air_timing(graph: ClientNode, topic: str, type_name: str) -> tuple[Timing, float]:
     if type_name.endswith(("Image", "CameraInfo")):
         return Timing.PROMPT, _image_period_s(graph)
-    family = [*topic.split("/"), ""][2]
-    timing = {"collision": Timing.EVENT, "gps": Timing.LATE, "imu": Timing.FAST}.get(family, Timing.PROMPT)
-    return timing, _AIR_PERIODS_S.get(family, 0.0)
+    kind = _AIRSIM_KINDS_BY_TOPIC.get([*topic.split("/"), ""][2])  # airsim_node/<drone>/<topic>
+    return (kind.timing, kind.max_silence_s) if kind else (Timing.PROMPT, 0.0)
 
 
 def _name(topic: str, type_name: str, is_command: bool) -> str:
