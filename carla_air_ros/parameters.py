@@ -1,4 +1,4 @@
-"""The parameters of both nodes: their defaults, ranges and meanings, and how they are read."""
+"""The ROS parameters of both nodes: their defaults, ranges and descriptions, and how they are read."""
 
 import contextlib
 import dataclasses
@@ -14,61 +14,127 @@ from carla_air_ros.errors import ConfigError
 from carla_air_ros.names import suggestion
 
 Texts = tuple[str, ...]
+ParameterValue = bool | int | float | str | Texts
 
 
 def _parameter(default: Any, meaning: str, lowest: float = 0, highest: float = math.inf) -> Any:
+    """A parameter's field. `meaning` is shown by `ros2 param describe`, by `--help` and in the docs."""
     return dataclasses.field(default=default, metadata={"meaning": meaning, "range": (lowest, highest)})
 
 
 @dataclass(frozen=True)
 class CommonParameters:
-    """Read by both nodes."""
+    """The ROS parameters that both nodes have."""
 
-    timeout: float = _parameter(10.0, "Seconds after which a silent simulator counts as lost.", 0.1, 3600)
-    command_timeout: float = _parameter(
-        0.5, "Simulated seconds without a velocity command until a car brakes or a drone hovers.", 0.001
+    timeout: float = _parameter(
+        10.0,
+        "If the simulator does not answer for this many seconds, the node treats the connection as lost.",
+        0.1,
+        3600,
     )
-    enable_stamped_cmd_vel: bool = _parameter(False, "Take `TwistStamped` on `cmd_vel`, not `Twist`.")
-    frame_renames: Texts = _parameter((), "Frames to rename, each as `ego_vehicle=base_link`.")
-    external_frames: Texts = _parameter((), "Frames whose edge from their parent is left to another node.")
+    command_timeout: float = _parameter(
+        0.5,
+        "If no velocity command arrives for this many seconds of simulation time, a car brakes and a drone "
+        "hovers.",
+        0.001,
+    )
+    enable_stamped_cmd_vel: bool = _parameter(
+        False, "If true, the message type of the `cmd_vel` topics is `TwistStamped` instead of `Twist`."
+    )
+    frame_renames: Texts = _parameter(
+        (), "A list of new names for TF frames. Each item has the form `old=new`: `ego_vehicle=base_link`."
+    )
+    external_frames: Texts = _parameter(
+        (),
+        "A list of TF frames that another node publishes. The bridge does not publish the transform from the "
+        "parent of such a frame to that frame.",
+    )
 
 
 @dataclass(frozen=True)
 class GroundParameters(CommonParameters):
-    """Read by `carla_ros_bridge`."""
+    """The ROS parameters of the ground node, `carla_ros_bridge`."""
 
-    host: str = _parameter("localhost", "CARLA's host.")
-    port: int = _parameter(2000, "CARLA's RPC port.", 1, 65534)
-    passive: bool = _parameter(False, "Follow another client's ticks, and change no world setting.")
-    synchronous_mode: bool = _parameter(True, "Tick the world. If false, the server runs by itself.")
+    host: str = _parameter("localhost", "The host name or IP address of the CARLA server.")
+    port: int = _parameter(2000, "The TCP port of CARLA's RPC server.", 1, 65534)
+    passive: bool = _parameter(
+        False,
+        "If true, the bridge does not tick and does not change CARLA's world settings. The bridge then "
+        "follows the ticks of another client or of the server.",
+    )
+    synchronous_mode: bool = _parameter(
+        True, "If true, the bridge ticks the world. If false, the CARLA server ticks by itself."
+    )
     synchronous_mode_wait_for_vehicle_control_command: bool = _parameter(
-        False, "Before each tick, wait up to 1 s for a command to every ego vehicle."
+        False,
+        "If true, the bridge waits before each tick until every ego vehicle has received a new command. The "
+        "bridge waits at most 1 s per tick.",
     )
     fixed_delta_seconds: float = _parameter(
-        0.05, "Simulated seconds a tick. Without `synchronous_mode` the default is 0, a variable step.", 0, 1
+        0.05,
+        "The time step, in seconds of simulation time per tick. If `synchronous_mode` is false, the default "
+        "is 0, which means a variable time step.",
+        0,
+        1,
     )
     max_substep_delta_time: float = _parameter(
-        0.0, "Longest physics substep in seconds. 0 keeps the server's.", 0, 0.05
+        0.0,
+        "The maximum duration of one physics substep in CARLA, in seconds. The value 0 keeps the server's "
+        "current setting.",
+        0,
+        0.05,
     )
-    real_time_factor: float = _parameter(1.0, "Simulated seconds a wall second. 0 ticks as fast as possible.")
-    lockstep: bool = _parameter(False, "Advance the drones by one step for each tick.")
-    town: str = _parameter("", "A map's name or an `.xodr` file to load. Empty keeps the current map.")
-    weather: str = _parameter("", "A weather preset, such as `WetSunset`. Empty keeps the current weather.")
+    real_time_factor: float = _parameter(
+        1.0,
+        "The target speed, in seconds of simulation time per second of wall-clock time. With the value 0, "
+        "the bridge ticks as fast as possible.",
+    )
+    lockstep: bool = _parameter(
+        False,
+        "If true, the bridge advances the drones by one time step per CARLA tick. If false, the drones "
+        "follow the wall clock.",
+    )
+    town: str = _parameter(
+        "",
+        "The map to load: the name of a town, or the path of an OpenDRIVE (`.xodr`) file. An empty value "
+        "keeps the current map.",
+    )
+    weather: str = _parameter(
+        "",
+        "The name of a CARLA weather preset, such as `WetSunset`. An empty value keeps the current weather.",
+    )
     objects_definition_file: str = _parameter(
-        "default", "The rig: a JSON file, or one of the shipped `default`, `empty`, `nav2` and `lio`."
+        "default",
+        "The rig, which lists the vehicles and sensors to spawn. Give the path of a JSON file, or the name "
+        "of an included rig: `default`, `empty`, `nav2` or `lio`.",
     )
     spawn_sensors_only: bool = _parameter(
-        False, "Mount the rig's sensors on other clients' vehicles of the same type and role."
+        False,
+        "If true, the bridge does not spawn the rig's vehicles. The bridge attaches the rig's sensors to "
+        "other clients' vehicles whose type and `role_name` match the rig's `type` and `id`.",
     )
-    register_all_sensors: bool = _parameter(True, "Publish other clients' sensors too.")
+    register_all_sensors: bool = _parameter(
+        True, "If true, the bridge also publishes the sensors that other clients have spawned."
+    )
     ego_vehicle_role_name: Texts = _parameter(
         ("hero", "ego_vehicle", *(f"hero{number}" for number in range(10))),
-        "Roles of other clients' vehicles that get status and command topics.",
+        "A list of role names. Another client's vehicle gets status and command topics if its `role_name` is "
+        "in this list.",
     )
-    role_name: str = _parameter("", "The vehicle that `initialpose` moves. Empty is the first ego vehicle.")
-    traffic_vehicles: int = _parameter(0, "Background cars to spawn, on autopilot.", 0, 2000)
-    traffic_walkers: int = _parameter(0, "Background walkers to spawn.", 0, 2000)
-    seed: int = _parameter(0, "Seed of spawn points, blueprints and traffic.", 0, 2**31 - 1)
+    role_name: str = _parameter(
+        "",
+        "The name of the vehicle that a message on `initialpose` teleports. An empty value selects the first "
+        "ego vehicle.",
+    )
+    traffic_vehicles: int = _parameter(
+        0, "The number of background cars that the bridge spawns. These cars drive on autopilot.", 0, 2000
+    )
+    traffic_walkers: int = _parameter(
+        0, "The number of background walkers (pedestrians) that the bridge spawns.", 0, 2000
+    )
+    seed: int = _parameter(
+        0, "The random seed for the choice of spawn points and blueprints, and for the traffic.", 0, 2**31 - 1
+    )
 
     @property
     def ticks(self) -> bool:
@@ -78,52 +144,78 @@ class GroundParameters(CommonParameters):
 
 @dataclass(frozen=True)
 class AerialParameters(CommonParameters):
-    """Read by `airsim_node`."""
+    """The ROS parameters of the aerial node, `airsim_node`."""
 
-    host_ip: str = _parameter("localhost", "AirSim's host.")
-    host_port: int = _parameter(41451, "AirSim's RPC port.", 1, 65535)
-    imu_rate: float = _parameter(200.0, "IMU samples a simulated second. AirSim makes 333 at most.", 1, 1000)
-    goal_speed: float = _parameter(5.0, "Top speed on the way to a goal, in m/s.", 0.1, 50)
-    is_vulkan: bool = _parameter(False, "Label colour images `rgb8`, for builds that send them so.")
+    host_ip: str = _parameter("localhost", "The host name or IP address of the AirSim server.")
+    host_port: int = _parameter(41451, "The TCP port of AirSim's RPC server.", 1, 65535)
+    imu_rate: float = _parameter(
+        200.0,
+        "The rate of each drone's IMU, in samples per second of simulation time. AirSim produces at most 333 "
+        "samples per second.",
+        1,
+        1000,
+    )
+    goal_speed: float = _parameter(5.0, "The maximum speed of a drone that flies to a goal, in m/s.", 0.1, 50)
+    is_vulkan: bool = _parameter(
+        False,
+        "If true, the encoding of AirSim's colour images is `rgb8` instead of `bgr8`. Some Vulkan builds of "
+        "AirSim send their images in RGB order.",
+    )
     update_airsim_img_response_every_n_sec: float = _parameter(
-        0.0, "Least simulated seconds between a drone's images. 0 takes them at every tick."
+        0.0,
+        "The minimum time between two images of a drone's camera, in seconds of simulation time. With the "
+        "value 0, the bridge requests images at every tick.",
     )
 
 
-# Upstream's launch files set these.
+# Upstream's launch files set these parameters. Each value says why the parameter has no effect here.
 WITHOUT_EFFECT = {
     "control_id": "`initialpose` moves the vehicle directly",
     "publish_clock": "the ground node always publishes the clock",
-    "update_airsim_control_every_n_sec": "state follows the ticks; see imu_rate",
+    "update_airsim_control_every_n_sec": "a drone's state is read at every tick; for the IMU, see imu_rate",
     "update_lidar_every_n_sec": "lidars are read at every tick",
-    "world_frame_id": "the world frame is `map`; see frame_renames",
-    "odom_frame_id": "see frame_renames",
-    "coordinate_system_enu": "`odometry` is always ENU, and `odom_local_ned` always NED",
+    "world_frame_id": "the world frame is `map`; to rename it, use frame_renames",
+    "odom_frame_id": "to rename a frame, use frame_renames",
+    "coordinate_system_enu": "`odometry` is always ENU, and `odom_local_ned` is always NED",
 }
 
 P = TypeVar("P", bound=CommonParameters)
 
+# ROS itself reads all of these words but the digits as booleans in `-p name:=value`.
+_BOOLEANS = {
+    **dict.fromkeys(("true", "yes", "y", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "n", "off", "0"), False),
+}
 
-def _convert(field: dataclasses.Field, value: Any) -> Any:
-    """Launch files and command lines guess types, so 20, 20.0 and "20" all mean the same here."""
-    default: Any = field.default
+
+def parse_boolean(value: object) -> bool:
+    if (word := str(value).lower()) not in _BOOLEANS:
+        raise ValueError("it must be true or false")
+    return _BOOLEANS[word]
+
+
+def parse_value(field: dataclasses.Field, value: object) -> ParameterValue:
+    """Convert a value to the parameter's type, or raise a `ValueError` that says what is allowed.
+
+    The nodes and the launch file both use this, so they accept the same values. Command lines and YAML
+    files guess the type of a value, so 20, 20.0 and "20" all mean the same here.
+    """
+    default = field.default
     if isinstance(default, tuple):
         items = value if isinstance(value, list | tuple) else str(value).split(",")
         return tuple(text for item in items if (text := str(item).strip()))
     if isinstance(default, str):
         return str(value)
     if isinstance(default, bool):
-        if str(value).lower() not in ("true", "false"):
-            raise ConfigError(f"parameter {field.name} is {value!r}; it must be true or false")
-        return str(value).lower() == "true"
+        return parse_boolean(value)
     lowest, highest = field.metadata["range"]
-    with contextlib.suppress(ValueError, OverflowError):
+    is_integer = isinstance(default, int)
+    with contextlib.suppress(ValueError):
         number = float(str(value))
-        if math.isfinite(number) and lowest <= number <= highest and type(default)(number) == number:
-            return type(default)(number)
-    kind = "a whole number" if isinstance(default, int) else "a number"
+        if math.isfinite(number) and lowest <= number <= highest and (number.is_integer() or not is_integer):
+            return int(number) if is_integer else number
     bounds = f"of at least {lowest}" if highest == math.inf else f"from {lowest} to {highest}"
-    raise ConfigError(f"parameter {field.name} is {value!r}; it must be {kind} {bounds}")
+    raise ValueError(f"it must be {'a whole number' if is_integer else 'a number'} {bounds}")
 
 
 def declare(node: Node, name: str, default: Any, meaning: str) -> Any:
@@ -135,15 +227,22 @@ def declare(node: Node, name: str, default: Any, meaning: str) -> Any:
 
 
 def read(node: Node, kind: type[P]) -> P:
-    values = {
-        field.name: _convert(field, declare(node, field.name, field.default, field.metadata["meaning"]))
-        for field in dataclasses.fields(kind)
-    }
+    """Declare the parameters of this class on the node, and return their checked values."""
+    values: dict[str, Any] = {}
+    for field in dataclasses.fields(kind):
+        value = declare(node, field.name, field.default, field.metadata["meaning"])
+        try:
+            values[field.name] = parse_value(field, value)
+        except ValueError as error:
+            raise ConfigError(f"parameter {field.name} is {value!r}; {error}") from None
     return kind(**values)
 
 
 def warn_of_unused(node: Node, other_prefixes: Iterable[str] = ()) -> None:
-    """Name each parameter that the user set and neither node reads. One command line serves both nodes."""
+    """Warn of each parameter that the user has set but that neither node reads.
+
+    The other node's parameters get no warning, because one command line configures both nodes.
+    """
     known = {
         field.name for kind in (GroundParameters, AerialParameters) for field in dataclasses.fields(kind)
     }

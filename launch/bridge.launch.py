@@ -1,9 +1,9 @@
-"""Starts the bridge, and on request the sandbox and rviz2, all on simulation time."""
+"""Starts the bridge, and optionally the sandbox and rviz2. Every node uses simulation time."""
 
 import contextlib
 import dataclasses
+import functools
 import json
-import math
 import os
 import tempfile
 from collections.abc import Callable
@@ -17,23 +17,11 @@ from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
 from carla_air_ros.errors import BridgeError, ConfigError
-from carla_air_ros.parameters import AerialParameters, GroundParameters
+from carla_air_ros.parameters import AerialParameters, GroundParameters, parse_boolean, parse_value
 
 PACKAGE = "carla_air_ros"
 SHARE = Path(get_package_share_directory(PACKAGE))
 RESPAWN_DELAY_S = 2.0
-
-
-def boolean(text: str) -> bool:
-    if text.lower() not in ("true", "false", "1", "0"):
-        raise ValueError("expected true or false")
-    return text.lower() in ("true", "1")
-
-
-def number(text: str) -> float:
-    if not math.isfinite(float(text)):
-        raise ValueError("expected a finite number")
-    return float(text)
 
 
 def file(text: str) -> str:
@@ -52,12 +40,12 @@ def folder(text: str) -> str:
 
 def checkout(text: str) -> str:
     if not Path(folder(text), "scripts", "carla_air.py").is_file():
-        raise ValueError(f"this is no checkout of {PACKAGE}")
+        raise ValueError(f"this folder does not contain the source of {PACKAGE}")
     return folder(text)
 
 
 def find_checkout() -> str:
-    """Where a symlink install points, or else in the src/ of the workspace that holds the install."""
+    """This package's source folder: the target of a symlink install, or else in the workspace's src/."""
     for place in [(SHARE / "package.xml").resolve().parent, *(up / "src" / PACKAGE for up in SHARE.parents)]:
         with contextlib.suppress(ValueError):
             return checkout(str(place))
@@ -80,30 +68,51 @@ DEFAULTS = {
     "carla_air_root": os.environ.get("CARLA_AIR_ROOT", ""),
 }
 LAUNCH: Arguments = {
-    "composed": (boolean, "Run both nodes in one process"),
-    "sandbox": (boolean, "Also start the sandbox simulator"),
-    "rviz": (boolean, "Also start rviz2"),
-    "namespace": (str, "Namespace of all nodes and topics, clock and TF included"),
-    "preset": (preset, "Parameters for a known stack: the name of a YAML file in the package's config"),
-    "params_file": (file, "Parameter file; overrides the preset"),
-    "map": (file, "OpenDRIVE file for the sandbox"),
-    "settings": (file, "AirSim settings.json for the sandbox"),
-    "carla_air_root": (folder, "CARLA-Air's folder: run the nodes and the sandbox with its carla module"),
-    "checkout": (checkout, "This package's source, which carla_air_root needs; found in the workspace's src"),
+    "composed": (
+        parse_boolean,
+        "If true, both nodes run in one process. If false, each has its own process.",
+    ),
+    "sandbox": (parse_boolean, "If true, the launch file also starts the sandbox simulator."),
+    "rviz": (parse_boolean, "If true, the launch file also starts rviz2."),
+    "namespace": (str, "A ROS namespace for all nodes and topics, including clock, tf and tf_static."),
+    "preset": (
+        preset,
+        "The name of a ready-made parameter file in the package's config folder, such as nav2.",
+    ),
+    "params_file": (file, "A ROS parameter file of your own. Its values override those of the preset."),
+    "map": (file, "An OpenDRIVE file from which the sandbox builds its town."),
+    "settings": (file, "An AirSim settings.json file for the sandbox."),
+    "carla_air_root": (
+        folder,
+        "The folder of CARLA-Air. The bridge and the sandbox then run with CARLA-Air's carla module.",
+    ),
+    "checkout": (
+        checkout,
+        "The source folder of this package, which is needed only with carla_air_root. By default, the launch "
+        "file looks for that folder in the workspace.",
+    ),
 }
-READERS: dict[type, Callable[[str], Any]] = {bool: boolean, int: int, float: number}
+
+
+def parameter_value(field: dataclasses.Field, text: str) -> Any:
+    """Check a parameter as the node does. A list stays text, because ROS cannot load an empty YAML list."""
+    value = parse_value(field, text)
+    return text if isinstance(value, tuple) else value
 
 
 def arguments_of(parameters: type) -> Arguments:
-    """An argument for each of a node's parameters. The node itself checks ranges, and splits lists."""
+    """One launch argument for each of a node's parameters."""
     return {
-        field.name: (READERS.get(type(field.default), str), field.metadata["meaning"])
+        field.name: (functools.partial(parameter_value, field), field.metadata["meaning"])
         for field in dataclasses.fields(parameters)
     }
 
 
 GROUND = arguments_of(GroundParameters) | {
-    "spawn_point_ego_vehicle": (str, "x,y,z,roll,pitch,yaw in metres and degrees")
+    "spawn_point_ego_vehicle": (
+        str,
+        "The start pose of the car ego_vehicle in map, as x,y,z,roll,pitch,yaw in metres and degrees.",
+    )
 }
 AERIAL = arguments_of(AerialParameters)
 ARGUMENTS = LAUNCH | GROUND | AERIAL
@@ -136,7 +145,7 @@ def write_parameters(sections: dict[str, dict[str, Any]]) -> str:
 
 
 def parameter_files(given: dict[str, Any]) -> list[str]:
-    """The files in the order to load them. Later ones win."""
+    """The parameter files in the order to load them. A later file overrides an earlier one."""
     defaults = {"use_sim_time": True} | ({"host_ip": given["host"]} if "host" in given else {})
     # Under `/**`, an argument would lose to a section of params_file that names the node.
     namespace = f"/{given.get('namespace', '').strip('/')}".rstrip("/")
@@ -184,13 +193,13 @@ def scope(given: dict[str, Any], *absolute_topics: str) -> dict[str, Any]:
 
 
 def in_carla_air_environment(given: dict[str, Any], verb: str) -> tuple[list[str], dict[str, str]]:
-    """A verb's command and variables. scripts/env keeps a sourced Humble, and hides any other ROS."""
+    """The command and environment variables that run a verb with CARLA-Air's `carla` module."""
     script = Path(given.get("checkout") or find_checkout(), "scripts", "env")
     return [str(script), "python", "-m", PACKAGE, verb], {"CARLA_AIR_ROOT": given["carla_air_root"]}
 
 
 def program(given: dict[str, Any], verb: str) -> dict[str, Any]:
-    """What `Node` is to run. It gets no name, which both nodes of one process would take."""
+    """The options that tell `Node` what to run. They hold no node name: both nodes would take that name."""
     if "carla_air_root" not in given:
         return {"package": PACKAGE, "executable": verb}
     (script, *arguments), variables = in_carla_air_environment(given, verb)

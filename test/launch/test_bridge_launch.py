@@ -1,5 +1,7 @@
 """Which processes the launch file starts, and what parameters real nodes then see."""
 
+import contextlib
+import dataclasses
 import runpy
 import sys
 from pathlib import Path
@@ -10,6 +12,8 @@ import pytest
 import rclpy
 import yaml
 
+from carla_air_ros import parameters
+from carla_air_ros.errors import ConfigError
 from carla_air_ros.resources import config_file
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -25,27 +29,42 @@ GROUND = {
 AERIAL = {"host_ip": "air.local", "host_port": 41460, "imu_rate": 250.0}
 
 
+@contextlib.contextmanager
+def node_with(arguments, name, **options):
+    context = rclpy.Context()
+    rclpy.init(args=["--ros-args", *arguments], context=context)
+    node = rclpy.create_node(name, context=context, **options)
+    try:
+        yield node
+    finally:
+        node.destroy_node()
+        context.shutdown()
+
+
+def file_arguments(process, folder):
+    """The ROS arguments that load the parameter files of a launched process."""
+    for number, text in enumerate(process["params_files"]):
+        (folder / f"{number}.yaml").write_text(text)
+        yield from ("--params-file", str(folder / f"{number}.yaml"))
+
+
 @pytest.fixture
 def seen_by(tmp_path):
     """The parameters that rclpy gives a node of this name from the process's files."""
 
-    def parameters(process, name, namespace="/"):
-        arguments = ["--ros-args"]
-        for number, text in enumerate(process["params_files"]):
-            (tmp_path / f"{number}.yaml").write_text(text)
-            arguments += ["--params-file", str(tmp_path / f"{number}.yaml")]
-        context = rclpy.Context()
-        rclpy.init(args=arguments, context=context)
-        node = rclpy.create_node(
-            name, namespace=namespace, context=context, automatically_declare_parameters_from_overrides=True
-        )
-        values = {key: parameter.value for key, parameter in node.get_parameters_by_prefix("").items()}
-        node.destroy_node()
-        context.shutdown()
+    def overrides(process, name, namespace="/"):
+        options = {"namespace": namespace, "automatically_declare_parameters_from_overrides": True}
+        with node_with(file_arguments(process, tmp_path), name, **options) as node:
+            values = {key: parameter.value for key, parameter in node.get_parameters_by_prefix("").items()}
         values.pop("start_type_description_service", None)
         return values
 
-    return parameters
+    return overrides
+
+
+def read_by_ground_node(arguments):
+    with node_with(arguments, "carla_ros_bridge") as node:
+        return dataclasses.asdict(parameters.read(node, parameters.GroundParameters))
 
 
 def typed(values):
@@ -139,6 +158,43 @@ def test_a_bad_argument_is_refused_by_name(run_parser, name, text):
     result = run_parser(**{name: text})
     assert result.returncode != 0
     assert f"{name}:={text}: " in result.stderr
+
+
+def test_the_launch_file_and_the_node_accept_the_same_spellings(resolve, tmp_path):
+    spellings = {
+        "lockstep": ("1", True),
+        "register_all_sensors": ("0", False),
+        "passive": ("TRUE", True),
+        "spawn_sensors_only": ("yes", True),
+        "synchronous_mode": ("off", False),
+        "port": ("2010.0", 2010),
+        "traffic_vehicles": ("1e2", 100),
+        "traffic_walkers": ("1_000", 1000),
+        "timeout": ("7", 7.0),
+        "external_frames": ("odom, base_link", ("odom", "base_link")),
+    }
+    texts = {name: text for name, (text, _) in spellings.items()}
+    expected = typed({name: value for name, (_, value) in spellings.items()})
+    launched = read_by_ground_node(file_arguments(resolve(composed="0", **texts)["carla_node"], tmp_path))
+    direct = read_by_ground_node(word for name, text in texts.items() for word in ("-p", f"{name}:={text}"))
+    assert typed(launched) == typed(direct)
+    assert typed(direct).items() >= expected.items()
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "rule"),
+    [
+        ("lockstep", "2", "it must be true or false"),
+        ("port", "70000", "it must be a whole number from 1 to 65534"),
+        ("seed", "true", "it must be a whole number from 0 to 2147483647"),
+        ("real_time_factor", "-1", "it must be a number of at least 0"),
+    ],
+)
+def test_the_launch_file_and_the_node_refuse_a_value_for_the_same_reason(run_parser, name, text, rule):
+    result = run_parser(**{name: text})
+    assert result.returncode != 0 and f"{name}:={text}: {rule}" in result.stderr
+    with pytest.raises(ConfigError, match=f"parameter {name} is .*; {rule}$"):
+        read_by_ground_node(["-p", f"{name}:={text}"])
 
 
 @pytest.fixture
