@@ -1,11 +1,10 @@
 """The layout asks for topics that the bridge has, with types and QoS that match."""
 
-import csv
-
 import pytest
 import yaml
 
 from carla_air_ros.resources import config_file
+from support.topics import UPSTREAM_TOPICS
 
 TYPES = {
     "MarkerArray": "visualization_msgs/msg/MarkerArray",
@@ -57,10 +56,8 @@ def test_it_shows_both_vehicles_roads_cameras_and_lidar_in_map(layout, topics):
     assert topics == EXPECTED | OF_DRIVE
 
 
-def test_it_matches_the_topics_of_the_upstream_bridges(topics, shared_file):
-    with shared_file("../reference/topics.tsv").open() as table:
-        rows = csv.DictReader(table, delimiter="\t")
-        upstream = {row["topic"]: (row["type"], row["qos"].rsplit(", ", 1)[0]) for row in rows}
+def test_it_matches_the_topics_of_the_upstream_bridges(topics):
+    upstream = {row.topic: (row.type, f"{row.reliability}, {row.durability}") for row in UPSTREAM_TOPICS}
     for ours_alone in ("/airsim_node/SimpleFlight/odometry", *OF_DRIVE):
         del topics[ours_alone]
     assert topics.items() <= upstream.items()
