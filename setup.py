@@ -17,11 +17,11 @@ NAME = MANIFEST.findtext("name")
 SANDBOX = ["numba!=0.58.0", "embreex"]  # that release installs beside numpy 1.21, and then refuses it
 DEMO = [*SANDBOX, "rich", "opencv-python-headless"]
 CHECK = ["mcap", "matplotlib", "scipy", "pyyaml"]
-RECORD = ["mcap", "h5py", "rich", "opencv-python-headless", "pyyaml", "zstandard"]
+RECORD = ["mcap", "h5py", "rich", "opencv-python-headless", "pyyaml", "zstandard", "scipy", "networkx"]
 TASKS = ["gymnasium", "networkx", "fmpy", "pydantic>=2", "pyyaml", "matplotlib", "scipy", "rich"]
 TEST = [
     *("pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "psutil"),
-    *("rosbags", "kiss-icp", "scipy", "transforms3d", "pyyaml", "matplotlib"),
+    *("rosbags", "kiss-icp", "scipy", "transforms3d", "pyyaml", "matplotlib", "markdown-it-py"),
     *("ruff", "mypy", "import-linter"),
 ]
 
@@ -52,7 +52,11 @@ setup(
     license=MANIFEST.findtext("license"),
     python_requires=">=3.10",
     packages=find_packages(include=[NAME, f"{NAME}.*"]),
-    package_data={"": ["*.json", "*.xml", "*.xodr"], f"{NAME}.interfaces": ["definitions/*.txt"]},
+    package_data={
+        "": ["*.json", "*.xml", "*.xodr"],
+        NAME: ["py.typed"],
+        f"{NAME}.interfaces": ["definitions/*.txt"],
+    },
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),

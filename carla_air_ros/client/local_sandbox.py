@@ -1,10 +1,11 @@
-"""A sandbox and a bridge that a tool starts for itself."""
+"""A sandbox and a bridge that a client starts for itself."""
 
 import contextlib
 import json
+import os
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,53 +14,87 @@ from carla_air_ros.client.bridge_process import BridgeProcess
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.sandbox import Sandbox
 
-
-@dataclass(frozen=True)
-class LocalSandbox:
-    """`rig` and `settings` are files, or what such a file holds. The bridge runs in unpaced lockstep."""
-
-    map: str | None = None
-    settings: str | dict[str, Any] | None = None
-    rig: str | dict[str, Any] = "default"
-    seed: int = 0
-    flags: Sequence[object] = ()  # further ones of the sandbox
-    parameters: dict[str, Any] = field(default_factory=dict)  # further ones of the bridge
-    simulator: tuple[str, int, int] | None = None  # host and both ports of one that runs, in its place
-    is_ground_only: bool = False  # without the aerial node, a step costs less
+Document = str | os.PathLike[str] | dict[str, Any]  # a JSON file, or what such a file holds
 
 
-def _file(content: Any, path: Path) -> Any:
-    if not isinstance(content, dict):
-        return content
-    path.write_text(json.dumps(content))
-    return str(path)
-
-
-def _show_trouble(line: str) -> None:
+def _show_warnings(line: str) -> None:
     if not line.startswith(("[INFO]", "WARNING: No InMemoryMap")):
         print(line, file=sys.stderr)
 
 
+@dataclass(frozen=True)
+class SandboxConfig:
+    """How `connect` starts a sandbox and a bridge. The bridge runs in lockstep."""
+
+    map: str | os.PathLike[str] | None = None  # an OpenDRIVE file
+    airsim_settings: Document | None = None
+    rig: Document = "default"
+    seed: int = 0
+    real_time_factor: float = 1.0  # of the playing world; 0 is as fast as possible. Steps are never paced.
+    flags: Sequence[object] = ()  # further flags of the sandbox
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # of the bridge; they override all others
+    simulator: tuple[str, int, int] | None = None  # host and both ports of one to use in the sandbox's place
+    is_ground_only: bool = False  # without the aerial node, a step costs less
+    show_log: Callable[[str], None] = _show_warnings  # gets each line of the bridge's log
+
+
+def _as_file(document: Document, path: Path) -> str:
+    if not isinstance(document, dict):
+        return os.fspath(document)
+    path.write_text(json.dumps(document))
+    return str(path)
+
+
 @contextlib.contextmanager
-def running(plan: LocalSandbox, domain_id: int | None = None) -> Iterator[BridgeProcess]:
-    with contextlib.ExitStack() as undo:
-        folder = Path(undo.enter_context(tempfile.TemporaryDirectory()))
-        settings = _file(plan.settings, folder / "settings.json")
-        if (address := plan.simulator) is None:
+def start_sandbox(
+    config: SandboxConfig, namespace: str, environment: Mapping[str, str]
+) -> Iterator[BridgeProcess]:
+    with contextlib.ExitStack() as exit_stack:
+        folder = Path(exit_stack.enter_context(tempfile.TemporaryDirectory()))
+        if (address := config.simulator) is None:
+            given = config.airsim_settings
+            airsim_settings = None if given is None else _as_file(given, folder / "settings.json")
+            sandbox = Sandbox(
+                map=config.map, settings=airsim_settings, seed=config.seed, options=config.flags
+            )
             try:
-                sandbox = undo.enter_context(
-                    Sandbox(map=plan.map, settings=settings, seed=plan.seed, options=plan.flags)
-                )
+                exit_stack.enter_context(sandbox)
             except RuntimeError as error:
                 raise ConfigError(str(error)) from None
             address = ("127.0.0.1", sandbox.carla_port, sandbox.airsim_port)
         host, carla_port, airsim_port = address
         parameters = {
-            **{"host": host, "port": carla_port},
-            **({} if plan.is_ground_only else {"host_ip": host, "host_port": airsim_port}),
-            **{"lockstep": True, "real_time_factor": 0.0, "use_sim_time": True, "seed": plan.seed},
-            "objects_definition_file": _file(plan.rig, folder / "rig.json"),
-            **plan.parameters,
+            "host": host,
+            "port": carla_port,
+            **({} if config.is_ground_only else {"host_ip": host, "host_port": airsim_port}),
+            "lockstep": True,
+            "real_time_factor": config.real_time_factor,
+            "use_sim_time": True,
+            "seed": config.seed,
+            "objects_definition_file": _as_file(config.rig, folder / "rig.json"),
+            **config.parameters,
         }
-        verb = "carla_node" if plan.is_ground_only else "bridge"
-        yield undo.enter_context(BridgeProcess(parameters, _show_trouble, domain_id, verb))
+        verb = "carla_node" if config.is_ground_only else "bridge"
+        yield exit_stack.enter_context(
+            BridgeProcess(verb, parameters, namespace, environment, config.show_log)
+        )
+
+
+@dataclass(frozen=True)
+class LocalSandbox:
+    """The earlier form of `SandboxConfig`, until the tasks have switched."""
+
+    map: str | None = None
+    settings: str | dict[str, Any] | None = None
+    rig: str | dict[str, Any] = "default"
+    seed: int = 0
+    flags: Sequence[object] = ()
+    parameters: dict[str, Any] = field(default_factory=dict)
+    simulator: tuple[str, int, int] | None = None
+    is_ground_only: bool = False
+
+
+def running(plan: LocalSandbox, domain_id: int | None = None) -> Any:
+    fields = vars(plan).copy()
+    config = SandboxConfig(airsim_settings=fields.pop("settings"), real_time_factor=0.0, **fields)
+    return start_sandbox(config, "", {} if domain_id is None else {"ROS_DOMAIN_ID": str(domain_id)})

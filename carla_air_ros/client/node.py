@@ -1,69 +1,130 @@
-"""A ROS node that spins only while its owner waits. Names are relative to its namespace."""
+"""The client's ROS node. It spins only while its owner waits. Names are relative to its namespace."""
 
 import collections
+import contextlib
 import re
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import rclpy
+from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.exceptions import InvalidHandle
 from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
 from rclpy.publisher import PublisherEventCallbacks
-from rclpy.qos import QoSProfile
+from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.subscription import SubscriptionEventCallbacks
 
+from carla_air_ros.client.decoding import stamp_ns as stamp_ns
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.ros.fastdds_profile import use_large_shared_memory
 from carla_air_ros.ros.fields import fill, find_type
 
-TIMEOUT_S = 30.0
-SPIN_S = 0.05
+TIMEOUT_S, DISCOVERY_S, ATTACH_S, START_S, EXIT_TIMEOUT_S = 30.0, 0.7, 10.0, 120.0, 5.0
+SPIN_S, POLL_S, RETRY_S = 0.05, 0.002, 4.0
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+GROUND_NODE, AERIAL_NODE = "carla_ros_bridge", "airsim_node"
+DESCRIBE = ("carla/describe", "std_srvs/srv/Trigger")
+# A harmless service of each node, since the two may be separate processes.
+_PROBES = (DESCRIBE, (f"{AERIAL_NODE}/get_parameters", "rcl_interfaces/srv/GetParameters"))
 T = TypeVar("T")
 
 
-def stamp_ns(message: Any) -> int:
-    stamp = message.header.stamp if hasattr(message, "header") else message.clock
-    return stamp.sec * 10**9 + stamp.nanosec
-
-
 def required_type(type_name: str) -> Any:
+    """The class of a name such as `std_msgs/msg/Bool`. The error for an absent package has the remedy."""
     if (found := find_type(type_name)) is None:
         raise ConfigError(f"needs {type_name}. To get it, run `python3 -m carla_air_ros interfaces`.")
     return found
 
 
+def of_bridge(endpoints: list[Any]) -> list[Any]:
+    """Those of a topic's endpoints that are the bridge's. A node's name is discovered after its endpoints."""
+    return [e for e in endpoints if e.node_name in (GROUND_NODE, AERIAL_NODE, "_NODE_NAME_UNKNOWN_")]
+
+
+class _NeverExecuted(ReentrantCallbackGroup):
+    """A callback group whose subscriptions the executor does not wait on."""
+
+    def can_execute(self, entity: object) -> bool:
+        return False
+
+
+class MessageQueue:
+    """A subscription without a callback. Its messages stay in the middleware, at no cost, until taken."""
+
+    def __init__(self, node: Node, subscription: Any) -> None:
+        self._node, self._subscription = node, subscription
+
+    def take(self) -> list[bytes]:
+        """The serialized messages that have arrived since the last call, the oldest first."""
+        subscription, messages = self._subscription, []
+        with contextlib.suppress(InvalidHandle), subscription.handle:
+            for _ in range(subscription.qos_profile.depth):
+                if (taken := subscription.handle.take_message(subscription.msg_type, True)) is None:
+                    break
+                messages.append(taken[0])
+        return messages
+
+    def close(self) -> None:
+        self._node.destroy_subscription(self._subscription)
+
+
 class ClientNode:
-    """It has a context of its own, so several can live in one process, each in its own domain."""
+    """A ROS node with blocking calls, for one thread at a time.
+
+    It has a context of its own, so several can live in one process, each in its own domain.
+    """
 
     def __init__(self, name: str, namespace: str = "", domain_id: int | None = None) -> None:
         use_large_shared_memory()
         self._context = rclpy.Context()
         self._context.init(args=[], domain_id=domain_id)
-        self.node = rclpy.create_node(
+        self._node: Node | None = rclpy.create_node(
             name, context=self._context, namespace=namespace, start_parameter_services=False
         )
         self._executor = SingleThreadedExecutor(context=self._context)
         self._executor.add_node(self.node)
         self._publishers: dict[str, Any] = {}
         self._clients: dict[str, Any] = {}
+        self._polled = _NeverExecuted()
+        self._has_new_endpoints = False
         self.checks: list[Callable[[], None]] = []  # each may raise, and so end any wait
+
+    @property
+    def node(self) -> Node:
+        """The `rclpy` node."""
+        if self._node is None:
+            raise BridgeError("the connection to the bridge is closed; use it inside its `with` block")
+        return self._node
 
     def close(self) -> None:
         self._executor.shutdown(timeout_sec=0)
         self.node.destroy_node()
         self._context.shutdown()
+        self._node, self._publishers, self._clients = None, {}, {}
 
-    def spin_until(self, condition: Callable[[], T], longest_s: float) -> T:
-        """Gives the condition's last value."""
+    def spin_until(self, condition: Callable[[], T], longest_s: float, period_s: float = SPIN_S) -> T:
+        """Run callbacks until the condition holds, and return its last value.
+
+        The condition is tested after each callback, and at least once per `period_s`.
+        """
         deadline = time.monotonic() + longest_s
         while not (value := condition()) and (remaining_s := deadline - time.monotonic()) > 0:
             for check in self.checks:
                 check()
-            self._executor.spin_once(min(SPIN_S, remaining_s))
+            self._executor.spin_once(min(period_s, remaining_s))
         return value
 
-    def wait(self, condition: Callable[[], T | None], what: str, timeout_s: float = TIMEOUT_S) -> T:
-        if not (value := self.spin_until(condition, timeout_s)):
+    def wait(
+        self,
+        condition: Callable[[], T | None],
+        what: str,
+        timeout_s: float = TIMEOUT_S,
+        period_s: float = SPIN_S,
+    ) -> T:
+        """As `spin_until`, but a time-out raises an error that names `what`."""
+        if not (value := self.spin_until(condition, timeout_s, period_s)):
             raise BridgeError(f"waited {timeout_s:g} s in vain for {what}")
         return value
 
@@ -77,17 +138,27 @@ class ClientNode:
         }
 
     def subscribe(
-        self, topic: str, type_name: str, take: Callable[[Any], None], qos: QoSProfile | int = 10, **more: Any
+        self,
+        topic: str,
+        type_name: str,
+        callback: Callable[[Any], None],
+        qos: QoSProfile | int = 10,
+        **options: Any,
     ) -> Any:
         # Each default event callback would add to every wait of the executor.
-        more.setdefault("event_callbacks", SubscriptionEventCallbacks(use_default_callbacks=False))
-        return self.node.create_subscription(required_type(type_name), topic, take, qos, **more)
+        options.setdefault("event_callbacks", SubscriptionEventCallbacks(use_default_callbacks=False))
+        self._has_new_endpoints = True
+        return self.node.create_subscription(required_type(type_name), topic, callback, qos, **options)
 
-    def follow(self, topic: str, type_name: str, qos: QoSProfile | int = 10) -> collections.deque:
-        """Holds the topic's last message, once there is one."""
-        last: collections.deque = collections.deque(maxlen=1)
+    def follow(self, topic: str, type_name: str, qos: QoSProfile | int = 10) -> "collections.deque[Any]":
+        """A deque that holds the topic's last message, once there is one."""
+        last: collections.deque[Any] = collections.deque(maxlen=1)
         self.subscribe(topic, type_name, lambda message: last.append(message), qos)
         return last
+
+    def queue(self, topic: str, type_name: str, qos: QoSProfile | int = 10) -> MessageQueue:
+        subscription = self.subscribe(topic, type_name, lambda _: None, qos, callback_group=self._polled)
+        return MessageQueue(self.node, subscription)
 
     def publisher(self, topic: str, type_name: str, qos: QoSProfile | int = 10) -> Any:
         if topic not in self._publishers:
@@ -95,6 +166,7 @@ class ClientNode:
             self._publishers[topic] = self.node.create_publisher(
                 required_type(type_name), topic, qos, event_callbacks=no_events
             )
+            self._has_new_endpoints = True
         return self._publishers[topic]
 
     def publish(self, topic: str, type_name: str, fields: Any, qos: QoSProfile | int = 10) -> None:
@@ -106,9 +178,45 @@ class ClientNode:
             self._clients[service] = self.node.create_client(required_type(type_name), service)
         return self._clients[service]
 
-    def call(self, service: str, type_name: str, fields: Any = (), timeout_s: float = TIMEOUT_S) -> Any:
-        client = self.client(service, type_name)
-        self.wait(client.service_is_ready, f"the service {client.srv_name}")
-        answer = client.call_async(fill(client.srv_type.Request(), fields))
-        self.wait(answer.done, f"the answer of {client.srv_name}", timeout_s)
+    def call(self, service: str, type_name: str, fields: Any = None, timeout_s: float = TIMEOUT_S) -> Any:
+        answer = self._send(self.client(service, type_name), fields)
+        self.wait(answer.done, f"the answer of {service}", timeout_s)
         return answer.result()
+
+    def call_async(self, service: str, type_name: str, fields: Any = None) -> Any:
+        """Send a request that reaches the bridge before any later one, and return its future."""
+        self._has_new_endpoints |= service not in self._clients
+        client = self.client(service, type_name)
+        self.await_discovery()
+        return self._send(client, fields)
+
+    def _send(self, client: Any, fields: Any) -> Any:
+        self.wait(client.service_is_ready, f"the service {client.srv_name}")
+        return client.call_async(fill(client.srv_type.Request(), fields or {}))
+
+    def await_discovery(self) -> None:
+        """Return when the bridge has matched every publisher and subscription that this node has made.
+
+        DDS tells only whether *we* have matched the bridge. But it announces a participant's writers in
+        order, and its readers too. So a bridge that answers a service client which is newer than an endpoint
+        knows that endpoint. `wait_for_all_acked` covers only publishers, and can take 3 s.
+        """
+        if self._has_new_endpoints:
+            for service, type_name in _PROBES:
+                self._call_with_new_client(service, type_name)
+            self._has_new_endpoints = False
+
+    def _call_with_new_client(self, service: str, type_name: str) -> None:
+        deadline = time.monotonic() + TIMEOUT_S
+        while self.client(service, type_name).service_is_ready():
+            client = self.node.create_client(required_type(type_name), service)
+            try:
+                # A server that is slow to match the new client drops its answer.
+                if self.spin_until(client.service_is_ready, RETRY_S) and self.spin_until(
+                    self._send(client, {}).done, RETRY_S
+                ):
+                    return
+            finally:
+                self.node.destroy_client(client)
+            if time.monotonic() > deadline:
+                raise BridgeError(f"waited {TIMEOUT_S:g} s in vain for the answer of {service}")

@@ -6,7 +6,8 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterable, Sequence
-from pathlib import Path
+
+from carla_air_ros import child_process
 
 _READY = re.compile(r"sandbox ready: CARLA on \S+:(\d+), AirSim on \S+:(\d+)")
 
@@ -45,17 +46,13 @@ class Sandbox:
         """Return once the sandbox serves, or raise RuntimeError with its message. Restarts keep the ports."""
         if self._process is not None:
             raise RuntimeError("this sandbox has been started already")
-        command = [sys.executable, "-m", "carla_air_ros", "sandbox", f"--parent-pid={os.getpid()}"]
-        command += [f"--carla-port={self.carla_port}", f"--airsim-port={self.airsim_port}", *self._flags]
-        paths = [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])]
-        self._process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
+        ports = [f"--carla-port={self.carla_port}", f"--airsim-port={self.airsim_port}"]
+        self._process = child_process.start_module(
+            "carla_air_ros",
+            *("sandbox", f"--parent-pid={os.getpid()}", *ports, *self._flags),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))},
-            start_new_session=True,  # the terminal's Ctrl+C is for the parent, which may still need us
         )
         self.pid = self._process.pid
         try:
@@ -80,14 +77,8 @@ class Sandbox:
     def stop(self) -> None:
         """End the process and wait for it. Does nothing if there is none."""
         process, self._process = self._process, None
-        if process is None:
-            return
-        process.terminate()
-        try:
-            process.wait(timeout=5)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
+        if process is not None:
+            child_process.stop(process, timeout_s=5.0)
 
     def __enter__(self) -> "Sandbox":
         return self.start()

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from carla_air_ros import client
+from carla_air_ros.client.domains import users_domain
 from carla_air_ros.client.local_sandbox import LocalSandbox
 from carla_air_ros.client.simulation import Simulation, connect
 from carla_air_ros.errors import INTERRUPTED, ConfigError
@@ -37,6 +39,8 @@ def _namespace(text: str) -> str:
 
 
 class Parser(argparse.ArgumentParser):
+    """A tool's argument parser, with the flags that choose the simulation."""
+
     def __init__(self, verb: str, description: str | None) -> None:
         super().__init__(f"python -m carla_air_ros {verb}", description=description)
         add = self.add_argument_group("the simulation, by default the bridge that runs").add_argument
@@ -54,6 +58,19 @@ class Parser(argparse.ArgumentParser):
             if getattr(options, flag) is not None and not options.sandbox:
                 self.error(f"--{flag} needs --sandbox")
         return options
+
+
+def open_simulation(
+    verb: str, options: argparse.Namespace, config: client.SandboxConfig
+) -> AbstractContextManager[client.Simulation]:
+    """Connect as the flags say. `config` is the tool's own choice for `--sandbox`, which the flags override.
+
+    A tool's sandbox is unpaced, and is in the user's ROS domain so that their nodes and rviz2 see it.
+    """
+    flags = {"map": options.map, "airsim_settings": options.settings, "rig": options.rig}
+    given = {name: value for name, value in flags.items() if value is not None}
+    sandbox = dataclasses.replace(config, real_time_factor=0.0, **given) if options.sandbox else False
+    return client.connect(sandbox, namespace=options.namespace, domain_id=users_domain(), node_name=verb)
 
 
 def simulation_of(

@@ -2,36 +2,31 @@
 
 import argparse
 import contextlib
-import json
 import math
 import signal
-import tempfile
 import time
 from pathlib import Path
 
-import rclpy
-from rclpy.executors import SingleThreadedExecutor
-from rclpy.signals import SignalHandlerOptions
 from rich.console import Console
 from rich.live import Live
 
-from carla_air_ros.client.bridge_process import BridgeProcess
-from carla_air_ros.errors import BridgeError, ConfigError
+from carla_air_ros.client import SandboxConfig, Simulation, connect
+from carla_air_ros.client.domains import users_domain
+from carla_air_ros.errors import BridgeError
 from carla_air_ros.rig import objects
-from carla_air_ros.ros.fastdds_profile import use_large_shared_memory
-from carla_air_ros.sandbox import Sandbox
-from carla_air_ros.tools.escort import Escort
+from carla_air_ros.tools.escort import start_escort
 from carla_air_ros.tools.monitor import Monitor
 from carla_air_ros.tools.picture import picture_png
 
 STEERING_PERIOD_S, TABLE_PERIOD_S = 0.1, 0.5
-TRAFFIC = {"traffic_vehicles": 8, "traffic_walkers": 6}
+PARAMETERS = {"lockstep": False, "traffic_vehicles": 8, "traffic_walkers": 6}
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # The camera is mounted looking down. Turning it at run time is reported to crash CARLA-Air's release.
 _CAMERA = {
     "CaptureSettings": [{"ImageType": 0, "Width": 1280, "Height": 960, "FOV_Degrees": 90}],
     **{"X": 0.4, "Y": 0.0, "Z": 0.1, "Pitch": -50.0, "Roll": 0.0, "Yaw": 0.0},
 }
-_SETTINGS = {
+_AIRSIM_SETTINGS = {
     "SettingsVersion": 1.2,
     "SimMode": "Multirotor",
     "Vehicles": {"SimpleFlight": {"VehicleType": "SimpleFlight", "Cameras": {"front_center": _CAMERA}}},
@@ -60,70 +55,72 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         or options.output.suffix.lower() != ".png"
     ):
         parser.error(f"--output must name a .png file in a folder that exists, not {options.output}")
-    specs = objects.load(options.rig).objects
-    cars = (spec for spec in specs if spec.type_id.startswith("vehicle."))
-    if not any((s.type_id, s.name) == ("sensor.pseudo.odom", "odometry") for c in cars for s in c.children):
+    cars = [
+        spec.name
+        for spec in objects.load(options.rig).objects
+        if spec.type_id.startswith("vehicle.")
+        and any((child.type_id, child.name) == ("sensor.pseudo.odom", "odometry") for child in spec.children)
+    ]
+    if not cars:
         parser.error("the rig needs a vehicle with a sensor.pseudo.odom of the id 'odometry'")
+    options.car = min(cars)
     return options
 
 
-def _addresses(options: argparse.Namespace, undo: contextlib.ExitStack) -> dict:
-    host, carla_port, airsim_port = options.host, options.carla_port, options.airsim_port
-    if host is None:
-        if (settings := options.settings) is None:
-            settings = Path(undo.enter_context(tempfile.TemporaryDirectory())) / "settings.json"
-            settings.write_text(json.dumps(_SETTINGS))
-        sandbox = Sandbox(carla_port=carla_port, airsim_port=airsim_port, map=options.map, settings=settings)
-        try:
-            undo.enter_context(sandbox)
-        except RuntimeError as error:
-            raise ConfigError(str(error)) from None
-        host, carla_port, airsim_port = "127.0.0.1", sandbox.carla_port, sandbox.airsim_port
-    return {"host": host, "host_ip": host, "port": carla_port or 2000, "host_port": airsim_port or 41451}
+def _config_of(options: argparse.Namespace, console: Console) -> SandboxConfig:
+    ports = {"--carla-port": options.carla_port, "--airsim-port": options.airsim_port}
+    address = (options.host, options.carla_port or 2000, options.airsim_port or 41451)
+    return SandboxConfig(
+        map=options.map,
+        airsim_settings=options.settings or _AIRSIM_SETTINGS,
+        rig=options.rig,
+        flags=[f"{flag}={port}" for flag, port in ports.items() if port],
+        parameters=PARAMETERS,
+        simulator=None if options.host is None else address,
+        show_log=lambda line: console.print(line, style="dim"),
+    )
 
 
-def _watch(bridge: BridgeProcess, console: Console, duration_s: float, signals: list[int]) -> Monitor | None:
-    """The duration counts from when both vehicles are there. None if they never were."""
-    node, executor = rclpy.create_node("demo"), SingleThreadedExecutor()
-    executor.add_node(node)
-    monitor = Monitor(node)
-    escort = Escort(node, monitor)
-    started_at, steer_at, show_at = math.inf, 0.0, 0.0
+def _watch(simulation: Simulation, options: argparse.Namespace, console: Console) -> Monitor:
+    """Drive, fly and show the topics' rates, until the duration is over or a signal comes."""
+    monitor, steer = Monitor(simulation.node), start_escort(simulation, options.car)
+    signals: list[int] = []
+    for number in _ENDING_SIGNALS:
+        signal.signal(number, lambda received, _: signals.append(received))
+    end_at, show_at = time.monotonic() + options.duration, 0.0
     with Live(console=console, auto_refresh=False) as live:
-        while not signals and (now := time.monotonic()) < started_at + duration_s:
-            if now >= steer_at:
-                steer_at = now + STEERING_PERIOD_S
-                bridge.check()
-                started_at = min(started_at, now) if escort.step() else started_at
+        while not signals and (now := time.monotonic()) < end_at:
+            steer()
             if now >= show_at:
                 monitor.discover()
                 show_at = now + TABLE_PERIOD_S
                 live.update(monitor.table() if monitor.types else "", refresh=True)
-            executor.spin_once(STEERING_PERIOD_S)
-    node.destroy_node()
-    return monitor if started_at < math.inf else None
+            simulation.node.spin_until(lambda: signals, STEERING_PERIOD_S)
+    return monitor
+
+
+def _end_the_start(*_: object) -> None:
+    for number in _ENDING_SIGNALS:  # nothing may cut the cleaning up short
+        signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
 
 
 def main(arguments: list[str]) -> int:
     options, console = _parse(arguments), Console(highlight=False, markup=False)
-    signals: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda received, _: signals.append(received))
-    use_large_shared_memory()
-    with contextlib.ExitStack() as undo:
+    monitor = None
+    with contextlib.suppress(KeyboardInterrupt):
+        for number in _ENDING_SIGNALS:
+            signal.signal(number, _end_the_start)
         console.print(
             f"Starting {'' if options.host else 'the sandbox and '}the bridge. Ctrl+C ends the demo."
         )
-        parameters = {**_addresses(options, undo), **TRAFFIC, "objects_definition_file": options.rig}
-        bridge = undo.enter_context(BridgeProcess(parameters, lambda line: console.print(line, style="dim")))
-        rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
-        undo.callback(rclpy.shutdown)
-        monitor = _watch(bridge, console, options.duration, signals)
+        with connect(_config_of(options, console), domain_id=users_domain(), node_name="demo") as simulation:
+            monitor = _watch(simulation, options, console)
     if monitor is not None:
         try:
             options.output.write_bytes(picture_png(monitor))
         except OSError as error:
             raise BridgeError(f"cannot save {options.output}: {error.strerror}") from None
-        console.print(f"\nHeard {monitor.counts.total()} messages on {len(monitor.counts)} topics.")
+        console.print(f"\nReceived {monitor.counts.total()} messages on {len(monitor.counts)} topics.")
         console.print(f"Saved {options.output}")
     return 0

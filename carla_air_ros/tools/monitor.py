@@ -5,11 +5,11 @@ import re
 import time
 from typing import Any
 
-from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, qos_profile_sensor_data
 from rclpy.serialization import deserialize_message
 from rich.table import Table
 
+from carla_air_ros.client import ClientNode
 from carla_air_ros.ros.fields import find_type, seconds_of
 
 WINDOW_S = 3.0
@@ -17,8 +17,10 @@ _WATCHED = re.compile(r"/(clock|tf|(carla|airsim_node)/(?!_).*(?<!/compressed)(?
 
 
 class Monitor:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    """Subscribes to the bridge's streams as they appear, and keeps each one's count and last message."""
+
+    def __init__(self, client_node: ClientNode) -> None:
+        self._client_node, self._node = client_node, client_node.node
         self.types: dict[str, str] = {}
         self.counts: collections.Counter[str] = collections.Counter()
         self._latest: dict[str, bytes] = {}
@@ -40,10 +42,10 @@ class Monitor:
 
         self.types[topic] = type_name
         qos = qos_profile_sensor_data if type_name.endswith("Image") else 50
-        self._node.create_subscription(find_type(type_name), topic, take, qos, raw=True)
+        self._client_node.subscribe(topic, type_name, take, qos, raw=True)
 
     def find(self, pattern: str, type_name: str) -> str | None:
-        """The first topic of a type whose name matches, of those that have been heard."""
+        """The first topic of a type whose name matches, of those that have had a message."""
         matches = (t for t in sorted(self._latest) if re.fullmatch(pattern, t))
         return next((topic for topic in matches if self.types[topic].endswith(f"/{type_name}")), None)
 
@@ -53,7 +55,7 @@ class Monitor:
         return deserialize_message(self._latest[topic], find_type(self.types[topic]))
 
     def table(self) -> Table:
-        """Of the last few seconds."""
+        """Each topic's rate over the last few seconds."""
         clock = self.latest("/clock")
         now = (time.monotonic(), seconds_of(clock.clock) if clock else 0.0, self.counts.copy())
         if self._marks and not self._marks[0][1]:  # from before the first clock

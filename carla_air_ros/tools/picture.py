@@ -5,6 +5,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from carla_air_ros.client import cloud_array, image_array
 from carla_air_ros.tools.monitor import Monitor
 
 VIEW_PX, STRIP_PX, PLAN_PX = (480, 360), (660, 116), 360
@@ -26,15 +27,14 @@ def write_label(bgr: np.ndarray, label: str) -> None:
 
 
 def _bgr(image: Any) -> np.ndarray:
-    if image.encoding == "32FC1":
-        return depth_bgr(np.frombuffer(image.data, np.float32).reshape(image.height, image.width))
-    return np.frombuffer(image.data, np.uint8).reshape(image.height, image.width, -1)[..., :3]
+    pixels = image_array(image)
+    return depth_bgr(pixels) if pixels.ndim == 2 else pixels[..., :3]
 
 
 def _plan(cloud: Any) -> np.ndarray:
     """Forward is up, left is left, and colour is height."""
     plan = np.zeros((PLAN_PX, PLAN_PX, 3), np.uint8)
-    points = np.frombuffer(cloud.data, np.float32).reshape(-1, cloud.point_step // 4)[:, :3]
+    points = np.stack([cloud_array(cloud)[axis] for axis in "xyz"], axis=1)
     points = points[np.abs(points[:, :2]).max(axis=1, initial=0) < PLAN_RADIUS_M]
     if len(points):
         rows, columns = ((1 - points[:, :2] / PLAN_RADIUS_M) * (PLAN_PX - 1) / 2).astype(int).T

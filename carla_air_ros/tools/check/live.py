@@ -6,59 +6,41 @@ import functools
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-import rclpy
-from rclpy.executors import SingleThreadedExecutor
-from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
-from rclpy.signals import SignalHandlerOptions
 
-from carla_air_ros.errors import BridgeError, ConfigError
-from carla_air_ros.ros.fastdds_profile import use_large_shared_memory
-from carla_air_ros.ros.fields import find_type
+from carla_air_ros.client import ClientNode, SandboxConfig, connect
+from carla_air_ros.client.domains import users_domain
 from carla_air_ros.tools.check import topics
 from carla_air_ros.tools.check.examination import Examination
+from carla_air_ros.tools.escort import start_escort
 
-DISCOVERY_S, SETTLING_S, CHORE_PERIOD_S, START_S = 5.0, 1.0, 0.1, 120.0
+DISCOVERY_S, SETTLING_S, CHORE_PERIOD_S = 5.0, 1.0, 0.1
 # Costly topics are read until each has given so many messages, or for so long by the clock, or by the wall.
 COSTLY_MESSAGES, COSTLY_CLOCK_S, COSTLY_WALL_S = 8, 2.0, 20.0
 DEPTH, COSTLY_DEPTH = 2000, 20
-SANDBOX_BRIDGE = {"lockstep": True, "use_sim_time": True}
-
-
-@contextlib.contextmanager
-def _node() -> Iterator[Node]:
-    use_large_shared_memory()
-    rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
-    try:
-        node = rclpy.create_node("check", start_parameter_services=False, enable_rosout=False)
-        yield node
-        node.destroy_node()
-    finally:
-        rclpy.shutdown()
 
 
 class _Listener:
-    def __init__(self, node: Node, namespace: str, examination: Examination) -> None:
-        self._node, self._namespace, self._examination = node, namespace, examination
-        self._executor = SingleThreadedExecutor()
-        self._executor.add_node(node)
+    """Subscribes to a live graph's topics, and passes their messages on to be checked."""
+
+    def __init__(self, client_node: ClientNode, namespace: str, examination: Examination) -> None:
+        self._client_node, self._node = client_node, client_node.node
+        self._namespace, self._examination = namespace, examination
         self._counts: collections.Counter[str] = collections.Counter()
         self._recorded_types: set[str] = set()
         self.chore: Callable[[], object] = lambda: None
         examination.is_live = True
 
-    def spin(self, longest_s: float, is_done: Callable[[], object] = lambda: False) -> bool:
-        end_at, chore_at = time.monotonic() + longest_s, 0.0
-        while (now := time.monotonic()) < end_at:
-            if now >= chore_at:
-                self.chore()
-                if is_done():
-                    return True
-                chore_at = time.monotonic() + CHORE_PERIOD_S
-            self._executor.spin_once(min(CHORE_PERIOD_S, end_at - now))
-        return False
+    def spin(self, longest_s: float, is_done: Callable[[], object] = lambda: False) -> None:
+        """`is_done` is asked only once per period, since a query of the graph costs more than a message."""
+        end_at = time.monotonic() + longest_s
+        while (remaining_s := end_at - time.monotonic()) > 0:
+            self.chore()
+            if is_done():
+                return
+            self._client_node.spin_until(lambda: False, min(CHORE_PERIOD_S, remaining_s))
 
     def has_clock(self) -> bool:
         graph = self._node.get_topic_names_and_types()
@@ -106,7 +88,7 @@ class _Listener:
             if is_latched and topics.is_static(name):
                 qos.durability = DurabilityPolicy.TRANSIENT_LOCAL
             take = functools.partial(self._take, name)
-            self._node.create_subscription(find_type(topic.type_name), name, take, qos, raw=True)
+            self._client_node.subscribe(name, topic.type_name, take, qos, raw=True)
         examination.expected |= set(new)
         return new
 
@@ -137,50 +119,17 @@ class _Listener:
 
 
 def listen(namespace: str, duration_s: float, examination: Examination) -> None:
-    with _node() as node:
+    with contextlib.closing(ClientNode("check")) as node:
         print(f"Listening for {duration_s:g} s, then to the cameras and lidars.", file=sys.stderr)
         _Listener(node, namespace, examination).listen(duration_s)
 
 
 def listen_to_sandbox(duration_s: float, examination: Examination) -> None:
     """A car on autopilot and a drone above it. Lockstep keeps them in step on any machine."""
-    from carla_air_ros.client.bridge_process import BridgeProcess
-    from carla_air_ros.sandbox import Sandbox
-    from carla_air_ros.tools.escort import Escort
-    from carla_air_ros.tools.monitor import Monitor
-
-    class Odometries(Monitor):
-        def _subscribe(self, topic: str, type_name: str) -> None:
-            if type_name == topics.ODOMETRY:
-                super()._subscribe(topic, type_name)
 
     print(f"Starting the sandbox and the bridge, to listen for {duration_s:g} s.", file=sys.stderr)
-    with contextlib.ExitStack() as undo:
-        node = undo.enter_context(_node())
-        listener = _Listener(node, "", examination)
-        try:
-            sandbox = undo.enter_context(Sandbox())
-        except RuntimeError as error:
-            raise BridgeError(str(error)) from None
-        if listener.spin(SETTLING_S, lambda: node.count_publishers("/clock")):
-            raise ConfigError(
-                "a simulation already runs here. Leave out --sandbox, or set another ROS_DOMAIN_ID."
-            )
-        ports = {"port": sandbox.carla_port, "host_port": sandbox.airsim_port}
-        parameters = {"host": "127.0.0.1", "host_ip": "127.0.0.1", **ports, **SANDBOX_BRIDGE}
-        bridge = undo.enter_context(BridgeProcess(parameters, lambda line: print(line, file=sys.stderr)))
-        monitor = Odometries(node)
-        escort = Escort(node, monitor)
-
-        def steer() -> bool:
-            bridge.check()
-            return escort.step()
-
-        def has_begun() -> bool:
-            monitor.discover()
-            return steer()
-
-        if not listener.spin(START_S, has_begun):
-            raise BridgeError(f"the car and the drone did not appear within {START_S:g} s")
-        listener.chore = steer
+    config = SandboxConfig(show_log=lambda line: print(line, file=sys.stderr))
+    with connect(config, domain_id=users_domain(), node_name="check") as simulation:
+        listener = _Listener(simulation.node, "", examination)
+        listener.chore = start_escort(simulation)
         listener.listen(duration_s)

@@ -1,0 +1,143 @@
+"""One sensor's samples, as the client reads them."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from rclpy.serialization import deserialize_message
+
+from carla_air_ros.client.decoding import cloud_array, image_array, raw_stamp_ns
+from carla_air_ros.client.node import LATCHED, POLL_S, MessageQueue, required_type
+from carla_air_ros.client.objects import ObjectDecoder
+from carla_air_ros.client.session import Session
+
+EVENTS_KEPT = 1000
+# A step is answered after its samples are published. So these waits cover only the transport, in which a
+# message of many fragments, or a subscription's first, can fall behind the answer.
+SHORT_WAIT_S, FIRST_WAIT_S, LONG_WAIT_S, FRAGMENT_BYTES = 0.1, 1.0, 5.0, 60_000
+_VALUES: dict[str, Callable[[Any], Any]] = {
+    "sensor_msgs/msg/Image": image_array,
+    "sensor_msgs/msg/PointCloud2": cloud_array,
+    "std_msgs/msg/Float32": lambda message: message.data,
+}
+
+
+class Timing(NamedTuple):
+    """When a topic is published."""
+
+    oldest_s: float = 0.0  # the greatest age of the newest sample; 0 if there is one per tick
+    is_event: bool = False
+    is_latched: bool = False
+
+
+class Sensor:
+    """A sensor's topic. The simulator runs the sensor only from `enable` or the first `read` on."""
+
+    def __init__(self, session: Session, name: str, topic: str, type_name: str, timing: Timing) -> None:
+        self.name, self.topic, self.type_name = name, topic, type_name
+        self.prefix = topic.removesuffix("/image").removesuffix("/status")
+        self.stamp_ns: int | None = None  # of the sample that was read last, if it has a header
+        self._session, self._timing = session, timing
+        self._decoder = ObjectDecoder() if type_name == ObjectDecoder.TYPE_NAME else None
+        self._queue: MessageQueue | None = None
+        self._raw: bytes | None = None
+        self._is_from_before_reset = self._is_unwanted = False
+        self._steps_unseen = 0  # the session's step count when the sensor came on, or at the last reset
+
+    @property
+    def is_enabled(self) -> bool:
+        return self._queue is not None
+
+    def enable(self) -> None:
+        """Switch the sensor on, from the next tick."""
+        if self._queue is None:
+            timing = self._timing
+            qos = LATCHED if timing.is_latched else EVENTS_KEPT if timing.is_event else 1
+            self._queue = self._session.node.queue(self.topic, self.type_name, qos)
+            self._steps_unseen = self._session._step_count
+
+    def disable(self) -> None:
+        """Switch the sensor off, so that it costs no time in a step."""
+        queue, self._queue, self._raw = self._queue, None, None
+        self._is_unwanted = True
+        if queue is not None:
+            queue.close()
+
+    def _on_reset(self) -> None:
+        if self._queue is not None and not self._timing.is_latched:
+            self._take()
+            self._is_from_before_reset, self._steps_unseen = True, self._session._step_count
+
+    def read(self) -> Any:
+        """The last tick's sample as a plain value. See `SensorOwner.read`."""
+        return self._read(self._value)
+
+    def read_message(self) -> Any:
+        """As `read`, but a sample is always the ROS message."""
+        return self._read(self._message)
+
+    def _message(self, raw: bytes) -> Any:
+        return deserialize_message(raw, required_type(self.type_name))
+
+    def _value(self, raw: bytes) -> Any:
+        if self._decoder is not None:
+            return self._decoder.decode(raw)
+        return _VALUES.get(self.type_name, lambda message: message)(self._message(raw))
+
+    def _read(self, decode: Callable[[bytes], Any]) -> Any:
+        self.enable()
+        value: Any
+        if self._timing.is_event:
+            value = [decode(raw) for raw in self._take()]
+        else:
+            if not self._has_sample():
+                self._await_sample()
+            value = None if self._raw is None else decode(self._raw)
+        self.stamp_ns = self._raw_stamp_ns()
+        return value
+
+    def _take(self) -> list[bytes]:
+        messages = self._queue.take() if self._queue else []
+        if messages:
+            self._raw, self._is_from_before_reset = messages[-1], False
+        return messages
+
+    def _raw_stamp_ns(self) -> int | None:
+        has_header = hasattr(required_type(self.type_name), "header")
+        return raw_stamp_ns(self._raw) if has_header and self._raw is not None else None
+
+    def _has_sample(self) -> bool:
+        """Whether the sample in hand is the one to give: no later one is due."""
+        self._take()
+        if self._raw is None or self._is_from_before_reset:
+            return False
+        if not self._session._was_paused or (stamp_ns := self._raw_stamp_ns()) is None:
+            return True
+        return self._session.time_ns - stamp_ns <= self._timing.oldest_s * 1e9
+
+    def _await_sample(self) -> None:
+        session, node, timing = self._session, self._session.node, self._timing
+        if timing.is_latched and node.spin_until(self._has_sample, LONG_WAIT_S, POLL_S):
+            return
+        # A latched message is worth no tick in a world that someone else has paused.
+        if (timing.is_latched and not session._has_paused) or not session.is_paused:
+            node.wait(self._has_sample, f"a sample on {self.topic}", period_s=POLL_S)
+        elif session._step_count == self._steps_unseen:  # no tick has been made for this sensor
+            self._step_for_sample()
+        elif timing.oldest_s > 0 and (self._raw is None or self._is_from_before_reset):
+            if not node.spin_until(self._has_sample, SHORT_WAIT_S, POLL_S):
+                self._raw = None  # its first is not due yet
+        elif not node.spin_until(self._has_sample, self._wait_s(), POLL_S):
+            instead = "None" if self._raw is None else "the sample before"
+            warnings.warn(
+                f"{self.topic} has no sample of the last tick, so read gives {instead}", stacklevel=4
+            )
+
+    def _step_for_sample(self) -> None:
+        session = self._session
+        session.step()
+        if not session.node.spin_until(self._has_sample, FIRST_WAIT_S, POLL_S):
+            session.step_until(self._has_sample, f"a sample on {self.topic}")
+
+    def _wait_s(self) -> float:
+        return LONG_WAIT_S if self._raw is None or len(self._raw) > FRAGMENT_BYTES else SHORT_WAIT_S

@@ -1,0 +1,245 @@
+"""Finds, spawns and destroys the sensors of a vehicle, or of the world."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rclpy.qos import DurabilityPolicy
+
+from carla_air_ros import frames
+from carla_air_ros.client.node import AERIAL_NODE, DISCOVERY_S, EXIT_TIMEOUT_S, TIMEOUT_S, of_bridge
+from carla_air_ros.client.sensor import Sensor, Timing
+from carla_air_ros.client.session import Session
+from carla_air_ros.errors import ConfigError
+from carla_air_ros.frames import Pose
+from carla_air_ros.names import suggestion
+from carla_air_ros.ros.fields import find_type
+
+# Other forms of a sensor's sample, and what belongs to external dynamics. They are read only when named.
+_EXTRA_TOPICS = re.compile(r".*/(compressed|scan)|external_(control|start)")
+_EVENT_SENSORS = ("collision", "lane_invasion", "obstacle", "dvs")
+
+
+def mount(x: float = 0.0, y: float = 0.0, z: float = 0.0, pitch_down_deg: float = 0.0) -> Pose:
+    """A sensor's pose on its vehicle: metres forward, left and up, and how far it looks down."""
+    return Pose((x, y, z), frames.quaternion_from_rpy(0.0, math.radians(pitch_down_deg), 0.0))
+
+
+def unknown_name(owner: str, kind: str, name: object, known: Sequence[str]) -> ConfigError:
+    """The error for a wrong name. It suggests the nearest known name, or else lists them."""
+    listed = ", ".join(known[:40]) + ", ..." * (len(known) > 40)
+    hint = suggestion(str(name), known) or (f"; it has {listed}" if known else "")
+    return ConfigError(f"{owner} has no {kind} {name!r}{hint}")
+
+
+def spawn_object(
+    session: Session,
+    type_id: str,
+    name: str,
+    pose: Pose | None,
+    parent_id: int,
+    attributes: dict[str, object],
+) -> int:
+    """Spawn a body or a sensor, to be destroyed when the connection ends, and return its id."""
+    request = {
+        "type": type_id,
+        "id": name,
+        "attributes": [{"key": key, "value": str(value)} for key, value in attributes.items()],
+        "transform": pose or Pose(),
+        "random_pose": pose is None,
+        "attach_to": parent_id,
+    }
+    answer = session.node.call_async("carla/spawn_object", "carla_msgs/srv/SpawnObject", request)
+
+    def destroy() -> None:
+        if session.node.spin_until(answer.done, EXIT_TIMEOUT_S) and answer.result().id >= 0:
+            destroy_object(session, answer.result().id, EXIT_TIMEOUT_S)
+
+    session.on_exit(destroy)  # before the answer, since Ctrl+C may come meanwhile
+    session.node.wait(answer.done, f"the bridge to spawn '{name}'")
+    if answer.result().id < 0:
+        raise ConfigError(f"could not spawn '{name}': {answer.result().error_string}")
+    return answer.result().id
+
+
+def destroy_object(session: Session, object_id: int, timeout_s: float = TIMEOUT_S) -> bool:
+    service = ("carla/destroy_object", "carla_msgs/srv/DestroyObject")
+    return session.node.call(*service, {"id": object_id}, timeout_s).success
+
+
+class SensorOwner:
+    """What sensors are mounted on: a car, a drone, or the world itself."""
+
+    def __init__(self, session: Session, name: str = "") -> None:
+        self.name, self._session = name, session
+        self._sensors: dict[str, Sensor] = {}
+        self._spawned_ids: dict[str, int] = {}
+        self._keeps_all_on = False
+        self._unenabled: list[Sensor] | None = None  # found since the last step; None before the first search
+
+    @property
+    def actor_id(self) -> int:
+        """CARLA's id of the actor, or 0 for the world."""
+        return 0
+
+    def _path(self, name: str) -> str:
+        return f"{self.name}/{name}" if self.name else name
+
+    def _search(self) -> None:
+        """Add the topics that the bridge publishes under this owner's name."""
+        node, described = self._session.node, self._session.describe()["objects"]
+        prefix = f"(?:carla|{AERIAL_NODE})/{self.name}/" if self.name else "carla/"
+        if self._unenabled is None:
+            self._unenabled = []
+            expected = [f"carla/{path}(/.*)?" for path in described if path.startswith(f"{self.name}/")]
+            # Not for long: another client's sensor may have no topic.
+            node.spin_until(lambda: all(map(node.topics, expected)), 3 * DISCOVERY_S)
+        vehicles = {path for path, item in described.items() if not item["type"].startswith("sensor.")}
+        for topic, type_name in node.topics(f"{prefix}[^_].*").items():
+            name = re.sub(f"^{prefix}|/image$", "", topic)
+            is_of_vehicle = not self.name and name.split("/")[0] in vehicles
+            if name in self._sensors or is_of_vehicle or find_type(type_name) is None:
+                continue
+            full_name = f"{node.node.get_namespace().rstrip('/')}/{topic}"
+            for publisher in of_bridge(node.node.get_publishers_info_by_topic(full_name))[:1]:
+                if publisher.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL:
+                    timing = Timing(math.inf, is_latched=True)
+                elif type_name.endswith("CameraInfo"):  # it does not depend on the tick
+                    timing = Timing(math.inf)
+                elif topic.startswith(AERIAL_NODE):
+                    timing = self._aerial_timing(name, type_name)
+                else:
+                    timing = self._ground_timing(described.get(self._path(name.split("/")[0]), {}))
+                self._sensors[name] = Sensor(self._session, name, topic, type_name, timing)
+                if not (timing.is_latched or _EXTRA_TOPICS.fullmatch(name)):
+                    self._unenabled.append(self._sensors[name])
+
+    def _ground_timing(self, described: dict[str, Any]) -> Timing:
+        attributes = described.get("attributes", {})
+        sweep_s = 1 / float(attributes.get("rotation_frequency") or math.inf)
+        # A cloud has the stamp of its sweep's first tick.
+        oldest_s = self._waiting_s(max(float(attributes.get("sensor_tick", 0)), sweep_s))
+        oldest_s += self._waiting_s(sweep_s)
+        return Timing(oldest_s, is_event=described.get("type", "").split(".")[-1] in _EVENT_SENSORS)
+
+    def _aerial_timing(self, name: str, type_name: str) -> Timing:
+        if type_name.endswith("Image"):
+            period_s = self._session.parameter("update_airsim_img_response_every_n_sec", AERIAL_NODE)
+            return Timing(self._waiting_s(float(period_s)))
+        # AirSim's other sensors keep rates of their own.
+        return Timing(0.0 if type_name.endswith("Odometry") else math.inf, is_event=name == "collision")
+
+    def _waiting_s(self, period_s: float) -> float:
+        """The longest time from one sample's tick to the tick before the next sample's."""
+        step_s = self._session.step_s
+        ticks = math.ceil(period_s / step_s - 1e-3) if step_s else 1
+        return (ticks - 0.75) * step_s if ticks > 1 else 0.0
+
+    def _keep_on(self, names: Iterable[str] | None) -> None:
+        """Switch these sensors on now or, for None, all of them before each step."""
+        self._keeps_all_on |= names is None
+        for name in [names] if isinstance(names, str) else names or ():
+            self.sensor(name).enable()
+
+    def _enable_sensors(self) -> bool:
+        if not self._keeps_all_on:
+            return False
+        if self._unenabled is None:
+            self._search()
+        new, self._unenabled = [sensor for sensor in self._unenabled or () if not sensor._is_unwanted], []
+        for sensor in new:
+            sensor.enable()
+        return bool(new)
+
+    def _on_reset(self, keep_spawned: bool) -> None:
+        for name in [] if keep_spawned else list(self._spawned_ids):
+            self._drop(name)
+        for sensor in self._sensors.values():
+            sensor._on_reset()
+
+    def _forget(self, name: str = "") -> None:
+        """Drop the topics of one destroyed sensor, or of all."""
+        for key in [key for key in self._sensors if name in ("", key.split("/")[0])]:
+            self._sensors.pop(key).disable()
+
+    def sensor_names(self) -> list[str]:
+        """The names that `read` takes."""
+        self._search()
+        return sorted(self._sensors)
+
+    def _known(self, name: str) -> Sensor | None:
+        """`front_center` stands for `front_center/Scene`, and `imu` for the only `imu/NAME`."""
+        if found := self._sensors.get(name) or self._sensors.get(f"{name}/Scene"):
+            return found
+        below = [key for key in self._sensors if key.rpartition("/")[0] == name]
+        return self._sensors[below[0]] if len(below) == 1 else None
+
+    def _find(self, name: str, timeout_s: float) -> Sensor | None:
+        def search() -> Sensor | None:
+            self._search()
+            return self._known(name)
+
+        return self._known(name) or self._session.node.spin_until(search, timeout_s)
+
+    def sensor(self, name: str) -> Sensor:
+        if (found := self._find(name, DISCOVERY_S)) is None:
+            names = {*self._sensors, *(key.removesuffix("/Scene") for key in self._sensors)}
+            raise unknown_name(self.name or "the world", "sensor", name, sorted(names))
+        return found
+
+    def read(self, sensor: str) -> Any:
+        """A sensor's sample of the last tick or, in a playing world, its newest.
+
+        An image or a cloud is a numpy array, `objects` is `Objects`, a speed is a float, and any other
+        sample is the ROS message. An event sensor gives a list of the samples since the last read. A slow
+        sensor gives its newest sample, or None before its first. If no step was made since the sensor came
+        on, or since a reset, then a paused world is stepped until there is a sample.
+        """
+        return self.sensor(sensor).read()
+
+    def add_sensor(self, type_id: str, name: str, pose: Pose | None = None, **attributes: object) -> Sensor:
+        """Spawn a CARLA sensor or pseudo sensor here. It is destroyed when the connection ends."""
+        session = self._session
+        self._spawned_ids[name] = spawn_object(
+            session, type_id, name, pose or Pose(), self.actor_id, attributes
+        )
+        return self._await_sensor(name)
+
+    def _await_sensor(self, name: str) -> Sensor:
+        def search() -> Sensor | None:
+            self._search()
+            return next((s for key, s in sorted(self._sensors.items()) if _is_main_topic(key, name)), None)
+
+        return self._session.node.wait(search, f"the topic carla/{self._path(name)}")
+
+    def require_sensor(
+        self, type_id: str, name: str, pose: Pose | None = None, **attributes: object
+    ) -> Sensor:
+        """The sensor of this name as it is, or else a new one, as from `add_sensor`."""
+        if not self._session.node.topics(f"carla/{re.escape(self._path(name))}(/.*)?"):
+            try:
+                return self.add_sensor(type_id, name, pose, **attributes)
+            except ConfigError as error:
+                if "duplicate id" not in str(error):  # else its topic was not discovered yet
+                    raise
+        return self._await_sensor(name)
+
+    def remove_sensor(self, name: str) -> None:
+        """Destroy a sensor that `add_sensor` or `require_sensor` has spawned."""
+        if name not in self._spawned_ids:
+            raise unknown_name(self.name or "the world", "added sensor", name, sorted(self._spawned_ids))
+        destroy_object(self._session, self._spawned_ids[name])
+        self._drop(name)
+
+    def _drop(self, name: str) -> None:
+        """Forget a spawned sensor that is gone, and wait until no search can find it again."""
+        del self._spawned_ids[name]
+        self._forget(name)
+        topics = f"carla/{self._path(name)}(/.*)?"
+        self._session.node.wait(lambda: not self._session.node.topics(topics), f"the end of {name}'s topics")
+
+
+def _is_main_topic(key: str, name: str) -> bool:
+    """Of the traffic lights, which have no topic of their own name, that is `status`."""
+    return key in (name, f"{name}/status")

@@ -1,0 +1,71 @@
+"""The client's view of the TF tree. `tf2_ros` is not among the ROS 2 wheels."""
+
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.serialization import deserialize_message
+
+from carla_air_ros import frames
+from carla_air_ros.client.decoding import stamp_ns
+from carla_air_ros.client.node import DISCOVERY_S, POLL_S, required_type
+from carla_air_ros.client.sensor_owner import unknown_name
+from carla_air_ros.client.session import Session
+from carla_air_ros.errors import ConfigError
+from carla_air_ros.frames import Pose
+from carla_air_ros.ros.fields import quaternion_of, vector_of
+
+TF_MESSAGE = "tf2_msgs/msg/TFMessage"
+MESSAGES_KEPT = 100
+
+
+class TransformListener:
+    """Keeps the newest transform of each frame. Messages are decoded only when a transform is asked for."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        latched = QoSProfile(depth=MESSAGES_KEPT, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        self._static = session.node.queue("tf_static", TF_MESSAGE, latched)
+        self._moving = session.node.queue("tf", TF_MESSAGE, MESSAGES_KEPT)
+        self._in_parent: dict[str, tuple[str, Pose]] = {}
+        self._newest_ns = -1
+        self._steps_unseen = session._step_count
+
+    def _take(self) -> bool:
+        """Say whether the last tick's transforms are here."""
+        for raw in (*self._static.take(), *self._moving.take()):
+            for item in deserialize_message(raw, required_type(TF_MESSAGE)).transforms:
+                pose = Pose(vector_of(item.transform.translation), quaternion_of(item.transform.rotation))
+                self._in_parent[item.child_frame_id] = (item.header.frame_id, pose)
+                self._newest_ns = max(self._newest_ns, stamp_ns(item))
+        return self._newest_ns >= (self._session.time_ns if self._session._was_paused else 1)
+
+    def _in_root(self, frame: str) -> tuple[str, Pose]:
+        pose = Pose()
+        for _ in self._in_parent:  # bounded, since another node's transform could close a loop
+            if frame not in self._in_parent:
+                break
+            frame, in_parent = self._in_parent[frame]
+            pose = frames.compose(in_parent, pose)
+        return frame, pose
+
+    def lookup(self, target_frame: str, source_frame: str) -> Pose:
+        session = self._session
+
+        def is_known() -> bool:
+            return self._take() and self._in_root(target_frame)[0] == self._in_root(source_frame)[0]
+
+        if not self._take() and session._step_count == self._steps_unseen and session.is_paused:
+            session.step()  # the bridge publishes /tf only at a tick, and only to those who listened then
+        session.node.spin_until(is_known, 3 * DISCOVERY_S, POLL_S)
+        known = {*self._in_parent, *(parent for parent, _ in self._in_parent.values())}
+        for frame in (target_frame, source_frame):
+            if frame not in known:
+                raise unknown_name("the TF tree", "frame", frame, sorted(known))
+        (target_root, target), (source_root, source) = (
+            self._in_root(target_frame),
+            self._in_root(source_frame),
+        )
+        if target_root != source_root:
+            raise ConfigError(
+                f"'{target_frame}' and '{source_frame}' are not connected: "
+                f"their trees have the roots '{target_root}' and '{source_root}'"
+            )
+        return frames.relative(target, source)
