@@ -1,4 +1,4 @@
-"""What CARLA_AIR_ROOT asks of the set-up: CARLA-Air's module, its Python, and a ROS 2 that runs on that."""
+"""Helpers for a set-up with CARLA_AIR_ROOT: they find CARLA-Air's module and a Python that can load it."""
 
 from __future__ import annotations  # so that an old Python gets as far as finding a newer one
 
@@ -14,6 +14,7 @@ _SYSTEM_PREFIXES = (Path("/"), Path("/usr"), Path("/usr/local"))
 
 
 def find_root(text: str) -> Path:
+    """Check that a path is an unpacked CARLA-Air release, and return it as an absolute path."""
     root = Path(os.path.abspath(os.path.expanduser(text)))
     if not root.is_dir():
         raise FileNotFoundError(f"CARLA_AIR_ROOT is {root}, which is not a folder")
@@ -34,7 +35,7 @@ def _output(*command: str) -> str:
 
 
 def _conda_environments() -> list[Path]:
-    """The active one, then those that conda and mamba have listed. CARLA-Air's own set-up makes one."""
+    """The active conda environment, then those that conda and mamba list. CARLA-Air's set-up makes one."""
     listing = Path(os.path.expanduser("~/.conda/environments.txt"))
     listed = listing.read_text().splitlines() if os.path.isfile(listing) else []
     return [Path(folder) for folder in (os.environ.get("CONDA_PREFIX"), *listed) if folder]
@@ -50,7 +51,7 @@ def python_of_sourced_ros() -> str | None:
 
 
 def find_python() -> str:
-    """Each candidate is run, because pyenv's shim is on the path even where it would refuse to start."""
+    """Find a Python 3.10. Each candidate is run, because pyenv's shim may exist and yet not start."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
     candidates = [
         f"python{PYTHON}",
@@ -70,7 +71,10 @@ def find_python() -> str:
 
 
 def without_sourced_ros() -> dict[str, str | None]:
-    """The variables to change, or with None to unset. Those of the graph, such as ROS_DOMAIN_ID, stay."""
+    """The changes to the environment variables that remove a sourced ROS 2. None unsets a variable.
+
+    The variables that configure the ROS graph, such as ROS_DOMAIN_ID, stay.
+    """
     prefixes = [
         Path(path) for name in _PREFIX_PATHS for path in os.environ.get(name, "").split(os.pathsep) if path
     ]

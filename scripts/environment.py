@@ -1,7 +1,7 @@
 """Sets up the environment under .venv/, and prints the shell lines that enter it. Run by scripts/env.
 
 Each step leaves a stamp of its inputs once it is done, so a step runs again only if it was interrupted or
-its inputs changed. Only the standard library is at hand here.
+its inputs changed. Only the standard library is available here.
 """
 
 from __future__ import annotations  # so that an old Python gets as far as the version check
@@ -28,12 +28,12 @@ DISTROS = ("jazzy", "kilted", "jammy", "sourced")
 SEARCH_PATHS = ("PATH", "AMENT_PREFIX_PATH", "CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH")
 
 
-def say(text: str) -> None:
+def log(text: str) -> None:
     print(f"set-up: {text}", file=sys.stderr, flush=True)
 
 
 def fail(text: str) -> NoReturn:
-    say(text)
+    log(text)
     sys.exit(2)
 
 
@@ -61,17 +61,17 @@ def ros_name(distro: str) -> str:
 
 
 def choose_wheels() -> str:
-    """For CARLA-Air's module: the wheels of the sourced ROS 2, so that its nodes understand ours."""
+    """Choose the ROS wheels for CARLA-Air's module. They match a sourced ROS 2, so both can communicate."""
     theirs, distro = os.environ.get("ROS_DISTRO"), choose_distro()
     if distro == "sourced":
         distro = "kilted" if theirs == "kilted" else "jazzy"
     if theirs and theirs != ros_name(distro):
-        say(f"using the {distro} wheels; ROS does not promise that they work with nodes of {theirs}")
+        log(f"using the {distro} wheels; ROS does not promise that they work with nodes of {theirs}")
     return distro
 
 
 def launch_files() -> list[str]:
-    """They are linked one by one, because `ros2 launch` does not search a linked folder."""
+    """The launch files. Each is linked by itself, because `ros2 launch` does not search a linked folder."""
     return sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("launch/*.launch.*"))
 
 
@@ -99,7 +99,7 @@ class Environment:
         self.variables = self._variables(os.environ)
 
     def _variables(self, inherited: Mapping[str, str | None]) -> dict[str, str | None]:
-        """What to set, or with None to unset, in order to enter the environment."""
+        """The environment variables that activate this environment. None means to unset a variable."""
         outer = os.environ.get("CARLA_AIR_ROS_ENV")
         paths = {
             name: [
@@ -183,7 +183,7 @@ class Environment:
 
     def steps(self) -> list[Step]:
         lock = self.lock_file.read_text()
-        # Compiled message packages do not outlive the ROS that they were built against.
+        # Compiled message packages must be rebuilt when the ROS that they were built against changes.
         ros = [line for line in lock.splitlines() if line.startswith("ros-")]
         definitions = [path.read_text() for path in sorted(ROOT.glob("carla_air_ros/interfaces/*/*.txt"))]
         overlays = self.variables["AMENT_PREFIX_PATH"] if self.sourced else ""
@@ -216,31 +216,31 @@ class Environment:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                say("waiting for another set-up of the same environment")
+                log("waiting for another set-up of the same environment")
                 fcntl.flock(lock, fcntl.LOCK_EX)
             start = time.monotonic()
             for number, step in enumerate(steps, 1):
                 if not self._is_done(step):
-                    say(f"[{number}/{len(steps)}] {step.title}")
+                    log(f"[{number}/{len(steps)}] {step.title}")
                     path, text = self._stamp(step)
                     path.unlink(missing_ok=True)
                     step.run()
                     path.write_text(text)
-            say(f"ready after {time.monotonic() - start:.0f} s")
+            log(f"ready after {time.monotonic() - start:.0f} s")
 
 
 class CarlaAirEnvironment(Environment):
-    """A sourced Humble or else the ROS wheels, with CARLA-Air's own `carla` module in place of PyPI's."""
+    """An environment with CARLA-Air's own `carla` module, on a sourced Humble or else on the ROS wheels."""
 
     def __init__(self, distro: str, root: Path) -> None:
         self.root = root
         super().__init__(distro, "carla-air-")
 
     def _variables(self, inherited: Mapping[str, str | None]) -> dict[str, str | None]:
-        scrubbed = {} if self.sourced else carla_air.without_sourced_ros()
-        if "RMW_IMPLEMENTATION" in scrubbed:
-            say(f"using Fast DDS, because the ROS wheels have no {inherited['RMW_IMPLEMENTATION']}")
-        return {**scrubbed, **super()._variables({**inherited, **scrubbed}), "CARLA_AIR_ROOT": str(self.root)}
+        cleaned = {} if self.sourced else carla_air.without_sourced_ros()
+        if "RMW_IMPLEMENTATION" in cleaned:
+            log(f"using Fast DDS, because the ROS wheels have no {inherited['RMW_IMPLEMENTATION']}")
+        return {**cleaned, **super()._variables({**inherited, **cleaned}), "CARLA_AIR_ROOT": str(self.root)}
 
     def requirements(self) -> Path:
         lines = self.lock_file.read_text().splitlines(keepends=True)
@@ -273,7 +273,7 @@ def restart_in(python: str) -> NoReturn:
 
 
 def choose_environment() -> Environment:
-    """Restarts this program where it finds itself in the wrong Python."""
+    """Choose the environment to use. This restarts the program if it runs in the wrong Python."""
     root = carla_air.find_root(os.environ["CARLA_AIR_ROOT"]) if os.environ.get("CARLA_AIR_ROOT") else None
     distro = choose_distro()
     uses_wheels = distro != "sourced" or (root and sourced_distro() != "humble")
@@ -299,7 +299,7 @@ def main() -> None:
         environment = choose_environment()
         environment.set_up()
     except KeyboardInterrupt:
-        say("interrupted; run the same command again to resume")
+        log("interrupted; run the same command again to resume")
         sys.exit(130)
     except OSError as error:
         fail(str(error))

@@ -89,7 +89,7 @@ def _compile(package: Package, prefix: Path, work: Path) -> Path:
 
 
 def install(package: Package, prefix: Path) -> None:
-    """Build a package into `prefix`. Python sees it only once it is whole, so an interruption is harmless."""
+    """Build a package into `prefix`. Python sees it only once it is complete, so interrupting is safe."""
     with tempfile.TemporaryDirectory(prefix="carla_air_ros-") as work:
         stage = _compile(package, prefix, Path(work))
         module = prefix / PYTHON_FOLDER / package.name

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-# Lies in the Python package of each of our builds, and tells it from a real one.
+# A file in the Python package of each of our builds, which distinguishes it from an upstream build.
 MARKER = "built_by_carla_air_ros"
 
 
@@ -34,7 +34,7 @@ class Package:
 
     @property
     def marker_text(self) -> str:
-        """What MARKER holds in a build of these very definitions."""
+        """The content of MARKER in a build of exactly these definitions."""
         return f"v1 {hashlib.sha256(self.text.encode()).hexdigest()}\n"
 
 
@@ -47,13 +47,13 @@ def packages() -> dict[str, Package]:
 
 
 def installed_folder(name: str) -> Path | None:
-    """Where Python would import a package from. A bare folder of that name, such as its sources, is none."""
+    """The folder from which Python would import a package. A folder without `__init__.py` is no package."""
     spec = importlib.util.find_spec(name)
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
-def is_real(name: str) -> bool:
-    """Whether the environment has this package from anyone but our builder."""
+def is_installed_by_others(name: str) -> bool:
+    """Whether the environment has this package from a source other than our builder."""
     folder = installed_folder(name)
     return folder is not None and not (folder / MARKER).exists()
 
@@ -62,7 +62,7 @@ def _is_usable(package: Package) -> bool:
     folder = installed_folder(package.name)
     if folder is None:
         return False
-    return is_real(package.name) or (folder / MARKER).read_text() == package.marker_text
+    return is_installed_by_others(package.name) or (folder / MARKER).read_text() == package.marker_text
 
 
 def missing_packages() -> list[str]:

@@ -14,8 +14,10 @@ from carla_air_ros.interfaces import builder, catalog
 from carla_air_ros.interfaces.sources import write_sources
 
 
-def _say(text: str) -> None:
-    print(f"interfaces: {text}\n", end="", file=sys.stderr, flush=True)  # one write, whole among threads
+def _log(text: str) -> None:
+    print(
+        f"interfaces: {text}\n", end="", file=sys.stderr, flush=True
+    )  # one write, so that threads do not mix lines
 
 
 def _default_prefix() -> Path:
@@ -27,7 +29,7 @@ def _default_prefix() -> Path:
 
 
 def _write_setup_script(prefix: Path) -> Path:
-    """A script that puts `prefix` last on each path, so that a real package always wins over ours."""
+    """Write a script that puts `prefix` last on each path, so that an upstream package wins over ours."""
     folders = {
         "AMENT_PREFIX_PATH": prefix,
         "CMAKE_PREFIX_PATH": prefix,
@@ -68,14 +70,14 @@ def _missing(packages: list[catalog.Package]) -> list[catalog.Package]:
 
 
 def _install_all(packages: list[catalog.Package], prefix: Path) -> None:
-    """Two at a time, since much of a build uses one core."""
+    """Build and install the packages, two at a time, since much of a build uses one core."""
     builds: dict[str, Future] = {}
 
     def install(number: int, package: catalog.Package) -> None:
         for needed in filter(None, map(builds.get, package.dependencies)):
             needed.result()
         if not _is_built(package, prefix):
-            _say(f"[{number}/{len(packages)}] building {package.name}")
+            _log(f"[{number}/{len(packages)}] building {package.name}")
             builder.install(package, prefix)
 
     pool = ThreadPoolExecutor(2)
@@ -91,7 +93,7 @@ def _install_all(packages: list[catalog.Package], prefix: Path) -> None:
 def _build(packages: list[catalog.Package], prefix: Path) -> None:
     missing = _missing(packages)
     if not missing:
-        _say("nothing to build")
+        _log("nothing to build")
         return
     builder.check_toolchain(prefix)
     prefix.mkdir(parents=True, exist_ok=True)
@@ -101,7 +103,7 @@ def _build(packages: list[catalog.Package], prefix: Path) -> None:
         _install_all(missing, prefix)
     library_path = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
     if _missing(packages) or str(prefix / "lib") not in library_path:
-        _say("to use the packages, run this in each shell, after sourcing ROS:")
+        _log("to use the packages, run this in each shell, after sourcing ROS:")
         print(f". {shlex.quote(str(_write_setup_script(prefix)))}")
 
 
@@ -124,6 +126,7 @@ def _source_packages(folder: Path) -> set[str | None]:
 
 
 def _export(packages: list[catalog.Package], workspace: Path) -> None:
+    """Write the sources of the packages that a colcon workspace lacks into its src folder."""
     source = workspace / "src"
     if not source.is_dir():
         raise ConfigError(f"{workspace} is not a colcon workspace: it has no src folder")
@@ -131,14 +134,14 @@ def _export(packages: list[catalog.Package], workspace: Path) -> None:
     for package in packages:
         name = package.name
         if name == "tf2_msgs":
-            _say("tf2_msgs is left out: ours is a fragment, and would shadow the one that tf2 needs")
-        elif catalog.is_real(name):
-            _say(f"{name} is installed already")
+            _log("tf2_msgs is left out: ours is a fragment, and would shadow the one that tf2 needs")
+        elif catalog.is_installed_by_others(name):
+            _log(f"{name} is installed already")
         elif name in present or (source / name).exists():
-            _say(f"{name} is in the workspace already")
+            _log(f"{name} is in the workspace already")
         else:
             write_sources(package, source / name)
-            _say(f"wrote {source / name}")
+            _log(f"wrote {source / name}")
 
 
 def main(argv: list[str]) -> int:
@@ -174,6 +177,6 @@ def main(argv: list[str]) -> int:
     except OSError as error:
         raise ConfigError(str(error)) from error
     except KeyboardInterrupt:
-        _say("interrupted; run it again to go on")
+        _log("interrupted; run it again to go on")
         return 130
     return 0

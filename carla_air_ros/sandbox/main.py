@@ -19,7 +19,7 @@ def main(argv: list[str]) -> int:
     # Nothing needs saving, and an orderly interpreter exit would race the threads that are in native code.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: os._exit(0))
-    threading.excepthook = _crash
+    threading.excepthook = _exit_on_thread_error
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its workers spin, and our matrices are small
     sys.setswitchinterval(0.001)  # getters must not queue behind a tick
     # Let malloc keep the images' memory: faulting it in anew costs over 1 ms a tick.
@@ -32,13 +32,13 @@ def main(argv: list[str]) -> int:
         return 2
 
 
-def _crash(failure: threading.ExceptHookArgs) -> None:
-    """A simulator that has lost a thread would only hang its clients."""
+def _exit_on_thread_error(failure: threading.ExceptHookArgs) -> None:
+    """End the process, since a simulator that has lost a thread would make its clients hang."""
     traceback.print_exception(failure.exc_value)
     os._exit(1)
 
 
-def _die_with(parent_pid: int) -> None:
+def _exit_with_parent(parent_pid: int) -> None:
     while os.getppid() == parent_pid:
         time.sleep(0.2)
     os._exit(0)
@@ -49,7 +49,7 @@ def _serve(options: Options) -> NoReturn:
     from .air.settings import load_settings
 
     if options.parent_pid is not None:
-        rpc.spawn(_die_with, options.parent_pid)
+        rpc.spawn(_exit_with_parent, options.parent_pid)
     settings = load_settings(options.settings)
     carla_socket, stream_socket = rpc.bind_pair(options.host, options.carla_port)
     airsim_socket = rpc.bind(options.host, options.airsim_port)

@@ -1,4 +1,4 @@
-"""The command line, and the error for what cannot be done as asked."""
+"""The sandbox's command line, and its error type."""
 
 import argparse
 import math
@@ -9,11 +9,13 @@ from typing import NoReturn
 
 
 class Refusal(Exception):
-    """Bad input or a bad call. The text goes to whoever asked."""
+    """The error for bad input or a bad call. Its text is shown to the user, or sent to the client."""
 
 
 @dataclass(frozen=True)
 class Options:
+    """The sandbox's command-line options. `parse` describes each of them."""
+
     host: str = "127.0.0.1"
     carla_port: int = 2000
     airsim_port: int = 41451
@@ -37,6 +39,8 @@ class Options:
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser that raises `Refusal` instead of exiting."""
+
     def error(self, message: str) -> NoReturn:
         raise Refusal(message)
 

@@ -15,7 +15,10 @@ MAX_MAGNITUDE = 1e10
 
 
 def make_pose(location: Sequence[float] | Array, pitch: float = 0, yaw: float = 0, roll: float = 0) -> Array:
-    """Angles are degrees: pitch lifts the nose, yaw turns right, roll lowers the right side."""
+    """Build a pose from a location and CARLA's angles in degrees.
+
+    Pitch lifts the nose, yaw turns right, and roll lowers the right side.
+    """
     pitch, yaw, roll = math.radians(pitch), math.radians(yaw), math.radians(roll)
     cp, sp = math.cos(pitch), math.sin(pitch)
     cy, sy = math.cos(yaw), math.sin(yaw)
@@ -31,7 +34,7 @@ def make_pose(location: Sequence[float] | Array, pitch: float = 0, yaw: float = 
 
 
 def angles_deg(pose: Array) -> tuple[float, float, float]:
-    """Pitch, yaw and roll."""
+    """The pitch, yaw and roll of a pose, in degrees."""
     (xx, xy, _), (yx, yy, _), (zx, zy, zz) = pose[:3, :3].tolist()
     level = math.hypot(xx, yx)
     # Looking straight up or down, yaw and roll are one and the same turn.
@@ -49,9 +52,10 @@ def directions(azimuth_rad: Array, elevation_rad: Array) -> Array:
 
 
 def finite(values: Any, *shape: int) -> Array:
-    """Numbers from a client, in `shape` if one is given; -1 there is any length.
+    """Convert a client's numbers to an array, and refuse them unless they are finite and of `shape`.
 
-    One NaN would spread to everything that its actor touches, and a huge number would soon become one.
+    In `shape`, -1 means any length. One NaN would spread to everything that its actor touches, and a huge
+    number would soon become NaN.
     """
     array = np.array(values, dtype=float)
     if not (abs(array) <= MAX_MAGNITUDE).all():

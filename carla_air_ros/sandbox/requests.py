@@ -1,4 +1,4 @@
-"""Reads msgpack-rpc requests from a socket, within limits that no honest client reaches."""
+"""Reads msgpack-rpc requests from a socket, within limits that no normal client reaches."""
 
 import socket
 from collections.abc import Iterator
@@ -14,13 +14,15 @@ MAX_DEPTH = 32
 _CHUNK_BYTES = 1 << 16
 
 
-class Reader:
+class RequestReader:
+    """An iterator over the msgpack-rpc requests that arrive on one socket."""
+
     def __init__(self, peer: socket.socket) -> None:
         self._peer = peer
         self._items = 0
 
     def __iter__(self) -> Iterator[tuple[int, str, list[Any]]]:
-        """Yield id, method and arguments until the peer leaves. Raises `Refusal` at anything else."""
+        """Yield id, method and arguments until the peer disconnects. Invalid data raises `Refusal`."""
         unpacker = msgpack.Unpacker(
             unicode_errors="replace",
             max_buffer_size=MAX_BYTES + _CHUNK_BYTES,
@@ -43,7 +45,7 @@ class Reader:
             raise Refusal(f"a request cannot be read as msgpack: {error!r}") from None
 
     def _count(self, container: Any) -> Any:
-        """One byte on the wire can become a list in memory."""
+        """Count a container's items against the limit, since one received byte can become a whole list."""
         self._items += len(container) + 1
         if self._items > MAX_ITEMS:
             raise Refusal(f"a request is over the limit of {MAX_ITEMS:,} items")

@@ -14,6 +14,7 @@ from .options import Refusal
 
 
 def spawn(target: Callable[..., object], *arguments: object) -> None:
+    """Run a function on a new daemon thread."""
     threading.Thread(target=target, args=arguments, daemon=True).start()
 
 
@@ -30,6 +31,7 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 def bind_pair(host: str, port: int) -> tuple[socket.socket, socket.socket]:
+    """Reserve a port and the next one, as CARLA needs. Port 0 finds a free pair."""
     while True:
         first = bind(host, port)
         try:
@@ -41,13 +43,15 @@ def bind_pair(host: str, port: int) -> tuple[socket.socket, socket.socket]:
 
 
 class Connection:
+    """One client's TCP connection. Several threads may send on it."""
+
     def __init__(self, peer: socket.socket) -> None:
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket = peer
         self._sending = threading.Lock()
 
     def requests(self) -> Iterator[tuple[int, str, list[Any]]]:
-        return iter(requests.Reader(self.socket))
+        return iter(requests.RequestReader(self.socket))
 
     def send(self, parts: Sequence[Any]) -> None:
         """Send buffers as one message, without joining them. A peer that has left is not an error."""
@@ -70,7 +74,7 @@ def accept(listener: socket.socket, serve: Callable[[Connection], None]) -> None
                 serve(Connection(peer))
             except OSError:
                 pass  # the peer has left
-            except Exception as error:  # one client's trouble must not end the world of the others
+            except Exception as error:  # an error with one client must not stop the server for the others
                 print(f"sandbox: closed a connection to port {port}: {explain('a call', error)}", flush=True)
 
     def loop() -> None:
@@ -90,10 +94,11 @@ def accept(listener: socket.socket, serve: Callable[[Connection], None]) -> None
 
 
 def calls_of(*services: object) -> dict[str, Callable[..., Any]]:
-    """The public methods of these objects are the calls, under their own names."""
+    """Map the name of each public method of these objects to the method. These are the RPC calls."""
     members = (member for service in services for member in inspect.getmembers(service, inspect.ismethod))
     return {name: method for name, method in members if not name.startswith("_")}
 
 
 def explain(method: str, error: Exception) -> str:
+    """The error text to send to a client whose call has failed."""
     return str(error) if isinstance(error, Refusal) else f"{method} failed in the sandbox: {error!r}"

@@ -49,7 +49,7 @@ def test_the_definitions_are_those_with_a_known_hash():
 def test_the_compiled_type_has_the_hash_of_the_original(name):
     built_type(name)
     package = name.split("/")[0]
-    if catalog.is_real(package):
+    if catalog.is_installed_by_others(package):
         pytest.skip(f"{package} is not our build")
     if os.environ.get("ROS_DISTRO") == "humble":
         pytest.skip("Humble has no type hashes")

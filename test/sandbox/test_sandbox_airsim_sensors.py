@@ -4,16 +4,16 @@ import carla
 import pytest
 from sandbox.clients import FIELD, at, bgra, image_request, ned_pose, until
 
-from carla_air_ros.sandbox.air.sensor_calls import Timing
+from carla_air_ros.sandbox.air.sensor_calls import SensorTiming
 
 
 @pytest.mark.parametrize(
     "timing, airlibs_ms",
     [
-        (Timing(50, 0, 0), [None, 294, 1008, 1491, 2982]),
-        (Timing(50, 0.2, 1), [None, None, 0, 1275, 2787]),
-        (Timing(7, 0.25, 0.1), [None, 0, 678, 1110, 2694]),
-        (Timing(10, 0, 0), [None, 204, 1020, 1428, 2958]),
+        (SensorTiming(50, 0, 0), [None, 294, 1008, 1491, 2982]),
+        (SensorTiming(50, 0.2, 1), [None, None, 0, 1275, 2787]),
+        (SensorTiming(7, 0.25, 0.1), [None, 0, 678, 1110, 2694]),
+        (SensorTiming(10, 0, 0), [None, 204, 1020, 1428, 2958]),
     ],
 )
 def test_a_sensor_shows_the_sample_that_airlib_showed(timing, airlibs_ms):

@@ -52,12 +52,12 @@ def test_wind_drifts_it_as_on_airlib(wind_m_s, drift_m_s):
 
 def test_of_two_moves_that_come_together_one_waits_and_the_older_is_obeyed():
     goals = []
-    moves = flight.Moves(goals.append)
+    moves = flight.MoveQueue(goals.append)
     first, second, third = (
-        moves.add(flight.keep(lambda: State(0, ZERO, ZERO), Goal((speed, 0, 0)), 1.0), 0)
+        moves.add(flight.hold_goal(lambda: State(0, ZERO, ZERO), Goal((speed, 0, 0)), 1.0), 0)
         for speed in (1, 2, 3)
     )
-    moves.hand_over(0)
-    moves.hand_over(0)
+    moves.end_cancelled(0)
+    moves.end_cancelled(0)
     assert [move.is_answered.is_set() for move in (first, second, third)] == [True, False, False]
     assert not first.answer and goals[-1].values == (2, 0, 0)

@@ -23,7 +23,7 @@ _RESTITUTION, _FRICTION = 0.55, 0.5
 
 
 class State(NamedTuple):
-    """A drone after one physics step, in its own NED frame. Angles are roll, pitch and yaw in radians."""
+    """A drone's state after one physics step, in its NED frame. Angles are roll, pitch and yaw in rad."""
 
     stamp_ns: int
     position: Triple
@@ -35,7 +35,7 @@ class State(NamedTuple):
 
 
 class Contact(NamedTuple):
-    """What stopped a pawn, in the drone's NED frame. `position` is the pawn's."""
+    """A collision of a drone's pawn, in the drone's NED frame. `position` is that of the pawn."""
 
     stamp_ns: int
     name: str
@@ -64,7 +64,7 @@ def axes_of(angles: Triple) -> Axes:
     )
 
 
-def _turned(angles: Triple, body_rates: Triple) -> Triple:
+def _integrate_angles(angles: Triple, body_rates: Triple) -> Triple:
     (roll, pitch, yaw), (p, q, r) = angles, body_rates
     sine, cosine = math.sin(roll), math.cos(roll)
     yaw_rate = (q * sine + r * cosine) / max(math.cos(pitch), 0.01)
@@ -76,9 +76,9 @@ def _turned(angles: Triple, body_rates: Triple) -> Triple:
 
 
 class Airframe:
-    """The physics of one drone. It knows nothing of the world, but for the contacts that it is told of.
+    """The rigid-body physics of one drone. All that it knows of the world is the contacts that it is given.
 
-    After a landing it is locked in place, whatever becomes of the ground, until its rotors can lift it.
+    After a landing the body is locked in place until its rotors can lift it, even if the ground moves away.
     """
 
     def __init__(self, origin_altitude_m: float, wind_ned: Triple) -> None:
@@ -88,11 +88,11 @@ class Airframe:
 
     def step(self, old: State, axes: Axes, stamp_ns: int, controls: list[float]) -> State:
         density = earth.air_at(self._origin_altitude_m - old.position[2])[2]
-        thinness = density / _SEA_LEVEL_KG_M3
+        density_ratio = density / _SEA_LEVEL_KG_M3
         a, b, c, d = self._rotors = [
             now + (wanted - now) * _ROTOR_SHARE for now, wanted in zip(self._rotors, controls, strict=True)
         ]
-        thrust = (a + b + c + d) * _THRUST_N * thinness
+        thrust = (a + b + c + d) * _THRUST_N * density_ratio
         if self.is_locked and thrust < earth.GRAVITY:
             return State(stamp_ns, old.position, old.angles)
         self.is_locked = False
@@ -100,22 +100,22 @@ class Airframe:
         for axis, area_m2, push in zip(axes, _DRAG_M2, (0.0, 0.0, -thrust), strict=True):
             speed = dot(through_air, axis)
             acceleration = plus(acceleration, axis, push - area_m2 * density * speed * abs(speed))
-        (ix, iy, iz), (p, q, r), lever = _INERTIA_KG_M2, old.body_rates, _THRUST_N * _ARM_M * thinness
+        (ix, iy, iz), (p, q, r), lever = _INERTIA_KG_M2, old.body_rates, _THRUST_N * _ARM_M * density_ratio
         turning = (
             ((b + c - a - d) * lever + (iy - iz) * q * r) / ix,
             ((a + c - b - d) * lever + (iz - ix) * r * p) / iy,
-            ((a + b - c - d) * _TORQUE_NM * thinness + (ix - iy) * p * q) / iz,
+            ((a + b - c - d) * _TORQUE_NM * density_ratio + (ix - iy) * p * q) / iz,
         )
         half_s = STEP_S / 2
         velocity = plus(old.velocity, old.acceleration, half_s)
         rates = plus(old.body_rates, old.body_acceleration, half_s)
         return State(
-            stamp_ns, plus(old.position, velocity, STEP_S), _turned(old.angles, rates),
+            stamp_ns, plus(old.position, velocity, STEP_S), _integrate_angles(old.angles, rates),
             plus(velocity, acceleration, half_s), acceleration, plus(rates, turning, half_s), turning,
         )  # fmt: skip
 
     def collide(self, state: State, axes: Axes, contact: Contact) -> State:
-        """Go back to where the pawn was stopped. To AirSim everything that it hits is at rest."""
+        """Respond to a contact, from where the pawn stopped. AirSim treats every obstacle as at rest."""
         normal, velocity = contact.normal, state.velocity
         closing = -dot(normal, velocity)
         if closing <= 0:

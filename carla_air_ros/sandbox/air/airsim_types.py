@@ -1,4 +1,4 @@
-"""AirSim's structures. Its axes are CARLA's with z turned down, and its Euler angles are CARLA's."""
+"""AirSim's RPC structures. AirSim's axes are CARLA's with z pointing down; its Euler angles are CARLA's."""
 
 import math
 import struct
@@ -25,7 +25,7 @@ def read_vector(fields: Struct) -> Array:
 
 
 def quaternion(roll: float, pitch: float, yaw: float) -> Struct:
-    """From radians."""
+    """AirSim's quaternion for Euler angles in radians."""
     cr, cp, cy = math.cos(roll / 2), math.cos(pitch / 2), math.cos(yaw / 2)
     sr, sp, sy = math.sin(roll / 2), math.sin(pitch / 2), math.sin(yaw / 2)
     axis = (sr * cp * cy - cr * sp * sy, cr * sp * cy + sr * cp * sy, cr * cp * sy - sr * sp * cy)
@@ -33,7 +33,7 @@ def quaternion(roll: float, pitch: float, yaw: float) -> Struct:
 
 
 def pose(matrix: Array, origin: Array | float = 0.0) -> Struct:
-    """A pose in CARLA's axes, as NED about `origin`."""
+    """Convert a pose in CARLA's axes to AirSim's structure, in NED relative to `origin`."""
     pitch, yaw, roll = np.radians(angles_deg(matrix))
     return {
         "position": vector((matrix[:3, 3] - origin) * FLIP_Z),
@@ -57,7 +57,7 @@ def geo_point(fix: tuple[float, float, float]) -> Struct:
 
 
 class Packed(list[Any]):
-    """Buffers that are msgpack already. Large values are packed this way, with no loop and no copy."""
+    """A list of buffers that are already msgpack. It lets large values be sent without a loop or a copy."""
 
 
 def floats(values: Array) -> Packed:

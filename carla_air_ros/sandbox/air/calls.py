@@ -1,4 +1,8 @@
-"""AirSim's calls that act or wait. One that waits returns a function, which gets a thread of its own."""
+"""AirSim's RPC calls that control the simulation and fly the drones.
+
+A call that has to wait returns a `Deferred` function. The server runs that function on a thread of its own,
+and replies with its result.
+"""
 
 import math
 import re
@@ -14,11 +18,11 @@ from ..pose import Array, angles_deg, finite, make_pose
 from . import airsim_types, flight
 from .airframe import ZERO, Triple
 from .airsim_types import FLIP_Z, Struct
-from .flight import Heading, Read, Script
+from .flight import GoalGenerator, StateGetter, YawControl
 from .settings import vehicle_settings
 
-Later = Callable[[], Any]
-_HAND_OVER_S = 0.001  # for a cancelled move to notice that, and to give up its lock
+Deferred = Callable[[], Any]
+_CANCEL_DELAY_S = 0.001  # for a cancelled move to notice that, and to give up its lock
 _TAKEOFF_M = 2.0
 _PLAYER_START = "PlayerStart"
 
@@ -28,16 +32,22 @@ def _triple(values: Any) -> Triple:
     return x, y, z
 
 
-def _heading(drivetrain: int, yaw_mode: Struct) -> Heading:
-    return Heading(bool(yaw_mode["is_rate"]), math.radians(finite(yaw_mode["yaw_or_rate"])), drivetrain == 1)
+def _yaw_control(drivetrain: int, yaw_mode: Struct) -> YawControl:
+    return YawControl(
+        bool(yaw_mode["is_rate"]), math.radians(finite(yaw_mode["yaw_or_rate"])), drivetrain == 1
+    )
 
 
 class _Calls:
+    """The base of a group of RPC calls. Each public method has the name of its call."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
 
 class SimulationCalls(_Calls):
+    """The RPC calls that pause, step, reset and query the simulation, and add or teleport vehicles."""
+
     def ping(self) -> bool:
         return True
 
@@ -48,9 +58,9 @@ class SimulationCalls(_Calls):
         return 1
 
     def getSettingsString(self) -> str:
-        return self._engine.airsim.text
+        return self._engine.airsim_settings.text
 
-    def listVehicles(self) -> Later:
+    def listVehicles(self) -> Deferred:
         return self._engine.at_next_tick(lambda: list(self._engine.fleet.drones)).result
 
     def simIsPaused(self) -> bool:
@@ -60,22 +70,22 @@ class SimulationCalls(_Calls):
         self._engine.fleet.run_for(0 if paused else math.inf)
         self._engine.game_paused = paused
 
-    def simContinueForTime(self, seconds: float) -> Later:
-        """Any frame that ends from now on counts as its own, even one that was under way."""
+    def simContinueForTime(self, seconds: float) -> Deferred:
+        """Run for a time, then pause at the end of a tick. A tick that was already under way counts too."""
         engine, fleet = self._engine, self._engine.fleet
-        wall_s, frames_ended = float(finite(seconds)), engine.frames_ended
+        wall_s, ticks_ended = float(finite(seconds)), engine.ticks_ended
         if fleet.paused:
             engine.game_paused = False
         fleet.run_for(wall_s)
 
         def finish() -> None:
             fleet.await_pause()
-            engine.await_frame_end(frames_ended)
+            engine.await_tick_end(ticks_ended)
             engine.game_paused = engine.fleet is fleet
 
         return finish
 
-    def simContinueForFrames(self, frames: int) -> Later:
+    def simContinueForFrames(self, frames: int) -> Deferred:
         engine, left = self._engine, int(frames)
 
         def count() -> Any:
@@ -93,7 +103,7 @@ class SimulationCalls(_Calls):
 
         return finish
 
-    def reset(self) -> Later:
+    def reset(self) -> Deferred:
         def run() -> None:
             fleet = self._engine.fleet
             with fleet.lock:
@@ -102,8 +112,8 @@ class SimulationCalls(_Calls):
 
         return self._engine.at_next_tick(run).result
 
-    def simAddVehicle(self, name: str, vehicle_type: str, pose: Struct, pawn_path: str) -> Later:
-        vehicle = vehicle_settings(self._engine.airsim.document, name, {"VehicleType": vehicle_type})
+    def simAddVehicle(self, name: str, vehicle_type: str, pose: Struct, pawn_path: str) -> Deferred:
+        vehicle = vehicle_settings(self._engine.airsim_settings.document, name, {"VehicleType": vehicle_type})
         vehicle.start[:] = airsim_types.read_pose(pose)
 
         def run() -> bool:
@@ -130,13 +140,13 @@ class SimulationCalls(_Calls):
             **{name: drone.pawn for name, drone in engine.fleet.drones.items()},
         }
 
-    def simListSceneObjects(self, pattern: str) -> Later:
+    def simListSceneObjects(self, pattern: str) -> Deferred:
         return self._engine.at_next_tick(
             lambda: list(filter(re.compile(pattern).fullmatch, self._objects()))
         ).result
 
-    def simGetObjectPose(self, name: str) -> Later:
-        """About the player start. An unknown name gives NaN, as in AirSim."""
+    def simGetObjectPose(self, name: str) -> Deferred:
+        """An actor's pose relative to the player start. An unknown name gives NaN, as in AirSim."""
 
         def run() -> Struct:
             if (pose := self._objects().get(name)) is None:
@@ -158,7 +168,7 @@ class SimulationCalls(_Calls):
             drone.place(state, ignore_collision)
 
     def simSetVehiclePose(self, pose: Struct, ignore_collision: bool, vehicle: str) -> None:
-        """It keeps its velocity."""
+        """Teleport a drone. The drone keeps its velocity."""
         self._place(vehicle, pose, ignore_collision)
 
     def simSetKinematics(self, state: Struct, ignore_collision: bool, vehicle: str) -> None:
@@ -174,23 +184,25 @@ class SimulationCalls(_Calls):
 
 
 class FlightCalls(_Calls):
-    def _fly(self, vehicle: str, script_of: Callable[[Read], Script]) -> Later:
+    """The RPC calls that take control of a drone, arm it and fly it."""
+
+    def _fly(self, vehicle: str, make_goals: Callable[[StateGetter], GoalGenerator]) -> Deferred:
         fleet = self._engine.fleet
         with fleet.lock:
             drone = fleet.find(vehicle)
-            move = drone.moves.add(script_of(lambda: drone.state), fleet.stamp_ns)
+            move = drone.moves.add(make_goals(lambda: drone.state), fleet.stamp_ns)
 
         def answer() -> bool:
-            time.sleep(_HAND_OVER_S)
+            time.sleep(_CANCEL_DELAY_S)
             with fleet.lock:
-                drone.moves.hand_over(fleet.stamp_ns)
+                drone.moves.end_cancelled(fleet.stamp_ns)
             move.is_answered.wait()
             return move.answer
 
         return answer
 
     def enableApiControl(self, enabled: bool, vehicle: str) -> None:
-        """No autopilot is connected to a PX4 or ArduPilot vehicle, so nothing can fly it."""
+        """Take or release control. A PX4 or ArduPilot vehicle refuses, since no autopilot is connected."""
         drone = self._engine.fleet.find(vehicle)
         if drone.settings.has_external_autopilot:
             raise Refusal(f"no autopilot is connected to {drone.name}")
@@ -207,7 +219,7 @@ class FlightCalls(_Calls):
         with fleet.lock:
             fleet.find(vehicle).moves.cancel(fleet.stamp_ns)
 
-    def takeoff(self, timeout_s: float, vehicle: str) -> Later:
+    def takeoff(self, timeout_s: float, vehicle: str) -> Deferred:
         state = self._engine.fleet.find(vehicle).state
         if (speed := math.hypot(*state.velocity)) > 0.05:
             raise Refusal(
@@ -215,48 +227,51 @@ class FlightCalls(_Calls):
             )
         north, east, down = state.position
         target, timeout_s = (north, east, down - _TAKEOFF_M), float(timeout_s)
-        return self._fly(vehicle, lambda read: flight.go_to(read, target, 0.5, timeout_s, Heading()))
+        return self._fly(
+            vehicle, lambda get_state: flight.go_to(get_state, target, 0.5, timeout_s, YawControl())
+        )
 
-    def land(self, timeout_s: float, vehicle: str) -> Later:
+    def land(self, timeout_s: float, vehicle: str) -> Deferred:
         timeout_s = float(timeout_s)
-        return self._fly(vehicle, lambda read: flight.land(read, timeout_s))
+        return self._fly(vehicle, lambda get_state: flight.land(get_state, timeout_s))
 
-    def hover(self, vehicle: str) -> Later:
+    def hover(self, vehicle: str) -> Deferred:
         return self._fly(vehicle, lambda _: flight.hover())
 
     def moveByVelocity(
         self, vx: float, vy: float, vz: float, seconds: float, drivetrain: int, yaw_mode: Struct, vehicle: str
-    ) -> Later:
-        goal, seconds = _heading(drivetrain, yaw_mode).goal(_triple((vx, vy, vz))), float(seconds)
-        return self._fly(vehicle, lambda read: flight.keep(read, goal, seconds))
+    ) -> Deferred:
+        goal, seconds = _yaw_control(drivetrain, yaw_mode).goal(_triple((vx, vy, vz))), float(seconds)
+        return self._fly(vehicle, lambda get_state: flight.hold_goal(get_state, goal, seconds))
 
     def moveByVelocityBodyFrame(
         self, vx: float, vy: float, vz: float, seconds: float, drivetrain: int, yaw_mode: Struct, vehicle: str
-    ) -> Later:
-        """As in AirSim, the velocity is turned once, by the yaw at the time of the call."""
+    ) -> Deferred:
+        """Fly at a body-frame velocity. As in AirSim, it is rotated once, by the yaw at the call."""
         yaw = self._engine.fleet.find(vehicle).state.angles[2]
         north, east = vx * math.cos(yaw) - vy * math.sin(yaw), vx * math.sin(yaw) + vy * math.cos(yaw)
         return self.moveByVelocity(north, east, vz, seconds, drivetrain, yaw_mode, vehicle)
 
     def moveByVelocityZ(
         self, vx: float, vy: float, z: float, seconds: float, drivetrain: int, yaw_mode: Struct, vehicle: str
-    ) -> Later:
-        goal, seconds = _heading(drivetrain, yaw_mode).goal(_triple((vx, vy, z)), True), float(seconds)
-        return self._fly(vehicle, lambda read: flight.keep(read, goal, seconds))
+    ) -> Deferred:
+        goal, seconds = _yaw_control(drivetrain, yaw_mode).goal(_triple((vx, vy, z)), True), float(seconds)
+        return self._fly(vehicle, lambda get_state: flight.hold_goal(get_state, goal, seconds))
 
     def moveToPosition(
         self, x: float, y: float, z: float, speed: float, timeout_s: float, drivetrain: int, yaw_mode: Struct,
         lookahead: float, adaptive_lookahead: float, vehicle: str,
-    ) -> Later:  # fmt: skip
-        path = (_triple((x, y, z)), float(finite(speed)), float(timeout_s), _heading(drivetrain, yaw_mode))
+    ) -> Deferred:  # fmt: skip
+        yaw_control = _yaw_control(drivetrain, yaw_mode)
+        path = (_triple((x, y, z)), float(finite(speed)), float(timeout_s), yaw_control)
         if drivetrain == 1 and yaw_mode["is_rate"]:
             raise Refusal("Yaw cannot be specified as rate if drivetrain is ForwardOnly")
-        return self._fly(vehicle, lambda read: flight.go_to(read, *path))
+        return self._fly(vehicle, lambda get_state: flight.go_to(get_state, *path))
 
     def moveToZ(
         self, z: float, speed: float, timeout_s: float, yaw_mode: Struct, lookahead: float,
         adaptive_lookahead: float, vehicle: str,
-    ) -> Later:  # fmt: skip
+    ) -> Deferred:  # fmt: skip
         x, y, _ = self._engine.fleet.find(vehicle).state.position
         return self.moveToPosition(
             x, y, z, speed, timeout_s, 0, yaw_mode, lookahead, adaptive_lookahead, vehicle

@@ -1,11 +1,11 @@
-"""One of AirSim's cameras, as its settings make it and as calls change it."""
+"""An AirSim camera: its settings, and the changes that calls make to it."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from ..pose import Array, angles_deg, clamp, make_pose
-from .fields import Fields
+from .json_section import JsonSection
 
 ANGLES = ("Pitch", "Yaw", "Roll")
 _LENS_FOV_DEG = 89.903625  # of the 11.9 mm lens that every camera starts with
@@ -14,20 +14,24 @@ _MAX_SIDE_PX = 16384
 
 
 class Lens(NamedTuple):
+    """The size in pixels and the field of view of one of a camera's image types."""
+
     width: int
     height: int
     fov_deg: float
 
 
 class Camera:
-    """A pinhole camera on a gimbal. `mount` is its pose on what carries it."""
+    """A pinhole camera on a gimbal. `mount` is its pose relative to its vehicle, or else to the world."""
 
-    def __init__(self, mount: Array, fields: Fields) -> None:
+    def __init__(self, mount: Array, section: JsonSection) -> None:
         self.mount = mount
         self.not_simulated: list[str] = []  # keys of its settings
-        captures = {int(item.number("ImageType", 0)): item for item in fields.part("CaptureSettings").items()}
-        self._sizes = {kind: _size(captures.get(kind, Fields())) for kind in range(10)}
-        self.fov_deg = captures.get(_VIEWPORT, Fields()).number("FOV_Degrees", _LENS_FOV_DEG, 0.1, 179)
+        captures = {
+            int(item.number("ImageType", 0)): item for item in section.section("CaptureSettings").items()
+        }
+        self._sizes = {kind: _size(captures.get(kind, JsonSection())) for kind in range(10)}
+        self.fov_deg = captures.get(_VIEWPORT, JsonSection()).number("FOV_Degrees", _LENS_FOV_DEG, 0.1, 179)
         for item in captures.values():
             item.check("FOV_Degrees")
         modes = {
@@ -36,38 +40,38 @@ class Camera:
         }
         if "Orthographic" in modes:
             self.not_simulated.append("ProjectionMode")
-        if any(item.flag("Enabled", False) for item in fields.part("NoiseSettings").items()):
+        if any(item.flag("Enabled", False) for item in section.section("NoiseSettings").items()):
             self.not_simulated.append("NoiseSettings")
-        gimbal = fields.part("Gimbal")
+        gimbal = section.section("Gimbal")
         self.stabilization = clamp(gimbal.number("Stabilization", 0), 0, 1)
         self.held_deg = [gimbal.number(key, 0) if key in gimbal else None for key in ANGLES]  # in the world
-        self._steadied_frame = 0
+        self._stabilized_tick_id = 0
 
     def lens(self, image_type: int) -> Lens:
         return Lens(*self._sizes.get(image_type, self._sizes[0]), self.fov_deg)
 
     def move(self, mount: Array) -> None:
-        """A stabilized camera takes the angles as the world's, and holds all three from then on."""
+        """Set the mount. A stabilized camera takes the angles as world angles, and holds all three."""
         if self.stabilization:
             self.held_deg = list(angles_deg(mount))
             mount = np.column_stack([self.mount[:, :3], mount[:, 3]])
         self.mount = mount
 
-    def pose_on(self, carrier: Array, frame_number: int) -> Array:
-        """In the world. Each frame, the gimbal removes its share of the error in the angles it holds."""
+    def pose_on(self, carrier: Array, tick_id: int) -> Array:
+        """The camera's pose in the world. Each tick, the gimbal removes a share of its angle error."""
         pose = carrier @ self.mount
         if self.stabilization:
-            left = (1 - self.stabilization) ** max(frame_number - self._steadied_frame, 0)
+            left = (1 - self.stabilization) ** max(tick_id - self._stabilized_tick_id, 0)
             angles = [
                 angle if held is None else held + (angle - held) * left
                 for angle, held in zip(angles_deg(pose), self.held_deg, strict=True)
             ]
             pose = make_pose(pose[:3, 3], *angles)
-            self.mount, self._steadied_frame = np.linalg.inv(carrier) @ pose, frame_number
+            self.mount, self._stabilized_tick_id = np.linalg.inv(carrier) @ pose, tick_id
         return pose
 
 
-def _size(capture: Fields) -> tuple[int, int]:
+def _size(capture: JsonSection) -> tuple[int, int]:
     return (
         int(capture.number("Width", 256, 1, _MAX_SIDE_PX)),
         int(capture.number("Height", 144, 1, _MAX_SIDE_PX)),

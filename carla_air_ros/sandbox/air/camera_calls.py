@@ -1,4 +1,4 @@
-"""AirSim's camera calls. Each waits for a frame, and so keeps one of the server's threads."""
+"""AirSim's camera calls. Each waits for a tick, and occupies one of the server's threads meanwhile."""
 
 import math
 import time
@@ -13,12 +13,12 @@ from ..scene.camera import View
 from ..scene.frame import Frame
 from . import airsim_types, images
 from .airsim_types import Struct
-from .calls import Later
+from .calls import Deferred
 from .camera import Camera, Lens
 
 
-class _Found(NamedTuple):
-    """A camera, its pose now and a tick ago, and the origin about which that is reported."""
+class _PlacedCamera(NamedTuple):
+    """A camera with its world pose at this tick and the last, and the origin for reporting its pose."""
 
     camera: Camera
     pose: Array
@@ -26,48 +26,48 @@ class _Found(NamedTuple):
     origin: Array
 
 
-def _crash(what: str) -> NoReturn:
+def _refuse_crashing_call(what: str) -> NoReturn:
     raise Refusal(f"{what} does not exist, and this call would have crashed CARLA-Air")
 
 
 class CameraCalls:
-    """The calls of AirSim's cameras."""
+    """The RPC calls that take images, and that read or change a camera."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._repeated: dict[str, dict[str, airsim_types.Packed]] = {}
 
-    def _camera(self, name: str, vehicle: str, external: bool, is_checked: bool = False) -> _Found:
-        """AirSim checks only the camera of an image request. Any other unknown name ends the simulator."""
+    def _camera(self, name: str, vehicle: str, external: bool, is_checked: bool = False) -> _PlacedCamera:
+        """Find a camera. AirSim checks the name only in an image request, and otherwise crashes."""
         if external:
-            cameras, origin = self._engine.airsim.external_cameras, np.zeros(3)
+            cameras, origin = self._engine.airsim_settings.external_cameras, np.zeros(3)
             now = before = np.eye(4)
         else:
             if vehicle and vehicle not in self._engine.fleet.drones:
-                _crash(f"the vehicle '{vehicle}'")
+                _refuse_crashing_call(f"the vehicle '{vehicle}'")
             drone = self._engine.fleet.find(vehicle)
             cameras, origin = drone.settings.cameras, drone.origin
             now, before = drone.pawn, drone.previous_pawn
         camera = cameras.get(str(name))
         if camera is None:
             if not is_checked:
-                _crash(f"the camera '{name}'")
+                _refuse_crashing_call(f"the camera '{name}'")
             raise Refusal(f"there is no camera '{name}'; the cameras are {list(cameras)}")
         pose = camera.pose_on(now, self._engine.frame.number)
-        return _Found(camera, pose, before @ camera.mount, origin)
+        return _PlacedCamera(camera, pose, before @ camera.mount, origin)
 
-    def simGetImages(self, requests: list[Struct], vehicle: str, external: bool) -> Later:
+    def simGetImages(self, requests: list[Struct], vehicle: str, external: bool) -> Deferred:
         engine = self._engine
 
-        def expose() -> tuple[Frame, list[tuple[_Found, Lens]]]:
+        def capture() -> tuple[Frame, list[tuple[_PlacedCamera, Lens]]]:
             cameras = [self._camera(request["camera_name"], vehicle, external, True) for request in requests]
             lenses = [found.camera.lens(r["image_type"]) for found, r in zip(cameras, requests, strict=True)]
             return engine.frame, list(zip(cameras, lenses, strict=True))
 
-        exposure = engine.at_next_tick(expose)
+        captured = engine.at_next_tick(capture)
 
-        def develop() -> airsim_types.Packed:
-            frame, cameras = exposure.result()
+        def render() -> airsim_types.Packed:
+            frame, cameras = captured.result()
             time.sleep(engine.options.image_delay)
             replies = []
             for request, ((_, pose, before, origin), lens) in zip(requests, cameras, strict=True):
@@ -88,9 +88,9 @@ class CameraCalls:
                 replies.append(airsim_types.struct_with(fields, **data))
             return airsim_types.array_of(replies)
 
-        return develop
+        return render
 
-    def simGetCameraInfo(self, name: str, vehicle: str, external: bool) -> Later:
+    def simGetCameraInfo(self, name: str, vehicle: str, external: bool) -> Deferred:
         def run() -> Struct:
             camera, pose, _, origin = self._camera(name, vehicle, external)
             width, height, fov_deg = camera.lens(images.SCENE)
@@ -102,7 +102,7 @@ class CameraCalls:
 
         return self._engine.at_next_tick(run).result
 
-    def simSetCameraPose(self, name: str, pose: Struct, vehicle: str, external: bool) -> Later:
+    def simSetCameraPose(self, name: str, pose: Struct, vehicle: str, external: bool) -> Deferred:
         mount = airsim_types.read_pose(pose)
 
         def run() -> None:
@@ -110,7 +110,7 @@ class CameraCalls:
 
         return self._engine.at_next_tick(run).result
 
-    def simSetCameraFov(self, name: str, fov_deg: float, vehicle: str, external: bool) -> Later:
+    def simSetCameraFov(self, name: str, fov_deg: float, vehicle: str, external: bool) -> Deferred:
         if not 0.1 <= fov_deg <= 179:
             raise Refusal(f"a field of view must be between 0.1 and 179 degrees, not {fov_deg}")
 

@@ -1,4 +1,4 @@
-"""One multirotor: its controller and physics, which step together, and its pawn, which follows at a tick."""
+"""One multirotor: its controller and physics, which step together, and its pawn, which moves each tick."""
 
 import math
 from collections import deque
@@ -10,9 +10,9 @@ from ..scene.level import Level
 from . import pawn
 from .airframe import Airframe, Contact, State, Triple, axes_of
 from .airsim_types import FLIP_Z
-from .flight import Moves
-from .pawn import HALF, Obstacles
-from .settings import Settings, VehicleSettings
+from .flight import MoveQueue
+from .pawn import HALF_SIZE_M, Obstacles
+from .settings import AirSimSettings, VehicleSettings
 from .simple_flight import SimpleFlight
 
 PARTS = np.array(
@@ -32,37 +32,45 @@ def _triple(values: Array) -> Triple:
 
 
 class Drone:
-    """A simulated drone. Its physics hears of a collision one tick after its pawn has had it.
+    """A simulated drone: a flight controller, an airframe, and a pawn (Unreal's visible actor).
 
-    `has_collided` is how it hears, so a client that clears that in between has undone the collision.
+    The physics gets a collision one tick after the pawn has had it, through `has_collided`. So a client that
+    clears `has_collided` in between cancels the collision.
     """
 
     def __init__(
-        self, settings: VehicleSettings, world: Settings, origin: Array, start_yaw_deg: float, stamp_ns: int
+        self,
+        settings: VehicleSettings,
+        airsim_settings: AirSimSettings,
+        origin: Array,
+        start_yaw_deg: float,
+        stamp_ns: int,
     ) -> None:
-        self.settings, self.origin, self._world = settings, origin, world
+        self.settings, self.origin, self._airsim_settings = settings, origin, airsim_settings
         self.name = settings.name
         yaw_deg = angles_deg(settings.start)[1] if settings.start_yaw_is_given else start_yaw_deg
-        self._start = State(0, (0.0, 0.0, -HALF[2]), (0.0, 0.0, math.radians(yaw_deg)))
+        self._start = State(0, (0.0, 0.0, -HALF_SIZE_M[2]), (0.0, 0.0, math.radians(yaw_deg)))
         self.history: deque[State] = deque(maxlen=100)
-        self.moves = Moves(lambda goal: self.controller.set_goal(goal))
+        self.moves = MoveQueue(lambda goal: self.controller.set_goal(goal))
         self.reset(stamp_ns)
         self.previous_pawn = self.pawn
 
     def reset(self, stamp_ns: int) -> None:
-        self.moves.drop_all()
+        self.moves.abort_all()
         self.controller = SimpleFlight(self.settings.armed)
-        self._airframe = Airframe(self._world.origin_geopoint[2] + self.origin[2], self._world.wind_ned)
-        self.born_ns, self.state = stamp_ns, self._start._replace(stamp_ns=stamp_ns)
+        self._airframe = Airframe(
+            self._airsim_settings.origin_geopoint[2] + self.origin[2], self._airsim_settings.wind_ned
+        )
+        self.reset_ns, self.state = stamp_ns, self._start._replace(stamp_ns=stamp_ns)
         self.pawn = self.world_pose(self.state)
         self.contact: Contact | None = None
         self.has_collided = False
-        self._told: Contact | None = None  # to the physics, which answers it at its next step
-        self._answered_ns = 0
+        self._pending_contact: Contact | None = None  # the physics handles it at its next step
+        self._handled_contact_ns = 0
         self._ignores_collisions = False
 
     def place(self, state: State, ignore_collision: bool) -> None:
-        """Teleport the physics. The goal stays, and so does a collision that it has not answered yet."""
+        """Teleport the physics body. The goal stays, and so does a collision that is not yet handled."""
         self.state, self._ignores_collisions = state, ignore_collision
         self._airframe.is_locked = False
 
@@ -71,21 +79,21 @@ class Drone:
         return make_pose(self.origin + (north, east, -down), pitch, yaw, roll)
 
     def step(self, stamp_ns: int) -> None:
-        old, told = self.state, self._told
-        if self._world.physics_engine != "FastPhysicsEngine":
+        old, pending_contact = self.state, self._pending_contact
+        if self._airsim_settings.physics_engine != "FastPhysicsEngine":
             self.state = old._replace(stamp_ns=stamp_ns)
         else:
             axes = axes_of(old.angles)
             self.state = self._airframe.step(old, axes, stamp_ns, self.controller.controls(old, axes))
-            if told and told.stamp_ns != self._answered_ns:
-                self._answered_ns = told.stamp_ns
-                self.state = self._airframe.collide(self.state, axes, told)
+            if pending_contact and pending_contact.stamp_ns != self._handled_contact_ns:
+                self._handled_contact_ns = pending_contact.stamp_ns
+                self.state = self._airframe.collide(self.state, axes, pending_contact)
         self.history.append(self.state)
         self.moves.step(stamp_ns)
 
-    def show(self, level: Level, obstacles: Obstacles) -> None:
-        """Move the pawn, at a tick."""
-        self._told = self.contact if self.has_collided else None
+    def update_pawn(self, level: Level, obstacles: Obstacles) -> None:
+        """Move the pawn to the pose of the physics body. This is called at each tick."""
+        self._pending_contact = self.contact if self.has_collided else None
         state, is_teleported, self._ignores_collisions = self.state, self._ignores_collisions, False
         if self.move_pawn(self.world_pose(state), state.stamp_ns, is_teleported, level, obstacles):
             self.has_collided = True
@@ -93,7 +101,7 @@ class Drone:
     def move_pawn(
         self, pose: Array, stamp_ns: int, is_teleported: bool, level: Level, obstacles: Obstacles
     ) -> bool:
-        """Says whether it hit something, which is then in `contact`."""
+        """Move the pawn towards a pose. Return whether it hit something, which is then in `contact`."""
         hit, (solids, names, actor_ids) = None, obstacles
         if self.settings.enable_collisions and not is_teleported:
             yaw_rad = math.atan2(pose[1, 0], pose[0, 0])
@@ -107,7 +115,7 @@ class Drone:
                 _triple(normal),
                 hit.depth_m,
                 _triple(position),
-                _triple(position - normal * HALF),
+                _triple(position - normal * HALF_SIZE_M),
             )
         pose[2, 3] = pawn.clamped_z(pose[:3, 3], level, solids[: len(actor_ids)])
         self.previous_pawn, self.pawn = self.pawn, pose

@@ -10,7 +10,7 @@ _POLE = math.radians(80.31), math.radians(-72.62)  # of the magnetic dipole
 
 
 def fix_at(origin: Fix, ned: Sequence[float]) -> Fix:
-    """Azimuthal equidistant about `origin`."""
+    """The latitude, longitude and altitude of a NED point, by an azimuthal equidistant projection."""
     latitude, arc = math.radians(origin[0]), math.hypot(ned[0], ned[1]) / _RADIUS_M
     bearing = math.atan2(ned[1], ned[0])
     sine = math.sin(latitude) * math.cos(arc) + math.cos(latitude) * math.sin(arc) * math.cos(bearing)
@@ -27,7 +27,10 @@ def air_at(altitude_m: float) -> tuple[float, float, float]:
 
 
 def magnetic_field_gauss(fix: Fix) -> tuple[float, float, float]:
-    """North, east and down, of AirSim's dipole. It puts latitudes where the formulas want colatitudes."""
+    """The north, east and down field of AirSim's dipole model.
+
+    Like AirSim, this uses latitudes where the formulas need colatitudes.
+    """
     polar, apart = math.radians(fix[0]), math.radians(fix[1]) - _POLE[1]
     both_sines = math.sin(polar) * math.sin(_POLE[0])
     along = math.cos(polar) * math.cos(_POLE[0]) + both_sines * math.cos(apart)

@@ -18,22 +18,22 @@ from ..scene.level import Level
 from ..scene.mesh import Tag
 from .airframe import STEP_NS
 from .drone import PARTS, Drone
-from .pawn import HALF, Obstacles
-from .settings import Settings, VehicleSettings
+from .pawn import HALF_SIZE_M, Obstacles
+from .settings import AirSimSettings, VehicleSettings
 
-_NAP_S = 0.009  # waking for every step would cost more than the steps do
+_SLEEP_S = 0.009  # waking for every step would cost more than the steps do
 # AirSim loses every step that it misses. Ours has to wait for the renderer's Python, so it gets some slack.
-_LONGEST_STALL_S = 0.1
-_LONGEST_BURST_S = 0.05  # a ClockSpeed that is too high must not lock the calls out
+_MAX_STALL_S = 0.1
+_MAX_BURST_S = 0.05  # a ClockSpeed that is too high must not lock the calls out
 
 
 class Fleet:
-    """The drones of one episode.
+    """The drones of one episode, and the thread that steps their physics.
 
-    `lock` guards them. It is only ever held briefly, and may be taken under the engine's.
+    `lock` guards the drones. It is held only briefly, and may be taken while the engine's lock is held.
     """
 
-    def __init__(self, settings: Settings, level: Level, ned_origin: Array, options: Options) -> None:
+    def __init__(self, settings: AirSimSettings, level: Level, ned_origin: Array, options: Options) -> None:
         self.ned_origin, self._level, self._settings, self._options = ned_origin, level, settings, options
         self.lock = threading.Condition()
         self.stamp_ns = time.time_ns()
@@ -70,11 +70,11 @@ class Fleet:
         with self.lock:
             self._running = False
             for drone in self.drones.values():
-                drone.moves.drop_all()
+                drone.moves.abort_all()
             self.lock.notify_all()
 
     def run_for(self, wall_s: float) -> None:
-        """Run on from now, and then pause: 0 pauses at once, and infinity never."""
+        """Run for this much wall time, and then pause. 0 pauses at once, and infinity never pauses."""
         with self.lock:
             now = time.monotonic()
             if self.paused:  # the first step comes anywhere within a period, as from a free-running timer
@@ -83,17 +83,17 @@ class Fleet:
             self.lock.notify_all()
 
     def await_pause(self) -> None:
-        """Return when the time given to `run_for` is over, or has been lifted."""
+        """Wait until the time given to `run_for` is over, or its limit has been removed."""
         with self.lock:
             self.lock.wait_for(lambda: self.paused or self._pause_at == math.inf or not self._running)
 
     def catch_up(self) -> None:
-        """Take the steps that are due. Every call and tick does so first, however late the thread is."""
+        """Run the physics steps that are due. Each call and tick does so first, as the thread may be late."""
         with self.lock:
             if self.paused or not self._running:
                 return
             now = time.monotonic()
-            self._due = max(self._due, now - _LONGEST_STALL_S)
+            self._due = max(self._due, now - _MAX_STALL_S)
             while self._due <= min(now, self._pause_at):
                 self._due += self._period_s
                 if self._jitter.random() < self._options.lose_steps:
@@ -101,7 +101,7 @@ class Fleet:
                 self.stamp_ns += STEP_NS
                 for drone in self.drones.values():
                     drone.step(self.stamp_ns)
-                if time.monotonic() > now + _LONGEST_BURST_S:
+                if time.monotonic() > now + _MAX_BURST_S:
                     break
             if self._pause_at <= now and self._pause_at < self._due:
                 self.paused = True
@@ -111,36 +111,36 @@ class Fleet:
         while self._running:
             with self.lock:
                 self.catch_up()
-                wake = min(self._due + _NAP_S, self._pause_at)
+                wake = min(self._due + _SLEEP_S, self._pause_at)
                 self.lock.wait(1.0 if self.paused else max(wake - time.monotonic(), 1e-4))
 
     # The game thread
 
-    def show(self, world: World) -> None:
-        """Move each pawn to its physics."""
+    def update_pawns(self, world: World) -> None:
+        """Move each drone's pawn to the pose of its physics body."""
         actors, solids = world.solids()
         with self.lock:
             self.catch_up()
             for drone in self.drones.values():
-                drone.show(self._level, self._obstacles(drone, actors, solids))
+                drone.update_pawn(self._level, self._obstacles(drone, actors, solids))
         if self.drones:
-            self._show_actor(world, self.find(""))
+            self._update_actor(world, self.find(""))
 
     def _obstacles(self, drone: Drone, actors: list[Any], solids: Array) -> Obstacles:
-        """Drones that start in one place do not block each other, since Unreal would set them apart."""
+        """What a drone can hit. Drones that start in one place are left out: Unreal would separate them."""
         here = drone.pawn[:3, 3].tolist()
-        others = [d for d in self.drones.values() if math.dist(d.pawn[:3, 3].tolist(), here) > HALF[2]]
-        pawns = np.array([(*other.pawn[:3, 3], *HALF, 0.0) for other in others]).reshape(-1, 7)
+        others = [d for d in self.drones.values() if math.dist(d.pawn[:3, 3].tolist(), here) > HALF_SIZE_M[2]]
+        pawns = np.array([(*other.pawn[:3, 3], *HALF_SIZE_M, 0.0) for other in others]).reshape(-1, 7)
         return Obstacles(
             np.vstack([solids, pawns, self._level.scenery.solids]),
             [thing.name for thing in (*actors, *others)] + self._names,
             [actor.id for actor in actors] + [-1] * len(others),
         )
 
-    def _show_actor(self, world: World, drone: Drone) -> None:
+    def _update_actor(self, world: World, drone: Drone) -> None:
         if self._actor is None:
             self._actor = world.add(Actor(Description("airsim.drone"), drone.pawn))
-            self._actor.box_half = np.array(HALF)
+            self._actor.box_half = np.array(HALF_SIZE_M)
         self._actor.mount = drone.pawn
         contact = drone.contact
         if contact and contact.stamp_ns > self._reported_ns:
@@ -149,7 +149,7 @@ class Fleet:
                 world.collisions.append(Collision(other, self._actor, np.zeros(3)))
 
     def bodies(self) -> list[Body]:
-        """Unreal moves the pawns without physics, so to a radar they stand still."""
+        """The drones as sensors see them. Unreal moves pawns without physics, so a radar sees no speed."""
         ids = {self.find("").name: self._actor.id} if self._actor else {}
         return [
             Body(ids.get(name, 0), name, Tag.NONE, PARTS, drone.pawn, drone.previous_pawn, np.zeros(3))

@@ -12,13 +12,13 @@ PERIOD_NS = 20_000_000
 _ACCURACY_M, _LOOKAHEAD_M = 0.5, 0.75
 _STILL_M_S, _LANDING_M_S = 0.05, 0.2
 
-Read = Callable[[], State]
-# It gives a goal for each period, and in the end the call's answer.
-Script = Generator[Goal, None, bool]
+StateGetter = Callable[[], State]
+# Yields a goal for each period, and returns the call's result.
+GoalGenerator = Generator[Goal, None, bool]
 
 
-class Heading(NamedTuple):
-    """A move's drivetrain and yaw mode."""
+class YawControl(NamedTuple):
+    """How a move call controls the yaw: AirSim's `drivetrain` and `yaw_mode` together."""
 
     is_rate: bool = True
     radians: float = 0.0
@@ -32,45 +32,51 @@ class Heading(NamedTuple):
         return Goal(values, yaw, is_rate, (False, False, holds_height))
 
 
-def _periods(read: Read, seconds: float) -> Generator[State, None, None]:
-    end_ns = read().stamp_ns + seconds * 1e9 if seconds > 1e-6 else read().stamp_ns + (seconds > 0)
-    while (state := read()).stamp_ns < end_ns:
+def _periods(get_state: StateGetter, seconds: float) -> Generator[State, None, None]:
+    end_ns = get_state().stamp_ns + seconds * 1e9 if seconds > 1e-6 else get_state().stamp_ns + (seconds > 0)
+    while (state := get_state()).stamp_ns < end_ns:
         yield state
 
 
-def keep(read: Read, goal: Goal, seconds: float) -> Script:
-    for _ in _periods(read, seconds):
+def hold_goal(get_state: StateGetter, goal: Goal, seconds: float) -> GoalGenerator:
+    """Yield the same goal for a given time."""
+    for _ in _periods(get_state, seconds):
         yield goal
     return True
 
 
-def go_to(read: Read, target: Triple, speed: float, timeout_s: float, heading: Heading) -> Script:
-    """It stops half a metre short. It answers true only if it has passed the target, or started on it."""
-    start = read().position
+def go_to(
+    get_state: StateGetter, target: Triple, speed: float, timeout_s: float, yaw_control: YawControl
+) -> GoalGenerator:
+    """Fly straight to a target, and stop half a metre short of it, as AirSim does.
+
+    The result is true only if the drone has passed the target, or started on it.
+    """
+    start = get_state().position
     length_m = math.dist(start, target)
     along, done_m = plus(ZERO, plus(target, start, -1.0), 1 / (length_m or 1.0)), 0.0
-    for state in _periods(read, timeout_s):
+    for state in _periods(get_state, timeout_s):
         progress_m = dot(plus(state.position, start, -1.0), along) - done_m
         if done_m >= length_m:
             return True
         if done_m + _LOOKAHEAD_M > length_m and progress_m <= 0:
             return False
         done_m += max(progress_m, 0.0)
-        way = plus(plus(start, along, min(done_m + _LOOKAHEAD_M, length_m)), state.position, -1.0)
-        distance_m = math.hypot(*way)
-        north, east, down = plus(ZERO, way, speed / distance_m) if distance_m >= _ACCURACY_M else ZERO
-        yield heading.goal((north, east, down if abs(way[2]) > _ACCURACY_M else 0.0))
+        offset = plus(plus(start, along, min(done_m + _LOOKAHEAD_M, length_m)), state.position, -1.0)
+        distance_m = math.hypot(*offset)
+        north, east, down = plus(ZERO, offset, speed / distance_m) if distance_m >= _ACCURACY_M else ZERO
+        yield yaw_control.goal((north, east, down if abs(offset[2]) > _ACCURACY_M else 0.0))
     return False
 
 
-def hover() -> Script:
+def hover() -> GoalGenerator:
     yield Goal(ZERO)
     return True
 
 
-def land(read: Read, timeout_s: float) -> Script:
+def land(get_state: StateGetter, timeout_s: float) -> GoalGenerator:
     still = 0
-    for state in _periods(read, timeout_s):
+    for state in _periods(get_state, timeout_s):
         still = still + 1 if state.velocity[2] <= _STILL_M_S else 0
         if still > 10:
             return True
@@ -78,28 +84,29 @@ def land(read: Read, timeout_s: float) -> Script:
     return False
 
 
-class Move:
-    """One move call, until it is answered."""
+class MoveCall:
+    """One move call that is running or waiting, and its result."""
 
-    def __init__(self, script: Script) -> None:
-        self.script, self.answer, self.is_answered = script, False, threading.Event()
+    def __init__(self, goals: GoalGenerator) -> None:
+        self.goals, self.answer, self.is_answered = goals, False, threading.Event()
 
 
-class Moves:
-    """The move calls of one drone. One runs, and the others wait for its lock.
+class MoveQueue:
+    """The move calls of one drone. One call runs, and the others wait for its lock.
 
-    A new call cancels only the running one. So of two that come before that has ended, one goes on waiting.
+    A new call cancels only the running call. So if two calls arrive before the running call has ended, one of
+    them goes on waiting.
     """
 
     def __init__(self, set_goal: Callable[[Goal], None]) -> None:
         self._set_goal = set_goal
-        self._calls: list[Move] = []  # the running one first
+        self._calls: list[MoveCall] = []  # the running one first
         self._is_cancelled = False
         self._due_ns = 0
         self._goal: Goal | None = None
 
-    def add(self, script: Script, stamp_ns: int) -> Move:
-        self._calls.append(move := Move(script))
+    def add(self, goals: GoalGenerator, stamp_ns: int) -> MoveCall:
+        self._calls.append(move := MoveCall(goals))
         self._is_cancelled = len(self._calls) > 1
         if not self._is_cancelled:
             self._start(stamp_ns)
@@ -107,14 +114,14 @@ class Moves:
 
     def cancel(self, stamp_ns: int) -> None:
         self._is_cancelled = bool(self._calls)
-        self.hand_over(stamp_ns)
+        self.end_cancelled(stamp_ns)
 
-    def hand_over(self, stamp_ns: int) -> None:
-        """Let a cancelled call notice that."""
+    def end_cancelled(self, stamp_ns: int) -> None:
+        """End the running call if it has been cancelled, and start the next one."""
         if self._is_cancelled:
             self._end(False, stamp_ns)
 
-    def drop_all(self) -> None:
+    def abort_all(self) -> None:
         while self._calls:
             self._calls.pop().is_answered.set()
         self._is_cancelled = False
@@ -123,10 +130,10 @@ class Moves:
         if self._calls and stamp_ns >= self._due_ns:
             self._due_ns = stamp_ns + PERIOD_NS
             try:
-                self._goal = next(self._calls[0].script)
+                self._goal = next(self._calls[0].goals)
                 self._set_goal(self._goal)
             except StopIteration as end:
-                if self._goal:  # it gives its goal once more before it looks at the time
+                if self._goal:  # AirSim sets the goal once more before it checks the time
                     self._set_goal(self._goal)
                 self._end(end.value, stamp_ns)
 

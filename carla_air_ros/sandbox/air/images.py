@@ -23,7 +23,7 @@ def segment_ids(frame: Frame) -> Array:
 
 
 def _measure(view: View, image_type: int) -> Array:
-    """The types that are one number for each pixel."""
+    """Render one of the image types that have one number per pixel."""
     depth = view.depth(_SKY_M)
     if image_type == PLANAR:
         return depth
@@ -72,7 +72,7 @@ def _png(bgr: Array) -> Array:
 def render(
     view: View, frame: Frame, previous_pose: Array, request: airsim_types.Struct
 ) -> dict[str, airsim_types.Packed]:
-    """The two data fields of a reply."""
+    """Render one image request, and return the two data fields of its reply."""
     image_type, nothing = request["image_type"], np.empty(0, np.uint8)
     if image_type not in range(10):
         raise Refusal(f"there is no image type {image_type}")

@@ -17,32 +17,32 @@ from .images import segment_ids
 from .state_calls import fix_of
 
 _LIDAR_HZ, _OTHERS_HZ = 10, 50
-_MOST_POINTS_IN_SCAN = 100_000
+_MAX_POINTS_PER_SCAN = 100_000
 _DISTANCE_NOISE_M = 0.2
 _UNSET_STAMP_NS = 0x7F3A_5C10_9E64_2B80  # AirSim's outputs are uninitialised memory until the first update
 
 
 def _whole_steps_ns(seconds: float) -> int:
-    """A sensor acts at the first physics step after its wait."""
+    """Round a delay up to whole physics steps, since a sensor updates only at a step."""
     return math.ceil(seconds * 1e9 / STEP_NS - 1e-6) * STEP_NS
 
 
-class Timing(NamedTuple):
-    """When a periodic sensor updates, and how old its output is then."""
+class SensorTiming(NamedTuple):
+    """The update rate, latency and start-up delay of a periodic sensor."""
 
     frequency_hz: float = _OTHERS_HZ
     latency_s: float = 0.0
     startup_s: float = 0.0
 
-    def as_set(self, sensor: settings.SensorSettings) -> "Timing":
-        return Timing(*map(sensor.number, ("UpdateFrequency", "UpdateLatency", "StartupDelay"), self))
+    def with_settings(self, sensor: settings.SensorSettings) -> "SensorTiming":
+        return SensorTiming(*map(sensor.number, ("UpdateFrequency", "UpdateLatency", "StartupDelay"), self))
 
     @property
     def period_ns(self) -> int:
         return max(_whole_steps_ns(1 / max(self.frequency_hz, 1e-9)), STEP_NS)
 
     def capture_ns(self, age_ns: int) -> int | None:
-        """The drone's age when the present output was captured, or None before the first."""
+        """When the present output was captured, in ns since the reset. None before the first output."""
         period_ns = self.period_ns
         first_ns = _whole_steps_ns(self.startup_s) if self.startup_s > 0 else period_ns
         if age_ns < first_ns:
@@ -57,26 +57,28 @@ def _in_body(state: State, ned: Any) -> Array:
 
 
 class SensorCalls:
+    """The RPC calls that read a drone's IMU, barometer, magnetometer, GPS, distance sensor and lidar."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._noise_table = np.random.default_rng(engine.options.seed).standard_normal((8191, 6))
         self._scans: dict[tuple[str, int], tuple[int, airsim_types.Packed]] = {}
         self._samples: dict[tuple[str, int], tuple[int, State]] = {}
 
-    def _sampled(self, drone: Drone, sensor: settings.SensorSettings, timing: Timing) -> State:
-        """The state that a periodic sensor shows. It is kept, since the drone's history is short."""
+    def _sampled(self, drone: Drone, sensor: settings.SensorSettings, timing: SensorTiming) -> State:
+        """The state that a periodic sensor reports. It is cached, since the drone's history is short."""
         history, key = list(drone.history) or [drone.state], (drone.name, id(sensor))
-        age_ns = timing.capture_ns(history[-1].stamp_ns - drone.born_ns)
+        age_ns = timing.capture_ns(history[-1].stamp_ns - drone.reset_ns)
         if age_ns is None:
             return drone.state._replace(stamp_ns=_UNSET_STAMP_NS)
-        due_ns = drone.born_ns + age_ns
+        due_ns = drone.reset_ns + age_ns
         if key not in self._samples or self._samples[key][0] != due_ns:
             state = next((state for state in reversed(history) if state.stamp_ns <= due_ns), history[0])
             self._samples[key] = due_ns, state
         return self._samples[key][1]
 
     def _noise(self, drone: Drone, kind: int, state: State) -> Array:
-        """Six normal deviates, the same however often one sample is read."""
+        """Six standard normal values, which are the same each time that one sample is read."""
         return self._noise_table[zlib.crc32(f"{drone.name} {kind} {state.stamp_ns}".encode()) % 8191]
 
     def _sensor(self, kind: int, name: str, vehicle: str) -> tuple[Drone, settings.SensorSettings]:
@@ -105,7 +107,7 @@ class SensorCalls:
 
     def getBarometerData(self, name: str, vehicle: str) -> Struct:
         drone, sensor = self._sensor(settings.BAROMETER, name, vehicle)
-        state = self._sampled(drone, sensor, Timing().as_set(sensor))
+        state = self._sampled(drone, sensor, SensorTiming().with_settings(sensor))
         noise = (
             sensor.number("UncorrelatedNoiseSigma", 2.7) * self._noise(drone, settings.BAROMETER, state)[0]
         )
@@ -115,7 +117,7 @@ class SensorCalls:
 
     def getMagnetometerData(self, name: str, vehicle: str) -> Struct:
         drone, sensor = self._sensor(settings.MAGNETOMETER, name, vehicle)
-        state = self._sampled(drone, sensor, Timing().as_set(sensor))
+        state = self._sampled(drone, sensor, SensorTiming().with_settings(sensor))
         noise = sensor.number("NoiseSigma", 0.005) * self._noise(drone, settings.MAGNETOMETER, state)[:3]
         field = _in_body(state, earth.magnetic_field_gauss(fix_of(self._engine, drone, state)))
         bias = np.random.default_rng(self._engine.options.seed).uniform(-1, 1, 3)
@@ -128,8 +130,8 @@ class SensorCalls:
 
     def getGpsData(self, name: str, vehicle: str) -> Struct:
         drone, sensor = self._sensor(settings.GPS, name, vehicle)
-        state = self._sampled(drone, sensor, Timing(latency_s=0.2, startup_s=1.0).as_set(sensor))
-        valid, age_s = state.stamp_ns != _UNSET_STAMP_NS, max(state.stamp_ns - drone.born_ns, 0) * 1e-9
+        state = self._sampled(drone, sensor, SensorTiming(latency_s=0.2, startup_s=1.0).with_settings(sensor))
+        valid, age_s = state.stamp_ns != _UNSET_STAMP_NS, max(state.stamp_ns - drone.reset_ns, 0) * 1e-9
 
         def dilution(name: str) -> float:
             first, last = sensor.number(f"{name}Initial", 100), sensor.number(f"{name}Final", 0.1)
@@ -147,24 +149,25 @@ class SensorCalls:
 
     def getDistanceSensorData(self, name: str, vehicle: str) -> Struct:
         drone, sensor = self._sensor(settings.DISTANCE, name, vehicle)
-        state, most = self._sampled(drone, sensor, Timing()), float(sensor.number("MaxDistance", 40.0))
+        state = self._sampled(drone, sensor, SensorTiming())
+        max_range_m = float(sensor.number("MaxDistance", 40.0))
         pose = drone.world_pose(state) @ sensor.mount
-        (range_m,), _ = self._engine.frame.cast(pose[:3, 3], pose[None, :3, 0], most, drone.name)
+        (range_m,), _ = self._engine.frame.cast(pose[:3, 3], pose[None, :3, 0], max_range_m, drone.name)
         noise_m = _DISTANCE_NOISE_M * self._noise(drone, settings.DISTANCE, state)[0]
         return {
             "time_stamp": state.stamp_ns,
-            "distance": float(min(range_m, most) + noise_m),  # a miss has noise too
+            "distance": float(min(range_m, max_range_m) + noise_m),  # a miss has noise too
             "min_distance": float(sensor.number("MinDistance", 0.2)),
-            "max_distance": most,
+            "max_distance": max_range_m,
             "relative_pose": airsim_types.pose(sensor.mount),
         }
 
     def getLidarData(self, name: str, vehicle: str) -> airsim_types.Packed:
         drone, sensor = self._sensor(settings.LIDAR, name, vehicle)
-        state, key = self._sampled(drone, sensor, Timing(_LIDAR_HZ)), (drone.name, id(sensor))
+        state, key = self._sampled(drone, sensor, SensorTiming(_LIDAR_HZ)), (drone.name, id(sensor))
         if state.stamp_ns == _UNSET_STAMP_NS:  # unlike the others, it starts with an empty scan
             fields = {
-                "time_stamp": drone.born_ns,
+                "time_stamp": drone.reset_ns,
                 "pose": airsim_types.pose(sensor.mount),
                 "segmentation": [],
             }
@@ -174,12 +177,12 @@ class SensorCalls:
         return self._scans[key][1]
 
     def _scan(self, drone: Drone, sensor: settings.SensorSettings, state: State) -> airsim_types.Packed:
-        number, frame, period_ns = sensor.number, self._engine.frame, Timing(_LIDAR_HZ).period_ns
+        number, frame, period_ns = sensor.number, self._engine.frame, SensorTiming(_LIDAR_HZ).period_ns
         period_s = period_ns * 1e-9
         channels = int(number("NumberOfChannels", 16))
-        count = max(1, round(min(number("PointsPerSecond", 1e5) * period_s, _MOST_POINTS_IN_SCAN) / channels))
+        count = max(1, round(min(number("PointsPerSecond", 1e5) * period_s, _MAX_POINTS_PER_SCAN) / channels))
         sweep = 360.0 * int(number("RotationsPerSecond", 10)) * period_s
-        scans = (state.stamp_ns - drone.born_ns) // period_ns
+        scans = (state.stamp_ns - drone.reset_ns) // period_ns
         azimuth = sweep * (scans + np.arange(count) / count) % 360
         start, end = number("HorizontalFOVStart", 0), number("HorizontalFOVEnd", 359)
         azimuth = azimuth[(azimuth - start) % 360 <= ((end - start) % 360 or 360)]
@@ -188,7 +191,7 @@ class SensorCalls:
         pose = drone.world_pose(state) @ sensor.mount
         ranges, faces = frame.cast(pose[:3, 3], rays @ pose[:3, :3].T, number("Range", 100), drone.name)
         points = rays[faces >= 0] * ranges[faces >= 0, None]
-        if sensor.fields.text("DataFrame") != "SensorLocalFrame":
+        if sensor.section.text("DataFrame") != "SensorLocalFrame":
             points = points @ pose[:3, :3].T + pose[:3, 3] - drone.origin
         fields = {"time_stamp": state.stamp_ns, "pose": airsim_types.pose(pose, drone.origin)}
         fields["segmentation"] = segment_ids(frame)[faces[faces >= 0]].tolist()

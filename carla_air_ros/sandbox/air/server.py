@@ -13,41 +13,43 @@ from .camera_calls import CameraCalls
 from .sensor_calls import SensorCalls
 from .state_calls import StateCalls
 
-_JOINED_BYTES = 1 << 17
+_MAX_JOINED_BYTES = 1 << 17
 
 
 class AirSimServer:
+    """AirSim's msgpack-rpc server, with the real server's limit on calls that run at once."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._calls = rpc.calls_of(
             *(kind(engine) for kind in (SimulationCalls, FlightCalls, CameraCalls, StateCalls, SensorCalls))
         )
         # AirSim has this many threads, and each call that waits keeps one.
-        self._threads = threading.Semaphore(len(engine.airsim.vehicles) + 4)
+        self._threads = threading.Semaphore(len(engine.airsim_settings.vehicles) + 4)
         self._connections: set[rpc.Connection] = set()
         self._listener: socket.socket | None = None
         self._address: tuple[str, int] | None = None
-        engine.on_unload.append(self._hang_up)
+        engine.on_unload.append(self._disconnect_all)
 
     def serve(self, listener: socket.socket) -> None:
-        rpc.accept(listener, self._converse)
+        rpc.accept(listener, self._serve_connection)
         self._listener, self._address = listener, listener.getsockname()
 
     def toggle(self) -> None:
-        """Close the port and all its connections, or open it again. The drones fly on."""
+        """Close the port and all its connections, or open it again. The drones keep flying."""
         if self._listener:
             listener, self._listener = self._listener, None
             listener.shutdown(socket.SHUT_RDWR)
             listener.close()
-            self._hang_up()
+            self._disconnect_all()
         elif self._address:
             self.serve(rpc.bind(*self._address))
 
-    def _hang_up(self) -> None:
+    def _disconnect_all(self) -> None:
         for connection in list(self._connections):
             connection.hang_up()
 
-    def _converse(self, connection: rpc.Connection) -> None:
+    def _serve_connection(self, connection: rpc.Connection) -> None:
         connection.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 0)  # as rpclib leaves it
         self._connections.add(connection)
         try:
@@ -82,4 +84,4 @@ class AirSimServer:
             self._threads.release()
             parts = airsim_types.reply(request_id, None, result)
             # AirSim writes a reply in one piece. In several, a small one would wait for Nagle's algorithm.
-            connection.send(parts if sum(map(len, parts)) > _JOINED_BYTES else [b"".join(parts)])
+            connection.send(parts if sum(map(len, parts)) > _MAX_JOINED_BYTES else [b"".join(parts)])

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..options import Refusal, read_file
 from ..pose import Array, make_pose
 from .camera import ANGLES, Camera
-from .fields import Fields, parse
+from .json_section import JsonSection, parse
 
 BAROMETER, IMU, GPS, MAGNETOMETER, DISTANCE, LIDAR = 1, 2, 3, 4, 5, 6
 MULTIROTORS = ("simpleflight", "px4multirotor", "arducopter", "arducoptersolo")
@@ -45,17 +45,21 @@ _DEFAULT = {
 
 @dataclass(frozen=True)
 class SensorSettings:
+    """One sensor of settings.json. `kind` is its SensorType, and `mount` its pose on the vehicle."""
+
     kind: int
     mount: Array
-    fields: Fields
+    section: JsonSection
     is_enabled: bool
 
     def number(self, key: str, default: float) -> float:
-        return self.fields.number(key, default)
+        return self.section.number(key, default)
 
 
 @dataclass(frozen=True)
 class VehicleSettings:
+    """One vehicle of settings.json, with the default cameras and sensors filled in."""
+
     name: str
     start: Array  # relative to the player start
     cameras: dict[str, Camera]
@@ -72,9 +76,11 @@ class VehicleSettings:
 
 
 @dataclass(frozen=True)
-class Settings:
+class AirSimSettings:
+    """A whole settings.json: its text, and the values that the sandbox uses."""
+
     text: str
-    document: Fields
+    document: JsonSection
     clock_speed: float
     origin_geopoint: tuple[float, float, float]
     vehicles: list[VehicleSettings]  # the default one first
@@ -85,128 +91,134 @@ class Settings:
     rewrites_labels: bool  # of the town, in CARLA's semantic sensors too
 
 
-def _mount(fields: Fields) -> Array:
-    x, y, z, *angles = (fields.number(key, 0.0, -1e9, 1e9) for key in (*"XYZ", *ANGLES))
+def _mount(section: JsonSection) -> Array:
+    x, y, z, *angles = (section.number(key, 0.0, -1e9, 1e9) for key in (*"XYZ", *ANGLES))
     return make_pose((x, y, -z), *angles)
 
 
-def _cameras(listed: Fields) -> dict[str, Camera]:
-    return {name: Camera(_mount(fields), fields) for name, fields in listed.entries().items()}
+def _cameras(listed: JsonSection) -> dict[str, Camera]:
+    return {name: Camera(_mount(section), section) for name, section in listed.entries().items()}
 
 
-def _sensor(fields: Fields) -> SensorSettings:
-    kind, is_enabled = int(fields.number("SensorType", 0, 1, 6)), fields.flag("Enabled", False)
+def _sensor(section: JsonSection) -> SensorSettings:
+    kind, is_enabled = int(section.number("SensorType", 0, 1, 6)), section.flag("Enabled", False)
     if is_enabled:
-        fields.check(_SENSOR_NUMBERS[kind])
+        section.check(_SENSOR_NUMBERS[kind])
     if kind == LIDAR and is_enabled:
-        fields.choice("DataFrame", "VehicleInertialFrame", "SensorLocalFrame")
-        fields.number("NumberOfChannels", 16, 1, 1e5)
+        section.choice("DataFrame", "VehicleInertialFrame", "SensorLocalFrame")
+        section.number("NumberOfChannels", 16, 1, 1e5)
     has_mount = is_enabled and kind in (DISTANCE, LIDAR)
-    return SensorSettings(kind, _mount(fields if has_mount else Fields()), fields, is_enabled)
+    return SensorSettings(kind, _mount(section if has_mount else JsonSection()), section, is_enabled)
 
 
-def _sensors(document: Fields, vehicle: Fields) -> dict[str, SensorSettings]:
-    """A listed sensor displaces the defaults of its type, even when it is not enabled."""
-    defaults = {name: _sensor(fields) for name, fields in document.part("DefaultSensors").entries().items()}
-    if not document.part("DefaultSensors").is_present:
+def _sensors(document: JsonSection, vehicle: JsonSection) -> dict[str, SensorSettings]:
+    """A vehicle's enabled sensors. A listed sensor replaces the defaults of its type, even when disabled."""
+    defaults = {
+        name: _sensor(section) for name, section in document.section("DefaultSensors").entries().items()
+    }
+    if not document.section("DefaultSensors").is_present:
         defaults = {
-            name: SensorSettings(kind, _mount(Fields()), Fields(), True)
+            name: SensorSettings(kind, _mount(JsonSection()), JsonSection(), True)
             for name, kind in _DEFAULT_SENSORS.items()
         }
-    sensors = {name: _sensor(fields) for name, fields in vehicle.part("Sensors").entries().items()}
+    sensors = {name: _sensor(section) for name, section in vehicle.section("Sensors").entries().items()}
     kinds = {sensor.kind for sensor in sensors.values()}
     sensors |= {name: sensor for name, sensor in defaults.items() if sensor.kind not in kinds}
     return {name: sensors[name] for name in sorted(sensors) if sensors[name].is_enabled}
 
 
-def _vehicle(document: Fields, name: str, fields: Fields) -> VehicleSettings:
-    kind, defaults = fields.text("VehicleType").lower(), document.part("CameraDefaults")
+def _vehicle(document: JsonSection, name: str, section: JsonSection) -> VehicleSettings:
+    kind, defaults = section.text("VehicleType").lower(), document.section("CameraDefaults")
     if kind not in MULTIROTORS:
         raise Refusal(f"vehicle {name}: the sandbox has only multirotors, not {kind}")
     cameras = {key: Camera(mount, defaults) for key, mount in _BUILT_IN_CAMERAS.items()}
     cameras |= {str(number): camera for number, camera in enumerate(cameras.values())}
     cameras |= dict.fromkeys(("", "fpv"), cameras["0"])
-    start = _mount(fields)
-    if not all(key in fields for key in "XYZ"):
+    start = _mount(section)
+    if not all(key in section for key in "XYZ"):
         start[:3, 3] = 0
     return VehicleSettings(
         name,
         start,
-        cameras | _cameras(fields.part("Cameras")),  # a listed one takes over a name, but not its aliases
-        _sensors(document, fields),
-        kind != "simpleflight" or fields.choice("DefaultVehicleState", *_STATES) == "Armed",
+        cameras | _cameras(section.section("Cameras")),  # a listed one takes over a name, but not its aliases
+        _sensors(document, section),
+        kind != "simpleflight" or section.choice("DefaultVehicleState", *_STATES) == "Armed",
         kind,
-        "Yaw" in fields,
-        fields.flag("EnableCollisions", True),
-        fields.flag("AllowAPIAlways", True),
+        "Yaw" in section,
+        section.flag("EnableCollisions", True),
+        section.flag("AllowAPIAlways", True),
     )
 
 
-def vehicle_settings(document: Fields, name: str, fields: dict[str, str]) -> VehicleSettings:
-    """Of a vehicle that a client adds."""
-    return _vehicle(document, name, Fields(fields))
+def vehicle_settings(document: JsonSection, name: str, values: dict[str, str]) -> VehicleSettings:
+    """The settings of a vehicle that a client adds with `simAddVehicle`."""
+    return _vehicle(document, name, JsonSection(values))
 
 
-def _created(document: Fields) -> dict[str, Fields]:
+def _created(document: JsonSection) -> dict[str, JsonSection]:
     """The vehicles that the server makes, the default one first."""
-    listed = document.part("Vehicles").entries() or {"SimpleFlight": Fields({"VehicleType": "SimpleFlight"})}
+    listed = document.section("Vehicles").entries() or {
+        "SimpleFlight": JsonSection({"VehicleType": "SimpleFlight"})
+    }
     created = {
-        name: fields
-        for name, fields in listed.items()
-        if fields.flag("AutoCreate", True) and fields.text("VehicleType").lower() in MULTIROTORS
+        name: section
+        for name, section in listed.items()
+        if section.flag("AutoCreate", True) and section.text("VehicleType").lower() in MULTIROTORS
     }
     if len({name.lower() for name in created}) < len(created):
         raise Refusal(f"two of the vehicles {', '.join(created)} have one name to Unreal, which ignores case")
-    viewed = [name for name, fields in created.items() if fields.flag("IsFpvVehicle", False)]
+    viewed = [name for name, section in created.items() if section.flag("IsFpvVehicle", False)]
     return {name: created[name] for name in (*viewed[-1:], *created)}
 
 
-def _rewrites_labels(block: Fields) -> bool:
+def _rewrites_labels(block: JsonSection) -> bool:
     block.choice("MeshNamingMethod", "OwnerName", "StaticMeshName", any_case=True)
     method = block.choice("InitMethod", "CommonObjectsRandomIDs", "None", any_case=True)
     return block.flag("OverrideExisting", block.is_present) and method != "None"
 
 
-def _parse(text: str) -> Settings:
+def _parse(text: str) -> AirSimSettings:
     document = parse(text)
     document.check("SettingsVersion ApiServerPort", "EnableRpc LogMessagesVisible", "ViewMode LocalHostIp")
     if (mode := document.text("SimMode")) not in ("Multirotor", ""):
         raise Refusal(f"the sandbox has only SimMode Multirotor, not '{mode}'")
-    vehicles = [_vehicle(document, name, fields) for name, fields in _created(document).items()]
+    vehicles = [_vehicle(document, name, section) for name, section in _created(document).items()]
     has_px4 = any(vehicle.vehicle_type == "px4multirotor" for vehicle in vehicles)
     clocks = ("ScalableClock", "SteppableClock") if has_px4 else ("SteppableClock", "ScalableClock")
     clock, speed = document.choice("ClockType", *clocks), document.number("ClockSpeed", 1.0, 0.001, 1e6)
-    origin, wind = document.part("OriginGeopoint").number, document.part("Wind").number
-    return Settings(
+    origin, wind = document.section("OriginGeopoint").number, document.section("Wind").number
+    return AirSimSettings(
         text,
         document,
         int(speed) if clock == "SteppableClock" and speed > 1 else speed,
         (origin("Latitude", 47.641468, -90, 90), origin("Longitude", -122.140165), origin("Altitude", 122.0)),
         vehicles,
-        _cameras(document.part("ExternalCameras")),
+        _cameras(document.section("ExternalCameras")),
         clock,
         (wind("X", 0), wind("Y", 0), wind("Z", 0)),
         document.text("PhysicsEngineName") or "FastPhysicsEngine",
-        _rewrites_labels(document.part("SegmentationSettings")),
+        _rewrites_labels(document.section("SegmentationSettings")),
     )
 
 
-def _warnings(settings: Settings) -> list[str]:
-    """Where CARLA-Air would do otherwise with this file."""
+def _warnings(settings: AirSimSettings) -> list[str]:
+    """The ways in which CARLA-Air would treat this file differently from the sandbox."""
     document, found = settings.document, []
     if not settings.vehicles:
         found.append("Vehicles: none is created, which would end CARLA-Air at its start")
     created = _created(document)
-    lists = [(created[vehicle.name].part("Cameras"), vehicle.cameras) for vehicle in settings.vehicles]
-    for listed, cameras in [*lists, (document.part("ExternalCameras"), settings.external_cameras)]:
-        for name, fields in listed.entries().items():
-            if missing := ", ".join(key for key in (*"XYZ", *ANGLES) if key not in fields):
-                found.append(f"{fields.place}CARLA-Air crashes on a camera without {missing}; 0 is used here")
-            found += [f"{fields.place}the sandbox ignores {key}" for key in cameras[name].not_simulated]
+    lists = [(created[vehicle.name].section("Cameras"), vehicle.cameras) for vehicle in settings.vehicles]
+    for listed, cameras in [*lists, (document.section("ExternalCameras"), settings.external_cameras)]:
+        for name, section in listed.entries().items():
+            if missing := ", ".join(key for key in (*"XYZ", *ANGLES) if key not in section):
+                found.append(
+                    f"{section.place}CARLA-Air crashes on a camera without {missing}; 0 is used here"
+                )
+            found += [f"{section.place}the sandbox ignores {key}" for key in cameras[name].not_simulated]
     return found
 
 
-def load_settings(path: Path | None) -> Settings:
+def load_settings(path: Path | None) -> AirSimSettings:
     data = read_file(path) if path else json.dumps(_DEFAULT, indent=2).encode()
     try:
         settings = _parse(data.decode(json.detect_encoding(data), "replace"))  # as Unreal reads text

@@ -7,12 +7,12 @@ from ..pose import clamp
 from .airframe import ROTOR_SIGNS, STEP_NS, STEP_S, ZERO, Axes, State, Triple, dot, plus
 
 _GOAL_TIMEOUT_NS = 60_000_000
-_IDLE_THROTTLE, _FLYING_THROTTLE, _LEAST_THROTTLE = 0.1 / 1.5, 0.1, 0.3
-_MOST_TILT_RAD, _MOST_RATE_RAD_S, _MOST_HOLD_M_S = math.pi / 5.5, 2.5, 6.0
+_IDLE_THROTTLE, _FLYING_THROTTLE, _MIN_THROTTLE = 0.1 / 1.5, 0.1, 0.3
+_MAX_TILT_RAD, _MAX_RATE_RAD_S, _MAX_HOLD_M_S = math.pi / 5.5, 2.5, 6.0
 
 
 class Goal(NamedTuple):
-    """What the loops follow, in NED. `held` are the axes whose value is a position, and not a velocity."""
+    """The controller's setpoint, in NED. `held` marks the axes whose value is a position, not a velocity."""
 
     values: Triple
     yaw: float = 0.0
@@ -20,12 +20,12 @@ class Goal(NamedTuple):
     held: tuple[bool, bool, bool] = (False, False, False)
 
 
-def _unit(value: float) -> float:
+def _saturate(value: float) -> float:
     return clamp(value, -1.0, 1.0)
 
 
 def _rate_towards(error_rad: float) -> float:
-    return _unit(2.5 * math.remainder(error_rad, math.tau)) * _MOST_RATE_RAD_S
+    return _saturate(2.5 * math.remainder(error_rad, math.tau)) * _MAX_RATE_RAD_S
 
 
 class SimpleFlight:
@@ -38,12 +38,12 @@ class SimpleFlight:
         self._climb_integral = 0.0
 
     def enable_api_control(self, enabled: bool) -> None:
-        """Taking control drops the goal, even where it was taken before."""
+        """Take or release control. This always clears the goal, even if control was already taken."""
         self.has_api_control = enabled
         self._replace_goal(None)
 
     def arm(self, armed: bool) -> bool:
-        """A change drops the goal. A later move flies the drone, armed or not."""
+        """Arm or disarm. A change clears the goal. A later move flies the drone, armed or not."""
         if not self.has_api_control or not (armed or self._is_armed):
             return False
         if armed != self._is_armed:
@@ -62,19 +62,21 @@ class SimpleFlight:
         self._goal = goal
 
     def controls(self, state: State, axes: Axes) -> list[float]:
-        """For each rotor from 0 to 1, for the coming step."""
+        """The command of each rotor for the next step, from 0 to 1."""
         self._goal_age_ns += STEP_NS
         is_stale = self._goal_age_ns > _GOAL_TIMEOUT_NS and not self._has_timed_out
         if is_stale and self.has_api_control and self.is_flying:
             self._has_timed_out = True
             self._replace_goal(Goal(state.position, held=(True, True, True)))
         (roll, pitch, yaw), goal = state.angles, self._goal
-        to_roll, to_pitch, throttle = self._lean(goal, state, axes) if goal else (0.0, 0.0, _IDLE_THROTTLE)
+        to_roll, to_pitch, throttle = (
+            self._tilt_and_throttle(goal, state, axes) if goal else (0.0, 0.0, _IDLE_THROTTLE)
+        )
         yaw_rate = 0.0 if goal is None else goal.yaw if goal.yaw_is_rate else _rate_towards(goal.yaw - yaw)
         p, q, r = state.body_rates
-        x = _unit(0.25 * (_rate_towards(to_roll - roll) - p))
-        y = _unit(0.25 * (_rate_towards(to_pitch - pitch) - q))
-        z = _unit(0.25 * (yaw_rate - r))
+        x = _saturate(0.25 * (_rate_towards(to_roll - roll) - p))
+        y = _saturate(0.25 * (_rate_towards(to_pitch - pitch) - q))
+        z = _saturate(0.25 * (yaw_rate - r))
         rotors = [throttle + a * x + b * y + c * z for a, b, c in ROTOR_SIGNS]
         lowest = min(*rotors, 0.0)
         if (highest := max(max(rotors) - lowest, 1.0)) > 1.0 or lowest:
@@ -85,15 +87,15 @@ class SimpleFlight:
             self.is_flying = max(map(abs, (*state.velocity, p, q, r))) >= 0.08
         return rotors
 
-    def _lean(self, goal: Goal, state: State, axes: Axes) -> Triple:
-        """Roll, pitch and throttle. Each takes its velocity error along an axis of the tilted body."""
+    def _tilt_and_throttle(self, goal: Goal, state: State, axes: Axes) -> Triple:
+        """The target roll, pitch and throttle, each from the velocity error along one body axis."""
         errors = [plus(goal.values, state.velocity, -1.0)] * 3
         for axis in (axis for axis in range(3) if goal.held[axis]):
-            # Each position loop has a velocity loop of its own, which is told of no other axis.
+            # Each position loop has a velocity loop of its own, which ignores the other axes.
             wanted = list(ZERO)
-            wanted[axis] = _unit(0.25 * (goal.values[axis] - state.position[axis])) * _MOST_HOLD_M_S
+            wanted[axis] = _saturate(0.25 * (goal.values[axis] - state.position[axis])) * _MAX_HOLD_M_S
             errors[axis] = plus((wanted[0], wanted[1], wanted[2]), state.velocity, -1.0)
         ahead, right, down = map(dot, errors, axes)
-        self._climb_integral = _unit(self._climb_integral * 0.9999 + 2.0 * down * STEP_S)
-        throttle = max((1 - _unit(2.0 * down + self._climb_integral)) / 2, _LEAST_THROTTLE)
-        return _unit(0.2 * right) * _MOST_TILT_RAD, -_unit(0.2 * ahead) * _MOST_TILT_RAD, throttle
+        self._climb_integral = _saturate(self._climb_integral * 0.9999 + 2.0 * down * STEP_S)
+        throttle = max((1 - _saturate(2.0 * down + self._climb_integral)) / 2, _MIN_THROTTLE)
+        return _saturate(0.2 * right) * _MAX_TILT_RAD, -_saturate(0.2 * ahead) * _MAX_TILT_RAD, throttle

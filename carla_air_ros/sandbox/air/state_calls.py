@@ -5,7 +5,7 @@ from . import airsim_types, earth
 from .airframe import ZERO, Contact, State
 from .airsim_types import FLIP_Z, Struct
 from .drone import Drone
-from .pawn import HALF
+from .pawn import HALF_SIZE_M
 
 _NO_CONTACT = Contact(0, "", -1, ZERO, 0.0, ZERO, ZERO)
 _NO_RC = {
@@ -39,8 +39,10 @@ def _collision(contact: Contact, has_collided: bool) -> Struct:
 
 
 def _home(engine: Engine, drone: Drone) -> earth.Fix:
-    """The spawn point, which is half the drone's height above its NED origin."""
-    return earth.fix_at(engine.airsim.origin_geopoint, ((drone.origin + (0, 0, HALF[2])) * FLIP_Z).tolist())
+    """The fix of the spawn point, which is half the drone's height above its NED origin."""
+    return earth.fix_at(
+        engine.airsim_settings.origin_geopoint, ((drone.origin + (0, 0, HALF_SIZE_M[2])) * FLIP_Z).tolist()
+    )
 
 
 def fix_of(engine: Engine, drone: Drone, state: State) -> earth.Fix:
@@ -48,7 +50,7 @@ def fix_of(engine: Engine, drone: Drone, state: State) -> earth.Fix:
 
 
 class StateCalls:
-    """The calls that read a drone's physics or its pawn."""
+    """The RPC calls that read the true state of a drone's physics body or pawn."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine

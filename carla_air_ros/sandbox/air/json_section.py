@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 from ..options import Refusal
 
 
-class Fields:
-    """One part of the file, and the way to it. A value of the wrong type is refused."""
+class JsonSection:
+    """One object or list of settings.json, and its path for error messages. Wrong types are refused."""
 
     def __init__(self, value: Any = None, place: str = "") -> None:
         self.place = place
@@ -28,7 +28,7 @@ class Fields:
         return value
 
     def number(self, key: str, default: float, low: float = -1e30, high: float = 1e30) -> float:
-        """`true` counts as 1."""
+        """Read a number from `low` to `high`. As in AirSim, `true` counts as 1."""
         value = self._typed(key, default, int | float, "a number")
         if not low <= value <= high:
             self.refuse(f"{key} must be a number from {low:g} to {high:g}, not {value}")
@@ -41,7 +41,7 @@ class Fields:
         return str(self._typed(key, "", str, "text in quotes"))
 
     def choice(self, key: str, *choices: str, any_case: bool = False) -> str:
-        """The first choice is the default."""
+        """Read a text that must be one of `choices`. The first choice is the default."""
         given = self.text(key) or choices[0]
         for choice in choices:
             if given == choice or (any_case and given.lower() == choice.lower()):
@@ -57,27 +57,31 @@ class Fields:
         for key in texts.split():
             self.text(key)
 
-    def part(self, key: str) -> "Fields":
-        return Fields(self._keys.get(key), f"{self.place}{key}: ")
+    def section(self, key: str) -> "JsonSection":
+        return JsonSection(self._keys.get(key), f"{self.place}{key}: ")
 
-    def entries(self) -> dict[str, "Fields"]:
-        """The parts of an object, sorted by name."""
+    def entries(self) -> dict[str, "JsonSection"]:
+        """The sections in an object, sorted by name."""
         if self._value and not self._keys:
             self.refuse("this must be an object in braces, not a list")
-        return {name: self.part(name) for name in sorted(self._keys)}
+        return {name: self.section(name) for name in sorted(self._keys)}
 
-    def items(self) -> list["Fields"]:
-        """The parts of a list."""
+    def items(self) -> list["JsonSection"]:
+        """The sections in a list."""
         if self._keys:
             self.refuse("this must be a list in square brackets, not an object")
-        return [part for part in (Fields(item, self.place) for item in self._value) if part.is_present]
+        return [
+            section
+            for section in (JsonSection(item, self.place) for item in self._value)
+            if section.is_present
+        ]
 
 
-def parse(text: str) -> Fields:
+def parse(text: str) -> JsonSection:
     def refuse(word: str) -> NoReturn:
         raise ValueError(f"AirSim cannot read {word}; leave the key out")
 
     document = json.loads(text, parse_constant=refuse)
     if not isinstance(document, dict):
         raise Refusal("it must hold a JSON object")
-    return Fields(document)
+    return JsonSection(document)
