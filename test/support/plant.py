@@ -11,7 +11,7 @@ HALF_TURN = np.array([1.0, -1.0, -1.0])
 
 
 class Plant:
-    """It starts in a hover. `state` is in NED."""
+    """The sandbox's airframe and flight controller, starting in a hover. `state` is in NED."""
 
     def __init__(self, position=ZERO, wind_ned=ZERO):
         self._controller, self._airframe = SimpleFlight(armed=True), Airframe(150.0, wind_ned)

@@ -15,10 +15,10 @@ HEADER_BYTES = 88 if hasattr(carla.VehicleControl, "timestamp") else 48
 
 
 class Fault(NamedTuple):
-    """Each part is optional.
+    """A change that the proxy makes to calls, replies or sensor data. Each part is optional.
 
-    `request(arguments)` gives the calls to make instead of `method`, `reply(result)` the result to send,
-    and `sample(header, payload)` changes two bytearrays of the stream messages of `sensor_type`.
+    `request(arguments)` gives the calls to make instead of `method`, `reply(result)` the result to send, and
+    `sample(header, payload)` changes two bytearrays of the stream messages of `sensor_type`.
     """
 
     method: str = ""
@@ -42,6 +42,8 @@ def _messages(source):
 
 
 class Proxy:
+    """Forwards a sandbox's three ports, and changes the traffic as its `fault` says."""
+
     def __init__(self, sandbox):
         self.fault = Fault()
         self.methods = set()  # of all calls so far

@@ -6,6 +6,8 @@ import threading
 
 
 class Relay:
+    """Forwards connections from a free loopback port, `port`, to `target_port`."""
+
     def __init__(self, target_port):
         self._target_port, self.port, self._sockets = target_port, 0, []
         self.open()

@@ -72,7 +72,7 @@ def pixels(image):
 
 
 class Heard(list):
-    """The messages of one topic. An index waits for its message, since discovery takes its own time."""
+    """The received messages of one topic. Indexing waits for the message, since discovery takes time."""
 
     def __init__(self, ros):
         super().__init__()
@@ -88,6 +88,8 @@ class Heard(list):
 
 
 class Ros:
+    """A test's ROS node, with blocking calls. `check` runs while waiting, and raises if a process died."""
+
     def __init__(self, domain_id, check=lambda: None):
         self._context = rclpy.Context()
         self._context.init(domain_id=domain_id)
@@ -118,15 +120,15 @@ class Ros:
         return kind(self.wait(lambda: self.topics().get(topic)))
 
     def listen(self, topic, depth=2000, keep=lambda message: message):
-        """The publisher may skip samples until it has matched, so wait for a first one before counting."""
+        """Subscribe to a topic. Samples are lost until the publisher has matched, so wait for a first one."""
         offered = self.wait(lambda: self.node.get_publishers_info_by_topic(topic))[0]
         qos = QoSProfile(depth=depth, durability=offered.qos_profile.durability)
-        heard = Heard(self)
+        received = Heard(self)
         subscription = self.node.create_subscription(
-            kind(offered.topic_type), topic, lambda message: heard.append(keep(message)), qos
+            kind(offered.topic_type), topic, lambda message: received.append(keep(message)), qos
         )
         self._subscriptions.append(subscription)
-        return heard
+        return received
 
     def forget(self):
         """End all subscriptions."""
@@ -134,10 +136,10 @@ class Ros:
             self.node.destroy_subscription(self._subscriptions.pop())
 
     def one(self, topic):
-        heard = self.listen(topic)
-        self.wait(lambda: heard)
+        received = self.listen(topic)
+        self.wait(lambda: received)
         self.node.destroy_subscription(self._subscriptions.pop())
-        return heard[-1]
+        return received[-1]
 
     def send(self, topic, fields):
         if topic not in self._publishers:

@@ -23,7 +23,7 @@ MIRROR = np.diag([1.0, -1.0, 1.0, 1.0])
 
 
 def matrix(pose):
-    """Of a Pose or a Transform message."""
+    """The 4x4 matrix of a Pose or a Transform message."""
     p, q = (
         (pose.position, pose.orientation) if hasattr(pose, "position") else (pose.translation, pose.rotation)
     )
@@ -76,7 +76,10 @@ class Program:
 
 
 class System:
-    """`rig` and `settings` may be given as plain data. Other keywords are the bridge's parameters."""
+    """A running sandbox and bridge with a ROS client, as a context manager.
+
+    `rig` and `settings` may be paths or plain data. Other keywords are the bridge's parameters.
+    """
 
     def __init__(self, rig=None, settings=None, sandbox=None, apart=False, start=True, **parameters):
         self._undo = contextlib.ExitStack()
@@ -120,7 +123,7 @@ class System:
         self.world = self.client.get_world()
 
     def reload_map(self):
-        """As another client, keeping the settings. The carla module may abort at that, so not in here."""
+        """Reload the map and keep the settings, from another process, since the carla module may abort."""
         episode = self.world.id
         self.client = self.world = None
         call = f"import carla; carla.Client('127.0.0.1', {self.sandbox.carla_port}).reload_world(False)"
@@ -168,7 +171,7 @@ class System:
         return program.log
 
     def fingerprint(self):
-        """Of a world that runs by itself: its actors, timing and weather."""
+        """The actors, timing and weather of a world that runs by itself."""
         self.world.wait_for_tick()
         self.world.wait_for_tick()
         settings = self.world.get_settings()
@@ -189,7 +192,7 @@ class System:
         return round(self.world.get_snapshot().timestamp.elapsed_seconds * 1e9)
 
     def step(self, ticks=1):
-        """Returns the last tick's stamp, once the truth client has that tick too."""
+        """Step the world, and return the last tick's stamp once the test's CARLA client has that tick."""
         self.ros.do("/step_simulation", {"steps": ticks}, timeout_s=60 + ticks)
         stamp_ns = ns(self.ros.do("/get_simulation_state") and self._entity_stamp())
         self.ros.wait(lambda: self.now_ns() == stamp_ns)
@@ -232,7 +235,7 @@ class System:
         self.ros.do("/set_entity_state", {"entity": entity, **pose, "state.twist.linear": tuple(velocity)})
 
     def actor(self, role="ego_vehicle"):
-        """By its role, or else its type."""
+        """Wait for a CARLA actor with this role, or else of this type, and return it."""
 
         def find():
             actors = self.world.get_actors()
@@ -241,7 +244,7 @@ class System:
         return self.ros.wait(find)
 
     def spawn(self, type_id, position, yaw_deg=0.0, parent=None, **attributes):
-        """As another client, in ROS axes."""
+        """Spawn an actor as another client would. The position and yaw are in ROS axes."""
         blueprint = self.world.get_blueprint_library().find(type_id)
         for key, value in attributes.items():
             blueprint.set_attribute(key, str(value))

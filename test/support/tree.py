@@ -1,4 +1,4 @@
-"""TF as a test hears it."""
+"""The TF tree, as a test receives it."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from support.system import matrix
 
 
 class Tree:
-    """Looks up at the very stamps that were sent. For anything in between, ask `by_tf2`."""
+    """Looks up transforms at exactly the stamps that were sent. `by_tf2` also interpolates."""
 
     def __init__(self, ros, namespace=""):
         self._ros = ros
@@ -19,7 +19,7 @@ class Tree:
 
     @property
     def parents(self):
-        """Of each frame; a tree has one."""
+        """The parents of each frame. In a tree, each frame has one."""
         parents = {}
         for edge in self._edges([*self.static, *self.moving]):
             parents.setdefault(edge.child_frame_id, set()).add(edge.header.frame_id)
