@@ -15,7 +15,7 @@ from mcap.stream_reader import StreamReader
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from carla_air_ros.errors import ConfigError
-from carla_air_ros.tools.check.examination import Examination
+from carla_air_ros.tools.check.checker import Checker
 from carla_air_ros.tools.check.topics import Topic, within
 
 MAGIC = b"\x89MCAP0\r\n"
@@ -49,13 +49,15 @@ def _opened(path: Path) -> Iterator[IO[bytes]]:
                 known = (text for magic, text in _FOREIGN.items() if start.startswith(magic))
                 raise ConfigError(f"{path} {next(known, 'is not an MCAP file' if start else 'is empty')}")
             if file.seek(-len(MAGIC), 2) == 0 or file.read() != MAGIC:
-                raise ConfigError(f"{path} is cut short. End its recording, or mend it with `mcap recover`.")
+                raise ConfigError(
+                    f"{path} is cut short. End its recording, or repair it with `mcap recover`."
+                )
             file.seek(0)
             yield file
     except ConfigError:
         raise
     except Exception as error:  # mcap and its decompressors have no common base
-        if isinstance(error, OSError) and error.errno != errno.EINVAL:  # which is a seek to a wild offset
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:  # which is a seek to an invalid offset
             raise ConfigError(f"cannot read {path}: {error.strerror}") from None
         cause = str(error) or type(error).__name__
         raise ConfigError(f"{path} is damaged ({cause}). Try `mcap recover`.") from None
@@ -119,13 +121,13 @@ def _messages(path: Path, wanted: set[str]) -> Iterator[tuple[str, int, bytes]]:
             yield _absolute(channel.topic), message.log_time, message.data
 
 
-def read_bag(path: Path, namespace: str, duration_s: float, examination: Examination) -> None:
+def read_bag(path: Path, namespace: str, duration_s: float, checker: Checker) -> None:
     files = _files(path)
-    examination.topics = within(namespace, {n: t for file in files for n, t in _topics(file).items()})
-    examination.expected = wanted = set(filter(examination.wants, examination.topics))
-    first_ns = 0  # a recorder on simulation time logs at 0 until it hears the clock
+    checker.topics = within(namespace, {n: t for file in files for n, t in _topics(file).items()})
+    checker.expected = wanted = set(filter(checker.wants, checker.topics))
+    first_ns = 0  # a recorder on simulation time logs at 0 until it receives the clock
     for topic, logged_ns, raw in itertools.chain(*(_messages(file, wanted) for file in files if wanted)):
         first_ns = first_ns or logged_ns
         if (logged_ns - first_ns) / 1e9 > duration_s:
             break
-        examination.take(topic, raw)
+        checker.add_message(topic, raw)

@@ -1,4 +1,4 @@
-"""The facts of cameras: each has a calibration that fits it, and its depth is what the lidar finds."""
+"""The checks of cameras: each has a calibration that fits it, and its depth is what the lidar finds."""
 
 import collections
 from collections.abc import Iterator
@@ -15,8 +15,8 @@ from carla_air_ros.tools.check.projection import (
     overlays,
     pixels_of,
 )
-from carla_air_ros.tools.check.verdicts import FAIL, PASS, SKIP, Verdict, counted, listed
-from carla_air_ros.tools.check.window import View
+from carla_air_ros.tools.check.results import FAIL, PASS, SKIP, Result, counted, listed
+from carla_air_ros.tools.check.window import WindowView
 
 DEPTH_TOLERANCE_M, SHARE_OF_DEPTH, LEAST_AGREEING, LEAST_POINTS = 0.2, 0.03, 0.5, 100
 CENTRE_TOLERANCE = 0.1  # of the image's size
@@ -42,17 +42,19 @@ def _faults(image: Any, info: Any) -> Iterator[str]:
         yield "has no distortion, yet a P that differs from its K"
 
 
-class Calibrations:
+class CameraInfoCheck:
+    """Checks that each camera's `camera_info` fits its images, and that the camera's frame is optical."""
+
     def __init__(self) -> None:
         self._cameras: set[str] = set()
         self._examined: set[str] = set()
         self._faults: set[str] = set()
 
-    def examine(self, view: View) -> None:
+    def examine(self, view: WindowView) -> None:
         for topic, series in view.of_type(topics.IMAGE).items():
             self._cameras.add(topic)
             info_topic = info_topic_of(view, topic)
-            if info_topic not in view.stretch.series or not (
+            if info_topic not in view.window.series or not (
                 view.messages(topic) and view.messages(info_topic)
             ):
                 continue
@@ -62,23 +64,23 @@ class Calibrations:
             stamps_s = stamps_s[(stamps_s >= infos_s.min()) & (stamps_s <= infos_s.max())]
             if len(stamps_s) > 2 and not np.isin(stamps_s, infos_s).any():
                 faults.append("shares no stamp with its camera_info")
-            mount = view.tree.tracks.get(series.frame)
+            mount = view.tree.histories.get(series.frame)
             if mount is not None and mount.is_fixed and mount.parent == f"{series.frame}_link":
                 axes = mount.at(np.zeros(1))[0, :3, :3]
                 if not np.allclose(axes, _OPTICAL_IN_LINK, atol=0.01):
                     faults.append("is not in an optical frame: z ahead, x right and y down")
             self._faults |= {f"{topic} {fault}" for fault in faults}
 
-    def verdicts(self) -> list[Verdict]:
+    def results(self) -> list[Result]:
         remedy = "Whatever resizes, restamps or relays an image must do the same to its camera_info."
-        verdicts = [Verdict(FAIL, "camera_info", fault, remedy) for fault in sorted(self._faults)]
+        results = [Result(FAIL, "camera_info", fault, remedy) for fault in sorted(self._faults)]
         if not self._examined:
-            return [Verdict(SKIP, "camera_info", "needs an uncompressed image with its camera_info")]
+            return [Result(SKIP, "camera_info", "needs an uncompressed image with its camera_info")]
         text = f"fits the images of {counted(len(self._examined), 'camera')}"
-        verdicts = verdicts or [Verdict(PASS, "camera_info", text)]
+        results = results or [Result(PASS, "camera_info", text)]
         if left := self._cameras - self._examined:
-            verdicts.append(Verdict(SKIP, "camera_info", f"{listed(left)}: needs its camera_info"))
-        return verdicts
+            results.append(Result(SKIP, "camera_info", f"{listed(left)}: needs its camera_info"))
+        return results
 
 
 def _agreeing(overlay: Overlay) -> np.ndarray:
@@ -100,8 +102,11 @@ def _agreeing(overlay: Overlay) -> np.ndarray:
     return (overlay.depths_m >= nearest_m - tolerances_m) & (overlay.depths_m <= farthest_m + tolerances_m)
 
 
-class DepthAgainstLidar:
-    """Flat ground looks the same mirrored or turned, so the points above it must agree by themselves."""
+class DepthCheck:
+    """Checks each depth image against the points of a lidar on the same vehicle.
+
+    Flat ground looks the same mirrored or rotated, so the points above it must agree by themselves.
+    """
 
     def __init__(self) -> None:
         self._cameras: set[str] = set()
@@ -110,7 +115,7 @@ class DepthAgainstLidar:
             lambda: np.zeros((2, 2), int)
         )
 
-    def examine(self, view: View) -> None:
+    def examine(self, view: WindowView) -> None:
         self._cameras |= {
             t for t in view.of_type(topics.IMAGE) if any(is_depth(t, i) for i in view.messages(t))
         }
@@ -119,7 +124,7 @@ class DepthAgainstLidar:
             groups = (agrees, agrees[overlay.is_above_ground])
             self._counts[overlay.image_topic, overlay.cloud_topic] += [(g.sum(), len(g)) for g in groups]
 
-    def verdicts(self) -> list[Verdict]:
+    def results(self) -> list[Result]:
         shares = {
             pair: min(agreeing / count for agreeing, count in counts if count >= LEAST_POINTS)
             for pair, counts in sorted(self._counts.items())
@@ -127,19 +132,19 @@ class DepthAgainstLidar:
         }
         missing = "a depth image, its camera_info, and a lidar of the same vehicle that sees the same things"
         if not shares:
-            return [Verdict(SKIP, "depth", f"needs {missing}")]
+            return [Result(SKIP, "depth", f"needs {missing}")]
         remedy = (
             "Depth is in metres along the optical axis. Check both mounts and the focal length; try --plot."
         )
-        verdicts = [
-            Verdict(FAIL, "depth", f"{camera} agrees with only {share:.0%} of the points of {lidar}", remedy)
+        results = [
+            Result(FAIL, "depth", f"{camera} agrees with only {share:.0%} of the points of {lidar}", remedy)
             for (camera, lidar), share in shares.items()
             if share < LEAST_AGREEING
         ]
         text = (
             f"agrees with {min(shares.values()):.0%} of the lidar's points, in {counted(len(shares), 'pair')}"
         )
-        verdicts = verdicts or [Verdict(PASS, "depth", text)]
+        results = results or [Result(PASS, "depth", text)]
         if left := self._cameras - {camera for camera, _ in shares}:
-            verdicts.append(Verdict(SKIP, "depth", f"{listed(left)}: needs {missing}"))
-        return verdicts
+            results.append(Result(SKIP, "depth", f"{listed(left)}: needs {missing}"))
+        return results

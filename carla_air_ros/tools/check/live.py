@@ -13,10 +13,10 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from carla_air_ros.client import ClientNode, SandboxConfig, connect
 from carla_air_ros.client.domains import users_domain
 from carla_air_ros.tools.check import topics
-from carla_air_ros.tools.check.examination import Examination
+from carla_air_ros.tools.check.checker import Checker
 from carla_air_ros.tools.escort import start_escort
 
-DISCOVERY_S, SETTLING_S, CHORE_PERIOD_S = 5.0, 1.0, 0.1
+DISCOVERY_S, SETTLING_S, TASK_PERIOD_S = 5.0, 1.0, 0.1
 # Costly topics are read until each has given so many messages, or for so long by the clock, or by the wall.
 COSTLY_MESSAGES, COSTLY_CLOCK_S, COSTLY_WALL_S = 8, 2.0, 20.0
 DEPTH, COSTLY_DEPTH = 2000, 20
@@ -25,22 +25,22 @@ DEPTH, COSTLY_DEPTH = 2000, 20
 class _Listener:
     """Subscribes to a live graph's topics, and passes their messages on to be checked."""
 
-    def __init__(self, client_node: ClientNode, namespace: str, examination: Examination) -> None:
+    def __init__(self, client_node: ClientNode, namespace: str, checker: Checker) -> None:
         self._client_node, self._node = client_node, client_node.node
-        self._namespace, self._examination = namespace, examination
+        self._namespace, self._checker = namespace, checker
         self._counts: collections.Counter[str] = collections.Counter()
         self._recorded_types: set[str] = set()
-        self.chore: Callable[[], object] = lambda: None
-        examination.is_live = True
+        self.periodic_task: Callable[[], object] = lambda: None
+        checker.is_live = True
 
     def spin(self, longest_s: float, is_done: Callable[[], object] = lambda: False) -> None:
         """`is_done` is asked only once per period, since a query of the graph costs more than a message."""
         end_at = time.monotonic() + longest_s
         while (remaining_s := end_at - time.monotonic()) > 0:
-            self.chore()
+            self.periodic_task()
             if is_done():
                 return
-            self._client_node.spin_until(lambda: False, min(CHORE_PERIOD_S, remaining_s))
+            self._client_node.spin_until(lambda: False, min(TASK_PERIOD_S, remaining_s))
 
     def has_clock(self) -> bool:
         graph = self._node.get_topic_names_and_types()
@@ -63,22 +63,22 @@ class _Listener:
             )
             for name, types in node.get_topic_names_and_types()
         }
-        self._examination.topics.update(
+        self._checker.topics.update(
             topics.within(self._namespace, {n: t for n, t in graph.items() if t.offers})
         )
 
     def _take(self, topic: str, raw: bytes) -> None:
         self._counts[topic] += 1
-        if self._examination.topics[topic].type_name in self._recorded_types or topics.is_static(topic):
-            self._examination.take(topic, raw)
+        if self._checker.topics[topic].type_name in self._recorded_types or topics.is_static(topic):
+            self._checker.add_message(topic, raw)
 
     def _subscribe(self, type_names: set[str]) -> list[str]:
         """Asks for no more than every publisher offers."""
         self._survey()
-        examination = self._examination
-        new = [n for n, t in examination.topics.items() if t.type_name in type_names and examination.wants(n)]
-        for name in set(new) - examination.expected:
-            topic = examination.topics[name]
+        checker = self._checker
+        new = [n for n, t in checker.topics.items() if t.type_name in type_names and checker.wants(n)]
+        for name in set(new) - checker.expected:
+            topic = checker.topics[name]
             qos = QoSProfile(depth=COSTLY_DEPTH if topic.type_name in (topics.IMAGE, topics.CLOUD) else DEPTH)
             if any(offer.reliability != ReliabilityPolicy.RELIABLE for _, offer in topic.offers):
                 qos.reliability = ReliabilityPolicy.BEST_EFFORT
@@ -89,47 +89,46 @@ class _Listener:
                 qos.durability = DurabilityPolicy.TRANSIENT_LOCAL
             take = functools.partial(self._take, name)
             self._client_node.subscribe(name, topic.type_name, take, qos, raw=True)
-        examination.expected |= set(new)
+        checker.expected |= set(new)
         return new
 
     def listen(self, duration_s: float) -> None:
-        examination, counts, cheap = self._examination, self._counts, topics.EXAMINED - topics.COSTLY
+        checker, counts, cheap = self._checker, self._counts, topics.EXAMINED - topics.COSTLY
         self.spin(DISCOVERY_S, self.has_clock)
         self.spin(SETTLING_S)
         if not (names := self._subscribe(topics.EXAMINED if not self.has_clock() else cheap)):
             return
-        basics = [name for name in names if examination.topics[name].type_name in (topics.CLOCK, topics.TF)]
+        basics = [name for name in names if checker.topics[name].type_name in (topics.CLOCK, topics.TF)]
         self.spin(DISCOVERY_S, lambda: all(counts[name] for name in basics))
         self._subscribe(cheap)
         self._recorded_types = topics.EXAMINED
         self.spin(duration_s)
-        if math.isnan(start_s := examination.clock_s):
+        if math.isnan(start_s := checker.clock_s):
             return
-        examination.burdened_after_s = start_s
+        checker.slowed_after_s = start_s
         costly = self._subscribe(topics.COSTLY - {topics.COMPRESSED})
 
         def has_enough() -> bool:
-            is_late = examination.clock_s > start_s + COSTLY_CLOCK_S
-            heard = [counts[name] for name in costly if counts[name] or not is_late]
-            return min(heard, default=COSTLY_MESSAGES) >= (1 if is_late else COSTLY_MESSAGES)
+            is_late = checker.clock_s > start_s + COSTLY_CLOCK_S
+            received = [counts[name] for name in costly if counts[name] or not is_late]
+            return min(received, default=COSTLY_MESSAGES) >= (1 if is_late else COSTLY_MESSAGES)
 
         self.spin(COSTLY_WALL_S, has_enough)
         self._recorded_types = {topics.TF}  # the busiest topic is the furthest behind
         self.spin(SETTLING_S / 2)
 
 
-def listen(namespace: str, duration_s: float, examination: Examination) -> None:
+def listen(namespace: str, duration_s: float, checker: Checker) -> None:
     with contextlib.closing(ClientNode("check")) as node:
         print(f"Listening for {duration_s:g} s, then to the cameras and lidars.", file=sys.stderr)
-        _Listener(node, namespace, examination).listen(duration_s)
+        _Listener(node, namespace, checker).listen(duration_s)
 
 
-def listen_to_sandbox(duration_s: float, examination: Examination) -> None:
+def listen_to_sandbox(duration_s: float, checker: Checker) -> None:
     """A car on autopilot and a drone above it. Lockstep keeps them in step on any machine."""
-
     print(f"Starting the sandbox and the bridge, to listen for {duration_s:g} s.", file=sys.stderr)
     config = SandboxConfig(show_log=lambda line: print(line, file=sys.stderr))
     with connect(config, domain_id=users_domain(), node_name="check") as simulation:
-        listener = _Listener(simulation.node, "", examination)
-        listener.chore = start_escort(simulation)
+        listener = _Listener(simulation.node, "", checker)
+        listener.periodic_task = start_escort(simulation)
         listener.listen(duration_s)

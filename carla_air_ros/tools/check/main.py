@@ -1,4 +1,4 @@
-"""Examine a running bridge or an MCAP bag, and print a pass, fail or skip line for each fact."""
+"""Examine a running bridge or an MCAP bag, and print a pass, fail or skip line for each check."""
 
 import argparse
 import importlib
@@ -65,35 +65,35 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 
 
 def _examine(options: argparse.Namespace) -> int:
-    from carla_air_ros.tools.check.examination import Examination
-    from carla_air_ros.tools.check.verdicts import FAIL, report
+    from carla_air_ros.tools.check.checker import Checker
+    from carla_air_ros.tools.check.results import FAIL, report
 
-    examination = Examination()
+    checker = Checker()
     if options.plot:
         from carla_air_ros.tools.check.plot import Plot
 
-        examination.facts.append(plot := Plot())
+        checker.checks.append(plot := Plot())
     if options.bag is not None:
         from carla_air_ros.tools.check.bag import read_bag
 
-        read_bag(options.bag, options.namespace, options.duration or math.inf, examination)
+        read_bag(options.bag, options.namespace, options.duration or math.inf, checker)
     else:
         from carla_air_ros.tools.check.live import listen, listen_to_sandbox
 
         duration_s = options.duration or LIVE_DURATION_S
         if options.sandbox:
-            listen_to_sandbox(duration_s, examination)
+            listen_to_sandbox(duration_s, checker)
         else:
-            listen(options.namespace, duration_s, examination)
-    verdicts = examination.finish()
-    print(report(verdicts))
+            listen(options.namespace, duration_s, checker)
+    results = checker.finish()
+    print(report(results))
     if options.plot:
         try:
             plot.save(options.plot)
         except OSError as error:
             raise BridgeError(f"cannot save {options.plot}: {error.strerror}") from None
         print(f"Saved {options.plot}")
-    return int(any(verdict.outcome == FAIL for verdict in verdicts))
+    return int(any(result.outcome == FAIL for result in results))
 
 
 def main(arguments: list[str]) -> int:

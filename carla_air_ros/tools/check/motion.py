@@ -1,4 +1,4 @@
-"""The facts of motion: gravity, twists against poses, and fixes against `map`."""
+"""The checks of motion: gravity, twists against poses, and fixes against `map`."""
 
 import collections
 from typing import Any
@@ -7,12 +7,13 @@ import numpy as np
 from pyproj import Proj
 from scipy.integrate import trapezoid
 from scipy.spatial.transform import Rotation
+from sensor_msgs.msg import NavSatStatus
 
 from carla_air_ros.tools.check import topics
 from carla_air_ros.tools.check.clocks import spans
-from carla_air_ros.tools.check.poses import interpolated, is_pose, matrices, turned
-from carla_air_ros.tools.check.verdicts import Tally, Verdict, judge
-from carla_air_ros.tools.check.window import Series, View
+from carla_air_ros.tools.check.poses import interpolated, is_pose, matrices, rotated
+from carla_air_ros.tools.check.results import ErrorCounter, Result, results_per_topic
+from carla_air_ros.tools.check.window import Series, WindowView
 
 SPAN_S, SIGMAS = 0.5, 4.0
 GRAVITY_M_S2, GRAVITY_TOLERANCE_M_S2 = np.array([0.0, 0.0, 9.81]), 0.5
@@ -27,35 +28,35 @@ def _norms(vectors: np.ndarray) -> np.ndarray:
     return np.linalg.norm(vectors, axis=-1)
 
 
-def _on_each_clock(view: View, times_s: np.ndarray) -> list[np.ndarray]:
-    """A free drone moves by AirSim's time. If that is not the clock's, the fact of skew says so."""
+def _on_each_clock(view: WindowView, times_s: np.ndarray) -> list[np.ndarray]:
+    """A free drone moves by AirSim's time. If that is not the clock's, the check of skew says so."""
     references = [
         series.table for series in view.around.values() if series.type_name == topics.TIME_REFERENCE
     ]
     return [times_s, *(interpolated(times_s, table[:, 0], table[:, 1:])[:, 0] for table in references)]
 
 
-def _add_best(tally: Tally, trials: list[list[tuple[Any, Any]]]) -> None:
+def _add_best(counter: ErrorCounter, trials: list[list[tuple[Any, Any]]]) -> None:
     """Each span has an error and a tolerance on each clock. The clock that fits it best counts."""
     best = [min(span, key=lambda trial: np.nan_to_num(trial[0] / trial[1], nan=np.inf)) for span in trials]
-    tally.add(*np.reshape(best, (-1, 2)).T)
+    counter.add(*np.reshape(best, (-1, 2)).T)
 
 
 def _velocities(odometry: Series, times_s: np.ndarray) -> np.ndarray:
     table = odometry.table
-    return interpolated(times_s, table[:, 0], turned(matrices(table[:, 1:8]), table[:, 8:11]))
+    return interpolated(times_s, table[:, 0], rotated(matrices(table[:, 1:8]), table[:, 8:11]))
 
 
-class Gravity:
-    """What an IMU feels, turned into `map` and less its vehicle's acceleration, is 9.81 upwards."""
+class GravityCheck:
+    """Checks that each IMU, rotated into `map` and minus its vehicle's acceleration, reads 9.81 upwards."""
 
     def __init__(self) -> None:
-        self._tallies: dict[str, Tally] = collections.defaultdict(Tally)
+        self._counters: dict[str, ErrorCounter] = collections.defaultdict(ErrorCounter)
 
-    def examine(self, view: View) -> None:
+    def examine(self, view: WindowView) -> None:
         for topic, series in view.of_type(topics.IMU).items():
-            tally, table = self._tallies[topic], series.table
-            if (odometry := view.truths.get(view.vehicle_of(series.frame) or "")) is None:
+            counter, table = self._counters[topic], series.table
+            if (odometry := view.odometries_in_root.get(view.vehicle_of(series.frame) or "")) is None:
                 continue
             poses, velocities = (
                 view.world.poses(series.frame, table[:, 0]),
@@ -65,7 +66,7 @@ class Gravity:
             table, poses, velocities = table[known], poses[known], velocities[known]
             own = matrices(np.c_[np.zeros((len(table), 3)), table[:, 4:8]])
             own = np.where(table[:, 9, None, None] > 0, own, poses)
-            forces = np.stack([turned(attitude, table[:, 1:4]) for attitude in (poses, own)], axis=1)
+            forces = np.stack([rotated(attitude, table[:, 1:4]) for attitude in (poses, own)], axis=1)
             clocks_s, trials = _on_each_clock(view, table[:, 0]), []
             for span in spans(table[:, 0], SPAN_S):
                 force, gained = forces[span], velocities[span][-1] - velocities[span][0]
@@ -76,24 +77,27 @@ class Gravity:
                     for t in clocks_s
                 ]
                 trials.append([(_norms(mean - GRAVITY_M_S2).max(), tolerance) for mean in means])
-            _add_best(tally, trials)
+            _add_best(counter, trials)
 
-    def verdicts(self) -> list[Verdict]:
+    def results(self) -> list[Result]:
         remedy = (
             "An IMU at rest reads +9.81 upwards (REP 145). Check its frame, its mount and any relay of it."
         )
         missing = "2 s of an IMU, with its frame and its vehicle's odometry"
-        return judge("gravity", self._tallies, "m/s²", remedy, missing)
+        return results_per_topic("gravity", self._counters, "m/s²", remedy, missing)
 
 
-class Twist:
-    """A twist, taken in the child frame, adds up to the change of pose. At rest that proves nothing."""
+class TwistCheck:
+    """Checks that each odometry's twist, in the child frame, adds up to its change of pose.
+
+    A vehicle at rest proves nothing, so those spans do not count.
+    """
 
     def __init__(self) -> None:
-        self._linear: dict[str, Tally] = collections.defaultdict(Tally)
-        self._angular: dict[str, Tally] = collections.defaultdict(Tally)
+        self._linear: dict[str, ErrorCounter] = collections.defaultdict(ErrorCounter)
+        self._angular: dict[str, ErrorCounter] = collections.defaultdict(ErrorCounter)
 
-    def examine(self, view: View) -> None:
+    def examine(self, view: WindowView) -> None:
         for topic, series in view.of_type(topics.ODOMETRY).items():
             linear, angular, table = self._linear[topic], self._angular[topic], series.table
             if len(table := table[is_pose(table[:, 1:8])]) < 2:
@@ -108,7 +112,11 @@ class Twist:
 
     @staticmethod
     def _compare(
-        tally: Tally, clocks_s: list[np.ndarray], steps: np.ndarray, rates: np.ndarray, leasts: np.ndarray
+        counter: ErrorCounter,
+        clocks_s: list[np.ndarray],
+        steps: np.ndarray,
+        rates: np.ndarray,
+        leasts: np.ndarray,
     ) -> None:
         trials = []
         for span in spans(clocks_s[0], SPAN_S):
@@ -122,15 +130,19 @@ class Twist:
                 (trapezoid(rate, t[span], axis=0) - change) / max(np.ptp(t[span]), 1e-9) for t in clocks_s
             ]
             trials.append([(_norms(miss), tolerance) for miss in misses])
-        _add_best(tally, trials)
+        _add_best(counter, trials)
 
-    def verdicts(self) -> list[Verdict]:
+    def results(self) -> list[Result]:
         remedy = (
             "A twist is in child_frame_id's axes, in m/s and rad/s. Teleports and replayed poses have none."
         )
         return [
-            *judge("twist", self._linear, "m/s", remedy, "2 s of odometry in which the vehicle moves"),
-            *judge("turn rate", self._angular, "rad/s", remedy, "2 s of odometry in which the vehicle turns"),
+            *results_per_topic(
+                "twist", self._linear, "m/s", remedy, "2 s of odometry in which the vehicle moves"
+            ),
+            *results_per_topic(
+                "turn rate", self._angular, "rad/s", remedy, "2 s of odometry in which the vehicle turns"
+            ),
         ]
 
 
@@ -161,22 +173,25 @@ def _is_on_earth(fixes: np.ndarray) -> np.ndarray:
     return np.isfinite(fixes).all(axis=-1) & (np.abs(fixes[..., 0]) <= 90)
 
 
-class Gnss:
-    """Without `origin_geo_point` a topic's first fix gives the origin, and only fixes far from it count."""
+class GnssCheck:
+    """Checks each GNSS fix against the position of its frame in `map`.
+
+    Without `origin_geo_point` a topic's first fix gives the origin, and only fixes far from it count.
+    """
 
     def __init__(self) -> None:
-        self._tallies: dict[str, Tally] = collections.defaultdict(Tally)
+        self._counters: dict[str, ErrorCounter] = collections.defaultdict(ErrorCounter)
         self._anchors: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
-    def examine(self, view: View) -> None:
+    def examine(self, view: WindowView) -> None:
         if view.is_first:
             self._anchors.clear()
         for topic, series in view.of_type(topics.FIX).items():
-            tally, table = self._tallies[topic], series.table
+            counter, table = self._counters[topic], series.table
             positions, earlier = (
                 view.world.poses(series.frame, table[:, 0] - t)[:, :3, 3] for t in (0, FIX_DELAY_S)
             )
-            known = (table[:, 5] >= 0) & np.isfinite(positions[:, 0] + earlier[:, 0])
+            known = (table[:, 5] >= NavSatStatus.STATUS_FIX) & np.isfinite(positions[:, 0] + earlier[:, 0])
             if view.vehicle_of(series.frame) is None or not known.any():
                 continue
             fixes, positions, earlier = table[known, 1:4], positions[known], earlier[known]
@@ -186,7 +201,7 @@ class Gnss:
             if view.origin is not None and _is_on_earth(np.array(view.origin)):
                 origin = np.array(view.origin)
                 errors = _norms(_in_plane(fixes, origin) - positions)
-                tally.add(np.fmin(errors, _utm_errors(fixes, origin, positions)), tolerances)
+                counter.add(np.fmin(errors, _utm_errors(fixes, origin, positions)), tolerances)
             elif topic in self._anchors or _is_on_earth(fixes[0]):
                 if topic not in self._anchors:
                     self._anchors[topic] = (_fitted_origin(fixes[0], positions[0]), fixes[0], positions[0])
@@ -194,13 +209,13 @@ class Gnss:
                 errors = _norms(_in_plane(fixes, origin) - positions)
                 errors = np.fmin(errors, _utm_errors(fixes, first, positions - start))
                 telling = np.maximum(_norms(positions - start), errors) > 2 * tolerances
-                tally.add(errors[telling], 1.5 * tolerances[telling])  # the first fix has its noise too
+                counter.add(errors[telling], 1.5 * tolerances[telling])  # the first fix has its noise too
             else:
-                tally.add(np.full(len(fixes), np.inf), tolerances)
+                counter.add(np.full(len(fixes), np.inf), tolerances)
 
-    def verdicts(self) -> list[Verdict]:
+    def results(self) -> list[Result]:
         remedy = (
             "North is +y in map; CARLA's own fixes are mirrored. A configured noise_*_bias also shows here."
         )
         missing = "fixes with their frame, and either origin_geo_point or a vehicle that moves"
-        return judge("gnss", self._tallies, "m", remedy, missing)
+        return results_per_topic("gnss", self._counters, "m", remedy, missing)

@@ -24,7 +24,7 @@ def matrices(rows: np.ndarray) -> np.ndarray:
     return result
 
 
-def turned(poses: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+def rotated(poses: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return np.einsum("...ij,...j->...i", poses[..., :3, :3], vectors)
 
 
@@ -43,8 +43,8 @@ def in_time_order(rows: Sequence[Sequence[float]] | np.ndarray) -> np.ndarray:
     return table[np.unique(table[:, 0], return_index=True)[1]]
 
 
-class Track:
-    """A frame's pose in its parent. Rows are a stamp and a pose; a fixed frame has one."""
+class PoseHistory:
+    """A frame's pose in its parent over time. Rows are a stamp and a pose; a fixed frame has one row."""
 
     def __init__(
         self, parent: str, rows: Sequence[Sequence[float]] | np.ndarray, is_fixed: bool = False
@@ -63,15 +63,17 @@ class Track:
 
 
 class Tree:
-    def __init__(self, tracks: Mapping[str, Track]) -> None:
-        self.tracks = tracks
-        self.frames = {*tracks, *(track.parent for track in tracks.values())}
+    """A TF tree over time: the pose history of each child frame."""
+
+    def __init__(self, histories: Mapping[str, PoseHistory]) -> None:
+        self.histories = histories
+        self.frames = {*histories, *(history.parent for history in histories.values())}
 
     def chain(self, frame: str) -> list[str]:
         """From a frame up to its root. In a loop, the last is one that came before."""
         chain = [frame]
-        while chain[-1] in self.tracks and chain[-1] not in chain[:-1]:
-            chain.append(self.tracks[chain[-1]].parent)
+        while chain[-1] in self.histories and chain[-1] not in chain[:-1]:
+            chain.append(self.histories[chain[-1]].parent)
         return chain
 
     def root_of(self, frame: str) -> str:
@@ -81,5 +83,5 @@ class Tree:
         """In its root."""
         result = np.eye(4)[None].repeat(len(times_s), axis=0)
         for child in self.chain(frame)[:-1]:
-            result = self.tracks[child].at(times_s) @ result
+            result = self.histories[child].at(times_s) @ result
         return result

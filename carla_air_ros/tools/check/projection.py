@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from sensor_msgs.msg import PointField
 
 from carla_air_ros.tools.check import topics
-from carla_air_ros.tools.check.poses import turned
-from carla_air_ros.tools.check.window import View, seconds
+from carla_air_ros.tools.check.poses import rotated
+from carla_air_ros.tools.check.window import WindowView, seconds
 
 MOST_APART_S, MOST_POINTS, NEAREST_M, GROUND_M = 0.3, 30_000, 0.5, 0.5
 ENCODINGS = {
     **{"32FC1": ("f4", 1), "32FC2": ("f4", 2), "16UC1": ("u2", 1), "mono8": ("u1", 1)},
     **{"bgr8": ("u1", 3), "rgb8": ("u1", 3), "bgra8": ("u1", 4), "rgba8": ("u1", 4)},
 }
-_FLOATS = {7: "f4", 8: "f8"}
+_FLOATS = {PointField.FLOAT32: "f4", PointField.FLOAT64: "f8"}
 _NOT_METRES = ("DepthVis", "DisparityNormalized")  # AirSim's other images of one float
 
 
@@ -47,7 +48,7 @@ def is_depth(topic: str, image: Any) -> bool:
     return image.encoding in ("32FC1", "16UC1") and not topic.endswith(_NOT_METRES)
 
 
-def info_topic_of(view: View, topic: str) -> str | None:
+def info_topic_of(view: WindowView, topic: str) -> str | None:
     """Under the image's topic or beside it; else, after a remapping, the only one in its frame."""
     infos = {name: s for name, s in view.around.items() if s.type_name == topics.CAMERA_INFO}
     frame = view.around[topic].frame
@@ -57,7 +58,7 @@ def info_topic_of(view: View, topic: str) -> str | None:
     return next((n for n in names if n in infos), alike[0] if len(alike) == len(cameras) == 1 else None)
 
 
-def _lidar_points(view: View, cloud: Any) -> np.ndarray | None:
+def _lidar_points(view: WindowView, cloud: Any) -> np.ndarray | None:
     """In the root, each from where the lidar was when it cast that ray. None for a radar or for events."""
     order, size = ">" if cloud.is_bigendian else "<", cloud.point_step
     fields = {
@@ -76,7 +77,7 @@ def _lidar_points(view: View, cloud: Any) -> np.ndarray | None:
     delays_s = np.nan_to_num(table["time"]) if "time" in fields else np.zeros(len(table))
     delays_s, indices = np.unique(delays_s.astype(float).round(3), return_inverse=True)
     poses = view.world.poses(cloud.header.frame_id, seconds(cloud.header.stamp) + delays_s)[indices]
-    points = turned(poses, np.stack([table[axis] for axis in "xyz"], axis=1).astype(float)) + poses[:, :3, 3]
+    points = rotated(poses, np.stack([table[axis] for axis in "xyz"], axis=1).astype(float)) + poses[:, :3, 3]
     return points[np.isfinite(points).all(axis=1)]
 
 
@@ -85,7 +86,7 @@ def _layout(fields: dict[str, tuple[np.dtype, int]], size: int) -> Any:
     return {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size}
 
 
-def _project(view: View, image: Any, info: Any, points: np.ndarray) -> tuple[np.ndarray, ...]:
+def _project(view: WindowView, image: Any, info: Any, points: np.ndarray) -> tuple[np.ndarray, ...]:
     camera = view.world.poses(image.header.frame_id, np.array([seconds(image.header.stamp)]))[0]
     seen = (points - camera[:3, 3]) @ camera[:3, :3]
     ahead = seen[:, 2] > NEAREST_M
@@ -97,11 +98,11 @@ def _project(view: View, image: Any, info: Any, points: np.ndarray) -> tuple[np.
     return columns[inside], rows[inside], seen[inside, 2], heights_m > ground_m + GROUND_M
 
 
-def overlays(view: View, depth_only: bool) -> Iterator[Overlay]:
+def overlays(view: WindowView, depth_only: bool) -> Iterator[Overlay]:
     """For each camera and each lidar on one vehicle, every kept image with the sweep nearest in time."""
     for topic, camera in view.of_type(topics.IMAGE).items():
         info_topic, vehicle = info_topic_of(view, topic), view.vehicle_of(camera.frame)
-        if info_topic not in view.stretch.series or vehicle is None:
+        if info_topic not in view.window.series or vehicle is None:
             continue
         images = [i for i in view.messages(topic) if is_depth(topic, i) or not depth_only]
         for cloud_topic, lidar in view.of_type(topics.CLOUD).items():

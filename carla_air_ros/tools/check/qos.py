@@ -1,9 +1,9 @@
-"""The fact that every subscriber can hear its topic's publishers."""
+"""The check that every subscriber can receive from its topic's publishers."""
 
 from rclpy.qos import DurabilityPolicy, QoSCompatibility, QoSProfile, ReliabilityPolicy, qos_check_compatible
 
 from carla_air_ros.tools.check import topics
-from carla_air_ros.tools.check.verdicts import FAIL, PASS, SKIP, Verdict, counted
+from carla_air_ros.tools.check.results import FAIL, PASS, SKIP, Result, counted
 
 _TF_REQUESTS = {
     is_static: QoSProfile(depth=100, reliability=ReliabilityPolicy.RELIABLE, durability=durability)
@@ -16,7 +16,7 @@ _LIVE_REMEDY = "Make the subscriber ask for no more than is offered; `ros2 topic
 _BAG_REMEDY = "Replay it with --qos-profile-overrides-path: reliable, and for /tf_static transient_local."
 
 
-def judge_qos(graph: dict[str, topics.Topic], is_live: bool) -> list[Verdict]:
+def check_qos(graph: dict[str, topics.Topic], is_live: bool) -> list[Result]:
     """A bag records no subscribers, but what tf2's listener will ask of a replay is known."""
     pairs, failures = 0, []
     for name, topic in sorted(graph.items()):
@@ -28,11 +28,11 @@ def judge_qos(graph: dict[str, topics.Topic], is_live: bool) -> list[Verdict]:
                 if compatibility == QoSCompatibility.ERROR:
                     why = reason.replace("ERROR: ", "").strip("; ")
                     text = f"{subscriber} cannot hear {publisher} on {name}: {why}"
-                    failures.append(Verdict(FAIL, "qos", text, _LIVE_REMEDY if is_live else _BAG_REMEDY))
+                    failures.append(Result(FAIL, "qos", text, _LIVE_REMEDY if is_live else _BAG_REMEDY))
     if not pairs:
         missing = "a publisher with a subscriber" if is_live else "the recorded QoS of /tf or /tf_static"
-        return [Verdict(SKIP, "qos", f"needs {missing}")]
+        return [Result(SKIP, "qos", f"needs {missing}")]
     text = f"{counted(pairs, 'pair')} of publisher and subscriber match"
     return failures or [
-        Verdict(PASS, "qos", text if is_live else "a replay's transforms will reach tf2's listener")
+        Result(PASS, "qos", text if is_live else "a replay's transforms will reach tf2's listener")
     ]

@@ -22,7 +22,10 @@ EXAMINED = {*COSTLY, CLOCK, TF, ODOMETRY, IMU, FIX, TIME_REFERENCE, MAGNETIC_FIE
 
 @dataclass
 class Topic:
-    """`offers` and `requests` pair a node's name with its QoS. A bag knows no names, and no requests."""
+    """A topic's type, and the QoS of its publishers and subscribers.
+
+    `offers` and `requests` pair a node's name with its QoS. A bag knows no names, and no requests.
+    """
 
     type_name: str
     offers: list[tuple[str, QoSProfile]] = field(default_factory=list)

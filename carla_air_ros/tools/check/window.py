@@ -1,4 +1,4 @@
-"""A few seconds of messages, reduced to what the facts need."""
+"""A few seconds of messages, reduced to what the checks need."""
 
 import collections
 import functools
@@ -11,13 +11,16 @@ from rclpy.serialization import deserialize_message
 
 from carla_air_ros.ros.fields import find_type
 from carla_air_ros.tools.check import topics
-from carla_air_ros.tools.check.poses import Track, Tree, in_time_order
+from carla_air_ros.tools.check.poses import PoseHistory, Tree, in_time_order
 
-KEPT_WHOLE = 4  # images or clouds of a topic in a stretch
+RAW_MESSAGES_KEPT = 4  # images or clouds of a topic in a window
 
 
 class Series(NamedTuple):
-    """`rows` begin with the stamp and the clock at receipt; `_numbers` gives the rest."""
+    """The stamps and numbers of one topic's messages.
+
+    `rows` begin with the stamp and the clock at receipt; `_numbers` gives the rest.
+    """
 
     type_name: str
     frame: str
@@ -68,22 +71,24 @@ def decoded(type_name: str, raw: bytes) -> Any:
     return deserialize_message(raw, find_type(type_name))
 
 
-class Stretch:
+class Window:
+    """The messages of a few seconds, reduced to what the checks need."""
+
     def __init__(self) -> None:
         self.size = 0
         self.clock_s: list[float] = []
         self.series: dict[str, Series] = {}
         self.moving: dict[tuple[str, str], list[tuple[float, ...]]] = collections.defaultdict(list)
-        self.fixed: dict[str, Track] = {}
-        self.whole: dict[str, collections.deque[Any]] = {}
+        self.fixed: dict[str, PoseHistory] = {}
+        self.raw_messages: dict[str, collections.deque[Any]] = {}
 
     def add_transforms(self, topic: str, message: Any) -> None:
-        for edge in message.transforms:
-            row = (seconds(edge.header.stamp), *_xyz(edge.transform.translation, edge.transform.rotation))
+        for item in message.transforms:
+            row = (seconds(item.header.stamp), *_xyz(item.transform.translation, item.transform.rotation))
             if topics.is_static(topic):
-                self.fixed[edge.child_frame_id] = Track(edge.header.frame_id, [row], is_fixed=True)
+                self.fixed[item.child_frame_id] = PoseHistory(item.header.frame_id, [row], is_fixed=True)
             else:
-                self.moving[edge.header.frame_id, edge.child_frame_id].append(row)
+                self.moving[item.header.frame_id, item.child_frame_id].append(row)
         self.size += len(message.transforms)
 
     def add_stamped(self, topic: str, type_name: str, raw: bytes, clock_s: float) -> None:
@@ -93,7 +98,7 @@ class Stretch:
             message = decoded(type_name, raw)
             numbers, child_frame = _numbers(type_name, message), getattr(message, "child_frame_id", "")
         elif type_name in (topics.IMAGE, topics.CLOUD, topics.CAMERA_INFO):
-            self.whole.setdefault(topic, collections.deque(maxlen=KEPT_WHOLE)).append(raw)
+            self.raw_messages.setdefault(topic, collections.deque(maxlen=RAW_MESSAGES_KEPT)).append(raw)
         # A topic whose frame changes is two series, so that both frames are examined.
         if topic in self.series and self.series[topic][1:3] != (frame, child_frame):
             topic = f"{topic} (in {frame})"
@@ -102,57 +107,66 @@ class Stretch:
         self.size += 1
 
 
-class View:
-    """A stretch under examination. Its neighbours lend the poses and the ticks on either side of it."""
+class WindowView:
+    """A window together with its neighbours, which supply the poses and ticks on either side of it."""
 
-    def __init__(self, stretch: Stretch, around: list[Stretch], fixed: dict[str, Track]) -> None:
-        self.stretch, self.fixed = stretch, fixed
-        self.is_first, self.is_last = around[0] is stretch, around[-1] is stretch
+    def __init__(self, window: Window, around: list[Window], fixed: dict[str, PoseHistory]) -> None:
+        self.window, self.fixed = window, fixed
+        self.is_first, self.is_last = around[0] is window, around[-1] is window
         self.origin: tuple[float, float, float] | None = None
-        self.burdened_after_s = math.inf
+        self.slowed_after_s = math.inf
         self.undecodable: set[str] = set()
         self.clock_s = np.unique([time_s for part in around for time_s in part.clock_s])
         self.moving: dict[tuple[str, str], list[tuple[float, ...]]] = collections.defaultdict(list)
         self.around: dict[str, Series] = {}
         for part in around:
-            for edge, rows in part.moving.items():
-                self.moving[edge] += rows
+            for frame_pair, rows in part.moving.items():
+                self.moving[frame_pair] += rows
             for topic, series in part.series.items():
                 self.around.setdefault(topic, series._replace(rows=[])).rows.extend(series.rows)
-        self.tree = Tree({**fixed, **{child: Track(p, rows) for (p, child), rows in self.moving.items()}})
+        self.tree = Tree(
+            {**fixed, **{child: PoseHistory(p, rows) for (p, child), rows in self.moving.items()}}
+        )
         self._messages: dict[str, list[Any]] = {}
 
     def of_type(self, *type_names: str) -> dict[str, Series]:
-        return {topic: s for topic, s in sorted(self.stretch.series.items()) if s.type_name in type_names}
+        return {topic: s for topic, s in sorted(self.window.series.items()) if s.type_name in type_names}
 
     def messages(self, topic: str) -> list[Any]:
         """The last few of a topic of images, clouds or calibrations."""
         if topic not in self._messages:
-            type_name = self.stretch.series[topic].type_name
+            type_name = self.window.series[topic].type_name
             try:
-                self._messages[topic] = [decoded(type_name, raw) for raw in self.stretch.whole.get(topic, ())]
+                self._messages[topic] = [
+                    decoded(type_name, raw) for raw in self.window.raw_messages.get(topic, ())
+                ]
             except RuntimeError:
                 self._messages[topic] = []
                 self.undecodable.add(topic)
         return self._messages[topic]
 
     @functools.cached_property
-    def truths(self) -> dict[str, Series]:
+    def odometries_in_root(self) -> dict[str, Series]:
         """By its child frame, each odometry that is given in a root."""
         odometries = (
             s for _, s in sorted(self.around.items(), reverse=True) if s.type_name == topics.ODOMETRY
         )
-        return {s.child_frame: s for s in odometries if s.frame not in self.tree.tracks}
+        return {s.child_frame: s for s in odometries if s.frame not in self.tree.histories}
 
     @functools.cached_property
     def world(self) -> Tree:
         """The tree with each vehicle where its odometry has it, whatever a localizer makes of it."""
         return Tree(
-            {**self.tree.tracks, **{child: Track(s.frame, s.table) for child, s in self.truths.items()}}
+            {
+                **self.tree.histories,
+                **{child: PoseHistory(s.frame, s.table) for child, s in self.odometries_in_root.items()},
+            }
         )
 
     def vehicle_of(self, frame: str) -> str | None:
         """The frame above this one that has odometry, or else the highest that moves."""
-        chain, tracks = self.world.chain(frame)[:-1], self.world.tracks
-        moving = [f for f in chain if f in self.truths] or [f for f in chain[::-1] if not tracks[f].is_fixed]
+        chain, histories = self.world.chain(frame)[:-1], self.world.histories
+        moving = [f for f in chain if f in self.odometries_in_root] or [
+            f for f in chain[::-1] if not histories[f].is_fixed
+        ]
         return moving[0] if moving else None
