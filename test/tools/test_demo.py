@@ -8,12 +8,13 @@ import sys
 import cv2
 import pytest
 
+from support.domains import new_domain
 from support.system import System
 
 
-def demo(domain_id, *arguments):
+def demo(domain_id, *arguments, **variables):
     command = [sys.executable, "-m", "carla_air_ros", "demo", *map(str, arguments)]
-    environment = {**os.environ, "ROS_DOMAIN_ID": str(domain_id), "COLUMNS": "160"}
+    environment = {**os.environ, "ROS_DOMAIN_ID": str(domain_id), "COLUMNS": "160", **variables}
     return subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment
     )
@@ -46,6 +47,23 @@ def test_aimed_at_a_host_it_drives_flies_above_the_car_saves_its_picture_and_cle
         system.world.wait_for_tick()
         system.world.wait_for_tick()
         assert not system.world.get_actors().filter("vehicle.*")
+
+
+def test_it_needs_only_the_standard_messages(tmp_path):
+    absent = (
+        "carla_msgs",
+        "airsim_interfaces",
+        "derived_object_msgs",
+        "simulation_interfaces",
+        "ackermann_msgs",
+    )
+    for package in absent:
+        (tmp_path / f"{package}.py").write_text("raise ModuleNotFoundError(name=__name__)")
+    arguments = ("--duration", 2, "--output", tmp_path / "demo.png")
+    process = demo(new_domain(), *arguments, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]))
+    output = process.communicate(timeout=180)[0]
+    assert process.returncode == 0 and "carla_air_ros interfaces" in output, output
+    assert "/airsim_node/SimpleFlight/odometry" in output and (tmp_path / "demo.png").exists()
 
 
 @pytest.mark.parametrize(
