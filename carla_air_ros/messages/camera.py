@@ -2,8 +2,8 @@
 
 import importlib.util
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from rclpy.qos import QoSProfile
@@ -24,45 +24,69 @@ _PART_PIXELS = 1 << 17
 
 
 def parts_of(pixels: int) -> list[slice]:
-    """An image in parts that fit the processor's cache, so that several steps make one pass over memory."""
+    """Split an image into parts that fit the CPU cache, so that several steps read memory only once."""
     return [slice(start, start + _PART_PIXELS) for start in range(0, pixels, _PART_PIXELS)]
 
 
+def camera_info_fields(
+    focal_px: float,
+    centre_px: tuple[float, float],
+    baseline_m: float,
+    distortion_model: str = "plumb_bob",
+    coefficients: Sequence[float] = (0, 0, 0, 0, 0),
+) -> dict[str, Any]:
+    """The calibration fields of a `CameraInfo`, for a camera with square pixels."""
+    f, (cx, cy) = focal_px, centre_px
+    return {
+        "distortion_model": distortion_model,
+        "d": list(coefficients),
+        "k": [f, 0, cx, 0, f, cy, 0, 0, 1],
+        "r": [1, 0, 0, 0, 1, 0, 0, 0, 1],
+        "p": [f, 0, cx, 0 - f * baseline_m, 0, f, cy, 0, 0, 0, 1, 0],
+    }
+
+
+class CameraModel(Protocol):
+    """The size of a camera's image, and the calibration that its `camera_info` reports."""
+
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def height(self) -> int: ...
+
+    def calibration(self) -> dict[str, Any]:
+        """The calibration fields of a `CameraInfo`. An uncalibrated camera has none."""
+
+
 class Optics(NamedTuple):
-    """A pinhole camera with square pixels. `baseline_m` is its distance from a stereo pair's left one."""
+    """A pinhole camera with square pixels."""
 
     width: int
     height: int
-    fov_deg: float
-    baseline_m: float = 0.0
+    fov_deg: float  # horizontal
+    baseline_m: float = 0.0  # the distance from the left camera of a stereo pair
 
     @property
     def focal_px(self) -> float:
         return self.width / (2 * math.tan(math.radians(self.fov_deg) / 2))
 
-
-def _camera_info(optics: Optics) -> dict:
-    f, cx, cy = optics.focal_px, optics.width / 2, optics.height / 2
-    return {
-        "width": optics.width,
-        "height": optics.height,
-        "distortion_model": "plumb_bob",
-        "d": [0] * 5,
-        "k": [f, 0, cx, 0, f, cy, 0, 0, 1],
-        "r": [1, 0, 0, 0, 1, 0, 0, 0, 1],
-        "p": [f, 0, cx, 0 - f * optics.baseline_m, 0, f, cy, 0, 0, 0, 1, 0],
-    }
+    def calibration(self) -> dict[str, Any]:
+        return camera_info_fields(self.focal_px, (self.width / 2, self.height / 2), self.baseline_m)
 
 
 class CameraPublishers:
-    """`compression` is `jpeg`, `png` (for labels), `depth` (a PNG of millimetres), or None."""
+    """The publishers of one camera: its image, its `camera_info` and its compressed image.
+
+    `compression` is `jpeg`, `png` (for labels), `depth` (a PNG of millimetres), or None.
+    """
 
     def __init__(
         self,
         group: EndpointGroup,
         image_name: str,
         frame: str,
-        optics: Optics,
+        optics: CameraModel,
         encoding: str,
         compression: str | None,
         image_qos: QoSProfile | None = None,
@@ -78,7 +102,7 @@ class CameraPublishers:
         }
         self.image = group.create_publisher(image_name, "sensor_msgs/msg/Image", image_qos)
         self.image.with_template({**fixed, **size, "encoding": encoding}, stamp, "data")
-        # Upstream's two bridges differ: one puts it beside the image's topic, the other under it.
+        # CARLA's bridge puts `camera_info` beside the image's topic, and AirSim's puts it under that topic.
         info_name = "camera_info" if image_name == "image" else f"{image_name}/camera_info"
         self.info = group.create_publisher(info_name, "sensor_msgs/msg/CameraInfo")
         self._header = fixed
@@ -91,9 +115,10 @@ class CameraPublishers:
             self._compressed = group.create_publisher(name, "sensor_msgs/msg/CompressedImage", image_qos)
             self._compressed.with_template({**fixed, "format": _FORMATS[compression]}, stamp, "data")
 
-    def describe(self, optics: Optics) -> None:
+    def describe(self, optics: CameraModel) -> None:
         """Change what `camera_info` says. The size must stay the same."""
-        self.info.with_template({**self._header, **_camera_info(optics)}, ("header.stamp",))
+        fields = {**self._header, "width": optics.width, "height": optics.height, **optics.calibration()}
+        self.info.with_template(fields, ("header.stamp",))
 
     @property
     def has_image_subscribers(self) -> bool:
@@ -104,7 +129,7 @@ class CameraPublishers:
         return self.has_image_subscribers or self.info.has_subscribers
 
     def publish(self, stamp: Stamp, draw: Callable[[np.ndarray], None] | None) -> None:
-        """`draw` fills bytes with the pixels, in the outlet's encoding. Without it, only the info goes."""
+        """Publish one image. `draw` writes its pixels into a byte array. With None, only the info is sent."""
         if self.info.has_subscribers:
             self.info.publish_values(*stamp)
         if draw is not None and self.image.has_subscribers:

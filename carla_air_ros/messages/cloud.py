@@ -5,12 +5,22 @@ import math
 from typing import Any
 
 import numpy as np
+from sensor_msgs.msg import PointField
 
 from carla_air_ros.messages.motion import header
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import Stamp
 
-_DATATYPES = {"i1": 1, "u1": 2, "i2": 3, "u2": 4, "i4": 5, "u4": 6, "f4": 7, "f8": 8}
+_DATATYPES = {
+    "i1": PointField.INT8,
+    "u1": PointField.UINT8,
+    "i2": PointField.INT16,
+    "u2": PointField.UINT16,
+    "i4": PointField.INT32,
+    "u4": PointField.UINT32,
+    "f4": PointField.FLOAT32,
+    "f8": PointField.FLOAT64,
+}
 
 
 def point_type(step: int, **fields: tuple[str, int]) -> np.dtype:
@@ -24,7 +34,7 @@ XYZ: dict[str, tuple[str, int]] = {"x": ("<f4", 0), "y": ("<f4", 4), "z": ("<f4"
 
 
 class CloudPublisher:
-    """Dense clouds of height 1: rays that hit nothing are left out, so no point is NaN."""
+    """Publishes `PointCloud2`s of height 1. They are dense: a ray that hits nothing has no point."""
 
     def __init__(self, group: EndpointGroup, name: str, frame: str, point: np.dtype) -> None:
         fields = [
@@ -38,12 +48,12 @@ class CloudPublisher:
         )
 
     def publish(self, stamp: Stamp, points: np.ndarray) -> None:
-        """`points` is contiguous, with one item or row for each point."""
+        """Publish a cloud. `points` is a contiguous array with one item or one row per point."""
         self.publisher.publish_blob(*stamp, len(points), points.nbytes, blob=points)
 
 
 class ScanPublisher:
-    """A one-beam lidar's sweep, in even steps of angle. A ray without a return reads +inf (REP 117)."""
+    """Publishes the sweeps of a one-beam lidar as `LaserScan`s. A ray without a hit is +inf (REP 117)."""
 
     def __init__(
         self,
@@ -74,5 +84,8 @@ class ScanPublisher:
         bins = bins % self._rays if self._is_circle else bins.clip(0, self._rays - 1)
         ranges = np.full(self._rays, np.inf, np.float32)
         np.minimum.at(ranges, bins, np.hypot(x, y))
-        fields = {"header": (stamp, self._frame), "ranges": array.array("f", ranges.tobytes())}
+        fields = {
+            "header": {"stamp": stamp, "frame_id": self._frame},
+            "ranges": array.array("f", ranges.tobytes()),
+        }
         self.publisher.publish({**self._fixed, **fields})

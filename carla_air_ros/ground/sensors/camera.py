@@ -6,14 +6,14 @@ import numpy as np
 
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.sensors.base import Sensor
-from carla_air_ros.messages.camera import CameraPublishers, Optics, parts_of
+from carla_air_ros.messages.camera import CameraModel, CameraPublishers, Optics, parts_of
 from carla_air_ros.messages.cloud import CloudPublisher, point_type
 from carla_air_ros.ros.endpoints import EndpointGroup
 
 FAR_PLANE_M = 1000.0
 _FAR_CODE = 2**24 - 1
-# The server bends the image by these, in a shader whose formula is not in its source.
-_PLAIN_LENS = {
+# Other values distort the image, in a shader whose formula is not in CARLA's source.
+_DEFAULT_LENS = {
     **{"lens_circle_falloff": 5.0, "lens_circle_multiplier": 0.0, "lens_k": -1.0, "lens_kcube": 0.0},
     **{"lens_x_size": 0.08, "lens_y_size": 0.08},
 }
@@ -27,7 +27,7 @@ _BGRA_OF_TAG = np.array([*CLASS_COLOURS, *[0] * (256 - len(CLASS_COLOURS))], "<u
 
 
 def write_depth_m(bgra: np.ndarray, metres: np.ndarray) -> None:
-    """Planar depth. What is beyond the far plane, such as the sky, is +inf (REP 117)."""
+    """Decode CARLA's 24-bit depth. A pixel beyond the far plane, such as the sky, is +inf (REP 117)."""
     for part in parts_of(len(metres)):
         codes = bgra.view(">u4")[part].astype(np.uint32)
         codes >>= 8
@@ -42,59 +42,76 @@ def write_class_colours(bgra: np.ndarray, colours: np.ndarray) -> None:
 
 
 class Camera(Sensor):
+    """CARLA's colour camera, and the base of its other cameras."""
+
     encoding = "bgra8"
     compression: str | None = "jpeg"
 
     def set_up(self, group: EndpointGroup) -> None:
         entity = self.entity
-        width, height = int(entity.number("image_size_x")), int(entity.number("image_size_y"))
-        self.optics = Optics(width, height, entity.number("fov"), entity.baseline_m)
+        self.optics = self.camera_model(
+            int(entity.number("image_size_x")), int(entity.number("image_size_y"))
+        )
         self.publishers = CameraPublishers(
             group, "image", entity.path, self.optics, self.encoding, self.compression
         )
         self.publisher = self.publishers.image
-        if bent := [k for k, plain in _PLAIN_LENS.items() if abs(entity.number(k, plain) - plain) > 1e-6]:
+        if changed := [
+            k for k, value in _DEFAULT_LENS.items() if abs(entity.number(k, value) - value) > 1e-6
+        ]:
             self.context.ros.warn(
-                f"{entity.path}: camera_info is that of a pinhole, and does not describe what "
-                f"{', '.join(bent)} do to the image. Calibrate the camera, or leave those out."
+                f"{entity.path}: camera_info does not describe what {', '.join(changed)} do to the image. "
+                "Calibrate the camera, or leave those out."
             )
+
+    def camera_model(self, width: int, height: int) -> CameraModel:
+        return Optics(width, height, self.entity.number("fov"), self.entity.baseline_m)
 
     @property
     def has_subscribers(self) -> bool:
         return self.publishers.has_subscribers
 
-    def draw(self, raw: np.ndarray, canvas: np.ndarray) -> None:
-        canvas[:] = raw
+    def draw(self, raw: np.ndarray, pixels: np.ndarray) -> None:
+        """Convert the server's bytes into the bytes of the published image."""
+        pixels[:] = raw
 
     def publish(self, tick: Tick, data: Any) -> None:
         self.publishers.publish(
-            tick.stamp, lambda canvas: self.draw(np.frombuffer(data.raw_data, np.uint8), canvas)
+            tick.stamp, lambda pixels: self.draw(np.frombuffer(data.raw_data, np.uint8), pixels)
         )
 
 
 class LosslessCamera(Camera):
-    """Instance ids and normals, in which every bit counts."""
+    """A camera whose pixels are codes, such as instance ids or normals, which JPEG would corrupt."""
 
     compression = "png"
 
 
 class SemanticCamera(LosslessCamera):
-    def draw(self, raw: np.ndarray, canvas: np.ndarray) -> None:
-        write_class_colours(raw, canvas.view("<u4"))
+    """The semantic segmentation camera. It publishes each class in its CityScapes colour."""
+
+    def draw(self, raw: np.ndarray, pixels: np.ndarray) -> None:
+        write_class_colours(raw, pixels.view("<u4"))
 
 
 class DepthCamera(Camera):
+    """The depth camera. It publishes metres."""
+
     encoding, compression = "32FC1", "depth"
 
-    def draw(self, raw: np.ndarray, canvas: np.ndarray) -> None:
-        write_depth_m(raw, canvas.view("<f4"))
+    def draw(self, raw: np.ndarray, pixels: np.ndarray) -> None:
+        write_depth_m(raw, pixels.view("<f4"))
 
 
 class FlowCamera(Camera):
+    """The optical flow camera."""
+
     encoding, compression = "32FC2", None
 
 
 class EventCamera(Camera):
+    """The event camera (DVS). It publishes its events both as a cloud and as an image."""
+
     encoding, compression = "bgr8", "png"
     is_periodic = False
     _SENT = point_type(13, x=("<u2", 0), y=("<u2", 2), t=("<i8", 4), pol=("u1", 12))
@@ -103,21 +120,21 @@ class EventCamera(Camera):
     def set_up(self, group: EndpointGroup) -> None:
         super().set_up(group)
         self._events = CloudPublisher(group, "events", self.entity.path, self._PUBLISHED)
-        self._has_spoken = False
+        self._has_published = False
 
     @property
     def has_subscribers(self) -> bool:
         return self.publishers.has_subscribers or self._events.publisher.has_subscribers
 
-    def draw(self, raw: np.ndarray, canvas: np.ndarray) -> None:
-        events, bgr = raw.view(self._SENT), canvas.reshape(self.optics.height, self.optics.width, 3)
+    def draw(self, raw: np.ndarray, pixels: np.ndarray) -> None:
+        events, bgr = raw.view(self._SENT), pixels.reshape(self.optics.height, self.optics.width, 3)
         bgr[:] = 0
         bgr[events["y"], events["x"], 2 * events["pol"]] = 255
 
     def publish(self, tick: Tick, data: Any) -> None:
-        if self.is_resumed and self._has_spoken:
-            return  # it holds all that changed while nobody listened
-        self._has_spoken = True
+        if self.is_resumed and self._has_published:
+            return  # this sample holds every change since the last subscriber left
+        self._has_published = True
         super().publish(tick, data)
         if self._events.publisher.has_subscribers:
             self._events.publish(tick.stamp, np.frombuffer(data.raw_data, self._SENT).astype(self._PUBLISHED))

@@ -1,4 +1,4 @@
-"""The sensors that speak only when something happens."""
+"""The sensors that publish only when something happens."""
 
 from typing import Any
 
@@ -15,25 +15,40 @@ class EventSensor(Sensor):
 
 
 class Collision(EventSensor):
+    """The collision sensor. Its impulse stays in the axes of `map`, as in `carla_ros_bridge`."""
+
     def set_up(self, group: EndpointGroup) -> None:
         self.publisher = group.create_publisher("", "carla_msgs/msg/CarlaCollisionEvent")
 
     def publish(self, tick: Tick, data: Any) -> None:
-        """The impulse stays in world axes, as upstream's is, and the header says so."""
-        header = (tick.stamp, self.context.ros.frame_names.public(MAP))
-        self.publisher.publish((header, data.other_actor.id, convert.vector_of(data.normal_impulse)))
+        self.publisher.publish(
+            {
+                "header": {"stamp": tick.stamp, "frame_id": self.context.ros.frame_names.public(MAP)},
+                "other_actor_id": data.other_actor.id,
+                "normal_impulse": convert.vector_of(data.normal_impulse),
+            }
+        )
 
 
 class LaneInvasion(EventSensor):
+    """The sensor that reports the lane markings that its vehicle crosses."""
+
     def set_up(self, group: EndpointGroup) -> None:
         self.publisher = group.create_publisher("", "carla_msgs/msg/CarlaLaneInvasionEvent")
 
     def publish(self, tick: Tick, data: Any) -> None:
-        header = (tick.stamp, self.context.ros.frame_names.public(self.entity.path))
-        self.publisher.publish((header, [int(marking.type) for marking in data.crossed_lane_markings]))
+        frame_id = self.context.ros.frame_names.public(self.entity.path)
+        self.publisher.publish(
+            {
+                "header": {"stamp": tick.stamp, "frame_id": frame_id},
+                "crossed_lane_markings": [int(marking.type) for marking in data.crossed_lane_markings],
+            }
+        )
 
 
 class Obstacle(EventSensor):
+    """The obstacle sensor. It reports the distance to the nearest obstacle ahead."""
+
     def set_up(self, group: EndpointGroup) -> None:
         self.publisher = range_publisher(group, "", self.entity.path)
 

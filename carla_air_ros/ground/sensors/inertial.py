@@ -16,12 +16,15 @@ from carla_air_ros.ground.sensors.base import Sensor
 from carla_air_ros.messages.motion import covariance, fix_publisher, header
 from carla_air_ros.ros.endpoints import EndpointGroup
 
-# The accelerometer is a second difference of position, so a start or a teleport spoils two samples.
+# The accelerometer is a second difference of position, so a start or a teleport invalidates two samples.
 INVALID_SAMPLES = 2
 GRAVITY_M_S2 = 9.81  # CARLA's
+_GYROSCOPE, _ACCELEROMETER = 0, 1  # the rows of the IMU's noise tables
 
 
-class _Reading(NamedTuple):
+class _ImuSample(NamedTuple):
+    """Angular velocity and specific force in the IMU's frame, with the force's rounding error."""
+
     rate: frames.Vector
     force: frames.Vector
     rounding_variances: np.ndarray
@@ -33,22 +36,27 @@ def _rng(sensor: Sensor) -> np.random.Generator:
 
 
 def rounding_variances(pose: Pose, step_s: float) -> np.ndarray:
-    """Of the server's accelerometer, on each of its axes.
+    """The variance of the rounding error of the server's accelerometer, on each of the IMU's axes.
 
-    It is a second difference of float32 centimetres, each divided by the step squared and rounded again.
+    The acceleration is a second difference of float32 centimetres, each divided by the step squared and
+    rounded again.
     """
-    place_cm = (100 * np.abs(pose.position)).astype(np.float32)
-    grains = np.array([np.spacing(place_cm) / step_s**2, np.spacing(place_cm / np.float32(step_s**2))]) / 100
-    in_map = (1 + 4 + 1) / 12 * (grains**2).sum(axis=0)
+    position_cm = (100 * np.abs(pose.position)).astype(np.float32)
+    quanta = (
+        np.array([np.spacing(position_cm) / step_s**2, np.spacing(position_cm / np.float32(step_s**2))]) / 100
+    )
+    in_map = (1 + 4 + 1) / 12 * (quanta**2).sum(axis=0)
     return in_map @ np.square(
         [frames.unrotate(pose.orientation, axis) for axis in ((1, 0, 0), (0, 1, 0), (0, 0, 1))]
     )
 
 
 class Imu(Sensor):
+    """CARLA's IMU, with the errors of the server's gyroscope and accelerometer corrected."""
+
     def set_up(self, group: EndpointGroup) -> None:
         number = self.entity.number
-        self._spread = np.abs(
+        self._stddev = np.abs(
             [[number(f"noise_{k}_stddev_{axis}") for axis in "xyz"] for k in ("gyro", "accel")]
         )
         x, y, z = (number(f"noise_gyro_bias_{axis}") for axis in "xyz")
@@ -57,36 +65,38 @@ class Imu(Sensor):
         fixed = {
             **header(group, self.entity.path),
             "orientation_covariance": covariance([0.0] * 3),
-            "angular_velocity_covariance": covariance((self._spread[0] ** 2).tolist()),
+            "angular_velocity_covariance": covariance((self._stddev[_GYROSCOPE] ** 2).tolist()),
         }
         slots = ("orientation", "angular_velocity", "linear_acceleration", "linear_acceleration_covariance")
         self.publisher = group.create_publisher("", "sensor_msgs/msg/Imu").with_template(
             fixed, ("header.stamp", *slots)
         )
-        self._places: collections.deque[tuple[float, frames.Vector]] = collections.deque(maxlen=3)
+        self._positions: collections.deque[tuple[float, frames.Vector]] = collections.deque(maxlen=3)
         self._invalid_samples, self._last_tick_id = INVALID_SAMPLES, -1
 
     @property
     def has_subscribers(self) -> bool:
-        return True  # unheard, its history would go stale
+        return True  # if it stopped, the positions that the server differentiates would be out of date
 
     def publish(self, tick: Tick, data: Any) -> None:
         if self._last_tick_id <= self.entity.root.teleported_after_tick_id < tick.id:
             self._invalid_samples = INVALID_SAMPLES
         self._last_tick_id = tick.id
         pose = convert.pose_of(data.transform)
-        self._places.append((tick.seconds, pose.position))
+        self._positions.append((tick.seconds, pose.position))
         if self._invalid_samples:
             self._invalid_samples -= 1
         elif self.publisher.has_subscribers and self.pace.passes(tick.seconds):
             external_motion = tick.external_motion.get(self.entity.root.id)
             rate, force, rounding = (
-                self._imposed(pose, external_motion) if external_motion else self._measured(tick, pose, data)
+                self._from_external_motion(pose, external_motion)
+                if external_motion
+                else self._measured(tick, pose, data)
             )
-            spread = covariance((self._spread[1] ** 2 + rounding).tolist())
-            self.publisher.publish_values(*tick.stamp, *pose.orientation, *rate, *force, *spread)
+            force_covariance = covariance((self._stddev[_ACCELEROMETER] ** 2 + rounding).tolist())
+            self.publisher.publish_values(*tick.stamp, *pose.orientation, *rate, *force, *force_covariance)
 
-    def _measured(self, tick: Tick, pose: Pose, data: Any) -> _Reading:
+    def _measured(self, tick: Tick, pose: Pose, data: Any) -> _ImuSample:
         gyro = data.gyroscope
         rate = frames.ros_from_carla_rate((gyro.x, gyro.y, gyro.z))
         parent = tick.motion(self.entity.parent.id) if self.entity.parent else None
@@ -94,47 +104,55 @@ class Imu(Sensor):
             noise = frames.subtract(rate, _noiseless_rate(parent, pose.orientation))
             rate = frames.add(frames.unrotate(pose.orientation, body.angular_velocity), noise)
         if self.speaks_at_every(tick):
-            return _Reading(
+            return _ImuSample(
                 rate, convert.vector_of(data.accelerometer), rounding_variances(pose, tick.step_s)
             )
-        # Another client's, whose samples the server takes to be a frame apart.
-        times_s, places = (np.array(column) for column in zip(*self._places, strict=True))
-        before, after = np.diff(places, axis=0) / np.diff(times_s)[:, None]
+        # Another client's IMU with a `sensor_tick`. The server assumes that its samples are one tick apart.
+        times_s, positions = (np.array(column) for column in zip(*self._positions, strict=True))
+        before, after = np.diff(positions, axis=0) / np.diff(times_s)[:, None]
         step_s = (times_s[2] - times_s[0]) / 2
         force = self._force(pose, tuple((after - before) / step_s))
-        return _Reading(rate, force, rounding_variances(pose, step_s))
+        return _ImuSample(rate, force, rounding_variances(pose, step_s))
 
-    def _imposed(self, pose: Pose, external_motion: ExternalMotion) -> _Reading:
-        """Without physics CARLA's gyroscope is dead, and its accelerometer is a tick late and rough."""
-        rate = self._noisy(0, frames.unrotate(pose.orientation, external_motion.motion.angular_velocity))
-        return _Reading(rate, self._force(pose, external_motion.acceleration_at(pose.position)), np.zeros(3))
+    def _from_external_motion(self, pose: Pose, external_motion: ExternalMotion) -> _ImuSample:
+        """Without physics, CARLA's gyroscope reads 0, and its accelerometer is noisy and one tick late."""
+        rate = self._noisy(
+            _GYROSCOPE, frames.unrotate(pose.orientation, external_motion.motion.angular_velocity)
+        )
+        return _ImuSample(
+            rate, self._force(pose, external_motion.acceleration_at(pose.position)), np.zeros(3)
+        )
 
     def _force(self, pose: Pose, acceleration: frames.Vector) -> frames.Vector:
         force = frames.add(acceleration, (0.0, 0.0, GRAVITY_M_S2))
-        return self._noisy(1, frames.unrotate(pose.orientation, force))
+        return self._noisy(_ACCELEROMETER, frames.unrotate(pose.orientation, force))
 
     def _noisy(self, instrument: int, exact: frames.Vector) -> frames.Vector:
-        x, y, z = self._rng.normal(self._bias[instrument] + exact, self._spread[instrument]).tolist()
+        x, y, z = self._rng.normal(self._bias[instrument] + exact, self._stddev[instrument]).tolist()
         return x, y, z
 
 
 def _noiseless_rate(parent: frames.Motion, orientation: frames.Quaternion) -> frames.Vector:
-    """As CARLA has it: its parent's, which is 0 for a sensor, and turned by the mount instead of back."""
+    """What CARLA's gyroscope reads before noise is added.
+
+    CARLA takes the parent's rate, which is 0 if the parent is a sensor. It then rotates that rate by the
+    mount's rotation, where the inverse rotation would be correct.
+    """
     mount = frames.multiply(frames.inverse(parent.pose.orientation), orientation)
     return frames.rotate(mount, frames.unrotate(parent.pose.orientation, parent.angular_velocity))
 
 
 class Gnss(Sensor):
-    """CARLA's own fix mirrors the map north to south, so the bridge makes the fix and its noise."""
+    """The GNSS receiver. The bridge computes the fix and its noise, since CARLA's swaps north and south."""
 
     def set_up(self, group: EndpointGroup) -> None:
         self.publisher = fix_publisher(group, "", self.entity.path)
         axes = ("lon", "lat", "alt")
         east_deg, north_deg, up_m = (self.entity.number(f"noise_{axis}_stddev") for axis in axes)
-        narrowing = math.cos(math.radians(self.context.connection.geography.origin.latitude_deg))
-        spread_m = (east_deg * METRES_PER_DEGREE * narrowing, north_deg * METRES_PER_DEGREE, up_m)
-        self._covariance = covariance([metres**2 for metres in spread_m])
-        self._bias, self._spread = (
+        cos_latitude = math.cos(math.radians(self.context.connection.geography.origin.latitude_deg))
+        stddev_m = (east_deg * METRES_PER_DEGREE * cos_latitude, north_deg * METRES_PER_DEGREE, up_m)
+        self._covariance = covariance([metres**2 for metres in stddev_m])
+        self._bias, self._stddev = (
             np.array([self.entity.number(f"noise_{axis}_{kind}") for axis in ("lat", "lon", "alt")])
             for kind in ("bias", "stddev")
         )
@@ -142,5 +160,5 @@ class Gnss(Sensor):
 
     def publish(self, tick: Tick, data: Any) -> None:
         fix = self.context.connection.geography.fix(convert.vector_of(data.transform.location))
-        noisy = self._rng.normal(self._bias + fix, np.abs(self._spread))
+        noisy = self._rng.normal(self._bias + fix, np.abs(self._stddev))
         self.publisher.publish_values(*tick.stamp, 0, *noisy.tolist(), *self._covariance)

@@ -9,16 +9,18 @@ from carla_air_ros import frames
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.sensors.base import Sensor
 from carla_air_ros.ground.sensors.pace import ROUNDING
-from carla_air_ros.ground.sensors.sweeps import Rotor, Slice, Sweeps
+from carla_air_ros.ground.sensors.sweeps import RotationTracker, Slice, Sweeps
 from carla_air_ros.messages.cloud import XYZ, CloudPublisher, ScanPublisher, point_type
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import stamp_of
 
 # FAST-LIO takes a last `time` of zero for "no times given", and makes up its own.
-LEAST_LAST_TIME_S = 1e-6
+MIN_LAST_TIME_S = 1e-6
 
 
 class Lidar(Sensor):
+    """The ray-cast lidar. It publishes whole sweeps, and also a `LaserScan` if it has one channel."""
+
     point = point_type(24, **XYZ, intensity=("<f4", 12), ring=("<u2", 16), time=("<f4", 20))
 
     def set_up(self, group: EndpointGroup) -> None:
@@ -31,7 +33,7 @@ class Lidar(Sensor):
         self._points_hz = entity.number("points_per_second")
         rays = max(1, round(self._points_hz / self._channels / (turns_hz or 1)))
         self._fov_deg, self._turns_hz = fov_deg, turns_hz if turns_hz > 0 else math.inf
-        self._sweeps, self._rotor = Sweeps(fov_deg, fov_deg / rays), Rotor(fov_deg)
+        self._sweeps, self._rotation = Sweeps(fov_deg, fov_deg / rays), RotationTracker(fov_deg)
         self._last: Tick | None = None
         self._scan = None
         if self._channels == 1 and turns_hz > 0:
@@ -56,10 +58,10 @@ class Lidar(Sensor):
     def _end_deg(self, data: Any, new: Slice, counts: np.ndarray, turns: float, rays: int) -> float:
         if turns >= 1:
             return 0.0
-        return self._rotor.turn(new.points.view("<f4")[:, :2], counts, turns * self._fov_deg, rays)
+        return self._rotation.advance(new.points.view("<f4")[:, :2], counts, turns * self._fov_deg, rays)
 
     def _sweep(self, tick: Tick, data: Any) -> list[Slice] | None:
-        """Each sample is one frame's part of a turn, however long ago the last one was."""
+        """The slices of the sweep that this sample completes, if any. A sample covers one tick's rotation."""
         turns, path, ros = self._turns_hz * tick.step_s, self.entity.path, self.context.ros
         rays = int(np.float32(self._points_hz * tick.step_s) / self._channels + 0.5)
         if not rays:
@@ -91,7 +93,7 @@ class Lidar(Sensor):
         cloud = (np.concatenate([points for _, points in slices]) if slices[1:] else slices[0].points).view(
             "<f4"
         )
-        cloud[-1:, -1] = np.maximum(cloud[-1:, -1], LEAST_LAST_TIME_S)
+        cloud[-1:, -1] = np.maximum(cloud[-1:, -1], MIN_LAST_TIME_S)
         if self.publisher.has_subscribers:
             self._cloud.publish(stamp_of(start_ns), cloud)
         if self._scan is not None and self._scan.publisher.has_subscribers:
@@ -99,6 +101,8 @@ class Lidar(Sensor):
 
 
 class SemanticLidar(Lidar):
+    """The lidar whose points have the id and the class of the object that they hit."""
+
     point = point_type(
         32,
         **XYZ,

@@ -1,6 +1,7 @@
 """The pseudo sensors that show all vehicles and walkers: `objects` and `markers`."""
 
 import numpy as np
+from visualization_msgs.msg import Marker
 
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose
@@ -13,18 +14,24 @@ from carla_air_ros.names import MAP
 from carla_air_ros.rig import kinds
 from carla_air_ros.ros.cdr import Element, Rows
 from carla_air_ros.ros.endpoints import EndpointGroup
-from carla_air_ros.ros.fields import build
+from carla_air_ros.ros.fields import build, find_type
 from carla_air_ros.ros.publisher import LazyPublisher, latched_qos
 
-_BOX = _CUBE = _TRACKED = 1
-_PEDESTRIAN, _CAR = 4, 6
-_CLASS_OF_BASE_TYPE = {"bicycle": 5, "truck": 7, "motorcycle": 8, "bus": 9}
+_CLASS_OF_BASE_TYPE = {
+    "bicycle": "CLASSIFICATION_BIKE",
+    "truck": "CLASSIFICATION_TRUCK",
+    "motorcycle": "CLASSIFICATION_MOTORCYCLE",
+    "bus": "CLASSIFICATION_OTHER_VEHICLE",
+}
 # A marker of an actor that has gone fades by itself.
-_MARKER_LIFETIME = (0, 500_000_000)
+_MARKER_LIFETIME = {"nanosec": 500_000_000}
 
 
-class ObjectArraySensor(ActorPlugin):
-    """A message with an element for each body. Its layout is kept until a body comes or goes."""
+class _BodyArraySensor(ActorPlugin):
+    """A pseudo sensor whose message has one element per body.
+
+    The packed layout of the message is reused until a body appears or disappears.
+    """
 
     publisher: LazyPublisher
     slots: tuple[str, ...] = ()
@@ -42,11 +49,14 @@ class ObjectArraySensor(ActorPlugin):
     def element(self, body: Entity) -> Element:
         raise NotImplementedError
 
-    def lay_out(self, bodies: list[Entity]) -> None:
-        """Keep what the columns need of the bodies."""
+    def on_bodies_changed(self, bodies: list[Entity]) -> None:
+        """Store what `columns` needs to know about the bodies."""
 
     def columns(self, tick: Tick, motion: np.ndarray) -> tuple:
-        """`motion` has a row for each body: position, orientation, both velocities, acceleration."""
+        """The values of the elements' changing fields, one array per field.
+
+        `motion` has one row per body: position, orientation, linear and angular velocity, acceleration.
+        """
         raise NotImplementedError
 
     def on_tick(self, tick: Tick) -> None:
@@ -62,12 +72,14 @@ class ObjectArraySensor(ActorPlugin):
             if self.slots:
                 container.header.frame_id = self.group.frame_id(MAP)
             self._rows = Rows(container, self.slots, list(self._elements.values()))
-            self.lay_out(bodies)
+            self.on_bodies_changed(bodies)
         motion = tick.motions(entities.mover_ids)[self._shown]
         self.publisher.publish_message(self._rows.pack(tick.stamp, self.columns(tick, motion)))
 
 
-class Objects(ObjectArraySensor):
+class Objects(_BodyArraySensor):
+    """Publishes all vehicles and walkers except its parent as an `ObjectArray`."""
+
     slots = ("header.stamp",)
 
     def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
@@ -78,20 +90,25 @@ class Objects(ObjectArraySensor):
         return body is not self.entity.parent and body.type_id != kinds.DRONE
 
     def element(self, body: Entity) -> Element:
-        vehicle_class = _CLASS_OF_BASE_TYPE.get(body.attributes.get("base_type", "").lower(), _CAR)
+        message = find_type("derived_object_msgs/Object")
+        class_name = _CLASS_OF_BASE_TYPE.get(
+            body.attributes.get("base_type", "").lower(), "CLASSIFICATION_CAR"
+        )
+        if body.type_id.startswith("walker."):
+            class_name = "CLASSIFICATION_PEDESTRIAN"
         fields = {
             **header(self.group, MAP),
             "id": body.id,
-            "detection_level": _TRACKED,
+            "detection_level": message.OBJECT_TRACKED,
             "object_classified": True,
-            "shape": {"type": _BOX, "dimensions": body.box[1]},
-            "classification": _PEDESTRIAN if body.type_id.startswith("walker.") else vehicle_class,
+            "shape": {"type": find_type("shape_msgs/SolidPrimitive").BOX, "dimensions": body.box[1]},
+            "classification": getattr(message, class_name),
             "classification_certainty": 255,
         }
         slots = ("header.stamp", "pose", "twist", "accel.linear", "classification_age")
         return Element(build("derived_object_msgs/Object", fields), slots)
 
-    def lay_out(self, bodies: list[Entity]) -> None:
+    def on_bodies_changed(self, bodies: list[Entity]) -> None:
         self._first_tick_ids = np.array([body.first_tick_id for body in bodies]).reshape(-1, 1)
 
     def columns(self, tick: Tick, motion: np.ndarray) -> tuple:
@@ -99,17 +116,19 @@ class Objects(ObjectArraySensor):
         return (tick.stamp, motion[:, :7], motion[:, 7:13], motion[:, 13:], ages)
 
 
-class Markers(ObjectArraySensor):
+class Markers(_BodyArraySensor):
+    """Publishes a box marker for each body, and the town's own markers on request."""
+
     def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
         super().__init__(context, entity, group)
         self.publisher = group.create_publisher("", "visualization_msgs/msg/MarkerArray")
-        self._fixed = [
+        self._latched = [
             (group.create_publisher(name, "visualization_msgs/msg/MarkerArray", latched_qos(1)), pack)
             for name, pack in (("static", scenery_markers), ("parked", parked_markers))
         ]
 
     def poll(self) -> None:
-        for publisher, pack in self._fixed:
+        for publisher, pack in self._latched:
             if not publisher.sent and publisher.has_subscribers:
                 publisher.publish_message(pack(self.context.connection, self.group.frame_id(MAP)))
 
@@ -121,14 +140,14 @@ class Markers(ObjectArraySensor):
         fields = {
             **header(self.group, MAP),
             "id": body.id,
-            "type": _CUBE,
+            "type": Marker.CUBE,
             "scale": body.box[1],
             "color": (1, 0.6, 0, 0.9) if body.type_id == kinds.DRONE else (*rgb, 0.3),
             "lifetime": _MARKER_LIFETIME,
         }
         return Element(build("visualization_msgs/Marker", fields), ("header.stamp", "pose"))
 
-    def lay_out(self, bodies: list[Entity]) -> None:
+    def on_bodies_changed(self, bodies: list[Entity]) -> None:
         x, y, z = np.array([body.box[0].position for body in bodies]).reshape(-1, 3).T
         self._centres = (x, y, z)
 

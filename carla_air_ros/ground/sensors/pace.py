@@ -5,7 +5,7 @@ ROUNDING = 1e-5
 
 
 class Pace:
-    """Lets samples pass once a period on average, however the ticks fall."""
+    """A rate limiter that lets one sample pass per period on average, at any tick rate."""
 
     def __init__(self, period_s: float) -> None:
         self._period_s = period_s
@@ -15,6 +15,6 @@ class Pace:
         late_s, slack_s = now_s - self._due_s, self._period_s * ROUNDING
         if late_s < -slack_s:
             return False
-        is_owed = slack_s < late_s < self._period_s
-        self._due_s = (self._due_s if is_owed else now_s) + self._period_s
+        is_catching_up = slack_s < late_s < self._period_s
+        self._due_s = (self._due_s if is_catching_up else now_s) + self._period_s
         return True

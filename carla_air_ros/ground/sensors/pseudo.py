@@ -5,6 +5,7 @@ from typing import Any
 
 import carla
 from rclpy.serialization import serialize_message
+from std_msgs.msg import Float32
 
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose, Vector
@@ -22,6 +23,8 @@ from carla_air_ros.ros.publisher import latched_qos
 
 
 class Odometry(ActorPlugin):
+    """Publishes the ground-truth odometry of its parent."""
+
     def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
         self._body = entity.parent or entity
         self._odometry = OdometryPublisher(group, "", MAP, self._body.link_frame)
@@ -32,23 +35,29 @@ class Odometry(ActorPlugin):
 
 
 class Speedometer(ActorPlugin):
+    """Publishes the forward speed of its parent."""
+
     def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
         self._body = entity.parent or entity
-        self._publisher = group.create_publisher("", "std_msgs/msg/Float32").with_template({}, ("data",))
+        self._publisher = group.create_publisher("", "std_msgs/msg/Float32")
 
     def on_tick(self, tick: Tick) -> None:
         if self._publisher.has_subscribers and (motion := self._body.carried_motion(tick)):
-            self._publisher.publish_values(frames.unrotate(motion.pose.orientation, motion.velocity)[0])
+            forward_m_s, _, _ = frames.unrotate(motion.pose.orientation, motion.velocity)
+            self._publisher.publish_message(Float32(data=float(forward_m_s)))
 
 
 class OpenDriveMap(ActorPlugin):
+    """Publishes the town's OpenDRIVE text once, latched."""
+
     def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
-        group.create_publisher("", "std_msgs/msg/String", latched_qos()).publish(
-            (context.connection.map.to_opendrive(),)
-        )
+        publisher = group.create_publisher("", "std_msgs/msg/String", latched_qos())
+        publisher.publish({"data": context.connection.map.to_opendrive()})
 
 
 class ActorList(ActorPlugin):
+    """Publishes the list of all actors at every tick."""
+
     def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
         self._entities = context.entities
         self._publisher = group.create_publisher("", "carla_msgs/msg/CarlaActorList")
@@ -59,16 +68,23 @@ class ActorList(ActorPlugin):
             return
         if self._version != self._entities.version:
             actors = [
-                (e.id, e.parent.id if e.parent else 0, e.type_id, e.attributes.get("role_name", "None"))
-                for e in self._entities
-                if e.is_seen
+                {
+                    "id": entity.id,
+                    "parent_id": entity.parent.id if entity.parent else 0,
+                    "type": entity.type_id,
+                    "rolename": entity.attributes.get("role_name", "None"),
+                }
+                for entity in self._entities
+                if entity.is_seen
             ]
-            self._message = serialize_message(fill(self._publisher.type(), (actors,)))
+            self._message = serialize_message(fill(self._publisher.type(), {"actors": actors}))
             self._version = self._entities.version
         self._publisher.publish_message(self._message)
 
 
 class TrafficLights(ActorPlugin):
+    """Publishes the poses and the states of the traffic lights whenever they change."""
+
     def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
         self._entities = context.entities
         self._info = group.create_publisher("info", "carla_msgs/msg/CarlaTrafficLightInfoList", latched_qos())
@@ -85,23 +101,26 @@ class TrafficLights(ActorPlugin):
             lights = [entity for entity in self._entities if isinstance(entity.actor, carla.TrafficLight)]
             if lights != self._lights:
                 self._lights = lights
-                self._info.publish(([self._describe(light) for light in lights],))
+                self._info.publish({"traffic_lights": [self._describe(light) for light in lights]})
         if (states := [(light.id, int(light.actor.state)) for light in self._lights]) != self._states:
             self._states = states
-            self._status.publish((states,))
+            self._status.publish(
+                {"traffic_lights": [{"id": light_id, "state": state} for light_id, state in states]}
+            )
 
     @staticmethod
-    def _describe(light: Entity) -> tuple:
-        return (light.id, light.pose, trigger_volume(light.actor, light.pose))
+    def _describe(light: Entity) -> dict[str, Any]:
+        centre, size = trigger_volume(light.actor, light.pose)
+        return {"id": light.id, "transform": light.pose, "trigger_volume": {"center": centre, "size": size}}
 
 
 class Control(ActorPlugin):
-    """Moves a body in `map`, or a sensor in its parent."""
+    """Moves its parent on command: a body in `map`, or a sensor relative to that sensor's parent."""
 
     def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
         self._context, self._target = context, entity.parent or entity
         self._mount = self._target.pose
-        self._glide: tuple[Vector, Vector] | None = None
+        self._twist: tuple[Vector, Vector] | None = None
         group.subscribe_command(
             "set_transform", "geometry_msgs/msg/Pose", lambda pose: self._move(pose_of(pose))
         )
@@ -118,7 +137,7 @@ class Control(ActorPlugin):
     def _set_velocity(self, twist: Any) -> None:
         target, linear, angular = self._target, vector_of(twist.linear), vector_of(twist.angular)
         if not target.is_body:  # a sensor has no physics, so the bridge moves it at each tick
-            self._glide = (linear, angular) if any((*linear, *angular)) else None
+            self._twist = (linear, angular) if any((*linear, *angular)) else None
         elif not any(
             isinstance(plugin, VehicleCommands) and plugin.is_overridden for plugin in target.plugins
         ):
@@ -127,14 +146,14 @@ class Control(ActorPlugin):
             target.actor.set_target_angular_velocity(convert.to_rate_deg_s(frames.rotate(heading, angular)))
 
     def before_tick(self, last: Tick) -> None:
-        if self._glide is not None:
-            shift, turn_rad = (frames.scale(rate, last.step_s) for rate in self._glide)
+        if self._twist is not None:
+            shift, turn_rad = (frames.scale(rate, last.step_s) for rate in self._twist)
             angle_rad = math.hypot(*turn_rad)
             axis = frames.scale(turn_rad, math.sin(angle_rad / 2) / (angle_rad or 1.0))
             self._mount = frames.compose(self._mount, Pose(shift, (*axis, math.cos(angle_rad / 2))))
             self._target.actor.set_transform(convert.to_transform(self._mount))
 
     def reset(self) -> None:
-        self._glide = None
+        self._twist = None
         if not self._target.is_body:
             self._move(self._target.pose)

@@ -17,22 +17,25 @@ _POINT = point_type(
 
 
 class Radar(Sensor):
+    """The radar. It corrects the server's velocities after a teleport or a gap between samples."""
+
     def set_up(self, group: EndpointGroup) -> None:
         self._cloud = CloudPublisher(group, "", self.entity.path, _POINT)
         self.publisher = self._cloud.publisher
-        self._last: tuple[int, frames.Vector] | None = None  # the frame and the place of its last sample
+        self._last: tuple[int, frames.Vector] | None = None  # the tick id and the position of its last sample
 
-    def _speed_error(self, tick: Tick, pose: frames.Pose) -> frames.Vector | None:
-        """What the server overrates the radar's own velocity by, in its axes. None if that is unknown.
+    def _velocity_error(self, tick: Tick, pose: frames.Pose) -> frames.Vector | None:
+        """The server's error in the radar's own velocity, in the radar's frame. None if that is unknown.
 
-        The server takes the way since the last sample for one frame's, be it a teleport or minutes ago.
+        The server divides the displacement since the last sample by one tick's time, even after a teleport
+        or a long pause.
         """
         last, self._last = self._last, (tick.id, pose.position)
         if last is None or self.is_resumed:
             return None
-        frame, position = last
-        is_next = tick.id == frame + 1
-        if is_next and self.entity.root.teleported_after_tick_id != frame:
+        last_tick_id, position = last
+        is_next = tick.id == last_tick_id + 1
+        if is_next and self.entity.root.teleported_after_tick_id != last_tick_id:
             return frames.ZERO
         motion = self.entity.carried_motion(tick)
         if motion is None or (self.speaks_at_every(tick) and not is_next):
@@ -41,7 +44,7 @@ class Radar(Sensor):
         return frames.unrotate(pose.orientation, frames.subtract(assumed, motion.velocity))
 
     def publish(self, tick: Tick, data: Any) -> None:
-        error = self._speed_error(tick, convert.pose_of(data.transform))
+        error = self._velocity_error(tick, convert.pose_of(data.transform))
         if error is None or not self.pace.passes(tick.seconds):
             return
         velocity, carla_azimuth, elevation, range_m = np.frombuffer(data.raw_data, "<f4").reshape(-1, 4).T

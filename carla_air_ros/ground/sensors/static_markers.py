@@ -5,6 +5,7 @@ from typing import Any
 
 import carla
 import numpy as np
+from visualization_msgs.msg import Marker
 
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose, Vector
@@ -21,12 +22,11 @@ _CLASSES = (
 _VEHICLE_CLASSES = ("Car", "Truck", "Bus", "Train", "Motorcycle", "Bicycle")
 # Far above the actors' ids, and below those of the pseudo sensors.
 FIRST_PARKED_ID = 2**29
-_CUBE, _LINE_LIST = 1, 5
 _LANE_STEP_M = 2.0
 
 
 def _lane_edges(carla_map: Any) -> list[Vector]:
-    """Pairs of points."""
+    """The edges of all lanes, as the two end points of each line segment."""
     points = []
     for here in carla_map.generate_waypoints(_LANE_STEP_M):
         for ahead in here.next(_LANE_STEP_M)[:1]:
@@ -43,12 +43,12 @@ def _marker(frame: str, **fields: Any) -> Any:
 
 
 def _packed(frame: str, first: list[Element], boxes: list[tuple[str, int, Any]]) -> bytes:
-    """After the first elements, a cube for each box. A box comes with its class and its id."""
+    """A serialized `MarkerArray`: the `first` elements, then a cube for each (class, id, box)."""
     cubes = {}
     for name in {name for name, _, _ in boxes}:
         colour = CLASS_COLOURS[int(getattr(carla.CityObjectLabel, name))]
         rgba = (*(byte / 255 for byte in colour.to_bytes(3, "big")), 0.4)
-        cubes[name] = Element(_marker(frame, ns=name, type=_CUBE, color=rgba), ("id", "pose", "scale"))
+        cubes[name] = Element(_marker(frame, ns=name, type=Marker.CUBE, color=rgba), ("id", "pose", "scale"))
     rows = [
         (number, *itertools.chain(*convert.pose_of(box)), *convert.size_of(box)) for _, number, box in boxes
     ]
@@ -70,13 +70,18 @@ def _level_boxes(connection: CarlaConnection, classes: tuple[str, ...]) -> list[
 
 def scenery_markers(connection: CarlaConnection, frame: str) -> bytes:
     points = _lane_edges(connection.map)
-    lanes = _marker(frame, ns="Lanes", type=_LINE_LIST, scale=(0.12,), color=(1, 1, 1, 0.8), points=points)
+    lanes = _marker(
+        frame, ns="Lanes", type=Marker.LINE_LIST, scale={"x": 0.12}, color=(1, 1, 1, 0.8), points=points
+    )
     boxes = [(name, number, box) for number, (name, box) in enumerate(_level_boxes(connection, _CLASSES))]
     return _packed(frame, [Element(lanes)], boxes)
 
 
 def parked_markers(connection: CarlaConnection, frame: str) -> bytes:
-    """The vehicles that are scenery. The low 16 bits of an id are what an instance camera shows."""
+    """The markers of the vehicles that are scenery.
+
+    The low 16 bits of a marker's id are the id that an instance camera shows.
+    """
     found = _level_boxes(connection, _VEHICLE_CLASSES)
     ids = sorted({box.actor_id for _, box in found})
     actors = {actor.id for actor in connection.world.get_actors(ids).filter("vehicle.*")}

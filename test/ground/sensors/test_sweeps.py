@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from carla_air_ros.ground.sensors.pace import Pace
-from carla_air_ros.ground.sensors.sweeps import Rotor, Slice, Sweeps
+from carla_air_ros.ground.sensors.sweeps import RotationTracker, Slice, Sweeps
 
 
 def sweeps_of(fov_deg, rays_a_turn, rays_a_tick, first_ray, is_heard, channels=3, ticks=300):
     """Each sweep as the numbers of its rays, which count on through the turns."""
     step_deg = fov_deg / rays_a_turn
-    rotor, sweeps, found = Rotor(fov_deg), Sweeps(fov_deg, step_deg), []
+    rotor, sweeps, found = RotationTracker(fov_deg), Sweeps(fov_deg, step_deg), []
     for tick in range(ticks):
         cast = first_ray + tick * rays_a_tick + np.arange(rays_a_tick)
         heard = [cast[is_heard(cast)] for _ in range(channels)]
@@ -18,7 +18,7 @@ def sweeps_of(fov_deg, rays_a_turn, rays_a_tick, first_ray, is_heard, channels=3
         leftwards = np.radians(fov_deg / 2 - rays % rays_a_turn * step_deg)
         points = np.stack([7 * np.cos(leftwards), 7 * np.sin(leftwards), rays], axis=1).astype("<f4")
         width_deg = rays_a_tick * step_deg
-        end_deg = rotor.turn(points[:, :2], np.array([len(row) for row in heard]), width_deg, rays_a_tick)
+        end_deg = rotor.advance(points[:, :2], np.array([len(row) for row in heard]), width_deg, rays_a_tick)
         if slices := sweeps.add(Slice(tick, points.view("<u4")), end_deg, width_deg):
             found.append(np.concatenate([part.points.view("<f4")[:, 2] for part in slices]).astype(int))
     return found
