@@ -86,6 +86,22 @@ _LIDAR_TOPICS = {"": _CLOUD, "scan": "sensor_msgs/LaserScan"}
 
 # Outside these ranges, the server crashes or the data means nothing.
 _CAMERA_RANGES = {"image_size_x": (1, 16384), "image_size_y": (1, 16384), "fov": (0.01, 179.99)}
+_WIDE_ANGLE_RANGES = {
+    **_CAMERA_RANGES,
+    "fov": (0.01, 360),
+    "focal_length": (0, 1e6),
+    "fov_fade_size": (0, 6.3),
+}
+_WIDE_ANGLE_CHOICES = {
+    "camera_model": (
+        "perspective",
+        "stereographic",
+        "equidistant",
+        "equisolid",
+        "orthographic",
+        "kannala-brandt",
+    )
+}
 _RAY_RANGES = {"points_per_second": (1, 20_000_000), "range": (0.01, 100_000)}
 _LIDAR_RANGES = {
     **_RAY_RANGES,
@@ -148,6 +164,52 @@ _CARLA_ROWS = (
         "The event camera publishes nothing while its image does not change.",
         timing=Timing.EVENT,
         ranges={**_CAMERA_RANGES, "positive_threshold": (0.01, 255), "negative_threshold": (0.01, 255)},
+    ),
+    CarlaKind(
+        "sensor.camera.rgb.wide_angle_lens",
+        "wide_angle.WideAngleCamera",
+        _CAMERA_TOPICS,
+        "This is the [wide-angle](#wide-angle-cameras) version of the colour camera.",
+        needs_carla_air=True,
+        ranges=_WIDE_ANGLE_RANGES,
+        choices=_WIDE_ANGLE_CHOICES,
+    ),
+    CarlaKind(
+        "sensor.camera.depth.wide_angle_lens",
+        "wide_angle.WideAngleDepthCamera",
+        _CAMERA_TOPICS,
+        "Each `32FC1` pixel is a [wide-angle depth](#depth-and-normals) in metres. "
+        "A pixel outside the lens's view is NaN.",
+        needs_carla_air=True,
+        ranges=_WIDE_ANGLE_RANGES,
+        choices=_WIDE_ANGLE_CHOICES,
+    ),
+    CarlaKind(
+        "sensor.camera.semantic_segmentation.wide_angle_lens",
+        "wide_angle.WideAngleSemanticCamera",
+        _CAMERA_TOPICS,
+        "This is the wide-angle version of the semantic segmentation camera.",
+        needs_carla_air=True,
+        ranges=_WIDE_ANGLE_RANGES,
+        choices=_WIDE_ANGLE_CHOICES,
+    ),
+    CarlaKind(
+        "sensor.camera.instance_segmentation.wide_angle_lens",
+        "wide_angle.WideAngleLosslessCamera",
+        _CAMERA_TOPICS,
+        "This is the wide-angle version of the instance segmentation camera.",
+        needs_carla_air=True,
+        ranges=_WIDE_ANGLE_RANGES,
+        choices=_WIDE_ANGLE_CHOICES,
+    ),
+    CarlaKind(
+        "sensor.camera.normals.wide_angle_lens",
+        "wide_angle.WideAngleLosslessCamera",
+        _CAMERA_TOPICS,
+        "This is the wide-angle version of the normals camera.",
+        needs_carla_air=True,
+        ranges=_WIDE_ANGLE_RANGES,
+        choices=_WIDE_ANGLE_CHOICES,
     ),
     CarlaKind(
         "sensor.lidar.ray_cast",

@@ -8,7 +8,7 @@ import numpy as np
 from ..engine import Engine
 from ..options import Refusal
 from ..pose import MAX_MAGNITUDE, angles_deg, finite, make_pose
-from . import blueprints, cameras, carla_types, ray_sensors, sensor
+from . import blueprints, cameras, carla_types, ray_sensors, sensor, wide_angle
 from .actors import Actor, Mover, Walker
 from .signals import GREEN, RED, YELLOW, TrafficLight
 from .vehicle import Vehicle
@@ -22,6 +22,11 @@ SENSORS: dict[str, type[sensor.Sensor]] = {
     "sensor.camera.normals": cameras.NormalsCamera,
     "sensor.camera.optical_flow": cameras.FlowCamera,
     "sensor.camera.dvs": cameras.EventCamera,
+    "sensor.camera.rgb.wide_angle_lens": wide_angle.ColourCamera,
+    "sensor.camera.depth.wide_angle_lens": wide_angle.DepthCamera,
+    "sensor.camera.normals.wide_angle_lens": wide_angle.NormalsCamera,
+    "sensor.camera.instance_segmentation.wide_angle_lens": wide_angle.InstanceCamera,
+    "sensor.camera.semantic_segmentation.wide_angle_lens": wide_angle.SemanticCamera,
     "sensor.lidar.ray_cast": ray_sensors.Lidar,
     "sensor.lidar.ray_cast_semantic": ray_sensors.SemanticLidar,
     "sensor.other.radar": ray_sensors.Radar,
@@ -45,7 +50,7 @@ class ActorCalls(_Calls):
         return carla_types.actor(actor, self._engine.streams.port)
 
     def get_actor_definitions(self) -> list[Any]:
-        return carla_types.definitions()
+        return carla_types.definitions(self._engine.dialect.missing_blueprints)
 
     def get_spectator(self) -> list[Any]:
         return self._describe(self._engine.world.spectator)
@@ -76,6 +81,8 @@ class ActorCalls(_Calls):
             carla_types.read_description(sent),
             carla_types.read_transform(transform),
         )
+        if description.type_id in engine.dialect.missing_blueprints:
+            raise Refusal(f"only the dialect carla-air has the blueprint '{description.type_id}'")
         given = {name: text for name, _, text in description.attributes}
         values = blueprints.read_attributes(description.type_id, given)
         if description.type_id not in SENSORS:

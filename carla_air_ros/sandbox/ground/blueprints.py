@@ -103,6 +103,10 @@ _FILM = _attributes(
     blur_radius=0.0, slope=0.88, toe=0.55, shoulder=0.26, black_clip=0.0, white_clip=0.04, temp=6500.0,
     tint=0.0, chromatic_aberration_intensity=0.0, chromatic_aberration_offset=0.0,
 )  # fmt: skip
+_WIDE_ANGLE = _CAMERA | _attributes(
+    camera_model="perspective", k0=0.083092, k1=0.011121, k2=0.008587, k3=0.000854, focal_length=0.0,
+    equirectangular=False, fov_mask=False, fov_fade_size=0.0, longitude_offset=0.0, perspective=False,
+)  # fmt: skip
 _EVENTS = _attributes(
     positive_threshold=0.3, negative_threshold=0.3, sigma_positive_threshold=0.0,
     sigma_negative_threshold=0.0, refractory_period_ns=0, use_log=True, log_eps=0.001,
@@ -129,6 +133,11 @@ _SENSORS = {
     "camera.normals": _CAMERA,
     "camera.optical_flow": _CAMERA,
     "camera.dvs": _CAMERA | _FILM | _EVENTS,
+    "camera.rgb.wide_angle_lens": _WIDE_ANGLE | _FILM,
+    "camera.depth.wide_angle_lens": _WIDE_ANGLE,
+    "camera.normals.wide_angle_lens": _WIDE_ANGLE,
+    "camera.instance_segmentation.wide_angle_lens": _WIDE_ANGLE,
+    "camera.semantic_segmentation.wide_angle_lens": _WIDE_ANGLE,
     "lidar.ray_cast": _LIDAR | _RETURNS,
     "lidar.ray_cast_semantic": _LIDAR,
     "other.radar": _attributes(horizontal_fov=30.0, vertical_fov=30.0, range=100.0, points_per_second=1500)

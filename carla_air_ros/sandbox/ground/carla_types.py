@@ -14,6 +14,7 @@ from .gearbox import Pedals
 from .vehicle import Ackermann, Physics, Vehicle
 
 SNAPSHOT = 17
+# Each sensor's place in CARLA's SensorRegistry, which tells the client how to decode its data.
 SENSOR_TYPES = {
     "sensor.other.collision": 0,
     "sensor.camera.depth": 1,
@@ -29,6 +30,11 @@ SENSOR_TYPES = {
     "sensor.camera.rgb": 13,
     "sensor.camera.semantic_segmentation": 14,
     "sensor.camera.instance_segmentation": 15,
+    "sensor.camera.rgb.wide_angle_lens": 18,
+    "sensor.camera.depth.wide_angle_lens": 19,
+    "sensor.camera.normals.wide_angle_lens": 20,
+    "sensor.camera.instance_segmentation.wide_angle_lens": 21,
+    "sensor.camera.semantic_segmentation.wide_angle_lens": 22,
 }
 # The call that each batch command stands for. Number 0, a spawn, is apart.
 BATCH_CALLS = dict(
@@ -94,7 +100,7 @@ def token(stream_id: int, port: int) -> bytes:
     return struct.pack("<IHBB16x", stream_id, port, 1, 0)
 
 
-def definitions() -> list[Any]:
+def definitions(left_out: tuple[str, ...]) -> list[Any]:
     return [
         [
             uid,
@@ -103,6 +109,7 @@ def definitions() -> list[Any]:
             [[key, *attribute, False] for key, attribute in attributes.items()],
         ]
         for uid, (name, attributes) in enumerate(LIBRARY.items(), 1)
+        if name not in left_out
     ]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..pose import Array, angles_deg
 from .actors import Actor, Walker
+from .blueprints import LIBRARY
 from .signals import GREEN, RED, YELLOW, TrafficLight
 from .sync_clients import OwnTurns, SharedTurns
 from .vehicle import Ackermann, Vehicle
@@ -36,6 +37,7 @@ class Dialect:
 
     version = "0.9.16"
     lacks: tuple[str, ...] = ("is_actor_enabled_for_ros", "get_traffic_sign_trigger_volume")
+    missing_blueprints = tuple(name for name in LIBRARY if name.endswith(".wide_angle_lens"))
     turns: type[SharedTurns | OwnTurns] = SharedTurns
 
     def message(
@@ -87,6 +89,7 @@ class AirDialect(Dialect):
 
     version = "0000000-sandbox"  # its builds report a git hash, which differs from its module's
     lacks = ("is_sensor_enabled_for_ros",)
+    missing_blueprints = ()
     turns = OwnTurns
 
     def _place(self, pose: Array, mount: Array) -> bytes:
