@@ -12,6 +12,7 @@ from carla_air_ros.tools.check.projection import (
     Overlay,
     info_topic_of,
     is_depth,
+    is_uncalibrated,
     overlays,
     pixels_of,
 )
@@ -58,6 +59,8 @@ class CameraInfoCheck:
                 view.messages(topic) and view.messages(info_topic)
             ):
                 continue
+            if is_uncalibrated(view.messages(info_topic)[-1]):
+                continue
             self._examined.add(topic)
             faults = list(_faults(view.messages(topic)[-1], view.messages(info_topic)[-1]))
             stamps_s, infos_s = series.stamps_s, view.around[info_topic].stamps_s
@@ -79,7 +82,9 @@ class CameraInfoCheck:
         text = f"fits the images of {counted(len(self._examined), 'camera')}"
         results = results or [Result(PASS, "camera_info", text)]
         if left := self._cameras - self._examined:
-            results.append(Result(SKIP, "camera_info", f"{listed(left)}: needs its camera_info"))
+            results.append(
+                Result(SKIP, "camera_info", f"{listed(left)}: needs its camera_info, with a calibration")
+            )
         return results
 
 
@@ -130,7 +135,7 @@ class DepthCheck:
             for pair, counts in sorted(self._counts.items())
             if counts[0, 1] >= LEAST_POINTS
         }
-        missing = "a depth image, its camera_info, and a lidar of the same vehicle that sees the same things"
+        missing = "a pinhole depth image, its camera_info, and a lidar on its vehicle that sees the same"
         if not shares:
             return [Result(SKIP, "depth", f"needs {missing}")]
         remedy = (

@@ -48,6 +48,11 @@ def is_depth(topic: str, image: Any) -> bool:
     return image.encoding in ("32FC1", "16UC1") and not topic.endswith(_NOT_METRES)
 
 
+def is_uncalibrated(info: Any) -> bool:
+    """ROS's way to say that it has no model for a lens, as for a panorama."""
+    return not info.distortion_model and not np.any(info.k)
+
+
 def info_topic_of(view: WindowView, topic: str) -> str | None:
     """Under the image's topic or beside it; else, after a remapping, the only one in its frame."""
     infos = {name: s for name, s in view.around.items() if s.type_name == topics.CAMERA_INFO}
@@ -104,6 +109,8 @@ def overlays(view: WindowView, depth_only: bool) -> Iterator[Overlay]:
         info_topic, vehicle = info_topic_of(view, topic), view.vehicle_of(camera.frame)
         if info_topic not in view.window.series or vehicle is None:
             continue
+        if any(is_uncalibrated(i) or i.distortion_model == "equidistant" for i in view.messages(info_topic)):
+            continue  # only a pinhole's projection is known here
         images = [i for i in view.messages(topic) if is_depth(topic, i) or not depth_only]
         for cloud_topic, lidar in view.of_type(topics.CLOUD).items():
             if view.vehicle_of(lidar.frame) != vehicle or not view.messages(cloud_topic):

@@ -241,6 +241,16 @@ def test_a_vehicle_at_rest_proves_no_twist(recording, check):
     assert {"twist", "turn rate"} <= result.facts("SKIP") - result.facts("PASS") - result.facts("FAIL")
 
 
+@pytest.mark.parametrize("model, skipped", [("equidistant", {"depth"}), ("", {"depth", "camera_info"})])
+def test_a_wide_angle_lens_is_not_held_to_a_pinhole(recording, check, model, skipped):
+    def change_lens(info):
+        info.distortion_model = model
+        info.k, info.p = (np.multiply(matrix, bool(model)) for matrix in (info.k, info.p))
+
+    result = check(recording.changed(".*/camera_info", change_lens))
+    assert result.code == 0 and PHYSICAL - result.facts("PASS") == skipped, result.text
+
+
 def test_an_edge_left_to_a_localizer_is_skipped(recording, check):
     def rename(message):
         for part in getattr(message, "transforms", [message]):
