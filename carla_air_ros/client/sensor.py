@@ -12,9 +12,9 @@ from carla_air_ros.client.objects import ObjectDecoder
 from carla_air_ros.client.session import Session
 
 EVENTS_KEPT = 1000
-# A step is answered after its samples are published. So these waits cover only the transport, in which a
-# message of many fragments, or a subscription's first, can fall behind the answer.
-SHORT_WAIT_S, FIRST_WAIT_S, LONG_WAIT_S, FRAGMENT_BYTES = 0.1, 1.0, 5.0, 60_000
+# A step is answered after its samples are published, so these waits cover only the transport. The short one
+# is for a sample that may well not exist.
+SHORT_WAIT_S, FIRST_WAIT_S, LONG_WAIT_S = 0.1, 1.0, 5.0
 _VALUES: dict[str, Callable[[Any], Any]] = {
     "sensor_msgs/msg/Image": image_array,
     "sensor_msgs/msg/PointCloud2": cloud_array,
@@ -22,22 +22,23 @@ _VALUES: dict[str, Callable[[Any], Any]] = {
 }
 
 
-class Timing(NamedTuple):
+class Schedule(NamedTuple):
     """When a topic is published."""
 
     oldest_s: float = 0.0  # the greatest age of the newest sample; 0 if there is one per tick
     is_event: bool = False
     is_latched: bool = False
+    has_gaps: bool = False  # the bridge drops some samples on purpose
 
 
 class Sensor:
     """A sensor's topic. The simulator runs the sensor only from `enable` or the first `read` on."""
 
-    def __init__(self, session: Session, name: str, topic: str, type_name: str, timing: Timing) -> None:
+    def __init__(self, session: Session, name: str, topic: str, type_name: str, schedule: Schedule) -> None:
         self.name, self.topic, self.type_name = name, topic, type_name
-        self.prefix = topic.removesuffix("/image").removesuffix("/status")
+        self.prefix = topic.removesuffix("/image").removesuffix(name) + name.split("/")[0]
         self.stamp_ns: int | None = None  # of the sample that was read last, if it has a header
-        self._session, self._timing = session, timing
+        self._session, self._schedule = session, schedule
         self._decoder = ObjectDecoder() if type_name == ObjectDecoder.TYPE_NAME else None
         self._queue: MessageQueue | None = None
         self._raw: bytes | None = None
@@ -51,8 +52,8 @@ class Sensor:
     def enable(self) -> None:
         """Switch the sensor on, from the next tick."""
         if self._queue is None:
-            timing = self._timing
-            qos = LATCHED if timing.is_latched else EVENTS_KEPT if timing.is_event else 1
+            schedule = self._schedule
+            qos = LATCHED if schedule.is_latched else EVENTS_KEPT if schedule.is_event else 1
             self._queue = self._session.node.queue(self.topic, self.type_name, qos)
             self._steps_unseen = self._session._step_count
 
@@ -64,7 +65,7 @@ class Sensor:
             queue.close()
 
     def _on_reset(self) -> None:
-        if self._queue is not None and not self._timing.is_latched:
+        if self._queue is not None and not self._schedule.is_latched:
             self._take()
             self._is_from_before_reset, self._steps_unseen = True, self._session._step_count
 
@@ -87,7 +88,7 @@ class Sensor:
     def _read(self, decode: Callable[[bytes], Any]) -> Any:
         self.enable()
         value: Any
-        if self._timing.is_event:
+        if self._schedule.is_event:
             value = [decode(raw) for raw in self._take()]
         else:
             if not self._has_sample():
@@ -113,21 +114,23 @@ class Sensor:
             return False
         if not self._session._was_paused or (stamp_ns := self._raw_stamp_ns()) is None:
             return True
-        return self._session.time_ns - stamp_ns <= self._timing.oldest_s * 1e9
+        return self._session.time_ns - stamp_ns <= self._schedule.oldest_s * 1e9
 
     def _await_sample(self) -> None:
-        session, node, timing = self._session, self._session.node, self._timing
-        if timing.is_latched and node.spin_until(self._has_sample, LONG_WAIT_S, POLL_S):
+        session, node, schedule = self._session, self._session.node, self._schedule
+        if schedule.is_latched and node.spin_until(self._has_sample, LONG_WAIT_S, POLL_S):
             return
         # A latched message is worth no tick in a world that someone else has paused.
-        if (timing.is_latched and not session._has_paused) or not session.is_paused:
+        if (schedule.is_latched and not session._has_paused) or not session.is_paused:
             node.wait(self._has_sample, f"a sample on {self.topic}", period_s=POLL_S)
         elif session._step_count == self._steps_unseen:  # no tick has been made for this sensor
             self._step_for_sample()
-        elif timing.oldest_s > 0 and (self._raw is None or self._is_from_before_reset):
+        elif schedule.oldest_s > 0 and (self._raw is None or self._is_from_before_reset):
             if not node.spin_until(self._has_sample, SHORT_WAIT_S, POLL_S):
                 self._raw = None  # its first is not due yet
-        elif not node.spin_until(self._has_sample, self._wait_s(), POLL_S):
+        elif not node.spin_until(
+            self._has_sample, SHORT_WAIT_S if schedule.has_gaps else LONG_WAIT_S, POLL_S
+        ):
             instead = "None" if self._raw is None else "the sample before"
             warnings.warn(
                 f"{self.topic} has no sample of the last tick, so read gives {instead}", stacklevel=4
@@ -138,6 +141,3 @@ class Sensor:
         session.step()
         if not session.node.spin_until(self._has_sample, FIRST_WAIT_S, POLL_S):
             session.step_until(self._has_sample, f"a sample on {self.topic}")
-
-    def _wait_s(self) -> float:
-        return LONG_WAIT_S if self._raw is None or len(self._raw) > FRAGMENT_BYTES else SHORT_WAIT_S

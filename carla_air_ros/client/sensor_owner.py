@@ -9,16 +9,19 @@ from rclpy.qos import DurabilityPolicy
 
 from carla_air_ros import frames
 from carla_air_ros.client.node import AERIAL_NODE, DISCOVERY_S, EXIT_TIMEOUT_S, TIMEOUT_S, of_bridge
-from carla_air_ros.client.sensor import Sensor, Timing
+from carla_air_ros.client.sensor import Schedule, Sensor
 from carla_air_ros.client.session import Session
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
 from carla_air_ros.names import suggestion
+from carla_air_ros.rig import kinds
 from carla_air_ros.ros.fields import find_type
 
 # Other forms of a sensor's sample, and what belongs to external dynamics. They are read only when named.
 _EXTRA_TOPICS = re.compile(r".*/(compressed|scan)|external_(control|start)")
-_EVENT_SENSORS = ("collision", "lane_invasion", "obstacle", "dvs")
+_EVENT_TYPES = {kind.type_id for kind in kinds.CARLA_KINDS.values() if kind.timing is kinds.Timing.EVENT}
+_AERIAL_EVENTS = {kind.topic for kind in kinds.AIRSIM_KINDS.values() if kind.timing is kinds.Timing.EVENT}
+_TYPES_WITH_GAPS = ("sensor.other.imu", "sensor.other.radar")  # after a teleport, and at their start
 
 
 def mount(x: float = 0.0, y: float = 0.0, z: float = 0.0, pitch_down_deg: float = 0.0) -> Pose:
@@ -97,38 +100,41 @@ class SensorOwner:
             node.spin_until(lambda: all(map(node.topics, expected)), 3 * DISCOVERY_S)
         vehicles = {path for path, item in described.items() if not item["type"].startswith("sensor.")}
         for topic, type_name in node.topics(f"{prefix}[^_].*").items():
-            name = re.sub(f"^{prefix}|/image$", "", topic)
+            name = re.sub(f"^{prefix}", "", topic).removesuffix("/image")
             is_of_vehicle = not self.name and name.split("/")[0] in vehicles
             if name in self._sensors or is_of_vehicle or find_type(type_name) is None:
                 continue
             full_name = f"{node.node.get_namespace().rstrip('/')}/{topic}"
             for publisher in of_bridge(node.node.get_publishers_info_by_topic(full_name))[:1]:
                 if publisher.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL:
-                    timing = Timing(math.inf, is_latched=True)
+                    schedule = Schedule(math.inf, is_latched=True)
                 elif type_name.endswith("CameraInfo"):  # it does not depend on the tick
-                    timing = Timing(math.inf)
+                    schedule = Schedule(math.inf)
                 elif topic.startswith(AERIAL_NODE):
-                    timing = self._aerial_timing(name, type_name)
+                    schedule = self._aerial_schedule(name, type_name)
                 else:
-                    timing = self._ground_timing(described.get(self._path(name.split("/")[0]), {}))
-                self._sensors[name] = Sensor(self._session, name, topic, type_name, timing)
-                if not (timing.is_latched or _EXTRA_TOPICS.fullmatch(name)):
+                    schedule = self._ground_schedule(described.get(self._path(name.split("/")[0]), {}))
+                self._sensors[name] = Sensor(self._session, name, topic, type_name, schedule)
+                if not (schedule.is_latched or _EXTRA_TOPICS.fullmatch(name)):
                     self._unenabled.append(self._sensors[name])
 
-    def _ground_timing(self, described: dict[str, Any]) -> Timing:
+    def _ground_schedule(self, described: dict[str, Any]) -> Schedule:
         attributes = described.get("attributes", {})
         sweep_s = 1 / float(attributes.get("rotation_frequency") or math.inf)
         # A cloud has the stamp of its sweep's first tick.
         oldest_s = self._waiting_s(max(float(attributes.get("sensor_tick", 0)), sweep_s))
         oldest_s += self._waiting_s(sweep_s)
-        return Timing(oldest_s, is_event=described.get("type", "").split(".")[-1] in _EVENT_SENSORS)
+        type_id = described.get("type")
+        return Schedule(oldest_s, is_event=type_id in _EVENT_TYPES, has_gaps=type_id in _TYPES_WITH_GAPS)
 
-    def _aerial_timing(self, name: str, type_name: str) -> Timing:
+    def _aerial_schedule(self, name: str, type_name: str) -> Schedule:
         if type_name.endswith("Image"):
             period_s = self._session.parameter("update_airsim_img_response_every_n_sec", AERIAL_NODE)
-            return Timing(self._waiting_s(float(period_s)))
+            return Schedule(self._waiting_s(float(period_s)))
         # AirSim's other sensors keep rates of their own.
-        return Timing(0.0 if type_name.endswith("Odometry") else math.inf, is_event=name == "collision")
+        return Schedule(
+            0.0 if type_name.endswith("Odometry") else math.inf, is_event=name.split("/")[0] in _AERIAL_EVENTS
+        )
 
     def _waiting_s(self, period_s: float) -> float:
         """The longest time from one sample's tick to the tick before the next sample's."""
@@ -200,16 +206,22 @@ class SensorOwner:
 
     def add_sensor(self, type_id: str, name: str, pose: Pose | None = None, **attributes: object) -> Sensor:
         """Spawn a CARLA sensor or pseudo sensor here. It is destroyed when the connection ends."""
-        session = self._session
+        session, kind = self._session, kinds.CARLA_KINDS.get(type_id)
+        if type_id.startswith(kinds.BODY_PREFIXES) or (
+            kind and (not kind.topics or type_id == kinds.CONTROL)
+        ):
+            raise ConfigError(f"'{type_id}' publishes nothing, so it cannot be added as a sensor")
         self._spawned_ids[name] = spawn_object(
             session, type_id, name, pose or Pose(), self.actor_id, attributes
         )
         return self._await_sensor(name)
 
     def _await_sensor(self, name: str) -> Sensor:
+        """Of a sensor that has no topic of its own name, any topic will do."""
+
         def search() -> Sensor | None:
             self._search()
-            return next((s for key, s in sorted(self._sensors.items()) if _is_main_topic(key, name)), None)
+            return next((s for key, s in sorted(self._sensors.items()) if key.split("/")[0] == name), None)
 
         return self._session.node.wait(search, f"the topic carla/{self._path(name)}")
 
@@ -238,8 +250,3 @@ class SensorOwner:
         self._forget(name)
         topics = f"carla/{self._path(name)}(/.*)?"
         self._session.node.wait(lambda: not self._session.node.topics(topics), f"the end of {name}'s topics")
-
-
-def _is_main_topic(key: str, name: str) -> bool:
-    """Of the traffic lights, which have no topic of their own name, that is `status`."""
-    return key in (name, f"{name}/status")

@@ -205,7 +205,9 @@ class Session:
         self._enable_sensors()
         self.node.await_discovery()
         least_ns = self.time_ns + round((ticks - 0.5) * self.step_s * 1e9)
+        self._was_paused = False  # if the step fails, another client may have let the world play
         self.request("step_simulation", {"steps": int(ticks)}, TIMEOUT_S + ticks)
+        self._was_paused = True
         self._step_count += 1
         self.node.wait(lambda: self.time_ns >= least_ns, "the clock", period_s=POLL_S)
         return self._time_ns

@@ -119,7 +119,7 @@ class Simulation(Session):
     def entity(self, name: str) -> Entity:
         """Any body by its name, to read its pose, teleport it or destroy it."""
         name = self._one_of(self.entity_names, "entity", name)
-        return self._entities.get(name) or Entity(self, name)
+        return self._entities.setdefault(name, Entity(self, name))
 
     def spawn(self, blueprint: str, name: str, pose: Pose | None = None, **attributes: object) -> Entity:
         """Spawn a vehicle, walker or prop at a pose in `map`, or at a free spawn point.

@@ -152,6 +152,14 @@ def test_a_playing_world_gives_new_samples_and_plays_on_afterwards(attach, owner
         sim.step()
 
 
+def test_a_step_fails_once_if_another_client_lets_the_world_play(sim, owner):
+    sim.step()
+    owner.play()
+    with pytest.raises(BridgeError, match="must be paused"):
+        sim.step()
+    assert sim.step() and owner.is_paused
+
+
 def test_the_latest_way_of_driving_wins(sim, truth):
     car = sim.car(sensors=())
     sim.pause()
@@ -284,6 +292,7 @@ def test_mistakes_are_named(sim):
         "did you mean 'cloudiness'": lambda: sim.set_weather(cloudyness=1),
         "did you mean 'vehicle.audi.tt'": lambda: sim.spawn_car("vehicle.audi.t", "x"),
         "did you mean 'sensor.camera.rgb'": lambda: car.add_sensor("sensor.camera.rbg", "x"),
+        "publishes nothing": lambda: car.add_sensor("sensor.pseudo.tf", "tf"),
         "finite numbers .* not nan": lambda: car.set_velocity(math.nan),
         "needs a frames.Pose": lambda: drone.go_to((1, 2, 3)),
         "must increase": lambda: drone.follow([Waypoint(1, Pose()), Waypoint(1, Pose())]),
