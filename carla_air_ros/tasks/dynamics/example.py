@@ -23,6 +23,8 @@ _FMI_ERROR = 3
 
 
 class _Variable(NamedTuple):
+    """One row of the example's variables.json."""
+
     causality: str
     name: str
     unit: str

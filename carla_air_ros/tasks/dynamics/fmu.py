@@ -52,7 +52,7 @@ def _describe(path: Path) -> Any:
 
 
 class Fmu:
-    """A context manager. `start` makes an instance at time 0, in place of any earlier one."""
+    """An unpacked FMU, as a context manager. `start` makes a new instance at time 0."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.description = path, _describe(path)
@@ -129,7 +129,7 @@ class Fmu:
 
     @contextlib.contextmanager
     def guarded(self, when: str) -> Iterator[None]:
-        """For every use of the instance."""
+        """Turn a failed FMI call into a `ModelFailure`. Every use of the instance needs this."""
         try:
             yield
         except FMICallException as error:

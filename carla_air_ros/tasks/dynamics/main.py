@@ -9,16 +9,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from carla_air_ros.client.local_sandbox import LocalSandbox
-from carla_air_ros.client.node import stamp_ns
-from carla_air_ros.client.simulation import Simulation
+from carla_air_ros.client import SandboxConfig, Simulation
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.tasks.dynamics import example, signal_map
 from carla_air_ros.tasks.dynamics.coupling import Coupling
 from carla_air_ros.tasks.dynamics.fmu import Fmu
-from carla_air_ros.tasks.dynamics.vehicle import Vehicle
-from carla_air_ros.tasks.pair import QUICK_SETTINGS
-from carla_air_ros.tools.command_line import Parser, simulation_of, until_interrupted
+from carla_air_ros.tasks.dynamics.vehicle import FmuVehicle
+from carla_air_ros.tools.command_line import Parser, open_simulation, until_interrupted
+from carla_air_ros.tools.sandbox_setup import QUICK_SETTINGS
 
 VERB = "external_dynamics"
 SANDBOX_TICK_S = 0.02
@@ -61,7 +59,7 @@ def _build_example(path: Path, fmi: int) -> int:
     return 0
 
 
-def _vehicle(fmu: Fmu, options: argparse.Namespace) -> Vehicle:
+def _vehicle(fmu: Fmu, options: argparse.Namespace) -> FmuVehicle:
     beside = (file for suffix in (".yaml", ".yml") if (file := fmu.path.with_suffix(suffix)).exists())
     path = options.signals or next(beside, None)
     if path is None and fmu.description.modelName != example.NAME:
@@ -70,28 +68,22 @@ def _vehicle(fmu: Fmu, options: argparse.Namespace) -> Vehicle:
             f"Write one after {example.signals_file()}, or name yours with --signals."
         )
     signals = signal_map.read(path or example.signals_file())
-    return Vehicle(fmu, dataclasses.replace(signals, parameters=signals.parameters | dict(options.set)))
+    return FmuVehicle(fmu, dataclasses.replace(signals, parameters=signals.parameters | dict(options.set)))
 
 
-def _let_car_land(simulation: Simulation, car: str) -> None:
-    """It is spawned above the road, and the model would keep it there."""
-    until_ns = stamp_ns(simulation.state(car)) + SETTLING_S * 1e9
-    simulation.graph.wait(lambda: stamp_ns(simulation.state(car)) > until_ns, "the car to land", 120.0)
-
-
-def _serve(simulation: Simulation, coupling: Coupling, vehicle: Vehicle, duration_s: float) -> None:
+def _serve(simulation: Simulation, coupling: Coupling, vehicle: FmuVehicle, duration_s: float) -> None:
     answers, shown_at = 0, time.monotonic()
     while answers * simulation.step_s < duration_s - 1e-9:
         if coupling.answer(0.5):
             answers += 1
-        elif not simulation.graph.topics("clock"):
+        elif not simulation.node.topics("clock"):
             raise BridgeError("the bridge has gone")
         elif not coupling.is_served:
             raise BridgeError("the bridge asks no more: it is ending, or the car is gone or back with CARLA")
         else:
             continue
-        if coupling.reading and time.monotonic() > shown_at + PROGRESS_PERIOD_S:
-            shown_at, (pose, velocity, rate, _) = time.monotonic(), coupling.reading
+        if coupling.state and time.monotonic() > shown_at + PROGRESS_PERIOD_S:
+            shown_at, (pose, velocity, rate, _) = time.monotonic(), coupling.state
             print(
                 f"{vehicle.seconds:7.2f} s  at ({pose.position[0]:.1f}, {pose.position[1]:.1f})  "
                 f"{velocity[0] * 3.6:5.1f} km/h  {math.degrees(rate[2]):+6.1f}°/s",
@@ -102,25 +94,25 @@ def _serve(simulation: Simulation, coupling: Coupling, vehicle: Vehicle, duratio
 
 
 def _run(options: argparse.Namespace) -> int:
-    with contextlib.ExitStack() as undo:
+    with contextlib.ExitStack() as exit_stack:
         if (path := options.fmu) is None:
-            path = Path(undo.enter_context(tempfile.TemporaryDirectory()), f"{example.NAME}.fmu")
+            path = Path(exit_stack.enter_context(tempfile.TemporaryDirectory()), f"{example.NAME}.fmu")
             path.write_bytes(example.build(options.fmi or 2))
-        fmu = undo.enter_context(Fmu(path))
+        fmu = exit_stack.enter_context(Fmu(path))
         vehicle = _vehicle(fmu, options)
         if options.sandbox:
             vehicle.steps_in(SANDBOX_TICK_S)
         paced = {"fixed_delta_seconds": SANDBOX_TICK_S, "real_time_factor": 1.0}
-        sandbox = LocalSandbox(settings=QUICK_SETTINGS, parameters=paced)
-        simulation = undo.enter_context(simulation_of(VERB, options, sandbox))
-        car = simulation.car(options.car)
-        if simulation.is_own:
-            _let_car_land(simulation, car)
+        sandbox = SandboxConfig(airsim_settings=QUICK_SETTINGS, parameters=paced)
+        simulation = exit_stack.enter_context(open_simulation(VERB, options, sandbox))
+        car = simulation.car(options.car, sensors=()).name
+        if simulation.is_own:  # the car is spawned above the road, and the model would keep it there
+            simulation.run_for(SETTLING_S)
         coupling = Coupling(simulation, car, vehicle)
         how = "Drive it by any of its command topics" if vehicle.has_inputs else _NO_INPUTS
         print(
             f"{path.name} (FMI {fmu.description.fmiVersion}) moves {car} from the next tick on, in "
-            f"{vehicle.steps_in(simulation.step_s)} steps a tick. {how}.",
+            f"{vehicle.steps_in(simulation.step_s)} steps per tick. {how}.",
             flush=True,
         )
         _serve(simulation, coupling, vehicle, options.duration)

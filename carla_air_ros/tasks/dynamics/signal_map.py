@@ -29,7 +29,10 @@ _KEYS = ("version", "step_s", "reference_point_m", "parameters", "inputs", "outp
 
 
 class Signal(NamedTuple):
-    """The value goes through `scale` and then `offset`, on its way in or out. `place` is for complaints."""
+    """A variable of the model, as the signal map names it.
+
+    The value goes through `scale` and then `offset`, on its way in or out. `place` is for error messages.
+    """
 
     name: str
     place: str
@@ -39,12 +42,16 @@ class Signal(NamedTuple):
 
 
 class Setting(NamedTuple):
+    """The value of a model's parameter as text, and where the user gave it."""
+
     text: str
     place: str
 
 
 @dataclass(frozen=True)
 class SignalMap:
+    """The checked content of a signal map file."""
+
     step_s: float | None
     reference_point_m: Vector
     parameters: dict[str, Setting]
@@ -54,7 +61,7 @@ class SignalMap:
 
 
 class _Loader(yaml.BaseLoader):
-    """All values stay text, so a variable may be called `on`, and 1e-3 is a number wherever one is wanted."""
+    """A YAML loader that keeps values as text, so that `on` can be a name and 1e-3 can be a number."""
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         values = super().construct_mapping(node, deep)

@@ -8,6 +8,8 @@ RATIO = "a ratio"
 
 
 class Unit(NamedTuple):
+    """A unit: what it measures, and its size in SI units."""
+
     quantity: str
     in_si: float
 

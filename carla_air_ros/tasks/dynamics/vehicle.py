@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose, Vector
-from carla_air_ros.tasks.dynamics.agreement import Agreement
 from carla_air_ros.tasks.dynamics.fmu import Fmu, ModelFailure, unit_of
 from carla_air_ros.tasks.dynamics.signal_map import OUTPUTS, Signal, SignalMap
+from carla_air_ros.tasks.dynamics.twist_check import TwistCheck
 from carla_air_ros.tasks.dynamics.units import RATIO, UNITS, Unit
 
 DEFAULT_STEP_S = 0.001
@@ -19,7 +19,7 @@ MAX_SPEED_M_S, MAX_RATE_RAD_S = 200.0, 50.0
 _POSE, _TWIST = tuple(OUTPUTS)[:6], tuple(OUTPUTS)[6:]
 
 
-class Reading(NamedTuple):
+class ModelState(NamedTuple):
     """The pose of the car's origin in `map`, and its twist in the body."""
 
     pose: Pose
@@ -28,14 +28,16 @@ class Reading(NamedTuple):
     extras: dict[str, float]
 
 
-class _Wire(NamedTuple):
+class _Mapping(NamedTuple):
+    """One of the model's variables, and the linear map between its value and ours."""
+
     variable: Any
     gain: float
     offset: float
 
 
 def _units(signal: Signal, variable: Any) -> tuple[Unit | None, Unit | None]:
-    """The file's and the model's own, where they are known."""
+    """The unit in the signal map, and the unit that the model declares, where each is known."""
     given, declared = UNITS.get(signal.unit), UNITS.get(unit_of(variable))
     if given and declared and given.quantity != declared.quantity:
         raise ConfigError(
@@ -44,7 +46,7 @@ def _units(signal: Signal, variable: Any) -> tuple[Unit | None, Unit | None]:
     return given, declared
 
 
-def _input_wire(fmu: Fmu, signal: Signal) -> _Wire:
+def _input_mapping(fmu: Fmu, signal: Signal) -> _Mapping:
     variable = fmu.signal(signal.name, signal.place, is_input=True)
     given, declared = _units(signal, variable)
     if given and not declared and unit_of(variable):
@@ -60,10 +62,10 @@ def _input_wire(fmu: Fmu, signal: Signal) -> _Wire:
         )
     if scale is None:
         scale = 1 / unit.in_si if unit else 1.0
-    return _Wire(variable, scale * factor, signal.offset * factor)
+    return _Mapping(variable, scale * factor, signal.offset * factor)
 
 
-def _output_wire(fmu: Fmu, signal: Signal, quantity: str | None = None) -> _Wire:
+def _output_mapping(fmu: Fmu, signal: Signal, quantity: str | None = None) -> _Mapping:
     variable = fmu.signal(signal.name, signal.place, is_input=False)
     (given, declared), own = _units(signal, variable), unit_of(variable)
     if given and declared and given != declared:
@@ -80,11 +82,13 @@ def _output_wire(fmu: Fmu, signal: Signal, quantity: str | None = None) -> _Wire
             f"{signal.place}: the model's unit '{own}' is unknown; say what it is, as 'unit: deg'"
         )
     factor = unit.in_si if unit else 1.0
-    return _Wire(variable, factor if signal.scale is None else signal.scale * factor, signal.offset * factor)
+    return _Mapping(
+        variable, factor if signal.scale is None else signal.scale * factor, signal.offset * factor
+    )
 
 
 def _whole_steps(span_s: float, step_s: float) -> int:
-    """0 if they do not fit."""
+    """The number of steps in a span, or 0 if that is no whole number."""
     count = round(min(span_s / step_s, 1e18))
     return count if math.isclose(count * step_s, span_s, rel_tol=1e-7) else 0
 
@@ -107,24 +111,24 @@ def _level(pose: Pose) -> Pose:
 
 
 def _twist_between(before: Pose, after: Pose, seconds: float) -> tuple[float, ...]:
-    """In the later pose's axes."""
+    """The mean twist from one pose to another, in the later pose's axes."""
     back, (x, y, z, w) = frames.relative(after, before)
     sine = math.hypot(x, y, z)
     per_sine = math.copysign(2 * math.atan2(sine, abs(w)) / sine, w) if sine else 0.0
     return (*frames.scale(back, -1 / seconds), *frames.scale((x, y, z), -per_sine / seconds))
 
 
-class Vehicle:
-    """All names and units are checked at once."""
+class FmuVehicle:
+    """An FMU with its signal map, which moves like a car. All names and units are checked at the start."""
 
     def __init__(self, fmu: Fmu, signals: SignalMap) -> None:
         self._fmu = fmu
         self._settings = [fmu.setting(name, *setting) for name, setting in signals.parameters.items()]
-        self._inputs = {name: _input_wire(fmu, signal) for name, signal in signals.inputs.items()}
-        self._outputs = {name: _output_wire(fmu, s, OUTPUTS[name]) for name, s in signals.outputs.items()}
-        self._extras = {name: _output_wire(fmu, signal) for name, signal in signals.extras.items()}
+        self._inputs = {name: _input_mapping(fmu, signal) for name, signal in signals.inputs.items()}
+        self._outputs = {name: _output_mapping(fmu, s, OUTPUTS[name]) for name, s in signals.outputs.items()}
+        self._extras = {name: _output_mapping(fmu, signal) for name, signal in signals.extras.items()}
         self.has_inputs, self.has_extras = bool(self._inputs), bool(self._extras)
-        self._agreement = Agreement()
+        self._twist_check = TwistCheck()
         self._origin_in_reference = Pose(frames.scale(signals.reference_point_m, -1.0))
         self._world_in_map = Pose()  # the model's own
         self._steps = 0
@@ -155,9 +159,9 @@ class Vehicle:
             first = frames.compose(self._pose(), self._origin_in_reference)
         self._world_in_map = frames.compose(_level(car), frames.relative(_level(first), Pose()))
 
-    def _read(self, wire: _Wire) -> float:
-        if not math.isfinite(value := self._fmu.get(wire.variable) * wire.gain + wire.offset):
-            raise self._diverged(f"'{wire.variable.name}' is {value}")
+    def _read(self, mapping: _Mapping) -> float:
+        if not math.isfinite(value := self._fmu.get(mapping.variable) * mapping.gain + mapping.offset):
+            raise self._diverged(f"'{mapping.variable.name}' is {value}")
         return value
 
     def _diverged(self, cause: str) -> ModelFailure:
@@ -177,11 +181,11 @@ class Vehicle:
             self._fmu.step(self.seconds, self.step_s)
             self._steps += 1
 
-    def advance(self, pedals: Mapping[str, float], steps: int) -> Reading:
-        """The pedals are held throughout. A positive `steer` is to the left."""
+    def advance(self, pedals: Mapping[str, float], steps: int) -> ModelState:
+        """Run some inner steps with constant pedals. A positive `steer` is to the left."""
         with self._fmu.guarded(f"in the tick after {self.seconds:.3f} s"):
-            for name, wire in self._inputs.items():
-                self._fmu.set(wire.variable, pedals[name] * wire.gain + wire.offset)
+            for name, mapping in self._inputs.items():
+                self._fmu.set(mapping.variable, pedals[name] * mapping.gain + mapping.offset)
             first = self._pose()
             self._run(steps - 1)
             before = self._pose()
@@ -191,7 +195,7 @@ class Vehicle:
                 self._read(self._outputs[name]) if name in self._outputs else differenced
                 for name, differenced in zip(_TWIST, _twist_between(before, pose, self.step_s), strict=True)
             )
-            extras = {name: self._read(wire) for name, wire in self._extras.items()}
+            extras = {name: self._read(mapping) for name, mapping in self._extras.items()}
         speed_m_s = max(
             math.hypot(vx, vy, vz), math.dist(first.position, pose.position) / (steps * self.step_s)
         )
@@ -200,7 +204,7 @@ class Vehicle:
         if (rate := math.hypot(wx, wy, wz)) > MAX_RATE_RAD_S:
             raise self._diverged(f"it turns at {rate:.4g} rad/s, and the limit is {MAX_RATE_RAD_S:g}")
         tick_s = steps * self.step_s
-        self._agreement.examine((vx, vy, vz, wx, wy, wz), _twist_between(first, pose, tick_s), tick_s)
+        self._twist_check.compare((vx, vy, vz, wx, wy, wz), _twist_between(first, pose, tick_s), tick_s)
         velocity = frames.add((vx, vy, vz), frames.cross((wx, wy, wz), self._origin_in_reference.position))
         in_map = frames.compose(self._world_in_map, frames.compose(pose, self._origin_in_reference))
-        return Reading(in_map, velocity, (wx, wy, wz), extras)
+        return ModelState(in_map, velocity, (wx, wy, wz), extras)

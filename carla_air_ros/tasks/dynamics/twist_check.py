@@ -13,13 +13,13 @@ def _text(values: Sequence[float]) -> str:
     return f"({', '.join(f'{value:.2f}' for value in values)})"
 
 
-class Agreement:
-    """Warns once of each half of the twist."""
+class TwistCheck:
+    """Compares a model's twist with the change of its pose. It warns once for each half of the twist."""
 
     def __init__(self) -> None:
         self._apart_s = {name: 0.0 for name, *_ in _PARTS}
 
-    def examine(self, reported: Sequence[float], moved: Sequence[float], tick_s: float) -> None:
+    def compare(self, reported: Sequence[float], moved: Sequence[float], tick_s: float) -> None:
         for name, unit, part, noise in _PARTS:
             if self._apart_s[name] >= LEAST_S:
                 continue

@@ -78,7 +78,7 @@ def test_odometry_is_the_fmu_alone_on_the_same_tick_also_after_a_teleport(system
         *outputs, lambda message: extras.append(message), 100
     )  # before its publisher
     with started(system, "external_dynamics", "--fmu", fmu, "--duration", 2, *settings) as model:
-        assert "50 steps a tick" in model.stdout.readline()
+        assert "50 steps per tick" in model.stdout.readline()
         ros.wait(lambda: ros.node.count_publishers(outputs[1]))
         for _ in range(2):
             start = matrix(system.state("ego_vehicle").pose)

@@ -19,7 +19,7 @@ from carla_air_ros.frames import Pose  # noqa: E402
 from carla_air_ros.tasks.dynamics import example, signal_map  # noqa: E402
 from carla_air_ros.tasks.dynamics.fmu import Fmu  # noqa: E402
 from carla_air_ros.tasks.dynamics.main import main  # noqa: E402
-from carla_air_ros.tasks.dynamics.vehicle import Vehicle  # noqa: E402
+from carla_air_ros.tasks.dynamics.vehicle import FmuVehicle  # noqa: E402
 
 IDLE = dict.fromkeys(signal_map.INPUTS, 0.0)
 FULL_LOCK_RAD = math.radians(63)
@@ -51,7 +51,7 @@ def car(fmu, tmp_path):
                 }
             document[key] = change
         (tmp_path / "map.yaml").write_text(yaml.safe_dump(document))
-        vehicle = Vehicle(fmu, signal_map.read(tmp_path / "map.yaml"))
+        vehicle = FmuVehicle(fmu, signal_map.read(tmp_path / "map.yaml"))
         vehicle.start(at)
         return vehicle
 
