@@ -8,17 +8,17 @@ from pathlib import Path
 from rich.console import Console
 
 from carla_air_ros.tasks.driving import episodes, plot, results
-from carla_air_ros.tasks.driving.car import Car, own_sandbox
+from carla_air_ros.tasks.driving.drivers import ExternalDriver, OwnDriver, is_commanded_by_others
+from carla_air_ros.tasks.driving.ego_vehicle import EgoVehicle, sandbox_config
 from carla_air_ros.tasks.driving.episodes import DYNAMIC, TASKS, WEATHERS, Episode
-from carla_air_ros.tasks.driving.pilots import ExternalPilot, OwnPilot, is_commanded_by_others
-from carla_air_ros.tasks.driving.referee import Referee
 from carla_air_ros.tasks.driving.results import Conditions, Outcome
+from carla_air_ros.tasks.driving.scorer import Scorer
 from carla_air_ros.tasks.driving.tables import tables
 from carla_air_ros.tasks.driving.traffic import Traffic, check_room, remove_leftovers
 from carla_air_ros.tools.command_line import (
     SEED,
     Parser,
-    simulation_of,
+    open_simulation,
     until_interrupted,
     whole_number,
 )
@@ -35,7 +35,9 @@ def _line(outcome: Outcome) -> str:
     )
 
 
-def _run(car: Car, options: argparse.Namespace, file: results.ResultsFile, kept: results.Results) -> None:
+def _run(
+    ego: EgoVehicle, options: argparse.Namespace, file: results.ResultsFile, kept: results.Results
+) -> None:
     sets = list(WEATHERS) if options.weathers == "both" else [options.weathers]
     wanted = episodes.schedule(options.task or TASKS, options.episodes, sets, options.every_weather)
     done: set[Episode] = {outcome.episode for outcome in kept.episodes}
@@ -44,32 +46,32 @@ def _run(car: Car, options: argparse.Namespace, file: results.ResultsFile, kept:
         print(f"resuming: {file.path} holds {len(done)} episodes, and {len(missing)} are left", flush=True)
     if not missing:
         return
-    print(f"{options.driver} driver on {car.network.name}; episodes to drive: {len(missing)}", flush=True)
+    print(f"{options.driver} driver on {ego.network.name}; episodes to drive: {len(missing)}", flush=True)
     # All at once, so that a map without such routes is refused at the start.
     routes = {
-        key: episodes.route_of(car.network, key[0], options.seed, key[1]) for key in {e[:2] for e in missing}
+        key: episodes.route_of(ego.network, key[0], options.seed, key[1]) for key in {e[:2] for e in missing}
     }
     if missing[-1].task == DYNAMIC:
-        check_room(car.network, routes[missing[-1][:2]], options.cars, options.walkers)
-    remove_leftovers(car)
-    if (others := len(car.look(0).bodies.ids) - 1) > 0:
+        check_room(ego.network, routes[missing[-1][:2]], options.cars, options.walkers)
+    remove_leftovers(ego)
+    if (others := len(ego.observe(0).bodies.ids) - 1) > 0:
         print(
             f"{VERB}: the world has {others} other vehicles or walkers. They stay in every task, "
             "and a seed may not repeat its result.",
             file=sys.stderr,
         )
-    if options.driver == "own" and is_commanded_by_others(car):
+    if options.driver == "own" and is_commanded_by_others(ego):
         print(
-            f"{VERB}: another node publishes commands to {car.name}, but this run scores our own driver. "
+            f"{VERB}: another node publishes commands to {ego.name}, but this run scores our own driver. "
             "To score that node, pass --driver external.",
             file=sys.stderr,
         )
-    referee, traffic = Referee(car), None
-    pilot = OwnPilot(car) if options.driver == "own" else ExternalPilot(car, options.wait_for_command)
+    scorer, traffic = Scorer(ego), None
+    driver = OwnDriver(ego) if options.driver == "own" else ExternalDriver(ego, options.wait_for_command)
     for count, episode in enumerate(missing, len(wanted) - len(missing) + 1):
         if episode.task == DYNAMIC and traffic is None:  # it is the last task
-            traffic = Traffic(car, options.cars, options.walkers, options.seed)
-        kept.episodes.append(referee.run(episode, routes[episode[:2]], pilot, traffic))
+            traffic = Traffic(ego, options.cars, options.walkers, options.seed)
+        kept.episodes.append(scorer.run(episode, routes[episode[:2]], driver, traffic))
         file.save(kept)
         print(f"[{count}/{len(wanted)}] {_line(kept.episodes[-1])}", flush=True)
 
@@ -82,14 +84,14 @@ def _benchmark(options: argparse.Namespace) -> int:
         file.require(**asked)
         picture = output.with_name(f"{output.name.removesuffix('.json')}.png")
         plot.check_free(picture)
-        with simulation_of(VERB, options, own_sandbox(options.seed)) as simulation:
-            car = Car(simulation, options.car, is_stepped=True)
-            world = {"map": car.network.name, "map_sha256": car.network.checksum, "vehicle": car.model}
+        with open_simulation(VERB, options, sandbox_config(options.seed)) as simulation:
+            ego = EgoVehicle(simulation, options.car, is_stepped=True)
+            world = {"map": ego.network.name, "map_sha256": ego.network.checksum, "vehicle": ego.model}
             kept = file.resume(Conditions.model_validate({**asked, **world, "step_s": simulation.step_s}))
-            _run(car, options, file, kept)
+            _run(ego, options, file, kept)
         print()
         Console(markup=False).print(*tables(kept))
-        plot.save(kept, car.network, picture)
+        plot.save(kept, ego.network, picture)
     print(f"results in {output}, routes in {picture}")
     return 0
 

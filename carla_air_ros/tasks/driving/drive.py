@@ -9,164 +9,158 @@ from typing import Any
 
 import numpy as np
 
-from carla_air_ros.client.simulation import LEAVING_S
 from carla_air_ros.errors import BridgeError
 from carla_air_ros.ros.fields import MAX_MAGNITUDE
 from carla_air_ros.tasks.driving import planner
-from carla_air_ros.tasks.driving.car import Car, own_sandbox
-from carla_air_ros.tasks.driving.driver import FULL_BRAKE, Driver, Sight, State
-from carla_air_ros.tasks.driving.guide import GOAL_TOPIC, GOAL_TYPE, Guide
-from carla_air_ros.tasks.driving.planner import NoRoute, Progress, Route
+from carla_air_ros.tasks.driving.ego_vehicle import EgoVehicle, sandbox_config
+from carla_air_ros.tasks.driving.pipeline import FULL_BRAKE, ModularPipeline, Observation, State
+from carla_air_ros.tasks.driving.planner import NoRoute
+from carla_air_ros.tasks.driving.route_publisher import GOAL_TOPIC, GOAL_TYPE, RoutePublisher
 from carla_air_ros.tools.command_line import (
     SEED,
     Parser,
-    simulation_of,
+    open_simulation,
     until_interrupted,
     whole_number,
 )
+from carla_air_ros.tools.lanes.route import Route, RouteProgress
 
 _LEAST_BUDGET_S = 10.0  # a few metres from a standstill cannot be done at 10 km/h
 _STOPPING_S, _STANDSTILL_M_S = 10.0, 0.05
 _REPORT_PERIOD_NS = 10 * 10**9
 
 
-class Chauffeur:
-    """Answers each tick with one command."""
+class DriveLoop:
+    """Follows the car along its route, and answers each tick with one command if it is the driver."""
 
-    def __init__(self, car: Car, is_stepped: bool, is_driving: bool) -> None:
-        self._car, self._is_stepped, self._is_driving = car, is_stepped, is_driving
-        self._guide = Guide(car)
-        self._driver: Driver | None = None
+    def __init__(self, ego: EgoVehicle, is_stepped: bool, is_driving: bool) -> None:
+        self._ego, self._is_stepped, self._is_driving = ego, is_stepped, is_driving
+        self._routes = RoutePublisher(ego)
+        self._pipeline: ModularPipeline | None = None
         self._shown: tuple[State, int] | None = None
         self.worst_off_m = 0.0
         self._step_s = 0.0
-        self.sight = self._look(0)
+        self.observation = self._observe(0)
 
-    def _look(self, least_ns: int) -> Sight:
-        """However long another client keeps the world paused."""
-        car, has_told = self._car, False
-        while not car.simulation.graph.spin_until(lambda: car.news(least_ns), 2.0):
-            if not car.simulation.graph.topics("clock"):
+    def _observe(self, least_ns: int) -> Observation:
+        """Wait for a tick, however long another client keeps the world paused."""
+        ego, has_told = self._ego, False
+        while not ego.simulation.node.spin_until(lambda: ego.newest_tick(least_ns), 2.0):
+            if not ego.simulation.node.topics("clock"):
                 raise BridgeError("the bridge has gone")
-            state = car.simulation.request("get_simulation_state").state
-            if state.state != state.STATE_PLAYING and not least_ns and not has_told:
+            if ego.simulation.is_paused and not least_ns and not has_told:
                 has_told = True
                 print("the world is paused; waiting for another client to play or step it", flush=True)
-        return car.look(least_ns)
+        return ego.observe(least_ns)
 
     def advance(self) -> None:
-        last_ns = self.sight.stamp_ns
-        self.sight = self._car.step() if self._is_stepped else self._look(last_ns + 1)
-        self._step_s = (self.sight.stamp_ns - last_ns) / 1e9
+        last_ns = self.observation.stamp_ns
+        self.observation = self._ego.step() if self._is_stepped else self._observe(last_ns + 1)
+        self._step_s = (self.observation.stamp_ns - last_ns) / 1e9
 
     def begin(self, route: Route) -> None:
-        self._guide.take(route, self.sight)
-        self._driver, self.worst_off_m = None, 0.0
+        self._routes.begin(route, self.observation)
+        self._pipeline, self.worst_off_m = None, 0.0
         x, y, _ = route.points[-1]
         turns = ", ".join(passage.command.value for passage in route.passages) or "none"
         print(f"route of {route.length_m:.0f} m to ({x:.1f}, {y:.1f}); junctions: {turns}", flush=True)
 
     def plan(self, x: float, y: float) -> Route:
-        return planner.plan(self._car.network, self.sight.position, self.sight.yaw_rad, x, y)
+        return planner.plan(self._ego.network, self.observation.position, self.observation.yaw_rad, x, y)
 
     def answer(self) -> bool:
-        """Says whether the car has just arrived."""
-        pedals, has_arrived = FULL_BRAKE, False
-        if (last := self._guide.progress) is not None:
-            progress = self._guide.update(last, self.sight)
+        """Answer the last tick, and return whether the car has just arrived."""
+        control, has_arrived = FULL_BRAKE, False
+        if (last := self._routes.progress) is not None:
+            progress = self._routes.update(last, self.observation)
             self.worst_off_m = max(self.worst_off_m, last.off_m)
             if has_arrived := progress.has_arrived:
-                self._guide.drop(self.sight)
+                self._routes.end(self.observation)
             elif self._is_driving:
-                if self._driver is None or progress is not last:
-                    self._driver = Driver(self._car.network, self._car.chassis, progress)
-                pedals = self._driver.pedals(self.sight, self._step_s)
-                self._report(self._driver.state, progress)
+                if self._pipeline is None or progress is not last:
+                    self._pipeline = ModularPipeline(self._ego.network, self._ego.geometry, progress)
+                control = self._pipeline.control(self.observation, self._step_s)
+                self._report(self._pipeline.state, progress)
         if self._is_driving:
-            self._car.press(pedals, self.sight.stamp_ns)
+            self._ego.send_control(control, self.observation.stamp_ns)
         return has_arrived
 
-    def _report(self, state: State, progress: Progress) -> None:
-        now_ns = self.sight.stamp_ns
+    def _report(self, state: State, progress: RouteProgress) -> None:
+        now_ns = self.observation.stamp_ns
         if not self._shown or state is not self._shown[0] or now_ns >= self._shown[1] + _REPORT_PERIOD_NS:
             self._shown = (state, now_ns)
-            print(
-                f"{state.value:<15}{3.6 * self.sight.speed_m_s:5.1f} km/h {progress.left_m:6.0f} m to go",
-                flush=True,
-            )
+            speed_km_h = 3.6 * self.observation.speed_m_s
+            print(f"{state.value:<15}{speed_km_h:5.1f} km/h {progress.left_m:6.0f} m to go", flush=True)
 
     def stop(self) -> None:
-        self._guide.drop(self.sight)
-        end_ns = self.sight.stamp_ns + _STOPPING_S * 1e9
+        self._routes.end(self.observation)
+        end_ns = self.observation.stamp_ns + _STOPPING_S * 1e9
         while (
-            self._is_driving and abs(self.sight.speed_m_s) > _STANDSTILL_M_S and self.sight.stamp_ns < end_ns
+            self._is_driving
+            and abs(self.observation.speed_m_s) > _STANDSTILL_M_S
+            and self.observation.stamp_ns < end_ns
         ):
             self.answer()
             self.advance()
 
 
-def _one_route(chauffeur: Chauffeur, car: Car, options: argparse.Namespace) -> int:
+def _one_route(loop: DriveLoop, ego: EgoVehicle, options: argparse.Namespace) -> int:
     if options.goal:
-        route = chauffeur.plan(*options.goal)
+        route = loop.plan(*options.goal)
     else:
-        start = planner.start_of(car.network, chauffeur.sight.position, chauffeur.sight.yaw_rad)
+        start = planner.start_of(ego.network, loop.observation.position, loop.observation.yaw_rad)
         route = Route(
-            car.network, car.network.wander(start, options.distance, np.random.default_rng(options.seed))
+            ego.network, ego.network.random_walk(start, options.distance, np.random.default_rng(options.seed))
         )
-    chauffeur.begin(route)
-    start_ns, budget_s = chauffeur.sight.stamp_ns, max(route.time_budget_s, _LEAST_BUDGET_S)
-    while not (has_arrived := chauffeur.answer()) and chauffeur.sight.stamp_ns - start_ns < budget_s * 1e9:
-        chauffeur.advance()
+    loop.begin(route)
+    start_ns, budget_s = loop.observation.stamp_ns, max(route.time_budget_s, _LEAST_BUDGET_S)
+    while not (has_arrived := loop.answer()) and loop.observation.stamp_ns - start_ns < budget_s * 1e9:
+        loop.advance()
     print(
         f"{'arrived' if has_arrived else 'out of time'} "
-        f"after {(chauffeur.sight.stamp_ns - start_ns) / 1e9:.1f} s "
-        f"of {budget_s:.1f} s; at most {chauffeur.worst_off_m:.2f} m off the route",
+        f"after {(loop.observation.stamp_ns - start_ns) / 1e9:.1f} s "
+        f"of {budget_s:.1f} s; at most {loop.worst_off_m:.2f} m off the route",
         flush=True,
     )
     if has_arrived:
-        chauffeur.advance()
-    chauffeur.stop()
+        loop.advance()
+    loop.stop()
     return 0 if has_arrived else 1
 
 
-def _serve_goals(chauffeur: Chauffeur, car: Car, goals: collections.deque[Any]) -> int:
+def _serve_goals(loop: DriveLoop, ego: EgoVehicle, goals: collections.deque[Any]) -> int:
     print(f"waiting for goals on {GOAL_TOPIC}, as from rviz2's 2D Goal Pose", flush=True)
+    map_frame = ego.simulation.map_frame
     while True:
         if goals:
             goal = goals.pop()
             try:
                 x, y = goal.pose.position.x, goal.pose.position.y
-                if goal.header.frame_id not in ("", car.map_frame):
-                    raise NoRoute(f"its frame is '{goal.header.frame_id}', and not '{car.map_frame}'")
+                if goal.header.frame_id not in ("", map_frame):
+                    raise NoRoute(f"its frame is '{goal.header.frame_id}', and not '{map_frame}'")
                 if not abs(x) + abs(y) < MAX_MAGNITUDE:
                     raise NoRoute(f"its position is ({x}, {y})")
-                chauffeur.begin(chauffeur.plan(x, y))
+                loop.begin(loop.plan(x, y))
             except NoRoute as error:
                 print(f"drive: ignored a goal: {error}", file=sys.stderr, flush=True)
-        if chauffeur.answer():
+        if loop.answer():
             print("arrived", flush=True)
-        chauffeur.advance()
+        loop.advance()
 
 
 def _drive(options: argparse.Namespace) -> int:
     has_route = bool(options.goal or options.distance)
     is_stepped = options.step or (options.sandbox and has_route and not options.plan_only)
-    with simulation_of("drive", options, own_sandbox(options.seed, is_paced=not is_stepped)) as simulation:
-        goals = collections.deque[Any]() if has_route else simulation.graph.follow(GOAL_TOPIC, GOAL_TYPE)
-        car = Car(simulation, options.car, is_stepped, is_driven=not options.plan_only)
-
-        def brake() -> None:
-            """Pedals stay as they were set."""
-            car.press(FULL_BRAKE)
-            simulation.request("get_simulation_state", timeout_s=LEAVING_S)
-
+    sandbox = sandbox_config(options.seed, is_paced=not is_stepped)
+    with open_simulation("drive", options, sandbox) as simulation:
+        goals = collections.deque[Any]() if has_route else simulation.node.follow(GOAL_TOPIC, GOAL_TYPE)
+        ego = EgoVehicle(simulation, options.car, is_stepped)
         if not options.plan_only:
-            simulation.on_leaving(brake)
-            car.press(FULL_BRAKE)
-        chauffeur = Chauffeur(car, is_stepped, is_driving=not options.plan_only)
-        chauffeur.answer()
-        chauffeur.advance()
-        return _one_route(chauffeur, car, options) if has_route else _serve_goals(chauffeur, car, goals)
+            ego.take_control()
+        loop = DriveLoop(ego, is_stepped, is_driving=not options.plan_only)
+        loop.answer()
+        loop.advance()
+        return _one_route(loop, ego, options) if has_route else _serve_goals(loop, ego, goals)
 
 
 def _coordinate(text: str) -> float:

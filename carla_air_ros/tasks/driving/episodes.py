@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from carla_air_ros.errors import ConfigError
-from carla_air_ros.tasks.driving.network import NO_JUNCTION, Network
-from carla_air_ros.tasks.driving.planner import Command, NoRoute, Route, shortest
+from carla_air_ros.tasks.driving.planner import NoRoute, shortest
+from carla_air_ros.tools.lanes.network import NO_JUNCTION, LaneNetwork
+from carla_air_ros.tools.lanes.route import Command, Route
 
 DYNAMIC = "navigation-dynamic"
 TASKS = ("straight", "one-turn", "navigation", DYNAMIC)
@@ -21,13 +22,15 @@ _MOST_TRIES = 2000
 
 
 class Episode(NamedTuple):
+    """One scored drive: a task, the number of its route, and a weather preset."""
+
     task: str
     number: int
     weather: str
 
 
 def schedule(tasks: Sequence[str], count: int, sets: Sequence[str], every_weather: bool) -> list[Episode]:
-    """A set's weathers take turns, unless each route is to be driven in every one."""
+    """The episodes of a run. A set's weathers take turns, unless each route is driven in every one."""
     return [
         Episode(task, number, weather)
         for task in sorted(set(tasks), key=TASKS.index)
@@ -46,33 +49,35 @@ def _has_one_turn(route: Route) -> bool:
     return len(turns) == 1 and _turning_deg(route) < 135
 
 
-class _Kind(NamedTuple):
+class _RouteKind(NamedTuple):
+    """What the routes of a task must be like."""
+
     least_m: float
     most_m: float
     fits: Callable[[Route], bool]
 
 
 _KINDS = (
-    _Kind(50.0, 200.0, lambda route: _turning_deg(route) < 15),
-    _Kind(60.0, 250.0, _has_one_turn),
-    _Kind(100.0, 500.0, lambda _: True),
+    _RouteKind(50.0, 200.0, lambda route: _turning_deg(route) < 15),
+    _RouteKind(60.0, 250.0, _has_one_turn),
+    _RouteKind(100.0, 500.0, lambda _: True),
 )
 
 
-def open_road(network: Network) -> np.ndarray:
+def open_road(network: LaneNetwork) -> np.ndarray:
     """The nodes on which a car stands clear of junctions."""
     nodes = np.flatnonzero(network.junctions == NO_JUNCTION)
     return nodes[network.distances_to_junctions_m(network.points[nodes]) > _CLEAR_OF_JUNCTIONS_M]
 
 
-def route_of(network: Network, task: str, seed: int, number: int) -> Route:
-    """The shortest between two random places. Both navigation tasks have the same routes, as in the paper."""
+def route_of(network: LaneNetwork, task: str, seed: int, number: int) -> Route:
+    """The shortest route between two random places. The navigation tasks share routes, as in the paper."""
     level = min(TASKS.index(task), len(_KINDS) - 1)
-    kind, chance, places = _KINDS[level], np.random.default_rng([seed, level, number]), open_road(network)
+    kind, rng, places = _KINDS[level], np.random.default_rng([seed, level, number]), open_road(network)
     for _ in range(_MOST_TRIES if len(places) else 0):
-        start, goal = map(int, chance.choice(places, 2))
+        start, goal = map(int, rng.choice(places, 2))
         if kind is not _KINDS[-1]:  # two places at random would hardly ever fit
-            way = network.wander(start, chance.uniform(kind.least_m, kind.most_m), chance)
+            way = network.random_walk(start, rng.uniform(kind.least_m, kind.most_m), rng)
             if (goal := way[-1]) not in places or not kind.fits(Route(network, way)):
                 continue
         try:

@@ -1,10 +1,13 @@
 """Ground-truth perception: the bodies of the world, and how far a car can go before it meets one."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from carla_air_ros.tasks.driving.network import unit
+from carla_air_ros.tools.lanes.network import unit
+
+if TYPE_CHECKING:  # this module needs no ROS
+    from carla_air_ros.client import Objects
 
 LOOKOUT_M = 16.0  # of a car's way, from its middle
 _MARGIN_M = 0.35
@@ -14,7 +17,7 @@ _RANGE_M, _STOREY_M = 26.0, 3.0
 
 
 class Bodies(NamedTuple):
-    """A row for each vehicle and walker, in `map`."""
+    """The vehicles and walkers of one tick as boxes seen from above: one row for each, in `map`."""
 
     ids: np.ndarray
     positions: np.ndarray  # (n, 3)
@@ -23,12 +26,19 @@ class Bodies(NamedTuple):
     half_sizes_m: np.ndarray  # (n, 2): length and width
     are_walkers: np.ndarray
 
+    @classmethod
+    def of(cls, objects: "Objects") -> "Bodies":
+        velocities, half_sizes_m = objects.velocities[:, :2], objects.sizes[:, :2] / 2
+        return cls(
+            objects.ids, objects.positions, objects.yaws_rad, velocities, half_sizes_m, objects.is_walker
+        )
+
     def row_of(self, actor_id: int) -> int:
         return int(np.flatnonzero(self.ids == actor_id)[0])
 
 
 def distances_to_boxes_m(offsets: np.ndarray, yaws_rad: np.ndarray, half_sizes_m: np.ndarray) -> np.ndarray:
-    """Of points given as offsets (..., 2) from the boxes' middles. Inside is 0."""
+    """The distances of points, given as offsets (..., 2) from the boxes' middles. Inside is 0."""
     cos, sin, x, y = np.cos(yaws_rad), np.sin(yaws_rad), offsets[..., 0], offsets[..., 1]
     along_m = np.maximum(np.abs(x * cos + y * sin) - half_sizes_m[..., 0], 0.0)
     return np.hypot(along_m, np.maximum(np.abs(y * cos - x * sin) - half_sizes_m[..., 1], 0.0))
@@ -42,7 +52,7 @@ def free_ways_m(bodies: Bodies, cars: np.ndarray, ways: np.ndarray, spacing_m: f
     offsets = bodies.positions - bodies.positions[cars, None]
     ahead_m = np.sum(offsets[..., :2] * unit(bodies.yaws_rad[cars, None]), axis=2)
     is_near = (np.hypot(offsets[..., 0], offsets[..., 1]) < _RANGE_M) & (np.abs(offsets[..., 2]) < _STOREY_M)
-    car, other = np.nonzero(is_near & (ahead_m > 0))  # what is behind must look out for itself
+    car, other = np.nonzero(is_near & (ahead_m > 0))  # what is behind must observe out for itself
     free_m = np.full(len(cars), np.inf)
     if not len(car):
         return free_m

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from carla_air_ros.tasks.driving.hazards import Bodies, distances_to_boxes_m
-from carla_air_ros.tasks.driving.network import NO_JUNCTION, Network, unit
+from carla_air_ros.tools.lanes.network import NO_JUNCTION, LaneNetwork, unit
 
 OPPOSITE_LANE, PAVEMENT = "opposite_lane", "pavement"
 STATIC, CAR, PEDESTRIAN = "collision_static", "collision_car", "collision_pedestrian"
@@ -22,7 +22,7 @@ _LATTICE = (np.outer(np.arange(233), (1, 144)) % 233 + 0.5) / 233 * 2 - 1
 class Surfaces:
     """Pavements and lanes as quads. In a junction no lane is the opposite one."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: LaneNetwork) -> None:
         lanes = [lane for lane in network.lanes if lane.is_pavement or lane.junction == NO_JUNCTION]
         edges = [(lane.edge(-1), lane.edge(1)) for lane in lanes]
         corners = np.concatenate(
@@ -41,7 +41,7 @@ class Surfaces:
         self._tree = KDTree(middles)
 
     def shares(self, position: np.ndarray, yaw_rad: float, half_size_m: np.ndarray) -> dict[str, float]:
-        """Of a car's footprint: on lanes that run against its heading, and on pavements."""
+        """The shares of a car's footprint on lanes that run against its heading, and on pavements."""
         near = np.array(
             self._tree.query_ball_point(position[:2], self._reach_m + np.hypot(*half_size_m)), int
         )
@@ -62,7 +62,7 @@ class Surfaces:
 
 
 def walkers_hit(bodies: Bodies, car: int) -> list[int]:
-    """The ids of those that the moving car in this row touches. CARLA reports no hit of an invincible one."""
+    """The ids of the walkers that the moving car in this row touches. CARLA misses invincible walkers."""
     offsets = bodies.positions - bodies.positions[car]
     gaps_m = distances_to_boxes_m(offsets, bodies.yaws_rad[car], bodies.half_sizes_m[car])
     touches = (gaps_m < bodies.half_sizes_m.max(axis=1)) & (np.abs(offsets[:, 2]) < _STOREY_M)

@@ -10,8 +10,8 @@ from matplotlib.lines import Line2D
 
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.tasks.driving.episodes import TASKS
-from carla_air_ros.tasks.driving.network import Network
 from carla_air_ros.tasks.driving.results import Results
+from carla_air_ros.tools.lanes.network import LaneNetwork
 
 _MAKER = "carla_air_ros driving_benchmark"
 _STYLES: dict[str, dict] = {
@@ -36,7 +36,7 @@ def check_free(path: Path) -> None:
         raise ConfigError(f"the plot would replace {path}, which is something else; choose another --output")
 
 
-def save(results: Results, network: Network, path: Path) -> None:
+def save(results: Results, network: LaneNetwork, path: Path) -> None:
     tasks = [task for task in TASKS if any(outcome.task == task for outcome in results.episodes)]
     figure = Figure(
         figsize=(max(7.5, 3.2 * len(tasks)), 3.7 if len(tasks) > 1 else 6.5), layout="constrained"

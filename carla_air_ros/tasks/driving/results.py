@@ -32,22 +32,30 @@ def _one_of(*names: str) -> pydantic.AfterValidator:
 
 
 class _Record(pydantic.BaseModel):
+    """A part of the results file."""
+
     model_config = pydantic.ConfigDict(extra="allow", allow_inf_nan=False)  # a user's notes are kept
 
 
 class Event(_Record):
+    """One infraction: its kind, time and place."""
+
     kind: Annotated[str, _one_of(*KINDS)]
     time_s: NonNegativeFloat
     place: Place
 
 
 class RouteRecord(_Record):
+    """An episode's planned route."""
+
     length_m: NonNegativeFloat
     commands: list[str]
     points: list[Place] = Field(min_length=2)
 
 
 class Outcome(_Record):
+    """The result of one episode."""
+
     task: Annotated[str, _one_of(*TASKS)]
     number: NonNegativeInt
     weather: Annotated[str, _one_of(*(name for names in WEATHERS.values() for name in names))]
@@ -80,13 +88,15 @@ class Conditions(_Record):
 
 
 class Results(_Record):
+    """The whole content of a results file."""
+
     version: int
     conditions: Conditions
     episodes: list[Outcome]
 
 
 def read(path: Path) -> Results | None:
-    """None if there is no such file, or it is empty."""
+    """The results in a file, or None if the file is absent or empty."""
     try:
         with path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
@@ -117,6 +127,8 @@ def read(path: Path) -> Results | None:
 
 
 class ResultsFile:
+    """A results file that a run resumes and extends."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.results = read(path)
@@ -135,7 +147,7 @@ class ResultsFile:
         return self.results
 
     def save(self, results: Results) -> None:
-        """An episode a line."""
+        """Replace the file, with one episode per line."""
         content = results.model_dump()
         lines = ",\n".join(json.dumps(outcome) for outcome in content.pop("episodes"))
         draft = self.path.with_name(f".{self.path.name}.{os.getpid()}")
@@ -155,7 +167,7 @@ class ResultsFile:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[ResultsFile]:
-    """For one run at a time, since each of two would drop the other's episodes."""
+    """Lock the file for one run, since each of two runs would drop the other's episodes."""
     path = Path(os.path.realpath(path))
     if os.path.exists(path) and not os.path.isfile(path):
         raise ConfigError(f"{path} is not a file")

@@ -15,14 +15,14 @@ _TAIL = 0.025
 
 
 def share_interval(count: int, total: int) -> tuple[float, float]:
-    """Wilson's."""
+    """Wilson's interval for a proportion."""
     z = ndtri(1 - _TAIL)
     middle, half = count + z**2 / 2, z * math.sqrt(count * (total - count) / total + z**2 / 4)
     return max(0.0, (middle - half) / (total + z**2)), (middle + half) / (total + z**2)
 
 
 def spacing_interval_km(count: int, driven_km: float) -> tuple[float, float]:
-    """Garwood's exact one, for a Poisson process."""
+    """Garwood's exact interval for the distance between the events of a Poisson process."""
     most_km = driven_km / gammaincinv(count, _TAIL) if count else math.inf
     return driven_km / gammaincinv(count + 1, 1 - _TAIL), most_km
 
@@ -56,7 +56,7 @@ def _table(title: str, *columns: str) -> Table:
 
 
 def tables(results: Results) -> Iterator[Table]:
-    """Both, for each set of weathers that was driven in."""
+    """Both tables, for each set of weathers that was driven in."""
     for name, weathers in WEATHERS.items():
         in_set = [outcome for outcome in results.episodes if outcome.weather in weathers]
         by_task = {task: own for task in TASKS if (own := [o for o in in_set if o.task == task])}

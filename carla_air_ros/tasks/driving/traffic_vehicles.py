@@ -4,26 +4,27 @@ import math
 
 import numpy as np
 
+from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
-from carla_air_ros.tasks.driving.driver import stopping_speed_m_s
 from carla_air_ros.tasks.driving.episodes import open_road
 from carla_air_ros.tasks.driving.hazards import LOOKOUT_M, Bodies, free_ways_m
-from carla_air_ros.tasks.driving.network import NO_JUNCTION, Network, unit, wrapped
-from carla_air_ros.tasks.driving.planner import SPACING_M, Passage, Route
+from carla_air_ros.tasks.driving.pipeline import stopping_speed_m_s
+from carla_air_ros.tools.lanes.network import NO_JUNCTION, LaneNetwork, unit, wrapped
+from carla_air_ros.tools.lanes.route import SPACING_M, Passage, Route, pursuit_curvature
 
 _SPEEDS_M_S = (18 / 3.6, 30 / 3.6)
 _APART_M = 12.0
 _QUEUE_M, _HALF_LENGTH_M, _HALF_WHEELBASE_M = 13.0, 2.5, 1.35
-_LOCK_RAD = 1.1
+_MAX_STEER_RAD = 1.1
 _WAY_STRIDE = 2
 _PADDING = round(LOOKOUT_M / SPACING_M) + 1
 _EGO = -1
 
 
-def _starts(network: Network, count: int, ego: np.ndarray, chance: np.random.Generator) -> list[int]:
+def _starts(network: LaneNetwork, count: int, ego: np.ndarray, rng: np.random.Generator) -> list[int]:
     starts: list[int] = []
-    for node in chance.permutation(open_road(network)).tolist():
+    for node in rng.permutation(open_road(network)).tolist():
         if len(starts) == count:
             break
         if (
@@ -36,18 +37,18 @@ def _starts(network: Network, count: int, ego: np.ndarray, chance: np.random.Gen
     return starts
 
 
-class Motorists:
-    """They take random turns and stop for what is in their way. They ignore traffic lights.
+class TrafficVehicles:
+    """The drivers of the other cars. They take random turns, stop for obstacles, and ignore traffic lights.
 
     At a junction they go in the order of arrival, the scored car included; those from one lane go together.
     """
 
-    def __init__(self, network: Network, count: int, ego: Route, chance: np.random.Generator) -> None:
+    def __init__(self, network: LaneNetwork, count: int, ego: Route, rng: np.random.Generator) -> None:
         self._network = network
         length_m = _SPEEDS_M_S[1] * ego.time_budget_s + LOOKOUT_M
         self._routes = [
-            Route(network, network.wander(start, length_m, chance))
-            for start in _starts(network, count, ego.points[0], chance)
+            Route(network, network.random_walk(start, length_m, rng))
+            for start in _starts(network, count, ego.points[0], rng)
         ]
         self.starts: list[Pose] = [route.pose_at(0) for route in self._routes]
         longest = max((len(route.points) for route in self._routes), default=0) + _PADDING
@@ -57,12 +58,12 @@ class Motorists:
                 route.points[:, :2], ((0, longest - len(route.points)), (0, 0)), "edge"
             )
             self._limits_m_s[car, : len(route.points)] = route.speed_limits_m_s(
-                chance.uniform(*_SPEEDS_M_S), 3, 1.5
+                rng.uniform(*_SPEEDS_M_S), 3, 1.5
             )
         self._indices = np.zeros(count, int)
         self._queues: dict[int, list[int]] = {}
 
-    def pedals(self, bodies: Bodies, rows: np.ndarray, ego_row: int) -> np.ndarray:
+    def control(self, bodies: Bodies, rows: np.ndarray, ego_row: int) -> np.ndarray:
         """Throttle, steer and brake of the cars in these rows of the bodies."""
         cars, places, headings = np.arange(len(rows)), bodies.positions[rows, :2], unit(bodies.yaws_rad[rows])
         near = self._points[cars[:, None], self._indices[:, None] + np.arange(8)]
@@ -73,14 +74,13 @@ class Motorists:
         wanted_m_s = np.minimum(self._limits_m_s[cars, self._indices], stopping_speed_m_s(free_m))
         push = 0.5 * (wanted_m_s - np.sum(bodies.velocities[rows] * headings, axis=1)) + 0.1
         push[wanted_m_s < 0.3] = -1.0
-        x, y = (ways[:, 4] - places + headings * _HALF_WHEELBASE_M).T
-        wheel_rad = np.arctan2(
-            4 * _HALF_WHEELBASE_M * (y * headings[:, 0] - x * headings[:, 1]), x * x + y * y
-        )
-        return np.stack([push.clip(0, 0.6), (-wheel_rad / _LOCK_RAD).clip(-1, 1), (-push).clip(0, 1)], axis=1)
+        rear_axles = places - headings * _HALF_WHEELBASE_M
+        wheel_rad = np.arctan(2 * _HALF_WHEELBASE_M * pursuit_curvature(ways[:, 4] - rear_axles, headings))
+        steer = frames.carla_from_ros_yaw(wheel_rad / _MAX_STEER_RAD).clip(-1, 1)
+        return np.stack([push.clip(0, 0.6), steer, (-push).clip(0, 1)], axis=1)
 
     def _stop_lines_m(self, bodies: Bodies, ego_row: int) -> np.ndarray:
-        """From each car's nose to the junction that it must wait at."""
+        """The distance from each car's nose to the junction that it must wait at."""
         # Of those at a junction: its id, the distance to it, and the heading that it is entered with.
         arrivals: dict[int, tuple[int, float, float]] = {}
         for car, (route, index) in enumerate(zip(self._routes, self._indices.tolist(), strict=True)):

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from carla_air_ros.client.simulation import connect
-from carla_air_ros.tasks.driving.car import Car
+from carla_air_ros.client import connect
+from carla_air_ros.tasks.driving.ego_vehicle import EgoVehicle
 from support.ros import PAUSED, PLAYING, make, ns, xyz
 from support.system import CAR, System, true_matrix
 
@@ -182,9 +182,9 @@ def test_an_interrupted_run_leaves_the_world_as_found_and_resumes_to_the_same_re
 
 @pytest.mark.long
 def test_bad_drivers_get_the_counts_that_their_scripts_imply(system):
-    script = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "driving_bad_drivers.py"))
-    with connect("bad_drivers", domain_id=system.domain_id) as simulation:
-        trials = list(script["run"](Car(simulation, None, is_stepped=True)))
+    script = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "driving_bad_drivers.py"))
+    with connect(domain_id=system.domain_id) as simulation:
+        trials = list(script["run"](EgoVehicle(simulation, None, is_stepped=True)))
     for name, outcome, expected in trials:
         assert (outcome.success, {kind: n for kind, n in outcome.infractions.items() if n}) == expected, name
     still = trials[-1][1]

@@ -1,4 +1,4 @@
-"""The paper's modular pipeline, on ground truth: a state machine and two PID controllers. No ROS."""
+"""The CARLA paper's modular pipeline, on ground truth: a state machine and two PID controllers. No ROS."""
 
 import enum
 import math
@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from carla_air_ros import frames
 from carla_air_ros.tasks.driving.hazards import LOOKOUT_M, Bodies, free_ways_m
-from carla_air_ros.tasks.driving.network import Network, unit, wrapped
-from carla_air_ros.tasks.driving.planner import SPACING_M, Command, Progress
+from carla_air_ros.tools.lanes.network import LaneNetwork, unit, wrapped
+from carla_air_ros.tools.lanes.route import SPACING_M, Command, RouteProgress, pursuit_curvature
 
 CRUISE_M_S, TURN_M_S = 20 / 3.6, 15 / 3.6
 _SIDEWAYS_M_S2, _BRAKING_M_S2 = 2.5, 2.5
@@ -17,6 +18,8 @@ _CRAWL_M_S = 0.3
 
 
 class State(enum.Enum):
+    """A state of the pipeline's state machine."""
+
     FOLLOW_ROAD = "follow_road"
     TURN_LEFT = "turn_left"
     TURN_RIGHT = "turn_right"
@@ -31,24 +34,26 @@ _STATE_IN_JUNCTION = {
 }
 
 
-class Pedals(NamedTuple):
-    """As `vehicle_control_cmd` has them: a positive `steer` is to the right."""
+class VehicleControl(NamedTuple):
+    """The fields of a `vehicle_control_cmd`. As in CARLA, a positive `steer` is to the right."""
 
     throttle: float = 0.0
     steer: float = 0.0
     brake: float = 0.0
 
 
-FULL_BRAKE = Pedals(brake=1.0)
+FULL_BRAKE = VehicleControl(brake=1.0)
 
 
-class Chassis(NamedTuple):
+class CarGeometry(NamedTuple):
+    """Which actor a car is, and what its steering depends on."""
+
     actor_id: int
     wheelbase_m: float
-    lock_rad: float
+    max_steer_rad: float
 
 
-class Sight(NamedTuple):
+class Observation(NamedTuple):
     """What is known at one tick. The bodies include the car itself."""
 
     stamp_ns: int
@@ -59,6 +64,8 @@ class Sight(NamedTuple):
 
 
 class Pid:
+    """A PID controller whose integral term is limited."""
+
     def __init__(self, p: float, i: float, d: float, most_integral: float) -> None:
         self._gains, self._most_integral = (p, i, d), most_integral
         self._integral = 0.0
@@ -77,30 +84,31 @@ def _clamp(value: float, most: float) -> float:
 
 
 def stopping_speed_m_s(free_m: np.ndarray | float) -> np.ndarray:
-    """From which a car stops gently, short of what is that far from its nose."""
+    """The speed from which a car stops gently, short of an obstacle that is this far from its nose."""
     return np.sqrt(2 * _BRAKING_M_S2 * np.maximum(free_m - _KEPT_GAP_M, 0.0))
 
 
-class Driver:
-    """For one route. Its owner keeps `progress` up to date."""
+class ModularPipeline:
+    """Our own driver for one route. Its owner keeps `progress` up to date."""
 
-    def __init__(self, network: Network, chassis: Chassis, progress: Progress) -> None:
-        self._network, self._chassis, self._progress = network, chassis, progress
+    def __init__(self, network: LaneNetwork, geometry: CarGeometry, progress: RouteProgress) -> None:
+        self._network, self._geometry, self._progress = network, geometry, progress
         self._limits_m_s = progress.route.speed_limits_m_s(CRUISE_M_S, _SIDEWAYS_M_S2, _BRAKING_M_S2 / 2)
         self._speed_pid = Pid(0.6, 0.2, 0.01, most_integral=0.25)
         self._steering_pid = Pid(1.0, 0.15, 0.03, most_integral=0.1)
         self.state = State.FOLLOW_ROAD
 
-    def pedals(self, sight: Sight, step_s: float) -> Pedals:
-        """For the coming step."""
-        wanted_m_s = self._decide(sight)
-        steer = -_clamp(self._wheel_angle_rad(sight, step_s) / self._chassis.lock_rad, 1.0)
-        push = _clamp(self._speed_pid(wanted_m_s - sight.speed_m_s, step_s), 1.0)
+    def control(self, observation: Observation, step_s: float) -> VehicleControl:
+        """The command for the coming step."""
+        wanted_m_s = self._decide(observation)
+        to_left = _clamp(self._wheel_angle_rad(observation, step_s) / self._geometry.max_steer_rad, 1.0)
+        steer = frames.carla_from_ros_yaw(to_left)
+        push = _clamp(self._speed_pid(wanted_m_s - observation.speed_m_s, step_s), 1.0)
         if wanted_m_s < _CRAWL_M_S:
-            return Pedals(0.0, steer, 1.0)
-        return Pedals(min(max(push, 0.0), 0.7), steer, max(-push, 0.0))
+            return VehicleControl(0.0, steer, 1.0)
+        return VehicleControl(min(max(push, 0.0), 0.7), steer, max(-push, 0.0))
 
-    def _decide(self, sight: Sight) -> float:
+    def _decide(self, observation: Observation) -> float:
         """Sets the state, and gives its speed."""
         route, index = self._progress.route, self._progress.index
         passage = route.next_passage(index)
@@ -109,13 +117,16 @@ class Driver:
         wanted_m_s = float(self._limits_m_s[index])
         if self.state in (State.TURN_LEFT, State.TURN_RIGHT):
             wanted_m_s = min(wanted_m_s, TURN_M_S)
-        if len(sight.bodies.ids) > 1 and (safe_m_s := self._safe_speed_m_s(sight.bodies)) < wanted_m_s:
+        if (
+            len(observation.bodies.ids) > 1
+            and (safe_m_s := self._safe_speed_m_s(observation.bodies)) < wanted_m_s
+        ):
             self.state, wanted_m_s = State.HAZARD_STOP, safe_m_s
         return wanted_m_s
 
     def _safe_speed_m_s(self, bodies: Bodies) -> float:
         route, index = self._progress.route, self._progress.index
-        own = bodies.row_of(self._chassis.actor_id)
+        own = bodies.row_of(self._geometry.actor_id)
         way = route.points[None, index : index + round(LOOKOUT_M / SPACING_M), :2]
         free_m = free_ways_m(bodies, np.array([own]), way, SPACING_M)[0]
         if passage := route.next_passage(index):
@@ -127,7 +138,7 @@ class Driver:
     def _is_crossed(self, bodies: Bodies, junction: int, last: int) -> bool:
         """Whether a vehicle is in the junction, or about to be, other than along our own way."""
         route, part = self._progress.route, slice(self._progress.index, last + 1)
-        cars = np.flatnonzero(~bodies.are_walkers & (bodies.ids != self._chassis.actor_id))
+        cars = np.flatnonzero(~bodies.are_walkers & (bodies.ids != self._geometry.actor_id))
         now = bodies.positions[cars]
         soon = now + np.pad(bodies.velocities[cars], ((0, 0), (0, 1)))
         is_inside = (self._network.junctions_at(np.stack([now, soon])) == junction).any(axis=0)
@@ -137,11 +148,11 @@ class Driver:
                 return True
         return False
 
-    def _wheel_angle_rad(self, sight: Sight, step_s: float) -> float:
-        """Positive to the left. The error is the angle that would arc the rear axle onto a point ahead."""
-        wheelbase_m, heading = self._chassis.wheelbase_m, unit(sight.yaw_rad)
-        aim = self._progress.point_ahead(sight.position, 1.5 + 0.4 * abs(sight.speed_m_s))
-        x, y = aim - sight.position[:2] + heading * wheelbase_m / 2
-        error_rad = math.atan2(2 * wheelbase_m * (y * heading[0] - x * heading[1]), x * x + y * y)
+    def _wheel_angle_rad(self, observation: Observation, step_s: float) -> float:
+        """The steering angle, positive to the left. The PID's error is the pure pursuit angle."""
+        wheelbase_m, heading = self._geometry.wheelbase_m, unit(observation.yaw_rad)
+        aim = self._progress.point_ahead(observation.position, 1.5 + 0.4 * abs(observation.speed_m_s))
+        rear_axle = observation.position[:2] - heading * wheelbase_m / 2
+        error_rad = math.atan(wheelbase_m * pursuit_curvature(aim - rear_axle, heading))
         # At a standstill the error cannot shrink, and must not add up.
-        return self._steering_pid(error_rad, step_s) if abs(sight.speed_m_s) > _CRAWL_M_S else error_rad
+        return self._steering_pid(error_rad, step_s) if abs(observation.speed_m_s) > _CRAWL_M_S else error_rad

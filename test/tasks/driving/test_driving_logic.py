@@ -10,16 +10,17 @@ import pytest
 from rclpy.serialization import serialize_message
 from scipy import stats
 
+from carla_air_ros.client import ObjectDecoder, raw_stamp_ns
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.sandbox.scene import town
 from carla_air_ros.tasks.driving import episodes, infractions, planner, plot, results, tables
-from carla_air_ros.tasks.driving.driver import Chassis, Driver, Sight, State
 from carla_air_ros.tasks.driving.hazards import Bodies
-from carla_air_ros.tasks.driving.motorists import Motorists
-from carla_air_ros.tasks.driving.network import Network
-from carla_air_ros.tasks.driving.objects import ObjectReader
-from carla_air_ros.tasks.driving.pedestrians import Pedestrians
-from carla_air_ros.tasks.driving.planner import Command, NoRoute, Progress
+from carla_air_ros.tasks.driving.pipeline import CarGeometry, ModularPipeline, Observation, State
+from carla_air_ros.tasks.driving.planner import NoRoute
+from carla_air_ros.tasks.driving.traffic_vehicles import TrafficVehicles
+from carla_air_ros.tasks.driving.traffic_walkers import TrafficWalkers
+from carla_air_ros.tools.lanes.network import LaneNetwork
+from carla_air_ros.tools.lanes.route import Command, RouteProgress
 from support.ros import make
 from support.system import turned
 
@@ -31,7 +32,7 @@ HALF_SIZE = np.array([2.4, 1.0])
 
 @pytest.fixture(scope="module")
 def network():
-    return Network(town.NAME, town.opendrive())
+    return LaneNetwork(town.NAME, town.opendrive())
 
 
 def route_to(network, goal):
@@ -67,7 +68,7 @@ def test_a_goal_behind_the_car_is_reached_round_the_block_and_one_off_the_road_i
 @pytest.mark.parametrize("name", ["Town01", "Town02", "Town10HD_Opt"])
 def test_routes_of_real_towns_are_the_shortest_and_follow_carlas_lanes(shared_file, name):
     text = shared_file(f"maps/{name}.xodr").read_text()
-    network, truth = Network(name, text), carla.Map(name, text)
+    network, truth = LaneNetwork(name, text), carla.Map(name, text)
     assert networkx.is_strongly_connected(network.graph)
     for start, goal in np.random.default_rng(3).integers(len(network.points), size=(4, 2)).tolist():
         route = planner.shortest(network, start, goal)
@@ -160,12 +161,12 @@ def test_a_moving_car_hits_the_walkers_that_touch_its_box(speed, expected):
 
 
 def decision(network, command, index, *others):
-    progress = Progress(route_to(network, GOALS[command]))
+    progress = RouteProgress(route_to(network, GOALS[command]))
     progress.index = index
     place, yaw = progress.route.points[index], progress.route.yaws_rad[index]
-    driver = Driver(network, Chassis(0, 3.0, 1.2), progress)
+    driver = ModularPipeline(network, CarGeometry(0, 3.0, 1.2), progress)
     bodies = bodies_of((*place[:2], math.degrees(yaw), 5.0, False), *others)
-    pedals = driver.pedals(Sight(0, place, yaw, 5.0, bodies), 0.1)
+    pedals = driver.control(Observation(0, place, yaw, 5.0, bodies), 0.1)
     return driver.state, pedals
 
 
@@ -196,7 +197,10 @@ def test_the_driver_brakes_for_hazards_only(network, other, is_hazard):
 
 
 def test_some_walkers_cross_the_road_and_too_many_cars_are_refused(network):
-    truth, walkers = carla.Map("town", town.opendrive()), Pedestrians(network, 30, np.random.default_rng(2))
+    truth, walkers = (
+        carla.Map("town", town.opendrive()),
+        TrafficWalkers(network, 30, np.random.default_rng(2)),
+    )
     places, on_road = np.array([pose.position[:2] for pose in walkers.starts]), set()
     for _ in range(100):
         bodies = bodies_of(*((x, y, 0, 0, True) for x, y in places), (900, 0, 0, 0, False))
@@ -205,12 +209,12 @@ def test_some_walkers_cross_the_road_and_too_many_cars_are_refused(network):
         on_road |= {walker for walker, lane in enumerate(lanes) if lane is not None}
     assert 3 <= len(on_road) <= 15
     with pytest.raises(ConfigError, match="has room for about"):
-        Motorists(network, 500, route_to(network, GOALS[Command.LEFT]), np.random.default_rng(2))
+        TrafficVehicles(network, 500, route_to(network, GOALS[Command.LEFT]), np.random.default_rng(2))
 
 
 @pytest.mark.parametrize("frame", ["map", "a_longer_name"])
 def test_objects_are_read_as_rclpy_wrote_them(frame):
-    reader = ObjectReader()
+    decoder = ObjectDecoder()
     for count, shift in ((3, 0), (3, 10), (1, 20), (0, 0)):
         fields = [
             {
@@ -228,9 +232,9 @@ def test_objects_are_read_as_rclpy_wrote_them(frame):
         ]
         items = [make("derived_object_msgs/msg/Object", item) for item in fields]
         stamp = {"header.frame_id": frame, "header.stamp.sec": 7, "header.stamp.nanosec": 9}
-        data = serialize_message(make(reader.type_name, {**stamp, "objects": items}))
-        bodies = reader.read(data)
-        assert reader.stamp_ns(data) == 7_000_000_009 and len(bodies.ids) == count
+        data = serialize_message(make(decoder.TYPE_NAME, {**stamp, "objects": items}))
+        bodies = Bodies.of(decoder.decode(data))
+        assert raw_stamp_ns(data) == 7_000_000_009 and len(bodies.ids) == count
         for n, row in enumerate(zip(*bodies, strict=True)):
             expected = (shift + n, shift, n, 0.5, math.radians(40 * n), n, -2, 2, (1 + n) / 2, int(n == 0))
             assert np.hstack(row) == pytest.approx(expected)

@@ -6,43 +6,43 @@ from scipy.spatial import KDTree
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
 from carla_air_ros.tasks.driving.hazards import Bodies, distances_to_boxes_m
-from carla_air_ros.tasks.driving.network import NO_JUNCTION, Lane, Network, unit
+from carla_air_ros.tools.lanes.network import NO_JUNCTION, Lane, LaneNetwork, unit
 
 _SPEEDS_M_S = (1.0, 1.6)
 _CROSSING_SHARE = 0.3
-_STROLL_POINTS, _STRIDE_POINTS = 24, 4
+_PATH_POINTS, _STRIDE_POINTS = 24, 4
 _CLEAR_OF_JUNCTIONS_M = 10.0
 _HEIGHT_M = 1.2  # of a walker's middle over the lane, with the kerb
 _LOOKED_M, _REACHED_M, _KEPT_M = 10.0, 0.5, 0.6
 
 
-def _stroll(lane: Lane, first: int, chance: np.random.Generator) -> np.ndarray:
-    part = slice(first, first + _STROLL_POINTS + 1, _STRIDE_POINTS)
-    aside = unit(lane.yaws_rad[part] + np.pi / 2) * lane.widths_m[part, None] * chance.uniform(-0.25, 0.25)
+def _pavement_path(lane: Lane, first: int, rng: np.random.Generator) -> np.ndarray:
+    part = slice(first, first + _PATH_POINTS + 1, _STRIDE_POINTS)
+    aside = unit(lane.yaws_rad[part] + np.pi / 2) * lane.widths_m[part, None] * rng.uniform(-0.25, 0.25)
     return lane.points[part] + np.pad(aside, ((0, 0), (0, 1)))
 
 
-def _round(
-    network: Network, pavements: list[Lane], chance: np.random.Generator
+def _circuit(
+    network: LaneNetwork, pavements: list[Lane], rng: np.random.Generator
 ) -> tuple[np.ndarray, list[int]]:
     """The corners of a closed walk, and those of them at which it steps onto the road."""
     sizes = np.array([len(lane.points) for lane in pavements])
-    lane = pavements[chance.choice(len(pavements), p=sizes / sizes.sum())]
-    there = _stroll(lane, int(chance.integers(max(1, len(lane.points) - _STROLL_POINTS))), chance)
+    lane = pavements[rng.choice(len(pavements), p=sizes / sizes.sum())]
+    there = _pavement_path(lane, int(rng.integers(max(1, len(lane.points) - _PATH_POINTS))), rng)
     across = [
         other for other in pavements if other.key[:2] == lane.key[:2] and other.key[2] * lane.key[2] < 0
     ]
     is_clear = network.distances_to_junctions_m(there).min() > _CLEAR_OF_JUNCTIONS_M
-    if across and is_clear and chance.random() < _CROSSING_SHARE:
+    if across and is_clear and rng.random() < _CROSSING_SHARE:
         back = across[0].points[KDTree(across[0].points).query(there[::-1])[1]]
         return np.vstack([there, back]), [len(there) - 1, 2 * len(there) - 1]
     return np.vstack([there, there[-2:0:-1]]), []
 
 
-class Pedestrians:
-    """They walk up and down a pavement, and some cross the road. Those wait while a car is within 10 m."""
+class TrafficWalkers:
+    """The walkers' paths: up and down a pavement, or across the road when no car is within 10 m."""
 
-    def __init__(self, network: Network, count: int, chance: np.random.Generator) -> None:
+    def __init__(self, network: LaneNetwork, count: int, rng: np.random.Generator) -> None:
         pavements = [
             lane
             for lane in network.lanes
@@ -50,22 +50,22 @@ class Pedestrians:
         ]
         if count and not pavements:
             raise ConfigError(f"{network.name} has no pavement for walkers; add --walkers 0")
-        self._rounds = [_round(network, pavements, chance) for _ in range(count)]
-        self._legs = [int(chance.integers(len(corners))) for corners, _ in self._rounds]
-        self._aims = np.array([c[leg, :2] for (c, _), leg in zip(self._rounds, self._legs, strict=True)])
+        self._circuits = [_circuit(network, pavements, rng) for _ in range(count)]
+        self._legs = [int(rng.integers(len(corners))) for corners, _ in self._circuits]
+        self._aims = np.array([c[leg, :2] for (c, _), leg in zip(self._circuits, self._legs, strict=True)])
         self.starts = [
             Pose(tuple(corners[leg] + (0, 0, _HEIGHT_M)))
-            for (corners, _), leg in zip(self._rounds, self._legs, strict=True)
+            for (corners, _), leg in zip(self._circuits, self._legs, strict=True)
         ]
-        self._speeds_m_s = chance.uniform(*_SPEEDS_M_S, count)
+        self._speeds_m_s = rng.uniform(*_SPEEDS_M_S, count)
 
     def velocities(self, bodies: Bodies, rows: np.ndarray) -> np.ndarray:
-        """x and y of the walkers in these rows of the bodies."""
+        """The velocities (x, y) of the walkers in these rows of the bodies."""
         places, cars = bodies.positions[rows, :2], ~bodies.are_walkers
         car_places = bodies.positions[cars, :2]
         is_waiting = np.zeros(len(rows), bool)
         for walker in np.flatnonzero(np.linalg.norm(self._aims - places, axis=1) < _REACHED_M):
-            (corners, kerbs), leg = self._rounds[walker], self._legs[walker]
+            (corners, kerbs), leg = self._circuits[walker], self._legs[walker]
             onward = (leg + 1) % len(corners)
             middle = (corners[leg, :2] + corners[onward, :2]) / 2
             if leg in kerbs and np.linalg.norm(car_places - middle, axis=1).min() < _LOOKED_M:
