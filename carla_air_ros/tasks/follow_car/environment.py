@@ -5,46 +5,39 @@ import multiprocessing
 import numbers
 import os
 import subprocess
-import sys
 import weakref
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from carla_air_ros import child_process
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.names import as_namespace
 from carla_air_ros.tasks.follow_car import rules
 
-DEFAULT_TRAFFIC, MOST_TRAFFIC, MOST_PIXELS_A_SIDE = 15, 500, 4096
+DEFAULT_TRAFFIC, MOST_TRAFFIC, MOST_PIXELS_PER_SIDE = 15, 500, 4096
 EXIT_WAIT_S = 60.0
 
 
 def _end(process: "subprocess.Popen[bytes]", owner_pid: int) -> None:
     if os.getpid() == owner_pid:  # and not a fork of it
-        process.terminate()
-        try:
-            process.wait(EXIT_WAIT_S)
-        finally:
-            process.kill()
+        child_process.stop(process, EXIT_WAIT_S)
 
 
 class _Worker:
-    """`end` runs at the latest when this is collected, or Python exits."""
+    """The environment's child process. `end` runs at the latest when this is collected, or Python exits."""
 
     def __init__(self) -> None:
         self.owner_pid, self._numbers = os.getpid(), itertools.count()
         self._connection, theirs = multiprocessing.Pipe()
-        paths = filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[3])])
         with theirs:
-            process = subprocess.Popen(
-                [sys.executable, "-m", f"{__package__}.worker", str(theirs.fileno()), str(self.owner_pid)],
-                stdin=subprocess.DEVNULL,
+            process = child_process.start_module(
+                f"{__package__}.worker",
+                str(theirs.fileno()),
+                ends_with_parent=True,
                 pass_fds=[theirs.fileno()],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
-                start_new_session=True,  # Ctrl+C is for the user's code, which may go on
             )
         self.end = weakref.finalize(self, _end, process, self.owner_pid)
 
@@ -71,7 +64,7 @@ def _whole(name: str, value: Any, least: int, most: int) -> int:
 def _size(camera: Any) -> tuple[int, int]:
     if not isinstance(camera, list | tuple) or len(camera) != 2:
         raise ConfigError(f"camera must be (width, height), not {camera!r}")
-    width, height = (_whole("a side of the camera", side, 1, MOST_PIXELS_A_SIDE) for side in camera)
+    width, height = (_whole("a side of the camera", side, 1, MOST_PIXELS_PER_SIDE) for side in camera)
     return width, height
 
 

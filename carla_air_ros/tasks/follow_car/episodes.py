@@ -6,87 +6,99 @@ from typing import Any
 import numpy as np
 
 from carla_air_ros import frames
-from carla_air_ros.client.node import stamp_ns
-from carla_air_ros.client.sensors import mount
-from carla_air_ros.client.simulation import Simulation
-from carla_air_ros.errors import ConfigError
+from carla_air_ros.client import CarAndDrone, Sensor, Simulation, mount
+from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.tasks.follow_car import rules
-from carla_air_ros.tasks.follow_car.traffic import Traffic
-from carla_air_ros.tasks.pair import Pair
-from carla_air_ros.tasks.roads import Roads, pose_of
+from carla_air_ros.tools.lanes.network import LaneNetwork
 
-CLEARANCE_M, COMPANY_M = 9.0, 30.0
+CLEARANCE_M, NEAR_TRAFFIC_M = 9.0, 30.0
 SETTLING_S = 2.5  # a teleport leaves the rotors and the flight controller as they were
-IMAGE_WAIT_S = 5.0
-_SCOPE_STATE, _SAME_M = 2, 0.25
+_SAME_M = 0.25
 
 Observation = dict[str, np.ndarray]
 
 
+def _sample_of(sensor: Sensor) -> Any:
+    if (sample := sensor.read()) is None:
+        raise BridgeError(f"{sensor.topic} is silent")
+    return sample
+
+
 class Episodes:
+    """Resets and steps the world for the environment. It pauses the world."""
+
     def __init__(self, simulation: Simulation, setup: rules.Setup) -> None:
         self._simulation = simulation
-        pair = self._pair = Pair(simulation, setup.car, setup.drone)
-        topic = pair.equipment.require(pair.car_name, "sensor.pseudo.objects", "objects")
-        self._others = Traffic(simulation, topic).latest
-        self._starts = [pose_of(w) for w in Roads(simulation.graph).waypoints if not w.is_junction]
-        self._images = self._mount_camera(*setup.camera) if setup.camera else None
+        simulation.pause()
+        vehicles = self._vehicles = CarAndDrone(simulation, setup.car, setup.drone)
+        vehicles.car.set_autopilot(False)
+        self._objects = vehicles.car.require_sensor("sensor.pseudo.objects", "objects")
+        self._objects.enable()
+        self._camera = self._mount_camera(*setup.camera) if setup.camera else None
+        network = LaneNetwork(*simulation.opendrive())
+        self._starts = [point.pose for point in network.start_points if not point.is_in_junction]
         self._began_ns, self._homes = 0, np.empty((0, 2))
 
-    def _mount_camera(self, width: int, height: int) -> Any:
-        """It looks at the car from the viewpoint."""
-        pair, name = self._pair, f"follow_{width}x{height}"
+    def _mount_camera(self, width: int, height: int) -> Sensor:
+        """A camera on the drone that looks at the car from the viewpoint."""
         pose = mount(z=-0.2, pitch_down_deg=math.degrees(math.atan2(rules.ABOVE_M, rules.BEHIND_M)))
-        size = {"image_size_x": width, "image_size_y": height}
-        topic = pair.equipment.require(pair.drone_name, "sensor.camera.rgb", name, pose, fov=90, **size)
-        return pair.follow(f"{topic}/image", "sensor_msgs/msg/Image")
+        camera = self._vehicles.drone.require_sensor(
+            "sensor.camera.rgb",
+            f"follow_{width}x{height}",
+            pose,
+            fov=90,
+            image_size_x=width,
+            image_size_y=height,
+        )
+        camera.enable()
+        return camera
+
+    def _others(self) -> np.ndarray:
+        """A row for each other vehicle and walker: x and y in `map`, and the velocity along both."""
+        objects = _sample_of(self._objects)
+        return np.hstack([objects.positions[:, :2], objects.velocities[:, :2]])
 
     def _observe(self) -> Observation:
-        simulation, images = self._simulation, self._images
-        observation = rules.observe(self._pair.drone, self._pair.car, self._others())
-        if images is not None:
-            # CARLA-Air can drop a frame. The one before then stands in for it.
-            simulation.graph.spin_until(lambda: stamp_ns(images[0]) >= simulation.now_ns, IMAGE_WAIT_S)
-            bgra = np.frombuffer(images[0].data, np.uint8).reshape(images[0].height, images[0].width, 4)
-            observation["camera"] = bgra[..., 2::-1].copy()
+        observation = rules.observe(self._vehicles.drone_motion, self._vehicles.car_motion, self._others())
+        if self._camera is not None:  # if CARLA-Air drops an image, `read` gives the one before
+            observation["camera"] = _sample_of(self._camera)[..., 2::-1].copy()
         return observation
 
-    def _start(self, chance: np.random.Generator) -> Pose:
+    def _start(self, rng: np.random.Generator) -> Pose:
         """A free place in a lane, near other traffic if there is any."""
-        others, lonely = self._others()[:, :2], None
+        others, fallback = self._others()[:, :2], None
         # The tick after a reset moves them a little, which must not change what a seed picks.
         if others.shape != self._homes.shape or not np.allclose(others, self._homes, rtol=0, atol=_SAME_M):
             self._homes = others
-        for index in chance.permutation(len(self._starts)):
+        for index in rng.permutation(len(self._starts)):
             start = self._starts[index]
             nearest_m = np.hypot(*(self._homes - start.position[:2]).T).min(initial=math.inf)
-            if CLEARANCE_M < nearest_m < COMPANY_M:
+            if CLEARANCE_M < nearest_m < NEAR_TRAFFIC_M:
                 return start
-            lonely = lonely or (start if nearest_m > CLEARANCE_M else None)
-        if lonely is None:
+            fallback = fallback or (start if nearest_m > CLEARANCE_M else None)
+        if fallback is None:
             raise ConfigError("the map has no free place in a lane for the car")
-        return lonely
+        return fallback
 
     def reset(self, seed: int) -> tuple[Observation, dict[str, Any]]:
-        simulation, pair = self._simulation, self._pair
+        simulation, car, drone = self._simulation, self._vehicles.car, self._vehicles.drone
         simulation.pause()
-        simulation.request("reset_simulation", (_SCOPE_STATE,))
-        pair.step()
+        simulation.reset(keep_spawned=True)
+        simulation.step()
         start = self._start(np.random.default_rng(seed))
-        pair.step(math.ceil(SETTLING_S / simulation.step_s))
-        simulation.request("reset_simulation", (_SCOPE_STATE,))  # the traffic has moved meanwhile
-        simulation.place(pair.car_name, frames.compose(start, Pose((0.0, 0.0, 0.01))))
-        simulation.place(pair.drone_name, rules.viewpoint(start))
-        pair.step()
-        pair.set_autopilot(True)
-        self._began_ns = simulation.now_ns
+        simulation.step(math.ceil(SETTLING_S / simulation.step_s))
+        simulation.reset(keep_spawned=True)  # the traffic has moved meanwhile
+        car.teleport(frames.compose(start, Pose((0.0, 0.0, 0.01))))
+        drone.teleport(rules.viewpoint(start))
+        self._began_ns = simulation.step()
+        car.set_autopilot(True)
         observation = self._observe()
-        return observation, rules.judge(observation, has_collided=False)[2]
+        return observation, rules.evaluate(observation, has_collided=False)[2]
 
     def step(self, velocity_in_map: Vector) -> tuple[Observation, float, bool, dict[str, Any]]:
-        pair = self._pair
-        pair.fly(velocity_in_map, pair.turn_to_car)
-        pair.step()
+        vehicles = self._vehicles
+        vehicles.drone.set_velocity(*velocity_in_map, vehicles.turn_to_car)
+        self._simulation.step()
         observation = self._observe()
-        return observation, *rules.judge(observation, pair.collision_after(self._began_ns) is not None)
+        return observation, *rules.evaluate(observation, vehicles.collision_after(self._began_ns) is not None)

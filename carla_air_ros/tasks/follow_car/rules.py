@@ -10,7 +10,7 @@ from carla_air_ros.frames import Motion, Pose
 
 BEHIND_M, ABOVE_M = 5.0, 12.0
 TOP_SPEEDS_M_S = (12.0, 12.0, 3.0)  # of an action of 1
-NEIGHBOURS, SIGHT_M = 8, 50.0
+NEIGHBOURS, RANGE_M = 8, 50.0
 LOST_M = 40.0
 COLLISION_PENALTY = 50.0
 _FAR_M, _FAST_M_S = 1e5, 100.0
@@ -21,7 +21,7 @@ LIMITS = {
     "drone": np.array(_BODY, np.float32),
     "car": np.array(_BODY, np.float32),
     "relative": np.array([2 * LOST_M] * 3 + [_FAST_M_S] * 3, np.float32),
-    "traffic": np.array([[1.0, SIGHT_M, SIGHT_M, _FAST_M_S, _FAST_M_S]] * NEIGHBOURS, np.float32),
+    "traffic": np.array([[1.0, RANGE_M, RANGE_M, _FAST_M_S, _FAST_M_S]] * NEIGHBOURS, np.float32),
 }
 
 
@@ -49,10 +49,10 @@ def _body(motion: Motion) -> list[float]:
 
 
 def observe(drone: Motion, car: Motion, others: np.ndarray) -> dict[str, np.ndarray]:
-    """`others` has a row for each other vehicle and walker: x, y, and its velocity along both."""
+    """The observation. `others` has a row for each other vehicle and walker: x, y, vx and vy."""
     relative = others - (*car.pose.position[:2], *car.velocity[:2])
     distances_m = np.hypot(relative[:, 0], relative[:, 1])
-    nearest = [row for row in np.argsort(distances_m)[:NEIGHBOURS] if distances_m[row] <= SIGHT_M]
+    nearest = [row for row in np.argsort(distances_m)[:NEIGHBOURS] if distances_m[row] <= RANGE_M]
     traffic = np.zeros((NEIGHBOURS, 5))
     traffic[: len(nearest), 0], traffic[: len(nearest), 1:] = 1.0, relative[nearest]
     error = frames.subtract(viewpoint(car.pose).position, drone.pose.position)
@@ -65,7 +65,7 @@ def observe(drone: Motion, car: Motion, others: np.ndarray) -> dict[str, np.ndar
     return {key: np.asarray(values[key], np.float32).clip(-most, most) for key, most in LIMITS.items()}
 
 
-def judge(observation: dict[str, np.ndarray], has_collided: bool) -> tuple[float, bool, dict[str, Any]]:
+def evaluate(observation: dict[str, np.ndarray], has_collided: bool) -> tuple[float, bool, dict[str, Any]]:
     """The reward, whether the episode is over, and the `info`."""
     east_m, north_m, up_m = observation["relative"][:3].tolist()
     off_m = math.hypot(east_m, north_m)

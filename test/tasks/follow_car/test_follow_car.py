@@ -205,7 +205,7 @@ def test_a_render_mode_is_refused_in_the_way_that_trainers_catch():
 def test_vector_environments_are_apart_and_leave_nothing_when_their_parent_is_killed(tmp_path):
     environment = {**os.environ, "TMPDIR": str(tmp_path), "XDG_STATE_HOME": str(tmp_path)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    root = Path(__file__).parents[2]
+    root = Path(__file__).parents[3]
     with subprocess.Popen([sys.executable, "-c", VECTOR], env=environment, cwd=root, **pipes) as parent:
         try:
             domain_ids, moved, cars = json.loads(parent.stdout.readline())
@@ -223,4 +223,4 @@ def test_vector_environments_are_apart_and_leave_nothing_when_their_parent_is_ki
 
 def test_the_other_tasks_import_without_gymnasium():
     script = "import sys; sys.modules['gymnasium'] = None; import carla_air_ros.tasks.landing.guidance"
-    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[3])
