@@ -16,9 +16,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.spatial.transform import Rotation
 
-from carla_air_ros.client.local_sandbox import LocalSandbox
-from carla_air_ros.client.node import stamp_ns
-from carla_air_ros.client.simulation import connect
+from carla_air_ros.client import SandboxConfig, connect, stamp_ns
+from carla_air_ros.client.domains import users_domain
 
 VERB = (sys.executable, "-m", "carla_air_ros")
 TICK_S, INNER_S, CAR = 0.02, 0.001, "ego_vehicle"
@@ -37,18 +36,20 @@ FULL_STEER_DEG, STEERING_RATIO, CENTRE_AHEAD_M = 945, 15, 0.15
 FAR_ORIGIN = {"start_x": 312.0, "start_y": -47.0, "start_yaw": 121.0}
 
 
-class Bench:
+class Harness:
+    """Steps the world, sets the car's pedals, and keeps the odometry and the model's extra outputs."""
+
     def __init__(self, simulation):
-        self.simulation, graph = simulation, simulation.graph
+        self.simulation, node = simulation, simulation.node
         simulation.pause()
-        self.press = simulation.commander(
+        self.send_control = simulation.command_publisher(
             f"carla/{CAR}/vehicle_control_cmd", "carla_msgs/msg/CarlaEgoVehicleControl"
         )
         self.odometry, self.extras = [], []
-        graph.subscribe(
+        node.subscribe(
             f"carla/{CAR}/odometry", "nav_msgs/msg/Odometry", lambda m: self.odometry.append(m), 1000
         )
-        graph.subscribe(
+        node.subscribe(
             f"carla/{CAR}/external_outputs",
             "sensor_msgs/msg/JointState",
             lambda m: self.extras.append(m),
@@ -60,7 +61,7 @@ class Bench:
     @contextlib.contextmanager
     def moved_by(self, fmu, **parameters):
         """Gives the car's pose at the start."""
-        self.simulation.request("reset_simulation")
+        self.simulation.reset()
         self.simulation.pause()
         self.step(50)
         start = self.odometry[-1].pose.pose
@@ -80,9 +81,7 @@ class Bench:
 
     def step(self, ticks=1):
         now_ns = self.simulation.step(ticks)
-        self.simulation.graph.wait(
-            lambda: self.odometry and stamp_ns(self.odometry[-1]) == now_ns, "odometry"
-        )
+        self.simulation.node.wait(lambda: self.odometry and stamp_ns(self.odometry[-1]) == now_ns, "odometry")
         return self.odometry[-1].twist.twist
 
 
@@ -114,17 +113,19 @@ def alone(fmu, throttle, steers, parameters):
     return (places - places[0]) * np.exp(-1j * yaw[0]), yaw - yaw[0]
 
 
-def slalom(bench, fmu, seconds):
+def slalom(harness, fmu, seconds):
     throttle, parameters = 0.0625, {**FAR_ORIGIN, "start_speed": 55.0}
     steers = (0.06 * np.cos(2 * np.pi * np.arange(round(seconds / TICK_S)) * TICK_S / 4)).astype(np.float32)
-    with bench.moved_by(fmu, **parameters) as start:
+    with harness.moved_by(fmu, **parameters) as start:
         began = time.monotonic()
         for steer in steers:
-            bench.press({"throttle": throttle, "steer": float(steer)})
-            bench.step()
+            harness.send_control({"throttle": throttle, "steer": float(steer)})
+            harness.step()
         pace = seconds / (time.monotonic() - began)
     origin, heading = planar(start)
-    places, yaws = map(np.array, zip(*(planar(message.pose.pose) for message in bench.odometry), strict=True))
+    places, yaws = map(
+        np.array, zip(*(planar(message.pose.pose) for message in harness.odometry), strict=True)
+    )
     seen = (places - origin) * np.exp(-1j * heading)
     wanted, wanted_yaws = alone(fmu, throttle, steers, parameters)
     errors_m = abs(seen - wanted[1:])
@@ -138,14 +139,16 @@ def slalom(bench, fmu, seconds):
     return seen, wanted, errors_m
 
 
-def circle(bench, fmu, speed_m_s):
+def circle(harness, fmu, speed_m_s):
     """The relative error of the yaw rate, at a lateral acceleration of about 2 m/s²."""
     wheelbase_m = FRONT_M + REAR_M
     gradient = MASS_KG / wheelbase_m * (REAR_M / FRONT_N_RAD - FRONT_M / REAR_N_RAD)
     wheel_rad = 2.0 * (wheelbase_m / speed_m_s**2 + gradient)
-    with bench.moved_by(fmu, start_speed=3.6 * speed_m_s, drag=0, rolling_resistance=0):
-        bench.press({"throttle": 0.01, "steer": -np.degrees(wheel_rad) * STEERING_RATIO / FULL_STEER_DEG})
-        twist = bench.step(200)
+    with harness.moved_by(fmu, start_speed=3.6 * speed_m_s, drag=0, rolling_resistance=0):
+        harness.send_control(
+            {"throttle": 0.01, "steer": -np.degrees(wheel_rad) * STEERING_RATIO / FULL_STEER_DEG}
+        )
+        twist = harness.step(200)
     speed_m_s, rate = twist.linear.x, twist.angular.z
     formula = speed_m_s * wheel_rad / (wheelbase_m + gradient * speed_m_s**2)
     print(
@@ -156,21 +159,21 @@ def circle(bench, fmu, speed_m_s):
     return abs(rate / formula - 1)
 
 
-def route(bench, fmu, friction, distance_m):
+def route(harness, fmu, friction, distance_m):
     """Whether it arrived, its track, how far it strayed, and its largest slip angle."""
-    with bench.moved_by(fmu, friction=friction), tempfile.TemporaryFile("w+") as log:
+    with harness.moved_by(fmu, friction=friction), tempfile.TemporaryFile("w+") as log:
         command = [*VERB, "drive", "--step", "--distance", str(distance_m), "--seed", "1"]
         with subprocess.Popen(command, stdout=log) as driver:
-            bench.simulation.graph.spin_until(lambda: driver.poll() is not None, 3600)
+            harness.simulation.node.spin_until(lambda: driver.poll() is not None, 3600)
         log.seek(0)
         summary = log.read().splitlines()[-1]
-    slip_deg = np.degrees(max(max(map(abs, message.position[:2])) for message in bench.extras))
-    lateral = max(abs(message.position[2]) for message in bench.extras)
+    slip_deg = np.degrees(max(max(map(abs, message.position[:2])) for message in harness.extras))
+    lateral = max(abs(message.position[2]) for message in harness.extras)
     print(
         f"drive, friction {friction}: {summary}; slip to {slip_deg:.1f}°, {lateral:.2f} m/s² sideways",
         flush=True,
     )
-    track = np.array([planar(message.pose.pose)[0] for message in bench.odometry])
+    track = np.array([planar(message.pose.pose)[0] for message in harness.odometry])
     return driver.returncode == 0, track, float(summary.split("at most ")[1].split()[0]), slip_deg
 
 
@@ -200,20 +203,25 @@ def main():
     parser.add_argument("--map", metavar="FILE.xodr")
     parser.add_argument("--plot", metavar="FILE.png")
     options = parser.parse_args()
-    sandbox = LocalSandbox(
-        options.map, rig=RIG, parameters={"fixed_delta_seconds": TICK_S}, is_ground_only=True
+    sandbox = SandboxConfig(
+        options.map,
+        real_time_factor=0.0,
+        rig=RIG,
+        parameters={"fixed_delta_seconds": TICK_S},
+        is_ground_only=True,
     )
-    with tempfile.TemporaryDirectory() as folder, connect("bench", sandbox) as simulation:
+    # In the domain of this shell, where the verbs that it starts will look.
+    with tempfile.TemporaryDirectory() as folder, connect(sandbox, domain_id=users_domain()) as simulation:
         fmus = [f"{folder}/fmi{fmi}.fmu" for fmi in (2, 3)]
         for fmi, fmu in zip("23", fmus, strict=True):
             subprocess.run([*VERB, "external_dynamics", "--build-example", fmu, "--fmi", fmi], check=True)
-        bench = Bench(simulation)
-        slaloms = [slalom(bench, fmu, options.seconds) for fmu in fmus]
+        harness = Harness(simulation)
+        slaloms = [slalom(harness, fmu, options.seconds) for fmu in fmus]
         if options.pace:
             return 0
-        circles = [circle(bench, fmus[n % 2], speed) for n, speed in enumerate((10, 20, 30))]
-        has_arrived, dry, dry_off_m, dry_slip_deg = route(bench, fmus[0], 1.0, options.distance)
-        _, icy, icy_off_m, icy_slip_deg = route(bench, fmus[0], 0.1, options.distance)
+        circles = [circle(harness, fmus[n % 2], speed) for n, speed in enumerate((10, 20, 30))]
+        has_arrived, dry, dry_off_m, dry_slip_deg = route(harness, fmus[0], 1.0, options.distance)
+        _, icy, icy_off_m, icy_slip_deg = route(harness, fmus[0], 0.1, options.distance)
     if options.plot:
         plot(options.plot, *slaloms[0], dry, icy)
     verdicts = {

@@ -22,11 +22,11 @@ import carla
 import flight_tests
 import landing
 
-from carla_air_ros.client.local_sandbox import LocalSandbox
-from carla_air_ros.client.simulation import connect
+from carla_air_ros.client import SandboxConfig, connect
+from carla_air_ros.client.domains import users_domain
 from carla_air_ros.rpc import Connection
 from carla_air_ros.sandbox import Sandbox
-from carla_air_ros.tasks.pair import BARE_RIG
+from carla_air_ros.tools.sandbox_setup import BARE_RIG
 
 IN_REAL_TIME = {
     "takeoff": flight_tests.takeoffs,
@@ -58,7 +58,9 @@ def simulator(options, clock_speed=1):
 
 
 def bridge(address, **parameters):
-    return connect("flight", LocalSandbox(rig=BARE_RIG, simulator=address, parameters=parameters))
+    """A bridge in the domain of this shell, where `land` will look for it."""
+    config = SandboxConfig(rig=BARE_RIG, real_time_factor=0.0, simulator=address, parameters=parameters)
+    return connect(config, domain_id=users_domain(), node_name="flight")
 
 
 def clock_speed_of(address):

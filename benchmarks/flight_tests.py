@@ -6,11 +6,10 @@ import time
 import numpy as np
 
 from carla_air_ros import frames
-from carla_air_ros.client.node import stamp_ns
-from carla_air_ros.client.sensors import Equipment
+from carla_air_ros.client import stamp_ns
 from carla_air_ros.frames import Pose
 from carla_air_ros.ros.fields import pose_of, stamp_of, vector_of
-from carla_air_ros.tasks import roads
+from carla_air_ros.tools.lanes.network import LaneNetwork
 from carla_air_ros.tools.overhangs import overhangs_of
 
 HIGH_M = 150.0  # over the road, and so over every house
@@ -21,17 +20,17 @@ class Flight:
     """The default drone of a bridge, its odometry so far, and a place on a road under open sky."""
 
     def __init__(self, simulation):
-        self.simulation, self.graph, self.name = simulation, simulation.graph, simulation.drone()
-        self.prefix, self.track = f"airsim_node/{self.name}", []
-        self.graph.subscribe(f"{self.prefix}/odometry", "nav_msgs/msg/Odometry", self.track.append, 2000)
-        self.command = simulation.commander(f"{self.prefix}/cmd_vel", TWIST)
+        self.simulation, self.node, self.drone = simulation, simulation.node, simulation.drone(sensors=())
+        self.prefix, self.track = f"airsim_node/{self.drone.name}", []
+        self.node.subscribe(f"{self.prefix}/odometry", "nav_msgs/msg/Odometry", self.track.append, 2000)
+        self.command = simulation.command_publisher(f"{self.prefix}/cmd_vel", TWIST)
         points = np.array(
-            [roads.pose_of(waypoint).position for waypoint in roads.Roads(self.graph).waypoints]
+            [point.pose.position for point in LaneNetwork(*simulation.opendrive()).start_points]
         )
-        points = points[overhangs_of(self.graph, Equipment(simulation)).heights_m(points) == 0]
-        car = vector_of(simulation.state(simulation.car()).pose.position)
+        points = points[overhangs_of(simulation).heights_m(points) == 0]
+        car = simulation.car(sensors=()).pose.position
         self.road = max(points, key=lambda point: math.dist(point, car))
-        self.graph.wait(lambda: self.track, "the drone's odometry")
+        self.node.wait(lambda: self.track, "the drone's odometry")
 
     @property
     def now_s(self):
@@ -47,18 +46,18 @@ class Flight:
             if twist:
                 self.command(twist)
             due += 1 / rate_hz
-            self.graph.spin_until(lambda: False, max(due - time.monotonic(), 1e-4))
+            self.node.spin_until(lambda: False, max(due - time.monotonic(), 1e-4))
 
     def hover(self, height_m=HIGH_M):
         """Gives where, and the index of the first odometry to come."""
         start = self.road + (0, 0, height_m)
-        self.simulation.place(self.name, Pose(tuple(start)))
+        self.drone.teleport(Pose(tuple(start)))
         self.fly(3.0)
         return start, len(self.track)
 
     def trigger(self, name):
         """The answer, and the height by then."""
-        answer = self.graph.call(f"{self.prefix}/{name}_trigger", "std_srvs/srv/Trigger", timeout_s=60)
+        answer = self.node.call(f"{self.prefix}/{name}_trigger", "std_srvs/srv/Trigger", timeout_s=60)
         self.fly(0.05)
         return answer.success, self.track[-1].pose.pose.position.z
 
@@ -82,14 +81,14 @@ def command_rates(flight, _):
         return (len(flight.track) - first) / (time.monotonic() - began)
 
     quiet_hz = odometry_hz(None, 200)
-    shares = [odometry_hz(((1.0,),), rate_hz) / quiet_hz for rate_hz in (20, 50, 200)]
+    shares = [odometry_hz({"linear": {"x": 1.0}}, rate_hz) / quiet_hz for rate_hz in (20, 50, 200)]
     figures = f"odometry keeps {', '.join(f'{share:.0%}' for share in shares)} of {quiet_hz:.1f} Hz"
     yield "cmd_vel at 20, 50 and 200 Hz", figures, min(shares) >= 0.95
 
 
 def velocities(flight, _):
     for name, yaw_rate in (("3 m/s, straight", 0.0), ("3 m/s, turning at 0.5 rad/s", 0.5)):
-        first, twist = flight.hover()[1], ((3.0,), (0.0, 0.0, yaw_rate))
+        first, twist = flight.hover()[1], {"linear": {"x": 3.0}, "angular": {"z": yaw_rate}}
         flight.fly(4.0, twist)
         settled = len(flight.track)
         flight.fly(6.0, twist)
@@ -112,7 +111,7 @@ def _helix(time_s):
 
 
 def goals(flight, _):
-    send = flight.simulation.commander(f"{flight.prefix}/goal_pose", "geometry_msgs/msg/PoseStamped")
+    send = flight.simulation.command_publisher(f"{flight.prefix}/goal_pose", "geometry_msgs/msg/PoseStamped")
     overshoots_m, errors_m = [], []
     for distance_m, way in ((2, (1, 0, 0)), (10, (-6, 8, 0)), (23, (18, -13, 6))):
         (start, first), way = flight.hover(), np.array(way) / math.hypot(*way)
@@ -124,14 +123,14 @@ def goals(flight, _):
     figures = f"overshoot {max(overshoots_m):.2f} m; error {max(errors_m):.2f} m"
     yield "goals 2, 10 and 23 m away", figures, max(overshoots_m) < 0.1 and max(errors_m) < 0.2
 
-    send = flight.simulation.commander(
+    send = flight.simulation.command_publisher(
         f"{flight.prefix}/trajectory", "trajectory_msgs/msg/MultiDOFJointTrajectory"
     )
     (start, first), began_s = flight.hover(), flight.now_s
     points = [
         {
             "transforms": [Pose(tuple(start + _helix(second)))],
-            "velocities": [(tuple((_helix(second + 1e-4) - _helix(second)) / 1e-4),)],
+            "velocities": [{"linear": tuple((_helix(second + 1e-4) - _helix(second)) / 1e-4)}],
             "time_from_start": (second, 0),
         }
         for second in range(15)
@@ -147,14 +146,14 @@ def goals(flight, _):
 
 def lockstep(flight, ticks, must_be_close):
     """The drone circles, and all of its images are read. The skew is by AirSim's own clock."""
-    graph, clocks, images, warnings = flight.graph, [], [], []
-    cameras = graph.topics(f"{flight.prefix}/[^/]+/[A-Z][A-Za-z]+")
+    node, clocks, images, warnings = flight.node, [], [], []
+    cameras = node.topics(f"{flight.prefix}/[^/]+/[A-Z][A-Za-z]+")
 
     def take_warnings(message):
         warnings.extend(s for s in message.status if s.name == "airsim_node: clock" and s.message != "OK")
 
     subscriptions = [
-        graph.subscribe(
+        node.subscribe(
             "airsim_node/time_reference",
             "sensor_msgs/msg/TimeReference",
             lambda m: clocks.append(
@@ -162,22 +161,22 @@ def lockstep(flight, ticks, must_be_close):
             ),
             2000,
         ),
-        graph.subscribe("diagnostics", "diagnostic_msgs/msg/DiagnosticArray", take_warnings),
+        node.subscribe("diagnostics", "diagnostic_msgs/msg/DiagnosticArray", take_warnings),
         *(
-            graph.subscribe(topic, kind, lambda _: images.append(1), raw=True)
+            node.subscribe(topic, kind, lambda _: images.append(1), raw=True)
             for topic, kind in cameras.items()
         ),
     ]
     flight.hover()
-    graph.wait(lambda: clocks and (images or not cameras), "the first images")
+    node.wait(lambda: clocks and (images or not cameras), "the first images")
     del clocks[:], images[:], warnings[:]
     while len(clocks) <= ticks:
-        flight.command(((2.0,), (0.0, 0.0, 0.4)))
+        flight.command({"linear": {"x": 2.0}, "angular": {"z": 0.4}})
         count = len(clocks)
-        if not graph.spin_until(lambda count=count: len(clocks) > count, 15.0):
+        if not node.spin_until(lambda count=count: len(clocks) > count, 15.0):
             return f"stalled after {count} ticks", False
     for subscription in subscriptions:
-        graph.node.destroy_subscription(subscription)
+        node.node.destroy_subscription(subscription)
     wall_s = np.array([row[0] for row in clocks])
     ground_s, air_s = (
         np.array([row[column] - clocks[0][column] for row in clocks]) / 1e9 for column in (1, 2)

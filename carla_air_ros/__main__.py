@@ -18,7 +18,7 @@ VERBS = {
     "demo": ("tools.demo:main", "drive a car and fly a drone, and show what is published"),
     "interfaces": ("interfaces.main:main", "build the message packages that this environment lacks"),
     "check": ("tools.check.main:main", "examine a running bridge, a bag or the simulator itself"),
-    "record": ("tasks.datasets.main:main", "save every sensor, tick by tick, as an MCAP bag or as HDF5"),
+    "record": ("tools.record.main:main", "save every sensor, tick by tick, as an MCAP bag or as HDF5"),
     "land": ("tasks.landing.main:main", "land the drone on a moving car"),
     "drive": ("tasks.driving.drive:main", "plan a route over the lanes, and drive it"),
     "driving_benchmark": ("tasks.driving.benchmark:main", "score a driver on the CARLA paper's benchmark"),

@@ -3,14 +3,11 @@
 from typing import Any
 
 import numpy as np
-from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from carla_air_ros import frames
-from carla_air_ros.client.node import ClientNode
-from carla_air_ros.client.sensors import Equipment
+from carla_air_ros.client import LATCHED, Simulation
 from carla_air_ros.ros.fields import pose_of, vector_of
 
-LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 MARGIN_M = 2.0  # kept from an overhang, beside it and above it
 UNSURVEYED_HEIGHT_M = 15.0  # where the town's boxes are unknown
 TIMEOUT_S = 120.0  # a real town has tens of thousands of boxes
@@ -50,7 +47,10 @@ class Overhangs:
         return max(least_m, round(float(self.heights_m(self._lane_edges).max(initial=0.0)) + MARGIN_M, 1))
 
 
-def overhangs_of(graph: ClientNode, equipment: Equipment) -> Overhangs:
-    topic = f"{equipment.require(None, 'sensor.pseudo.markers', 'markers')}/static"
-    heard = graph.follow(topic, "visualization_msgs/msg/MarkerArray", LATCHED)
-    return Overhangs(graph.wait(lambda: heard, "the town's boxes", TIMEOUT_S).pop())
+def overhangs_of(simulation: Simulation) -> Overhangs:
+    """The overhangs of the bridge's town. The `markers` sensor is spawned if the rig lacks it."""
+    markers = simulation.world.require_sensor("sensor.pseudo.markers", "markers")
+    received = simulation.node.follow(
+        f"{markers.prefix}/static", "visualization_msgs/msg/MarkerArray", LATCHED
+    )
+    return Overhangs(simulation.node.wait(lambda: received, "the town's boxes", TIMEOUT_S).pop())

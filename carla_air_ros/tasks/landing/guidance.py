@@ -21,6 +21,8 @@ _SMOOTHING_S, _MOST_M_S2 = 0.05, 5.0
 
 
 class Phase(enum.Enum):
+    """A phase of the landing."""
+
     TAKE_OFF = "take-off"
     APPROACH = "approach"
     DESCENT = "descent"
@@ -29,7 +31,7 @@ class Phase(enum.Enum):
 
 
 def _funnel_m(height_m: float) -> float:
-    """It sinks only while it is this close to the pad's axis."""
+    """The drone sinks only while it is this close to the pad's axis."""
     return 0.06 + 0.15 * max(height_m - 0.3, 0.0)
 
 
@@ -38,7 +40,10 @@ def _lost_m(height_m: float) -> float:
 
 
 class Guidance:
-    """Take-off ends above the pad and to its left, once the pad has `least_speed_m_s`."""
+    """The landing's state machine and control law.
+
+    The take-off ends above the pad and to its left, once the pad has `least_speed_m_s`.
+    """
 
     def __init__(self, step_s: float, least_speed_m_s: float) -> None:
         self._step_s, self._least_speed_m_s = step_s, least_speed_m_s
@@ -47,7 +52,7 @@ class Guidance:
         self.phase, self.go_arounds = Phase.TAKE_OFF, 0
 
     def velocity(self, pad: Motion, drone: Motion) -> Vector:
-        """To command for the coming step."""
+        """The velocity to command for the coming step."""
         height_m = drone.pose.position[2] - pad.pose.position[2]
         # It climbs over the road first, and goes aside only above the trees.
         is_aside = self.phase is Phase.TAKE_OFF and height_m > 0.6 * START_ABOVE_M

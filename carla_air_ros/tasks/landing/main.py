@@ -6,17 +6,17 @@ import os
 from pathlib import Path
 
 from carla_air_ros import frames
-from carla_air_ros.client.local_sandbox import LocalSandbox
+from carla_air_ros.client import CarAndDrone, SandboxConfig
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.tasks.landing.flight import RIDE_S, Landing, Outcome, Sample
-from carla_air_ros.tasks.pair import BARE_RIG, QUICK_SETTINGS, Pair
-from carla_air_ros.tools.command_line import SEED, Parser, simulation_of, until_interrupted
+from carla_air_ros.tools.command_line import SEED, Parser, open_simulation, until_interrupted
+from carla_air_ros.tools.sandbox_setup import BARE_RIG, QUICK_SETTINGS
 
 PROGRESS_PERIOD_S = 2.0
 
 
-class _Progress:
-    """A line at each new phase, and every few simulated seconds."""
+class _ProgressLog:
+    """Prints a line at each new phase, and every few simulated seconds."""
 
     def __init__(self) -> None:
         self._first: Sample | None = None
@@ -54,7 +54,7 @@ def _summary(outcome: Outcome) -> str:
 
 
 def _check_plot(path: Path, may_overwrite: bool) -> None:
-    """Before the flight, so that none is flown in vain."""
+    """Refuse a bad `--plot` before the flight, so that no flight is wasted."""
     if path.suffix.lower() != ".png":
         raise ConfigError(f"--plot {path}: the name must end in .png")
     if os.path.lexists(path) and not (may_overwrite and os.path.isfile(path)):
@@ -68,9 +68,10 @@ def _land(options: argparse.Namespace) -> int:
         _check_plot(options.plot, options.overwrite)
         from carla_air_ros.tasks.landing import plot  # Matplotlib is slow to import
 
-    sandbox = LocalSandbox(settings=QUICK_SETTINGS, rig=BARE_RIG, seed=options.seed)
-    with simulation_of("land", options, sandbox) as simulation:
-        landing = Landing(Pair(simulation, options.car, options.drone), _Progress())
+    sandbox = SandboxConfig(airsim_settings=QUICK_SETTINGS, rig=BARE_RIG, seed=options.seed)
+    with open_simulation("land", options, sandbox) as simulation:
+        simulation.pause()
+        landing = Landing(CarAndDrone(simulation, options.car, options.drone), _ProgressLog())
         outcome = landing.run(options.seed, is_carried=not options.no_carry)
     print(summary := _summary(outcome))
     if outcome.touchdown:

@@ -1,7 +1,7 @@
 """What a seed decides: the car's speed, and a route under open sky that meets a bend."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.tasks.landing.guidance import START_ASIDE_M
-from carla_air_ros.tasks.roads import pose_of, walk
+from carla_air_ros.tools.lanes.network import LaneNetwork
+from carla_air_ros.tools.lanes.route import Route
 from carla_air_ros.tools.overhangs import Overhangs
 
 SPEEDS_M_S = (2.0, 5.0)
@@ -22,13 +23,10 @@ _TRIES = 200
 
 
 class Scenario(NamedTuple):
+    """What the car does during one landing."""
+
     speed_m_s: float
-    route: list[Pose]
-
-
-def _is_in_a_bend(waypoint: Any) -> bool:
-    here = pose_of(waypoint).orientation
-    return any(frames.angle_between(here, pose_of(on).orientation) > 0.1 for on in waypoint.next(2.0))
+    route: Route
 
 
 def count_covered(route: list[Pose], speed_m_s: float, overhangs: Overhangs) -> int:
@@ -45,28 +43,27 @@ def count_covered(route: list[Pose], speed_m_s: float, overhangs: Overhangs) -> 
     return int(is_over_lane.sum() + (overhangs.heights_m(aside, OPEN_SKY_M) > ASIDE_FROM_M).sum())
 
 
-def draw(seed: int, waypoints: list[Any], others: list[Vector], overhangs: Overhangs) -> Scenario:
-    """The route starts clear of the `others`. A map without bends gives a straight one.
+def draw(seed: int, network: LaneNetwork, others: list[Vector], overhangs: Overhangs) -> Scenario:
+    """A seed's scenario. Its route starts clear of the `others`, and is straight on a map without bends.
 
     CARLA-Air would lift the drone onto whatever it flies under, so the route with the least of that wins.
     """
-    chance = np.random.default_rng(seed)
-    speed_m_s = float(chance.uniform(*SPEEDS_M_S))
-    bends = list(filter(_is_in_a_bend, waypoints))
-    for choices in filter(None, (bends, waypoints)):
-        routes: dict[int, list[Any]] = {}  # by how many of their points are covered
+    rng = np.random.default_rng(seed)
+    speed_m_s = float(rng.uniform(*SPEEDS_M_S))
+    bends = [point for point in network.start_points if point.is_in_bend]
+    for choices in filter(None, (bends, network.start_points)):
+        routes: dict[int, Route] = {}  # by how many of their points are covered
         for _ in range(_TRIES):
-            middle = choices[chance.integers(len(choices))]
-            before = walk(middle, -speed_m_s * chance.uniform(*BEND_AFTER_S), chance)
-            passed = [*reversed(before), middle, *walk(middle, speed_m_s * ROUTE_S, chance)]
-            start = pose_of(passed[0]).position
-            is_clear = all(math.dist(start, other) > CLEARANCE_M for other in others)
-            if is_clear and len(passed) > speed_m_s * LEAST_ROUTE_S:
-                flown = [pose_of(on) for on in passed[: round(speed_m_s * OPEN_SKY_S)]]
+            middle = choices[rng.integers(len(choices))].node
+            before = network.random_walk(middle, -speed_m_s * rng.uniform(*BEND_AFTER_S), rng)
+            route = Route(network, before[:-1] + network.random_walk(middle, speed_m_s * ROUTE_S, rng))
+            is_clear = all(math.dist(route.points[0], other) > CLEARANCE_M for other in others)
+            if is_clear and route.length_m > speed_m_s * LEAST_ROUTE_S:
+                flown = route.poses_each_metre()[: round(speed_m_s * OPEN_SKY_S)]
                 covered = count_covered(flown, speed_m_s, overhangs)
-                routes.setdefault(covered, passed)
+                routes.setdefault(covered, route)
                 if not covered:
                     break
         if routes:
-            return Scenario(speed_m_s, [pose_of(waypoint) for waypoint in routes[min(routes)]])
+            return Scenario(speed_m_s, routes[min(routes)])
     raise ConfigError(f"found no route of {speed_m_s * LEAST_ROUTE_S:.0f} m with a free start on this map")

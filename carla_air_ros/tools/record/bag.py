@@ -19,13 +19,15 @@ from ament_index_python import get_package_share_directory
 from mcap import records
 from mcap.data_stream import ReadDataStream, RecordBuilder
 from mcap.opcode import Opcode
+from rclpy.qos import DurabilityPolicy, HistoryPolicy, LivelinessPolicy, ReliabilityPolicy
 from rclpy.serialization import serialize_message
 
-from carla_air_ros.client.node import required_type
+from carla_air_ros.client import required_type
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.ros.fields import build, field_types
 from carla_air_ros.tools.record.reader import FORMAT
-from carla_air_ros.tools.record.streams import Row, Stream, Timing
+from carla_air_ros.tools.record.rows import Row
+from carla_air_ros.tools.record.streams import Stream, Timing
 
 MAGIC = b"\x89MCAP0\r\n"
 _HEAD, _MESSAGE, _CHUNK = struct.Struct("<BQ"), struct.Struct("<BQHIQQ"), struct.Struct("<QQQII")
@@ -56,14 +58,23 @@ def _definition(type_name: str) -> bytes:
 
 
 def _offer(is_latched: bool) -> str:
-    """In Humble's form, with numbers for the policies."""
+    """A topic's offered QoS in Humble's form, with numbers for the policies."""
     never = {"sec": 2147483647, "nsec": 4294967295}
-    profile = {"history": 1, "depth": 10, "reliability": 1, "durability": 1 if is_latched else 2}
+    durability = DurabilityPolicy.TRANSIENT_LOCAL if is_latched else DurabilityPolicy.VOLATILE
+    profile = {
+        "history": int(HistoryPolicy.KEEP_LAST),
+        "depth": 10,
+        "reliability": int(ReliabilityPolicy.RELIABLE),
+        "durability": int(durability),
+        "liveliness": int(LivelinessPolicy.AUTOMATIC),
+    }
     times = {name: dict(never) for name in ("deadline", "lifespan", "liveliness_lease_duration")}
-    return yaml.safe_dump([{**profile, **times, "liveliness": 1, "avoid_ros_namespace_conventions": False}])
+    return yaml.safe_dump([{**profile, **times, "avoid_ros_namespace_conventions": False}])
 
 
 class BagWriter:
+    """Writes rows to an MCAP file, and adds the index when it is closed."""
+
     def __init__(self, path: Path, streams: list[Stream], attributes: dict[str, Any], compress: bool) -> None:
         self._path, self._file = path, path.open("xb", buffering=0)
         self._compressor = zstandard.ZstdCompressor(1) if compress else None
@@ -96,7 +107,7 @@ class BagWriter:
             (s.stamp_ns, self._channel(s.stream.topic, s.stream.type_name), s.raw) for s in row.samples
         ]
         for name, note in [*row.notes.items(), *(("gaps", gap._asdict()) for gap in row.gaps)]:
-            raw = serialize_message(build(_STRING, (json.dumps(note),)))
+            raw = serialize_message(build(_STRING, {"data": json.dumps(note)}))
             messages.append((row.stamp_ns, self._channel(f"record/{name}", _STRING), raw))
         if messages:
             self._waiting += self._chunk(sorted(messages, key=lambda message: message[0]))
@@ -104,7 +115,7 @@ class BagWriter:
         for part in waiting:
             _write_all(self._file, part)
         self._whole_bytes = self._file.tell()
-        self.saved_ticks += row.frame is not None
+        self.saved_ticks += row.tick_id is not None
 
     def _chunk(self, messages: list[tuple[int, int, bytes]]) -> list[bytes]:
         parts, size, crc = [], 0, 0
@@ -132,7 +143,10 @@ class BagWriter:
 
 
 def _complete(path: Path, end: int) -> int:
-    """On a full disk the last ticks make room for the index, but not many: others may be filling it too."""
+    """Add the index, and return the number of ticks.
+
+    On a full disk the last ticks make room for the index, but not many: others may be filling it too.
+    """
     least_bytes, spare = (1 - MOST_GIVEN_UP) * end, 1
     while True:
         try:
@@ -202,7 +216,7 @@ def _summary(file: IO[bytes], end: int) -> Iterator[Any]:
 
 
 def _add_summary(path: Path, end: int) -> int:
-    """After the first `end` bytes. Gives the number of ticks."""
+    """Write the summary after the first `end` bytes, and return the number of ticks."""
     with path.open("rb") as source, path.open("r+b", buffering=0) as file:
         file.truncate(file.seek(end))
         _write_all(file, _packed(records.DataEnd(data_section_crc=0)))

@@ -8,10 +8,10 @@ from urllib.parse import quote
 import cv2
 import numpy as np
 
+from carla_air_ros.client import cloud_array
 from carla_air_ros.ros.fields import field_types
 from carla_air_ros.tools.record.streams import Stream, Timing
 
-_POINT_FORMATS = (None, "i1", "u1", "<i2", "<u2", "<i4", "<u4", "<f4", "<f8")
 _TO_RGB = {"bgra8": cv2.COLOR_BGRA2RGB, "bgr8": cv2.COLOR_BGR2RGB}
 _VECTORS = ("geometry_msgs/Vector3", "geometry_msgs/Point", "geometry_msgs/Quaternion")
 
@@ -28,7 +28,7 @@ def _after_text(raw: bytes, at: int) -> tuple[str, int]:
 
 
 def pixels_of(raw: bytes) -> np.ndarray:
-    """Of a packed Image, as RGB or floats. rclpy would copy it several times."""
+    """The pixels of a serialized Image, as RGB or floats. rclpy would copy them several times."""
     at = -(-_after_text(raw, 12)[1] // 4) * 4
     height, width = struct.unpack_from("<II", raw, at)
     encoding, at = _after_text(raw, at + 8)
@@ -39,16 +39,6 @@ def pixels_of(raw: bytes) -> np.ndarray:
     if encoding in _TO_RGB:
         return cv2.cvtColor(pixels, _TO_RGB[encoding])
     return pixels[..., 0] if pixels.shape[2] == 1 else pixels
-
-
-def _points(cloud: Any) -> np.ndarray:
-    layout: Any = {
-        "names": [field.name for field in cloud.fields],
-        "formats": [_POINT_FORMATS[field.datatype] for field in cloud.fields],
-        "offsets": [field.offset for field in cloud.fields],
-        "itemsize": cloud.point_step,
-    }
-    return np.frombuffer(cloud.data, np.dtype(layout))
 
 
 def _flatten(message: Any, path: tuple[str, ...], columns: dict[str, Any]) -> None:
@@ -69,7 +59,7 @@ def columns_of(stream: Stream, raw: bytes) -> dict[str, Any]:
         return {"image": pixels_of(raw)}
     message = stream.decode(raw)
     if stream.kind == "PointCloud2":
-        return {"points": Ragged(_points(message))}
+        return {"points": Ragged(cloud_array(message))}
     if stream.kind == "JointState":  # the user's names must not nest, or pass for one of our columns
         pairs = zip(message.name, message.position, strict=False)
         return {f"{quote(name, safe='')}_value": value for name, value in pairs}

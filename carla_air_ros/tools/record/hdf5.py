@@ -12,8 +12,9 @@ import numpy as np
 from carla_air_ros.tools.record.columns import Ragged, columns_of
 from carla_air_ros.tools.record.journal import JournaledFile
 from carla_air_ros.tools.record.reader import END, JSON_ATTRIBUTES
+from carla_air_ros.tools.record.rows import Row
 from carla_air_ros.tools.record.scene import Scene
-from carla_air_ros.tools.record.streams import Row, Stream, Timing
+from carla_air_ros.tools.record.streams import Stream, Timing
 
 COMMIT_PERIOD_S = 1.0
 CHUNK_ROWS, RAGGED_CHUNK_ROWS, BULKY_CHUNK_ROWS = 256, 1024, 16384
@@ -23,7 +24,7 @@ _GAP = np.dtype([("stream", _TEXT), ("first_frame", "<i8"), ("last_frame", "<i8"
 
 
 class _Column:
-    """Rows wait for the next commit, since each write to HDF5 costs far more than its bytes."""
+    """A growing HDF5 dataset. Rows wait for the next commit, since each write has a high fixed cost."""
 
     def __init__(self, file: h5py.File, name: str, like: np.ndarray, chunk_rows: int, **filters: Any) -> None:
         shape = like.shape[1:]
@@ -62,6 +63,8 @@ class _Column:
 
 
 class Hdf5Writer:
+    """Writes rows and their scene truth to an HDF5 file, and commits them once per second."""
+
     def __init__(self, path: Path, streams: list[Stream], attributes: dict[str, Any], compress: bool) -> None:
         self._disk = JournaledFile(path)
         self._file = h5py.File(self._disk, "w", rdcc_nbytes=0)
@@ -97,10 +100,10 @@ class Hdf5Writer:
         self._file.require_group(name).attrs.update(several_a_tick=is_several, **attributes)
         self._add_index(name)
 
-    def _append(self, group: str, frame: int, stamp_ns: int, columns: dict[str, Any]) -> None:
+    def _append(self, group: str, tick_id: int, stamp_ns: int, columns: dict[str, Any]) -> None:
         if f"{group}/frame" not in self._columns:
             self._add_group(group, False)
-        for key, value in {"frame": frame, "stamp_ns": stamp_ns, **columns}.items():
+        for key, value in {"frame": tick_id, "stamp_ns": stamp_ns, **columns}.items():
             name = f"{group}/{key}"
             if key == "image":
                 self._column(name, value[None], 1, **self._filters).add_image(value)
@@ -115,13 +118,13 @@ class Hdf5Writer:
             self._column(name, rows).add(rows)
 
     def write(self, row: Row) -> None:
-        for stream, frame, stamp_ns, raw in row.samples:
+        for stream, tick_id, stamp_ns, raw in row.samples:
             if stream.has_group:
-                self._append(stream.name, frame, stamp_ns, columns_of(stream, raw))
+                self._append(stream.name, tick_id, stamp_ns, columns_of(stream, raw))
         own = [*self._scene.streams_of(row), *((f"scene/{name}", note) for name, note in row.notes.items())]
-        if row.frame is not None:
+        if row.tick_id is not None:
             for group, columns in [("", {}), *own]:
-                self._append(group, row.frame, row.stamp_ns, columns)
+                self._append(group, row.tick_id, row.stamp_ns, columns)
         self._columns["gaps"].add(np.array([tuple(gap) for gap in row.gaps], _GAP))
         if self._disk.error or time.monotonic() >= self._committed_at + COMMIT_PERIOD_S:
             self._commit()

@@ -26,8 +26,9 @@ def replay(path: Path) -> None:
 
 
 class JournaledFile(io.RawIOBase):
-    """New bytes go straight to the disk. Changes to committed ones wait in memory for the next commit.
+    """A file whose committed part changes only through a journal.
 
+    New bytes go straight to the disk. Changes to committed ones wait in memory for the next commit.
     A write never raises: the first failure is kept in `error`, and the file stays as it was last committed.
     """
 

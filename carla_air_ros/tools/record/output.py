@@ -11,7 +11,8 @@ from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.tools.record import bag, journal
 from carla_air_ros.tools.record.hdf5 import Hdf5Writer
 from carla_air_ros.tools.record.reader import Dataset
-from carla_air_ros.tools.record.streams import Row, Stream
+from carla_air_ros.tools.record.rows import Row
+from carla_air_ros.tools.record.streams import Stream
 
 _WRITERS: dict[str, Any] = {".h5": Hdf5Writer, ".hdf5": Hdf5Writer, ".mcap": bag.BagWriter}
 
@@ -23,8 +24,8 @@ def _writer_of(path: Path) -> Any:
 
 
 @contextlib.contextmanager
-def _alone_with(path: Path) -> Iterator[None]:
-    """HDF5's readers respect the same lock."""
+def _locked(path: Path) -> Iterator[None]:
+    """Lock a file. HDF5's readers respect the same lock."""
     with path.open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -45,7 +46,7 @@ def require_free(path: Path, may_overwrite: bool) -> None:
 
 
 class Output:
-    """A file that may be replaced stays until the first tick is about to be written."""
+    """The file of one recording. An older file stays until the first tick is about to be written."""
 
     def __init__(self, path: Path, may_overwrite: bool, compress: bool) -> None:
         self.path, self._may_overwrite, self._compress = path, may_overwrite, compress
@@ -67,10 +68,10 @@ class Output:
     def open(self, streams: list[Stream], attributes: dict[str, Any]) -> Iterator[None]:
         try:
             if self._may_overwrite and self.path.is_file():
-                with _alone_with(self.path):
+                with _locked(self.path):
                     self.path.unlink()
             self._writer = self._kind(self.path, streams, attributes, self._compress)
-            with _alone_with(self.path), contextlib.closing(self._writer):
+            with _locked(self.path), contextlib.closing(self._writer):
                 yield
         except OSError as error:
             raise BridgeError(f"cannot write {self.path}: {error.strerror}") from None
@@ -85,7 +86,7 @@ class Output:
 def recover(path: Path) -> int:
     """Make a file whole again after a kill, and count its ticks."""
     try:
-        with _alone_with(path):
+        with _locked(path):
             if _writer_of(path) is bag.BagWriter:
                 return bag.recover(path)
             journal.replay(path)

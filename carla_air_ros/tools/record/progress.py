@@ -7,7 +7,9 @@ import time
 TERMINAL_PERIOD_S, LOG_PERIOD_S = 0.2, 5.0
 
 
-class Progress:
+class ProgressLine:
+    """Prints a recording's ticks, rate and size to stderr."""
+
     def __init__(self, total_ticks: int | None) -> None:
         self._total = f" of {total_ticks:,}" if total_ticks else ""
         self._is_terminal = sys.stderr.isatty()
@@ -17,7 +19,7 @@ class Progress:
         if (now := time.monotonic()) >= self._due:
             self._due = now + (TERMINAL_PERIOD_S if self._is_terminal else LOG_PERIOD_S)
             rate = ticks / max(now - self._start, 1e-9)
-            line = f"tick {ticks:,}{self._total}, {rate:.1f} a second, {size_bytes / 1e6:,.0f} MB"
+            line = f"tick {ticks:,}{self._total}, {rate:.1f} per second, {size_bytes / 1e6:,.0f} MB"
             self._print(line + (f", {missing:,} missing" if missing else ""))
 
     def _print(self, line: str) -> None:

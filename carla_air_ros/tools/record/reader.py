@@ -19,8 +19,9 @@ END = "_end"  # of the column that says where each sample of a ragged one ends
 
 
 class Dataset:
-    """`dataset[i]` is the i-th tick: `frame`, `stamp_ns`, and a dict of arrays for each stream that has it.
+    """An HDF5 recording, as a sequence of ticks.
 
+    `dataset[i]` is the i-th tick: `frame`, `stamp_ns`, and a dict of arrays for each stream that has it.
     `streams` limits what is read. A file that is no such recording raises `ValueError`.
     """
 
@@ -72,7 +73,7 @@ class Dataset:
         return type(self), (self._path, self.streams)
 
     def frames_of(self, stream: str) -> np.ndarray:
-        """The frame of each of a stream's samples."""
+        """The tick id, which the file calls `frame`, of each of a stream's samples."""
         self._require(stream, self.streams)
         return self._frames[stream]
 

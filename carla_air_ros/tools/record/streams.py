@@ -1,17 +1,15 @@
 """Which topics are recorded, and how each of them keeps time."""
 
 import functools
-import json
 import re
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from rclpy.qos import DurabilityPolicy
 from rclpy.serialization import deserialize_message
 
-from carla_air_ros.client.node import ClientNode, required_type
-from carla_air_ros.client.simulation import ATTACH_S, DISCOVERY_S
-from carla_air_ros.errors import BridgeError, ConfigError
+from carla_air_ros.client import ATTACH_S, DISCOVERY_S, ClientNode, required_type
+from carla_air_ros.errors import ConfigError
 from carla_air_ros.rig import kinds
 from carla_air_ros.rig.kinds import Timing
 
@@ -33,6 +31,8 @@ _AIRSIM_KINDS_BY_TOPIC = {kind.topic: kind for kind in kinds.AIRSIM_KINDS.values
 
 @dataclass(eq=False)
 class Stream:
+    """A recorded topic, and when its messages are expected."""
+
     topic: str
     type_name: str
     name: str  # its group in HDF5, or its topic if it has none
@@ -55,41 +55,9 @@ class Stream:
         return deserialize_message(raw, required_type(self.type_name))
 
 
-class Sample(NamedTuple):
-    stream: Stream
-    frame: int
-    stamp_ns: int
-    raw: bytes
-
-
-class Gap(NamedTuple):
-    stream: str
-    first_frame: int
-    last_frame: int
-
-
-@dataclass
-class Row:
-    """What is written at once: a tick, and late samples of earlier ones. After the last, only those."""
-
-    frame: int | None
-    stamp_ns: int
-    samples: list[Sample] = field(default_factory=list)
-    gaps: list[Gap] = field(default_factory=list)
-    lenses: list[Sample] = field(default_factory=list)  # in the first row: each camera's last info before it
-    notes: dict[str, dict[str, Any]] = field(default_factory=dict)  # the recorder's own streams
-
-
-def describe(graph: ClientNode) -> dict[str, Any]:
-    answer = graph.call("carla/describe", "std_srvs/srv/Trigger")
-    if not answer.success:
-        raise BridgeError(f"the bridge could not describe the world: {answer.message}")
-    return json.loads(answer.message)
-
-
-def _image_period_s(graph: ClientNode) -> float:
+def _image_period_s(node: ClientNode) -> float:
     request = (["update_airsim_img_response_every_n_sec"],)
-    values = graph.call("airsim_node/get_parameters", "rcl_interfaces/srv/GetParameters", request).values
+    values = node.call("airsim_node/get_parameters", "rcl_interfaces/srv/GetParameters", request).values
     return max((value.double_value or value.integer_value for value in values), default=0.0)
 
 
@@ -105,9 +73,9 @@ def _ground_timing(topic: str, objects: dict[str, Any]) -> tuple[Timing, float]:
     return Timing.PROMPT, period_s
 
 
-def _air_timing(graph: ClientNode, topic: str, type_name: str) -> tuple[Timing, float]:
+def _air_timing(node: ClientNode, topic: str, type_name: str) -> tuple[Timing, float]:
     if type_name.endswith(("Image", "CameraInfo")):
-        return Timing.PROMPT, _image_period_s(graph)
+        return Timing.PROMPT, _image_period_s(node)
     kind = _AIRSIM_KINDS_BY_TOPIC.get([*topic.split("/"), ""][2])  # airsim_node/<drone>/<topic>
     return (kind.timing, kind.max_silence_s) if kind else (Timing.PROMPT, 0.0)
 
@@ -123,21 +91,21 @@ def _name(topic: str, type_name: str, is_command: bool) -> str:
     return f"{group}/{topic.split('/', 1)[1].removesuffix('/image')}"
 
 
-def _settled_topics(graph: ClientNode, objects: dict[str, Any]) -> dict[str, str]:
+def _settled_topics(node: ClientNode, objects: dict[str, Any]) -> dict[str, str]:
     """Discovery has no end that one could wait for, so it counts as over when nothing new has come."""
     sensors = [
         f"carla/{path}(/.*)?" for path, entry in objects.items() if entry["type"].startswith("sensor.")
     ]
     for topic in (CLOCK, STATUS, TF, PARKED):
-        graph.wait(functools.partial(graph.topics, topic), f"the topic {topic}")
-    graph.spin_until(lambda: all(map(graph.topics, sensors)), ATTACH_S)  # other clients' may have no topics
+        node.wait(functools.partial(node.topics, topic), f"the topic {topic}")
+    node.spin_until(lambda: all(map(node.topics, sensors)), ATTACH_S)  # other clients' may have no topics
     found: dict[str, str] = {}
-    while graph.spin_until(lambda: graph.topics().keys() - found.keys(), DISCOVERY_S):
-        found.update(graph.topics())
-    return graph.topics(f"{_CONTEXT}|{_BRIDGE}/.*")
+    while node.spin_until(lambda: node.topics().keys() - found.keys(), DISCOVERY_S):
+        found.update(node.topics())
+    return node.topics(f"{_CONTEXT}|{_BRIDGE}/.*")
 
 
-def discover(graph: ClientNode, objects: dict[str, Any], sensors: str | None) -> list[Stream]:
+def discover(node: ClientNode, objects: dict[str, Any], sensors: str | None) -> list[Stream]:
     """`sensors` is a pattern of the sensors' topics, or None for all. The rest is always recorded."""
     streams: dict[str, Stream] = {}
 
@@ -149,9 +117,9 @@ def discover(graph: ClientNode, objects: dict[str, Any], sensors: str | None) ->
         if sensors is None or not is_sensor or re.fullmatch(f"(?:{sensors})(/.*)?", topic):
             streams[name] = Stream(topic, type_name, name, timing, period_s)
 
-    node = graph.node
-    for topic, type_name in _settled_topics(graph, objects).items():
-        offers = node.get_publishers_info_by_topic(node.resolve_topic_name(topic))
+    ros_node = node.node
+    for topic, type_name in _settled_topics(node, objects).items():
+        offers = ros_node.get_publishers_info_by_topic(ros_node.resolve_topic_name(topic))
         if not re.fullmatch(f"{_CONTEXT}|{_MODEL_OUTPUTS}", topic) and (
             type_name.endswith(_LEFT_OUT)
             or not any(offer.node_name in ("carla_ros_bridge", "airsim_node") for offer in offers)
@@ -164,13 +132,13 @@ def discover(graph: ClientNode, objects: dict[str, Any], sensors: str | None) ->
         elif re.fullmatch(_MODEL_OUTPUTS, topic):
             add(topic, type_name, Timing.LATE)
         elif topic.startswith("airsim_node/"):
-            add(topic, type_name, *_air_timing(graph, topic, type_name))
+            add(topic, type_name, *_air_timing(node, topic, type_name))
         else:
             add(topic, type_name, *_ground_timing(topic, objects))
     if sensors is not None and not any(name.startswith("sensors/") for name in streams):
         raise ConfigError(f"no sensor's topic matches '{sensors}'. They begin with carla/ or airsim_node/.")
-    prefix = node.get_namespace().rstrip("/") + "/"
-    for name, types in sorted(node.get_topic_names_and_types()):
+    prefix = ros_node.get_namespace().rstrip("/") + "/"
+    for name, types in sorted(ros_node.get_topic_names_and_types()):
         if re.fullmatch(f"{prefix}{_BRIDGE}/[^/]+/(?:{_COMMANDS})", name):
             add(name.removeprefix(prefix), types[0], Timing.COMMAND)
     return list(streams.values())

@@ -11,8 +11,8 @@ import pytest
 from rosbags.highlevel import AnyReader
 
 from carla_air_ros.errors import ConfigError
-from carla_air_ros.tasks.datasets.main import main
 from carla_air_ros.tools.record import Dataset
+from carla_air_ros.tools.record.main import main
 from support.ros import PLAYING
 from support.system import System
 

@@ -12,11 +12,12 @@ from rosbags.highlevel import AnyReader
 
 from carla_air_ros import frames
 from carla_air_ros.errors import BridgeError, ConfigError
-from carla_air_ros.tasks.datasets.legs import legs_of
-from carla_air_ros.tasks.datasets.main import main
 from carla_air_ros.tools.record import Dataset, hdf5, journal
+from carla_air_ros.tools.record.main import main
 from carla_air_ros.tools.record.output import Output, recover
-from carla_air_ros.tools.record.streams import Row, Sample, Stream, Timing
+from carla_air_ros.tools.record.presets.legs import legs_of
+from carla_air_ros.tools.record.rows import Row, Sample
+from carla_air_ros.tools.record.streams import Stream, Timing
 from support.ros import make
 
 CLOCK = Stream("clock", "rosgraph_msgs/msg/Clock", "clock", Timing.PROMPT)

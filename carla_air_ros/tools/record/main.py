@@ -6,30 +6,22 @@ import re
 import time
 from pathlib import Path
 
-from carla_air_ros.client.local_sandbox import LocalSandbox
+from carla_air_ros.client import LEAST_HEIGHT_M, CarAndDrone, SandboxConfig, Simulation
 from carla_air_ros.errors import INTERRUPTED, BridgeError
-from carla_air_ros.tasks.datasets.convoy import Convoy
-from carla_air_ros.tasks.datasets.navigation import Navigation
-from carla_air_ros.tasks.datasets.presets import CROSS_VIEW, NAVIGATION, PRESETS, RIG, equip
-from carla_air_ros.tasks.datasets.weather import WeatherSweep, presets_named
-from carla_air_ros.tasks.pair import BARE_RIG, QUICK_SETTINGS
-from carla_air_ros.tools.command_line import (
-    SEED,
-    Parser,
-    simulation_of,
-    until_interrupted,
-    whole_number,
-)
-from carla_air_ros.tools.escort import LEAST_HEIGHT_M
+from carla_air_ros.tools.command_line import SEED, Parser, open_simulation, until_interrupted, whole_number
 from carla_air_ros.tools.overhangs import overhangs_of
 from carla_air_ros.tools.record.output import Output, recover, require_free
-from carla_air_ros.tools.record.session import Director, Session, Tally
-from carla_air_ros.tools.record.streams import describe
+from carla_air_ros.tools.record.presets.escort import EscortHook
+from carla_air_ros.tools.record.presets.sensors import CROSS_VIEW, NAVIGATION, PRESETS, RIG, equip
+from carla_air_ros.tools.record.presets.weather import WeatherHook, presets_named
+from carla_air_ros.tools.record.recorder import Recorder, RecordingHook, Statistics
+from carla_air_ros.tools.record.rows import WHOLE_TICK
+from carla_air_ros.tools.sandbox_setup import BARE_RIG, QUICK_SETTINGS
 
-IMAGE_SIZE_PX, MOST_PIXELS_A_SIDE = (640, 480), 4096
+IMAGE_SIZE_PX, MOST_PIXELS_PER_SIDE = (640, 480), 4096
 ROUTE_M = 200
 # Faster, and the drone's polled IMU would have ticks without a sample.
-_SETTINGS = {"SimMode": "Multirotor", "ClockSpeed": 3}
+_AIRSIM_SETTINGS = {"SimMode": "Multirotor", "ClockSpeed": 3}
 
 
 def _path(text: str) -> Path:
@@ -39,7 +31,7 @@ def _path(text: str) -> Path:
 def _size_px(text: str) -> tuple[int, int]:
     if len(sides := re.split("[xX×]", text)) != 2:
         raise argparse.ArgumentTypeError(f"'{text}' is not a width and a height, such as 640x480")
-    width, height = map(whole_number(1, MOST_PIXELS_A_SIDE), sides)
+    width, height = map(whole_number(1, MOST_PIXELS_PER_SIDE), sides)
     return width, height
 
 
@@ -107,66 +99,66 @@ def _options(arguments: list[str]) -> argparse.Namespace:
     return options
 
 
-def _sandbox(options: argparse.Namespace) -> LocalSandbox:
+def _sandbox(options: argparse.Namespace) -> SandboxConfig:
     cars, walkers = options.traffic or PRESETS[options.preset].traffic
     traffic = {"traffic_vehicles": cars, "traffic_walkers": walkers}
     if options.preset == RIG:
-        return LocalSandbox(seed=options.seed, parameters=traffic)
-    settings = _SETTINGS if PRESETS[options.preset].of_airsim else QUICK_SETTINGS
-    return LocalSandbox(settings=settings, rig=BARE_RIG, seed=options.seed, parameters=traffic)
+        return SandboxConfig(seed=options.seed, parameters=traffic)
+    airsim_settings = _AIRSIM_SETTINGS if PRESETS[options.preset].of_airsim else QUICK_SETTINGS
+    return SandboxConfig(airsim_settings=airsim_settings, rig=BARE_RIG, seed=options.seed, parameters=traffic)
 
 
-def _drone_height_m(session: Session, options: argparse.Namespace) -> float:
+def _drone_height_m(simulation: Simulation, options: argparse.Namespace) -> float:
     if options.drone_height or options.no_drive:
         return float(options.drone_height or LEAST_HEIGHT_M)
-    height_m = overhangs_of(session.simulation.graph, session.equipment).clear_height_m(LEAST_HEIGHT_M)
+    height_m = overhangs_of(simulation).clear_height_m(LEAST_HEIGHT_M)
     print(f"the drone follows {height_m:g} m above the road, clear of what hangs over it", flush=True)
     return height_m
 
 
-def _set_up(session: Session, options: argparse.Namespace) -> list[Director]:
-    simulation, sensors = session.simulation, options.sensors
-    directors: list[Director] = []
-    if simulation.is_own:
-        simulation.drone()  # its topics come a little after the car's
-    has_car = any("autopilot" in entry for entry in describe(simulation.graph)["objects"].values())
-    if options.preset != RIG or (simulation.is_own and has_car):
-        vehicles = simulation.car(options.car), simulation.drone()
-        height_m = _drone_height_m(session, options)
+def _set_up(recorder: Recorder, options: argparse.Namespace) -> list[RecordingHook]:
+    """Spawn the preset's sensors, subscribe, and return what moves the vehicles and changes the weather."""
+    simulation, sensors, share_driven = recorder.simulation, options.sensors, None
+    hooks: list[RecordingHook] = []
+    if options.preset != RIG or (simulation.is_own and simulation.car_names()):
+        car, drone = simulation.car(options.car, sensors=()), simulation.drone(sensors=())
+        height_m = _drone_height_m(simulation, options)
         if options.preset != RIG:
             size_px = options.image_size or IMAGE_SIZE_PX
-            sensors = equip(
-                simulation, session.equipment, PRESETS[options.preset], vehicles, size_px, height_m
-            )
+            sensors = equip(PRESETS[options.preset], car, drone, size_px, height_m, simulation.step_s)
         if options.preset == NAVIGATION:
+            # Only this preset needs SciPy and NetworkX, which are slow to import.
+            from carla_air_ros.tools.record.presets.navigation import NavigationHook
+
             length_m = options.route_length or ROUTE_M
-            directors.append(Navigation(simulation, *vehicles, height_m, length_m, options.seed))
+            navigation = NavigationHook(CarAndDrone(simulation, car.name), height_m, length_m, options.seed)
+            hooks.append(navigation)
+            share_driven = navigation.share_driven
         elif not options.no_drive:
-            directors.append(Convoy(simulation, *vehicles, height_m))
+            hooks.append(EscortHook(CarAndDrone(simulation, car.name), height_m))
     if options.weather:
-        route = next((director for director in directors if isinstance(director, Navigation)), None)
-        directors.append(WeatherSweep(simulation, options.weather, options.ticks, route))
-    session.subscribe(sensors)  # last, or the commanders above would take it for the bridge
-    return directors
+        hooks.append(WeatherHook(simulation, options.weather, options.ticks, share_driven))
+    recorder.subscribe(sensors)
+    return hooks
 
 
-def _summary(tally: Tally, output: Output) -> list[str]:
-    gaps = ", ".join(f"{ticks:,} of {name}" for name, ticks in tally.gaps.items() if name != "frame")
-    lost = f"{tally.gaps['frame']:,} whole ticks" if "frame" in tally.gaps else ""
+def _summary(statistics: Statistics, output: Output) -> list[str]:
+    gaps = ", ".join(f"{ticks:,} of {name}" for name, ticks in statistics.gaps.items() if name != WHOLE_TICK)
+    lost = f"{statistics.gaps[WHOLE_TICK]:,} whole ticks" if WHOLE_TICK in statistics.gaps else ""
     return [
-        f"{output.path}: {tally.ticks:,} ticks of {tally.streams} sensor streams, "
-        f"{output.size_bytes / 1e6:,.0f} MB, at {tally.ticks / tally.wall_s:.1f} ticks a second",
-        f"writing a record took {1e3 * tally.writing_s / tally.ticks:.1f} ms on average "
-        f"({1e3 * tally.writing_cpu_s / tally.ticks:.1f} ms of CPU), "
-        f"and {1e3 * tally.slowest_write_s:.0f} ms at most",
+        f"{output.path}: {statistics.ticks:,} ticks of {statistics.streams} sensor streams, "
+        f"{output.size_bytes / 1e6:,.0f} MB, at {statistics.ticks / statistics.wall_s:.1f} ticks per second",
+        f"writing a record took {1e3 * statistics.writing_s / statistics.ticks:.1f} ms on average "
+        f"({1e3 * statistics.writing_cpu_s / statistics.ticks:.1f} ms of CPU), "
+        f"and {1e3 * statistics.slowest_write_s:.0f} ms at most",
         f"missing, and listed as gaps: {', '.join(filter(None, [lost, gaps]))}"
-        if tally.gaps
+        if statistics.gaps
         else "none missing",
     ]
 
 
-def _save_sheet(sweep: WeatherSweep, path: Path, may_overwrite: bool) -> None:
-    if picture := sweep.sheet.png():
+def _save_sheet(weather: WeatherHook, path: Path, may_overwrite: bool) -> None:
+    if picture := weather.sheet.png():
         try:
             with path.open("wb" if may_overwrite else "xb") as file:
                 file.write(picture)
@@ -180,22 +172,26 @@ def _record(options: argparse.Namespace) -> int:
     sheet = output.path.with_name(f"{output.path.name}.png")
     if options.weather:
         require_free(sheet, options.overwrite)
-    with simulation_of("record", options, _sandbox(options)) as simulation:
-        session = Session(simulation, may_step=not options.no_step)
-        directors = _set_up(session, options)
+    with open_simulation("record", options, _sandbox(options)) as simulation:
+        recorder = Recorder(simulation, may_step=not options.no_step)
+        hooks = _set_up(recorder, options)
         try:
-            session.record(output, options.ticks, directors, {"preset": options.preset})
+            recorder.record(output, options.ticks, hooks, {"preset": options.preset})
         except BridgeError as error:
             kept = (
                 f". {output.path} holds its first {output.saved_ticks:,} ticks." if output.saved_ticks else ""
             )
             raise type(error)(f"{error}{kept}") from None
-        if not session.tally.ticks:
+        if not recorder.statistics.ticks:
             raise KeyboardInterrupt
-        print(*_summary(session.tally, output), *(line for d in directors for line in d.summary()), sep="\n")
-        for sweep in (director for director in directors if isinstance(director, WeatherSweep)):
-            _save_sheet(sweep, sheet, options.overwrite)
-    return INTERRUPTED if session.tally.was_interrupted else 0
+        print(
+            *_summary(recorder.statistics, output),
+            *(line for hook in hooks for line in hook.summary()),
+            sep="\n",
+        )
+        for weather in (hook for hook in hooks if isinstance(hook, WeatherHook)):
+            _save_sheet(weather, sheet, options.overwrite)
+    return INTERRUPTED if recorder.statistics.was_interrupted else 0
 
 
 def main(arguments: list[str]) -> int:

@@ -40,7 +40,7 @@ def _turns_rad(poses: list[Pose]) -> list[float]:
 
 
 def _bends(road: list[Pose]) -> list[str]:
-    """The side of each, in order. A bend lasts until the road turns the other way."""
+    """The side of each bend, in order. A bend lasts until the road turns the other way."""
     turns_rad = (turn_rad for turn_rad in _turns_rad(road) if abs(turn_rad) > STRAIGHT_RAD)
     runs = itertools.groupby(turns_rad, lambda turn_rad: "left" if turn_rad > 0 else "right")
     return [side for side, run in runs if abs(sum(run)) >= TURN_RAD]
@@ -62,7 +62,7 @@ def _instruction(road: list[Pose], manoeuvre: str) -> str:
 
 
 def legs_of(route: list[Pose], in_junction: list[bool]) -> list[Leg]:
-    """The route must end outside a junction."""
+    """The legs of a route, which must end outside a junction."""
     exits = [i for i in range(1, len(route)) if in_junction[i - 1] and not in_junction[i]]
     legs = []
     for first, end in itertools.pairwise([0, *exits, len(route)]):

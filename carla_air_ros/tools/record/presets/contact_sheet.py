@@ -7,27 +7,29 @@ import numpy as np
 
 from carla_air_ros.tools.picture import depth_bgr, write_label
 from carla_air_ros.tools.record.columns import pixels_of
-from carla_air_ros.tools.record.streams import Row
+from carla_air_ros.tools.record.rows import Row
 
 THUMBNAIL_PX, MOST_CAMERAS, ROWS = (192, 144), 8, 7
 
 
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
-    """BGR, of RGB or of depths."""
+    """A small BGR picture of an RGB or a depth image."""
     if pixels.ndim == 2:
         return depth_bgr(cv2.resize(pixels, THUMBNAIL_PX, interpolation=cv2.INTER_NEAREST))
     return cv2.cvtColor(cv2.resize(pixels, THUMBNAIL_PX, interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2BGR)
 
 
 class ContactSheet:
+    """Collects one row's images for each label, and lays them out as thumbnails."""
+
     def __init__(self) -> None:
         self._images: dict[str, dict[str, bytes]] = {}  # by label and camera
         self._thumbnails: dict[str, dict[str, np.ndarray]] = {}
 
     def offer(self, label: str, row: Row) -> None:
-        """Of the rows with the most cameras, a label's last is shown."""
+        """Keep this row for its label, unless an earlier row of that label has more cameras."""
         images = {
-            s.stream.name: s.raw for s in row.samples if s.stream.kind == "Image" and s.frame == row.frame
+            s.stream.name: s.raw for s in row.samples if s.stream.kind == "Image" and s.tick_id == row.tick_id
         }
         if label not in self._images:
             self._shrink()
@@ -41,7 +43,7 @@ class ContactSheet:
         self._images = {}
 
     def png(self) -> bytes | None:
-        """None without any image."""
+        """The sheet as a PNG file, or None without any image."""
         self._shrink()
         cameras = sorted({name for shown in self._thumbnails.values() for name in shown}, reverse=True)
         if not cameras:

@@ -3,10 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-from carla_air_ros.client.sensors import Equipment, mount
-from carla_air_ros.client.simulation import Simulation
+from carla_air_ros.client import BEHIND_M, Car, Drone, mount
 from carla_air_ros.frames import Pose
-from carla_air_ros.tools.escort import BEHIND_M
 
 RIG, AIR_GROUND, CROSS_VIEW, NAVIGATION = "rig", "air-ground", "cross-view", "navigation"
 CAR_CAMERA = mount(x=2.0, z=2.0)
@@ -23,6 +21,8 @@ _OTHERS: dict[str, tuple[str, Pose, dict[str, Any]]] = {
 
 
 class Preset(NamedTuple):
+    """The length, the traffic and the sensors of a preset's recording."""
+
     ticks: int | None  # None is until the route's end
     traffic: tuple[int, int]  # cars and walkers, with --sandbox
     on_car: tuple[str, ...] = ()
@@ -39,23 +39,17 @@ PRESETS = {
 
 
 def equip(
-    simulation: Simulation,
-    equipment: Equipment,
-    preset: Preset,
-    vehicles: tuple[str, str],
-    size_px: tuple[int, int],
-    height_m: float,
+    preset: Preset, car: Car, drone: Drone, size_px: tuple[int, int], height_m: float, step_s: float
 ) -> str:
     """Spawns what the car and the drone lack, and gives the pattern of the preset's topics."""
-    car, drone = vehicles
     to_car_deg = math.degrees(math.atan2(height_m, BEHIND_M))
     from_air = mount(x=0.4, z=-0.2, pitch_down_deg=round(to_car_deg - _AIM_AHEAD_DEG))
     lens = {"image_size_x": size_px[0], "image_size_y": size_px[1], "fov": 90}
-    topics = [f"airsim_node/{drone}/{family}" for family in preset.of_airsim]
+    topics = [f"airsim_node/{drone.name}/{family}" for family in preset.of_airsim]
     for vehicle, names, view in ((car, preset.on_car, CAR_CAMERA), (drone, preset.on_drone, from_air)):
         for name in names:
             type_id, pose, attributes = _OTHERS.get(name) or (f"sensor.camera.{_CAMERAS[name]}", view, lens)
             if name == "lidar":  # a whole sweep at each tick
-                attributes = {**attributes, "rotation_frequency": 1 / (simulation.step_s or 0.05)}
-            topics.append(equipment.require(vehicle, type_id, name, pose, **attributes))
+                attributes = {**attributes, "rotation_frequency": 1 / (step_s or 0.05)}
+            topics.append(vehicle.require_sensor(type_id, name, pose, **attributes).prefix)
     return "|".join(topics)

@@ -13,43 +13,44 @@ from dataclasses import dataclass, field
 from typing import Any
 from xml.etree import ElementTree
 
-from carla_air_ros.client.node import TIMEOUT_S
-from carla_air_ros.client.sensors import Equipment
-from carla_air_ros.client.simulation import Simulation
+from carla_air_ros.client import TIMEOUT_S, Simulation
 from carla_air_ros.errors import BridgeError
 from carla_air_ros.resources import config_file
 from carla_air_ros.tools.record.aligner import CLOCK_DEPTH, Aligner
 from carla_air_ros.tools.record.output import Output
-from carla_air_ros.tools.record.progress import Progress
+from carla_air_ros.tools.record.progress import ProgressLine
 from carla_air_ros.tools.record.reader import FORMAT, VERSION
-from carla_air_ros.tools.record.streams import CLOCK, Row, describe, discover
+from carla_air_ros.tools.record.rows import Row
+from carla_air_ros.tools.record.streams import CLOCK, discover
 
 # A stream that is silent for both of these is not waited for. AirSim's GPS takes 1.2 s to begin.
 WARM_UP_SIMULATED_S, WARM_UP_WALL_S = 3.0, 10.0
 # The longest period of a stream that the start waits for, and the longest delay that the end does.
-PATIENCE_S = 1.0
-POLL_S, WINDING_UP_S = 0.25, 5.0
+LONGEST_PERIOD_S = 1.0
+POLL_S, STOP_TIMEOUT_S = 0.25, 5.0
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class Director:
+class RecordingHook:
     """Something that acts on the world during a recording, or adds to it."""
 
     is_done = False
 
-    def prepare(self, session: "Session") -> dict[str, Any]:
-        """Once every stream has been heard. Gives further attributes of the file."""
+    def prepare(self, recorder: "Recorder") -> dict[str, Any]:
+        """Called once every stream has sent a message. Returns further attributes of the file."""
         return {}
 
-    def on_row(self, row: Row, session: "Session") -> None:
-        """Before the row is written. What it sends acts on the next tick."""
+    def on_row(self, row: Row, recorder: "Recorder") -> None:
+        """Called before the row is written. A command that is sent here acts on the next tick."""
 
     def summary(self) -> list[str]:
         return []
 
 
 @dataclass
-class Tally:
+class Statistics:
+    """The counts and times of one recording."""
+
     ticks: int = 0
     streams: int = 0
     gaps: dict[str, int] = field(default_factory=dict)  # ticks, by stream
@@ -67,49 +68,48 @@ def _versions(server: str) -> dict[str, str]:
     return versions | {name: importlib.metadata.version(name) for name in ("h5py", "mcap")}
 
 
-class Session:
-    """If it may and can, it pauses the world and makes each tick itself."""
+class Recorder:
+    """Runs one recording. If it may and can, it pauses the world and makes each tick itself."""
 
     aligner: Aligner
 
     def __init__(self, simulation: Simulation, may_step: bool) -> None:
-        self.simulation, self._graph = simulation, simulation.graph
+        self.simulation, self._node = simulation, simulation.node
         self.is_stepping = may_step and simulation.can_step
-        self.tally = Tally()
+        self.statistics = Statistics()
         self._stopped_at = math.inf
         self._stamp_ns = 0
         if self.is_stepping:
             simulation.pause()
-        self.equipment = Equipment(simulation)
 
     def subscribe(self, sensors: str | None) -> None:
-        """`sensors` is a pattern of the sensors' topics, or None for all."""
+        """Find and subscribe to the streams. `sensors` is a pattern of sensor topics, or None for all."""
         for name in ("objects", "markers", "traffic_lights"):
-            self.equipment.require(None, f"sensor.pseudo.{name}", name)
-        objects = describe(self._graph)["objects"]
+            self.simulation.world.require_sensor(f"sensor.pseudo.{name}", name)
+        objects = self.simulation.describe()["objects"]
         for car in (name for name, entry in objects.items() if "autopilot" in entry):
-            self.equipment.require(car, "sensor.pseudo.odom", "odometry")
-        self.streams = discover(self._graph, objects, sensors)
-        self.aligner = self.simulation.undo.enter_context(
-            contextlib.closing(Aligner(self._graph, self.streams, self.is_stepping))
+            self.simulation.car(car, sensors=()).require_sensor("sensor.pseudo.odom", "odometry")
+        self.streams = discover(self._node, objects, sensors)
+        self.aligner = self.simulation.exit_stack.enter_context(
+            contextlib.closing(Aligner(self._node, self.streams, self.is_stepping))
         )
-        self.tally.streams = sum(stream.name.startswith("sensors/") for stream in self.streams)
-        self._graph.checks.append(self._check)
+        self.statistics.streams = sum(stream.name.startswith("sensors/") for stream in self.streams)
+        self._node.checks.append(self._check)
 
     def _check(self) -> None:
-        if time.monotonic() > self._stopped_at + WINDING_UP_S:
+        if time.monotonic() > self._stopped_at + STOP_TIMEOUT_S:
             self._stopped_at = math.inf
             raise KeyboardInterrupt
-        if not self._graph.node.count_publishers(CLOCK):
+        if not self._node.node.count_publishers(CLOCK):
             raise BridgeError("the bridge has gone")
 
     @contextlib.contextmanager
     def _stopping_between_ticks(self) -> Iterator[None]:
-        """An exception at any line of a writer would leave half a row."""
+        """Let a signal stop the recording only between ticks. An exception would leave half a row."""
 
         def stop(*_: object) -> None:
-            if not self.tally.was_interrupted:
-                self.tally.was_interrupted, self._stopped_at = True, time.monotonic()
+            if not self.statistics.was_interrupted:
+                self.statistics.was_interrupted, self._stopped_at = True, time.monotonic()
 
         handlers = {number: signal.signal(number, stop) for number in _SIGNALS}
         try:
@@ -118,7 +118,7 @@ class Session:
         finally:
             self._stopped_at = math.inf
             for number, handler in handlers.items():
-                signal.signal(number, stop if self.tally.was_interrupted else handler)
+                signal.signal(number, stop if self.statistics.was_interrupted else handler)
 
     def _next_row(self, is_recorded: bool, longest_s: float = POLL_S) -> Row | None:
         if self.is_stepping and not self.aligner.is_behind:
@@ -131,7 +131,7 @@ class Session:
 
     def skip(self) -> Row:
         """Let a tick pass before the recording begins."""
-        hint_at = time.monotonic() + WINDING_UP_S
+        hint_at = time.monotonic() + STOP_TIMEOUT_S
         while (row := self._next_row(is_recorded=False)) is None:
             if time.monotonic() > hint_at:
                 hint_at = math.inf
@@ -147,15 +147,17 @@ class Session:
             self.skip()
 
     def _warm_up(self) -> None:
-        """The bridge runs a sensor only once it has discovered a reader."""
+        """Wait for every stream, since the bridge runs a sensor only once it has discovered a reader."""
         first_ns, start = self.skip().stamp_ns, time.monotonic()
-        while silent := self.aligner.unheard(PATIENCE_S):
+        while silent := self.aligner.silent_topics(LONGEST_PERIOD_S):
             simulated_s = (self.skip().stamp_ns - first_ns) / 1e9
             if simulated_s > WARM_UP_SIMULATED_S and time.monotonic() > start + WARM_UP_WALL_S:
-                return print(f"record: starting without a word from {', '.join(silent)}", file=sys.stderr)
+                return print(
+                    f"record: starting without any message from {', '.join(silent)}", file=sys.stderr
+                )
 
     def _attributes(self) -> dict[str, Any]:
-        description = describe(self._graph)
+        description = self.simulation.describe()
         return {
             **{"format": FORMAT, "format_version": VERSION, "was_stepped": self.is_stepping},
             **{"map": description["map"], "weather": description["weather"], "rig": description["objects"]},
@@ -164,54 +166,58 @@ class Session:
         }
 
     def record(
-        self, output: Output, ticks: int | None, directors: list[Director], attributes: dict[str, Any]
+        self, output: Output, ticks: int | None, hooks: list[RecordingHook], attributes: dict[str, Any]
     ) -> None:
-        """Until that many ticks are written, a director is done, or a signal comes."""
+        """Record until that many ticks are written, a hook is done, or a signal comes."""
         self._warm_up()
-        for director in directors:
-            attributes = {**attributes, **director.prepare(self)}
+        for hook in hooks:
+            attributes = {**attributes, **hook.prepare(self)}
         attributes = {**self._attributes(), **attributes}
         self.catch_up(0)
         start = time.monotonic()
         try:
             with self._stopping_between_ticks(), output.open(self.streams, attributes):
                 try:
-                    self._record(output, ticks, directors)
+                    self._record(output, ticks, hooks)
                 except (BridgeError, KeyboardInterrupt):
                     self._list_last_gaps(output)
                     raise
                 self._list_last_gaps(output)
         finally:
-            self.tally.wall_s = time.monotonic() - start
+            self.statistics.wall_s = time.monotonic() - start
 
-    def _record(self, output: Output, ticks: int | None, directors: list[Director]) -> None:
-        tally = self.tally
-        with contextlib.closing(Progress(ticks)) as progress:
-            while not (tally.ticks == ticks or tally.was_interrupted or any(d.is_done for d in directors)):
+    def _record(self, output: Output, ticks: int | None, hooks: list[RecordingHook]) -> None:
+        statistics = self.statistics
+        with contextlib.closing(ProgressLine(ticks)) as progress:
+            while not (
+                statistics.ticks == ticks or statistics.was_interrupted or any(h.is_done for h in hooks)
+            ):
                 if (row := self._next_row(True, TIMEOUT_S if self.is_stepping else POLL_S)) is not None:
                     try:
-                        for director in directors if row.frame is not None else ():
-                            director.on_row(row, self)
+                        for hook in hooks if row.tick_id is not None else ():
+                            hook.on_row(row, self)
                     finally:  # the aligner counts on it
                         self._write(output, row)
-                progress.show(tally.ticks, sum(tally.gaps.values()), output.size_bytes)
-        end_ns = self._stamp_ns + PATIENCE_S * 1e9
-        while tally.ticks and self.aligner.expects_late_samples and self._stamp_ns < end_ns:
-            if (row := self._next_row(False, PATIENCE_S)) is None:
+                progress.show(statistics.ticks, sum(statistics.gaps.values()), output.size_bytes)
+        end_ns = self._stamp_ns + LONGEST_PERIOD_S * 1e9
+        while statistics.ticks and self.aligner.expects_late_samples and self._stamp_ns < end_ns:
+            if (row := self._next_row(False, LONGEST_PERIOD_S)) is None:
                 break
             self._write(output, row)
 
     def _list_last_gaps(self, output: Output) -> None:
-        if self.tally.ticks:
+        if self.statistics.ticks:
             self._write(output, Row(None, self._stamp_ns, gaps=self.aligner.last_gaps()))
 
     def _write(self, output: Output, row: Row) -> None:
-        tally, start, cpu_start = self.tally, time.perf_counter(), time.thread_time()
+        statistics, start, cpu_start = self.statistics, time.perf_counter(), time.thread_time()
         output.write(row)
         spent_s = time.perf_counter() - start
-        tally.writing_s += spent_s
-        tally.writing_cpu_s += time.thread_time() - cpu_start
-        tally.slowest_write_s = max(tally.slowest_write_s, spent_s)
-        tally.ticks += row.frame is not None
+        statistics.writing_s += spent_s
+        statistics.writing_cpu_s += time.thread_time() - cpu_start
+        statistics.slowest_write_s = max(statistics.slowest_write_s, spent_s)
+        statistics.ticks += row.tick_id is not None
         for gap in row.gaps:
-            tally.gaps[gap.stream] = tally.gaps.get(gap.stream, 0) + gap.last_frame - gap.first_frame + 1
+            statistics.gaps[gap.stream] = (
+                statistics.gaps.get(gap.stream, 0) + gap.last_frame - gap.first_frame + 1
+            )

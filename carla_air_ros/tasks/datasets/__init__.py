@@ -1,1 +1,0 @@
-"""The `record` verb: its flags, and the presets that equip and move the vehicles."""
