@@ -13,16 +13,16 @@ from . import rpc
 from .air.fleet import Fleet
 from .air.settings import AirSimSettings
 from .ground import carla_types, dialects
-from .ground.sensor import Payload, Sensor, Shot
+from .ground.sensor import Capture, Payload, Sensor
 from .ground.streams import SNAPSHOTS, Streams
-from .ground.sync_clients import DEFAULT_STEP_S, StaleTurns
+from .ground.sync_clients import DEFAULT_STEP_S, StaleSyncClients
 from .ground.world import World
 from .options import Options
 from .pose import Array
 from .scene.camera import View
-from .scene.frame import Frame
-from .scene.level import Atlas, Level
+from .scene.level import Level, MapCatalog
 from .scene.roads import Roads
+from .scene.state import SceneState
 
 _FREE_RUNNING_PERIOD_S = 0.05
 _SHORTEST_TICK_S = 1 / 60  # with a fixed step Unreal never waits, and runs as fast as it can render
@@ -32,7 +32,7 @@ class _MeasurementJob(NamedTuple):
     """One sensor's measurement of one tick, prepared but not yet computed."""
 
     sensor: Sensor
-    shot: Shot
+    capture: Capture
     mount: Array
     measure: Callable[[], list[Payload]]
 
@@ -57,13 +57,13 @@ class Engine:
 
     world: World
     fleet: Fleet
-    frame: Frame
+    scene: SceneState
 
     def __init__(self, options: Options, airsim_settings: AirSimSettings) -> None:
         self.options, self.airsim_settings = options, airsim_settings
         self.lock = threading.Condition()
         self.streams = Streams()
-        self.atlas = Atlas(options.map)
+        self.maps = MapCatalog(options.map)
         self.tick_id = 0  # CARLA's frame number
         self.ticks_ended = 0  # Unreal's frame counter, which AirSim reads
         self._tick_ended = threading.Condition()
@@ -71,22 +71,18 @@ class Engine:
         self.is_loaded = threading.Event()  # until then the game thread serves nothing
         self.on_unload: list[Callable[[], None]] = []
         self.dialect = dialects.choose(options.dialect)
-        self.sync_clients = StaleTurns() if options.stale_sessions else self.dialect.turns()
+        self.sync_clients = StaleSyncClients() if options.stale_sessions else self.dialect.sync_clients()
         self._tasks: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
         self._camera_jobs: queue.Queue[list[_MeasurementJob]] = queue.Queue(maxsize=1)
         self._random = np.random.default_rng(options.seed)
         self.configure(carla_types.DEFAULT_SETTINGS)
-        self._start_episode(self._build_level(self.atlas.first))
+        self._start_episode(self._build_level(self.maps.first))
         self._map_changed = False
 
-    # Old names, until sandbox/ground has switched.
-    airsim = property(lambda self: self.airsim_settings)
-    settings = property(lambda self: self.world_settings)
-    frame_number = property(lambda self: self.tick_id)
-    turns = property(lambda self: self.sync_clients)
+    frame = property(lambda self: self.scene)  # the old name, until benchmarks/renderers.py has switched
 
     def _build_level(self, name: str) -> tuple[Level, Array]:
-        text = self.atlas.text(name)
+        text = self.maps.text(name)
         roads = Roads(name, text)
         origin = np.array(self.options.ned_origin or _default_origin(roads))
         starts = [origin + vehicle.start[:3, 3] for vehicle in self.airsim_settings.vehicles]
@@ -96,7 +92,7 @@ class Engine:
         level, origin = built
         self.world = World(level, episode_id=time.time_ns() // 1000)
         self.fleet = Fleet(self.airsim_settings, level, origin, self.options)
-        self.frame = self._capture(_FREE_RUNNING_PERIOD_S)
+        self.scene = self._capture(_FREE_RUNNING_PERIOD_S)
 
     def load(self, name: str) -> None:
         """Load a map and start a new episode. AirSim is stopped and started again, as in CARLA-Air."""
@@ -113,9 +109,9 @@ class Engine:
     def warm_up(self) -> None:
         """Compile or load the numba kernels now, so that a client's first tick does not wait for them."""
         self.fleet.update_pawns(self.world)
-        frame = self._capture(_FREE_RUNNING_PERIOD_S)
-        View(frame, np.eye(4), 8, 8, 90.0).picture(4)
-        frame.cast(np.zeros(3), np.eye(3), np.inf)
+        scene = self._capture(_FREE_RUNNING_PERIOD_S)
+        View(scene, np.eye(4), 8, 8, 90.0).picture(4)
+        scene.cast(np.zeros(3), np.eye(3), np.inf)
 
     def start(self) -> None:
         self.fleet.start()
@@ -136,7 +132,7 @@ class Engine:
 
     def client_left(self) -> None:
         with self.lock:
-            self.sync_clients.leave()
+            self.sync_clients.on_disconnect()
             self.lock.notify_all()
 
     def at_next_tick(self, task: Callable[[], Any]) -> "Future[Any]":
@@ -162,7 +158,7 @@ class Engine:
                 now = time.monotonic()
                 longest_s = _SHORTEST_TICK_S if sync_clients.is_synchronous and self._fixed_delta_s else 0.4
                 delta_s = float(np.float32(fixed_s or min(max(now - last, 1e-4), longest_s)))
-                if sync_clients.insists and sync_clients.is_synchronous:
+                if sync_clients.forces_settings and sync_clients.is_synchronous:
                     step = [True, self._fixed_delta_s or DEFAULT_STEP_S]
                     self.configure([True, self.world_settings[1], step, *self.world_settings[3:]])
                 # A tick's duration is fixed before its calls are served, so a new step acts one tick late.
@@ -196,12 +192,12 @@ class Engine:
         if self.options.tick_delay:
             time.sleep(self.options.tick_delay / 2)
 
-    def _capture(self, delta_s: float) -> Frame:
+    def _capture(self, delta_s: float) -> SceneState:
         world = self.world
         lights = [light.state for light in world.signals.lights]
         bodies = world.bodies() + self.fleet.bodies()
         state = self.tick_id, world.seconds, delta_s, world.level, bodies, lights, world.weather
-        return Frame(*state, has_airsim_labels=self.airsim_settings.rewrites_labels)
+        return SceneState(*state, has_airsim_labels=self.airsim_settings.rewrites_labels)
 
     def _advance(self, delta_s: float) -> tuple[list[Any], list[_MeasurementJob]]:
         world, paused = self.world, self.game_paused
@@ -211,7 +207,7 @@ class Engine:
         if not paused:
             world.step(delta_s)
             self.fleet.update_pawns(world)
-        frame = self.frame = self._capture(delta_s)
+        scene = self.scene = self._capture(delta_s)
         for _ in range(self._tasks.qsize()):
             task, future = self._tasks.get()
             try:
@@ -222,15 +218,17 @@ class Engine:
             return [], []
         jobs = []
         for sensor in world.all(Sensor):
-            shot = sensor.shot(frame)
-            if shot and self.streams.has_readers(sensor.stream_id):
-                sensor.measured_at_s = frame.seconds
+            capture = sensor.capture(scene)
+            if capture and self.streams.has_readers(sensor.stream_id):
+                sensor.measured_at_s = scene.seconds
                 is_dropped = sensor.is_camera and self._random.random() < self.options.drop_frames
                 if not is_dropped:
-                    jobs.append(_MeasurementJob(sensor, shot, sensor.mount, sensor.prepare(world, shot)))
+                    jobs.append(
+                        _MeasurementJob(sensor, capture, sensor.mount, sensor.prepare(world, capture))
+                    )
         payload, self._map_changed = self.dialect.snapshot(world, delta_s, self._map_changed), False
         origin = np.eye(4)
-        head = (carla_types.SNAPSHOT, frame.number, frame.seconds)
+        head = (carla_types.SNAPSHOT, scene.tick_id, scene.seconds)
         return self.dialect.message(*head, origin, origin, payload), jobs
 
     def _run_cameras(self) -> None:
@@ -239,13 +237,17 @@ class Engine:
                 self._send(self._measure(job))
 
     def _measure(self, job: _MeasurementJob) -> list[_StreamMessage]:
-        sensor, shot, mount, measure = job
+        sensor, capture, mount, measure = job
         payloads = sensor.repeated or measure()
         if self.options.repeat_frames and sensor.is_rendered:
             sensor.repeated = payloads
-        head = (carla_types.SENSOR_TYPES[sensor.description.type_id], shot.frame.number, shot.frame.seconds)
+        head = (
+            carla_types.SENSOR_TYPES[sensor.description.type_id],
+            capture.scene.tick_id,
+            capture.scene.seconds,
+        )
         return [
-            _StreamMessage(sensor.stream_id, self.dialect.message(*head, shot.pose, mount, payload))
+            _StreamMessage(sensor.stream_id, self.dialect.message(*head, capture.pose, mount, payload))
             for payload in payloads
         ]
 

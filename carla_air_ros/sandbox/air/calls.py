@@ -133,7 +133,7 @@ class SimulationCalls(_Calls):
     def _objects(self) -> dict[str, Array]:
         """The poses of Unreal's actors, by name."""
         engine = self._engine
-        things: list[Any] = [*engine.frame.bodies, *engine.frame.level.scenery.pieces]
+        things: list[Any] = [*engine.scene.bodies, *engine.scene.level.scenery.pieces]
         return {
             _PLAYER_START: make_pose(engine.fleet.ned_origin, yaw=engine.options.start_yaw),
             **{thing.name: thing.pose for thing in things},

@@ -10,7 +10,7 @@ from ..engine import Engine
 from ..options import Refusal
 from ..pose import Array
 from ..scene.camera import View
-from ..scene.frame import Frame
+from ..scene.state import SceneState
 from . import airsim_types, images
 from .airsim_types import Struct
 from .calls import Deferred
@@ -53,27 +53,27 @@ class CameraCalls:
             if not is_checked:
                 _refuse_crashing_call(f"the camera '{name}'")
             raise Refusal(f"there is no camera '{name}'; the cameras are {list(cameras)}")
-        pose = camera.pose_on(now, self._engine.frame.number)
+        pose = camera.pose_on(now, self._engine.scene.tick_id)
         return _PlacedCamera(camera, pose, before @ camera.mount, origin)
 
     def simGetImages(self, requests: list[Struct], vehicle: str, external: bool) -> Deferred:
         engine = self._engine
 
-        def capture() -> tuple[Frame, list[tuple[_PlacedCamera, Lens]]]:
+        def capture() -> tuple[SceneState, list[tuple[_PlacedCamera, Lens]]]:
             cameras = [self._camera(request["camera_name"], vehicle, external, True) for request in requests]
             lenses = [found.camera.lens(r["image_type"]) for found, r in zip(cameras, requests, strict=True)]
-            return engine.frame, list(zip(cameras, lenses, strict=True))
+            return engine.scene, list(zip(cameras, lenses, strict=True))
 
         captured = engine.at_next_tick(capture)
 
         def render() -> airsim_types.Packed:
-            frame, cameras = captured.result()
+            scene, cameras = captured.result()
             time.sleep(engine.options.image_delay)
             replies = []
             for request, ((_, pose, before, origin), lens) in zip(requests, cameras, strict=True):
                 key = repr((request, vehicle, external, lens))
                 data = self._repeated.get(key) or images.render(
-                    View(frame, pose, *lens), frame, before, request
+                    View(scene, pose, *lens), scene, before, request
                 )
                 if engine.options.repeat_frames:
                     self._repeated[key] = data

@@ -13,9 +13,9 @@ from ..ground.actors import Actor, Collision, Description
 from ..ground.world import World
 from ..options import Options, Refusal
 from ..pose import Array
-from ..scene.frame import Body
 from ..scene.level import Level
 from ..scene.mesh import Tag
+from ..scene.state import Body
 from .airframe import STEP_NS
 from .drone import PARTS, Drone
 from .pawn import HALF_SIZE_M, Obstacles

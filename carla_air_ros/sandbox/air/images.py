@@ -8,8 +8,8 @@ import numpy as np
 from ..options import Refusal
 from ..pose import Array
 from ..scene.camera import View
-from ..scene.frame import Frame
 from ..scene.mesh import Tag
+from ..scene.state import SceneState
 from . import airsim_types
 
 SCENE, PLANAR, PERSPECTIVE, DEPTH_VIS, DISPARITY, SEGMENTATION, NORMALS, INFRARED, FLOW, FLOW_VIS = range(10)
@@ -17,9 +17,9 @@ _SKY_M = 65504.0  # the largest half-precision number
 _PALETTE = np.arange(256)[:, None] * (97, 57, 181) % 256  # odd factors: each id has its own colour
 
 
-def segment_ids(frame: Frame) -> Array:
+def segment_ids(scene: SceneState) -> Array:
     """An id for each face: CARLA's class, but 255 for a drone and 0 for the sky."""
-    return np.where(frame.tags == Tag.NONE, 255, frame.tags * (frame.tags != Tag.SKY))
+    return np.where(scene.tags == Tag.NONE, 255, scene.tags * (scene.tags != Tag.SKY))
 
 
 def _measure(view: View, image_type: int) -> Array:
@@ -34,15 +34,15 @@ def _measure(view: View, image_type: int) -> Array:
     return length if image_type == PERSPECTIVE else np.minimum(length / 100, 1)
 
 
-def _bgr(view: View, frame: Frame, previous_pose: Array, image_type: int) -> Array:
+def _bgr(view: View, scene: SceneState, previous_pose: Array, image_type: int) -> Array:
     if image_type == SCENE:
         return view.picture(3)
     if image_type == SEGMENTATION:
-        return view.paint(_PALETTE[segment_ids(frame)], 3)
+        return view.paint(_PALETTE[segment_ids(scene)], 3)
     if image_type == INFRARED:
-        return view.paint(segment_ids(frame)[:, None] * (1, 1, 1), 3)
+        return view.paint(segment_ids(scene)[:, None] * (1, 1, 1), 3)
     if image_type == NORMALS:
-        return view.paint(127.5 * (frame.normals + 1) + 0.5, 3)
+        return view.paint(127.5 * (scene.normals + 1) + 0.5, 3)
     if image_type in (FLOW, FLOW_VIS):
         # Signed shares of the image, from the camera's own motion only. A byte cannot hold a negative one.
         flow = view.flow_px(previous_pose, with_bodies=False)
@@ -70,14 +70,14 @@ def _png(bgr: Array) -> Array:
 
 
 def render(
-    view: View, frame: Frame, previous_pose: Array, request: airsim_types.Struct
+    view: View, scene: SceneState, previous_pose: Array, request: airsim_types.Struct
 ) -> dict[str, airsim_types.Packed]:
     """Render one image request, and return the two data fields of its reply."""
     image_type, nothing = request["image_type"], np.empty(0, np.uint8)
     if image_type not in range(10):
         raise Refusal(f"there is no image type {image_type}")
     if not request["pixels_as_float"]:
-        bgr = _bgr(view, frame, previous_pose, image_type)
+        bgr = _bgr(view, scene, previous_pose, image_type)
         data = _png(bgr) if request["compress"] else bgr
         return {
             "image_data_uint8": airsim_types.binary(data),
@@ -86,7 +86,7 @@ def render(
     if PLANAR <= image_type <= DISPARITY:
         values = _measure(view, image_type)
     else:  # the red channel
-        values = _bgr(view, frame, previous_pose, image_type)[..., 2] / np.float32(255)
+        values = _bgr(view, scene, previous_pose, image_type)[..., 2] / np.float32(255)
     return {
         "image_data_uint8": airsim_types.binary(nothing),
         "image_data_float": airsim_types.floats(values.astype(np.float16)),

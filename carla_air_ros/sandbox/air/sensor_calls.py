@@ -152,7 +152,7 @@ class SensorCalls:
         state = self._sampled(drone, sensor, SensorTiming())
         max_range_m = float(sensor.number("MaxDistance", 40.0))
         pose = drone.world_pose(state) @ sensor.mount
-        (range_m,), _ = self._engine.frame.cast(pose[:3, 3], pose[None, :3, 0], max_range_m, drone.name)
+        (range_m,), _ = self._engine.scene.cast(pose[:3, 3], pose[None, :3, 0], max_range_m, drone.name)
         noise_m = _DISTANCE_NOISE_M * self._noise(drone, settings.DISTANCE, state)[0]
         return {
             "time_stamp": state.stamp_ns,
@@ -177,7 +177,7 @@ class SensorCalls:
         return self._scans[key][1]
 
     def _scan(self, drone: Drone, sensor: settings.SensorSettings, state: State) -> airsim_types.Packed:
-        number, frame, period_ns = sensor.number, self._engine.frame, SensorTiming(_LIDAR_HZ).period_ns
+        number, scene, period_ns = sensor.number, self._engine.scene, SensorTiming(_LIDAR_HZ).period_ns
         period_s = period_ns * 1e-9
         channels = int(number("NumberOfChannels", 16))
         count = max(1, round(min(number("PointsPerSecond", 1e5) * period_s, _MAX_POINTS_PER_SCAN) / channels))
@@ -189,10 +189,10 @@ class SensorCalls:
         elevation = np.linspace(number("VerticalFOVUpper", -15), number("VerticalFOVLower", -45), channels)
         rays = directions(np.radians(azimuth)[None, :], np.radians(elevation)[:, None])
         pose = drone.world_pose(state) @ sensor.mount
-        ranges, faces = frame.cast(pose[:3, 3], rays @ pose[:3, :3].T, number("Range", 100), drone.name)
+        ranges, faces = scene.cast(pose[:3, 3], rays @ pose[:3, :3].T, number("Range", 100), drone.name)
         points = rays[faces >= 0] * ranges[faces >= 0, None]
         if sensor.section.text("DataFrame") != "SensorLocalFrame":
             points = points @ pose[:3, :3].T + pose[:3, 3] - drone.origin
         fields = {"time_stamp": state.stamp_ns, "pose": airsim_types.pose(pose, drone.origin)}
-        fields["segmentation"] = segment_ids(frame)[faces[faces >= 0]].tolist()
+        fields["segmentation"] = segment_ids(scene)[faces[faces >= 0]].tolist()
         return airsim_types.struct_with(fields, point_cloud=airsim_types.floats(points * FLIP_Z))

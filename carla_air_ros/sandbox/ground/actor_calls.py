@@ -9,7 +9,7 @@ from ..engine import Engine
 from ..options import Refusal
 from ..pose import MAX_MAGNITUDE, angles_deg, finite, make_pose
 from . import blueprints, cameras, carla_types, ray_sensors, sensor, wide_angle
-from .actors import Actor, Mover, Walker
+from .actors import Actor, PhysicsActor, Walker
 from .signals import GREEN, RED, YELLOW, TrafficLight
 from .vehicle import Vehicle
 from .world import Kind
@@ -38,6 +38,8 @@ SENSORS: dict[str, type[sensor.Sensor]] = {
 
 
 class _Calls:
+    """The base of a group of RPC calls."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
@@ -46,6 +48,8 @@ class _Calls:
 
 
 class ActorCalls(_Calls):
+    """The calls that spawn, destroy, find and move actors."""
+
     def _describe(self, actor: Actor) -> list[Any]:
         return carla_types.actor(actor, self._engine.streams.port)
 
@@ -107,33 +111,33 @@ class ActorCalls(_Calls):
         actor.mount = make_pose(finite(location, 3), *angles_deg(actor.mount))
 
     def set_actor_target_velocity(self, actor_id: int, velocity: list[float]) -> None:
-        mover = self._find(actor_id, Mover)
+        mover = self._find(actor_id, PhysicsActor)
         if mover.simulated:
             mover.set_velocity(finite(velocity, 3))
 
     def set_actor_target_angular_velocity(self, actor_id: int, spin_deg_s: list[float]) -> None:
-        mover = self._find(actor_id, Mover)
+        mover = self._find(actor_id, PhysicsActor)
         if mover.simulated:
             mover.extra_yaw_rate = math.radians(finite(spin_deg_s, 3)[2])
 
     def enable_actor_constant_velocity(self, actor_id: int, velocity: list[float]) -> None:
-        self._find(actor_id, Mover).constant_velocity = finite(velocity, 3)
+        self._find(actor_id, PhysicsActor).constant_velocity = finite(velocity, 3)
 
     def disable_actor_constant_velocity(self, actor_id: int) -> None:
-        self._find(actor_id, Mover).constant_velocity = None
+        self._find(actor_id, PhysicsActor).constant_velocity = None
 
     def add_actor_impulse(self, actor_id: int, impulse: list[float]) -> None:
-        mover = self._find(actor_id, Mover)
+        mover = self._find(actor_id, PhysicsActor)
         if mover.simulated:
             mover.velocity = mover.velocity + finite(impulse, 3) / mover.mass
 
     def add_actor_force(self, actor_id: int, force: list[float]) -> None:
-        mover = self._find(actor_id, Mover)
+        mover = self._find(actor_id, PhysicsActor)
         mover.force = mover.force + finite(force, 3)
 
     def set_actor_simulate_physics(self, actor_id: int, enabled: bool) -> None:
         actor = self._find(actor_id, Actor)
-        if isinstance(actor, Mover) and actor.simulated != enabled:
+        if isinstance(actor, PhysicsActor) and actor.simulated != enabled:
             actor.simulated, actor.spin_deg_s = enabled, np.zeros(3)
             actor.set_velocity(np.zeros(3))
             if isinstance(actor, Vehicle):
@@ -146,7 +150,7 @@ class ActorCalls(_Calls):
         actor.collides = enabled and actor.parts is not None
 
     def set_actor_enable_gravity(self, actor_id: int, enabled: bool) -> None:
-        self._find(actor_id, Mover).has_gravity = bool(enabled)
+        self._find(actor_id, PhysicsActor).has_gravity = bool(enabled)
 
     def apply_control_to_walker(self, actor_id: int, control: list[Any]) -> None:
         walker = self._find(actor_id, Walker)
@@ -162,6 +166,8 @@ class ActorCalls(_Calls):
 
 
 class VehicleCalls(_Calls):
+    """The calls that control vehicles and read their physics."""
+
     def apply_control_to_vehicle(self, actor_id: int, control: list[Any]) -> None:
         self._find(actor_id, Vehicle).command = carla_types.read_pedals(control)
 
@@ -207,6 +213,8 @@ class VehicleCalls(_Calls):
 
 
 class LightCalls(_Calls):
+    """The calls about traffic lights."""
+
     def set_traffic_light_state(self, actor_id: int, state: int) -> None:
         if state not in range(5):  # CARLA also has "off" and "unknown"
             raise Refusal(f"{state} is no state of a traffic light")

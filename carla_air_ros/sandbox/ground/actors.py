@@ -12,13 +12,18 @@ from ..scene.mesh import Tag
 
 @dataclass
 class Description:
+    """The blueprint and the attributes with which a client spawned an actor."""
+
     type_id: str
     attributes: list[tuple[str, int, str]] = field(default_factory=list)  # name, kind, text
     uid: int = 0
 
 
 class Actor:
-    """Poses and vectors are replaced and never changed in place, since frames keep them."""
+    """Anything in the world that has an id.
+
+    Its poses and vectors are replaced and never changed in place, since scene states keep them.
+    """
 
     def __init__(self, description: Description, pose: Array) -> None:
         self.id = 0
@@ -46,7 +51,7 @@ class Actor:
         self.tag, self.parts, self.collides = tag, parts, True
         self.box_half, self.box_centre = np.array(half), np.array([0.0, 0.0, centre_z])
 
-    def feel(self, weather: tuple[float, ...]) -> None:
+    def on_weather(self, weather: tuple[float, ...]) -> None:
         """Called when it is spawned, and whenever the weather is set."""
 
     def stated_box(self) -> tuple[Array, Array]:
@@ -60,13 +65,15 @@ class Actor:
 
 
 class Collision(NamedTuple):
+    """A contact between two actors during one tick."""
+
     actor: Actor
     other: Actor
     impulse: Array  # N s, on `actor`
 
 
-class Mover(Actor):
-    """Stays upright on the ground, and falls when there is none."""
+class PhysicsActor(Actor):
+    """An actor with physics. It stays upright on the ground, and falls where there is no ground."""
 
     def __init__(self, description: Description, pose: Array, mass: float) -> None:
         super().__init__(description, pose)
@@ -110,7 +117,9 @@ class Mover(Actor):
         self.mount = make_pose(location, *angles_deg(self.mount))
 
 
-class Walker(Mover):
+class Walker(PhysicsActor):
+    """A pedestrian that walks in the direction and at the speed of its last control."""
+
     def __init__(self, description: Description, pose: Array, is_invincible: bool) -> None:
         super().__init__(description, pose, 75.0)
         self.is_invincible, self.died_at_s = is_invincible, math.inf

@@ -11,6 +11,8 @@ BOOL, INT, FLOAT, STRING, COLOUR = 1, 2, 3, 4, 5
 
 
 class Attribute(NamedTuple):
+    """One attribute of a blueprint: its type, its default and its recommended values."""
+
     kind: int
     value: str
     recommended: tuple[str, ...] = ()

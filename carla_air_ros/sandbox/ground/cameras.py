@@ -7,10 +7,12 @@ from ..scene import fog_rain
 from ..scene.camera import MAX_SIDE_PX, View
 from ..scene.mesh import Tag
 from . import carla_types
-from .sensor import Payload, Sensor, Shot
+from .sensor import Capture, Payload, Sensor
 
 
 class Camera(Sensor):
+    """The base of the cameras. A subclass renders one pinhole view."""
+
     is_camera = is_rendered = True
 
     def set_up(self) -> None:
@@ -18,63 +20,73 @@ class Camera(Sensor):
         self.require("image_size_y", 1, MAX_SIDE_PX)
         self.require("fov", 0.1, 179)
 
-    def measure(self, shot: Shot) -> list[Payload]:
+    def measure(self, capture: Capture) -> list[Payload]:
         lens = self.values["image_size_x"], self.values["image_size_y"], self.values["fov"]
-        data = self.render(View(shot.frame, shot.pose, *lens), shot)
+        data = self.render(View(capture.scene, capture.pose, *lens), capture)
         return [carla_types.image(*lens, data)] if data.size else []
 
-    def render(self, view: View, shot: Shot) -> Array:
+    def render(self, view: View, capture: Capture) -> Array:
         raise NotImplementedError
 
 
 class ColourCamera(Camera):
-    """Rain and dust settle on its lens. A weather without them leaves the lens as it was."""
+    """The colour camera. Rain and dust settle on its lens, and stay there when the weather clears."""
 
     _rain = _dust = 0.0
 
-    def feel(self, weather: tuple[float, ...]) -> None:
+    def on_weather(self, weather: tuple[float, ...]) -> None:
         self._rain = weather[1] / 100 if weather[1] > 0 else self._rain
         self._dust = weather[13] / 100 if weather[13] > 0 else self._dust
 
-    def render(self, view: View, shot: Shot) -> Array:
+    def render(self, view: View, capture: Capture) -> Array:
         picture = view.picture(4)
         fog_rain.soil_lens(picture, self._rain, self._dust)
         return picture
 
 
 class DepthCamera(Camera):
-    def render(self, view: View, shot: Shot) -> Array:
+    """The depth camera. It encodes the depth along the optical axis in 24 bits."""
+
+    def render(self, view: View, capture: Capture) -> Array:
         code = np.minimum(view.depth(1001.0) * np.float32(0xFFFFFF / 1000), 0xFFFFFF).astype(np.uint32)
         return (code << 8 | 0xFF).byteswap()  # the most significant byte is blue, which comes first
 
 
 class SemanticCamera(Camera):
-    def render(self, view: View, shot: Shot) -> Array:
+    """The semantic segmentation camera. The red byte is the class."""
+
+    def render(self, view: View, capture: Capture) -> Array:
         """What has no class, as a drone, is not drawn at all."""
-        tags = shot.frame.labels
+        tags = capture.scene.labels
         return view.showing(tags != Tag.NONE).paint(tags[:, None] * (1, 0, 0), 4)
 
 
 class InstanceCamera(Camera):
-    def render(self, view: View, shot: Shot) -> Array:
-        instances = shot.frame.instances
-        return view.paint(np.stack([shot.frame.tags, instances & 0xFF, instances >> 8], axis=1), 4)
+    """The instance segmentation camera. Red is the class, and green and blue are the object's id."""
+
+    def render(self, view: View, capture: Capture) -> Array:
+        instances = capture.scene.instances
+        return view.paint(np.stack([capture.scene.tags, instances & 0xFF, instances >> 8], axis=1), 4)
 
 
 class NormalsCamera(Camera):
-    def render(self, view: View, shot: Shot) -> Array:
+    """The camera that shows surface normals."""
+
+    def render(self, view: View, capture: Capture) -> Array:
         """R, G and B are right, up and forward in the view."""
-        return view.paint(127.5 * (shot.frame.normals @ shot.pose[:3, [1, 2, 0]] + 1) + 0.5, 4)
+        return view.paint(127.5 * (capture.scene.normals @ capture.pose[:3, [1, 2, 0]] + 1) + 0.5, 4)
 
 
 class FlowCamera(Camera):
-    def render(self, view: View, shot: Shot) -> Array:
+    """The optical flow camera."""
+
+    def render(self, view: View, capture: Capture) -> Array:
         """Motion in a tick, on a screen that runs from -1 to 1, rightwards and upwards."""
-        return (view.flow_px(shot.previous_pose) * (2 / view.width, -2 / view.height)).astype("<f4")
+        return (view.flow_px(capture.previous_pose) * (2 / view.width, -2 / view.height)).astype("<f4")
 
 
 class EventCamera(Camera):
-    """An event for each threshold that a pixel's brightness crosses. A still picture sends nothing."""
+    """The event camera (DVS). It sends an event for each threshold that a pixel's brightness crosses."""
 
     def set_up(self) -> None:
         super().set_up()
@@ -83,7 +95,7 @@ class EventCamera(Camera):
         self.require("log_eps", 1e-9, 1)
         self._before: Array | None = None
 
-    def render(self, view: View, shot: Shot) -> Array:
+    def render(self, view: View, capture: Capture) -> Array:
         values = self.values
         now = view.picture(3).reshape(-1, 3).astype(np.float32) @ np.array([0.114, 0.587, 0.299], np.float32)
         if values["use_log"]:
@@ -106,7 +118,7 @@ class EventCamera(Camera):
             (self._reference[at] + nth * step[source] - before[at]) / (now[at] - before[at]), 0, 1
         )
         self._reference[pixels] += counts * step
-        times_ns = ((shot.frame.seconds - (1 - share) * shot.dt) * 1e9).astype(np.int64)
+        times_ns = ((capture.scene.seconds - (1 - share) * capture.dt) * 1e9).astype(np.int64)
         kept = np.ones(len(at), bool)
         for n in range(1, counts.max(initial=0) + 1 if values["refractory_period_ns"] else 0):
             turn = np.flatnonzero(nth == n)

@@ -12,7 +12,7 @@ from ..pose import Array, angles_deg
 from .actors import Actor, Walker
 from .blueprints import LIBRARY
 from .signals import GREEN, RED, YELLOW, TrafficLight
-from .sync_clients import OwnTurns, SharedTurns
+from .sync_clients import SeparateSyncClients, SharedSyncClients
 from .vehicle import Ackermann, Vehicle
 from .world import World
 
@@ -33,20 +33,22 @@ def _quaternion(pose: Array) -> bytes:
 
 
 class Dialect:
-    """That of CARLA 0.9.16, and of the module on PyPI."""
+    """The wire protocol of CARLA 0.9.16, and of the `carla` module on PyPI."""
 
     version = "0.9.16"
-    lacks: tuple[str, ...] = ("is_actor_enabled_for_ros", "get_traffic_sign_trigger_volume")
+    missing_calls: tuple[str, ...] = ("is_actor_enabled_for_ros", "get_traffic_sign_trigger_volume")
     missing_blueprints = tuple(name for name in LIBRARY if name.endswith(".wide_angle_lens"))
-    turns: type[SharedTurns | OwnTurns] = SharedTurns
+    sync_clients: type[SharedSyncClients | SeparateSyncClients] = SharedSyncClients
 
     def message(
-        self, sensor_type: int, frame: int, seconds: float, pose: Array, mount: Array, payload: list[Any]
+        self, sensor_type: int, tick_id: int, seconds: float, pose: Array, mount: Array, payload: list[Any]
     ) -> list[Any]:
         """Buffers to send in a row. Only the last of the payload may be large."""
         *small, last = payload
         last = last.reshape(-1).view(np.uint8) if isinstance(last, np.ndarray) else last
-        head = b"".join([struct.pack("<QQd", sensor_type, frame, seconds), self._place(pose, mount), *small])
+        head = b"".join(
+            [struct.pack("<QQd", sensor_type, tick_id, seconds), self._place(pose, mount), *small]
+        )
         head = struct.pack("<I", len(head) + len(last)) + head
         return [head + bytes(last)] if len(last) < 1 << 16 else [head, last]
 
@@ -85,12 +87,12 @@ class Dialect:
 
 
 class AirDialect(Dialect):
-    """That of CARLA-Air 0.1.7."""
+    """The wire protocol of CARLA-Air 0.1.7."""
 
     version = "0000000-sandbox"  # its builds report a git hash, which differs from its module's
-    lacks = ("is_sensor_enabled_for_ros",)
+    missing_calls = ("is_sensor_enabled_for_ros",)
     missing_blueprints = ()
-    turns = OwnTurns
+    sync_clients = SeparateSyncClients
 
     def _place(self, pose: Array, mount: Array) -> bytes:
         return _transform(pose) + self._pose(mount)

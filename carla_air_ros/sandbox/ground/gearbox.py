@@ -6,6 +6,8 @@ _LATENCY_S = 2.0  # PhysX's automatic does nothing for this long after it was ma
 
 
 class Pedals(NamedTuple):
+    """The fields of CARLA's `VehicleControl`."""
+
     throttle: float = 0.0
     steer: float = 0.0
     brake: float = 0.0
@@ -17,7 +19,10 @@ class Pedals(NamedTuple):
 
 
 class Gearbox:
-    """It begins in neutral. All forward gears pull alike, and the automatic stays in the one that it has."""
+    """A car's gearbox, which begins in neutral.
+
+    All forward gears give the same force, and the automatic never shifts between them.
+    """
 
     def __init__(self) -> None:
         self.gear = 0

@@ -9,7 +9,7 @@ import numpy as np
 from ..pose import Array
 from ..scene.level import Level
 
-_MOST_QUADS = 16000  # a tile numbers its vertices in 16 bits
+_MAX_QUADS = 16000  # a tile numbers its vertices in 16 bits
 _WELD_M = 0.1
 _WALKABLE, _PAVEMENT = 2, 1
 _TWO_TRIANGLES = bytes([0, 1, 2, 0b000101, 0, 2, 3, 0b010100])  # with their outer edges marked
@@ -20,7 +20,7 @@ def _polygons(strips: list[Array]) -> tuple[Array, list[list[int]]]:
     vertices = np.empty((0, 3))
     quads: list[list[int]] = []
     for strip in strips:
-        if len(quads) + len(strip) > _MOST_QUADS:
+        if len(quads) + len(strip) > _MAX_QUADS:
             break
         numbers = len(vertices) + np.arange(2 * len(strip)).reshape(-1, 2)
         vertices = np.vstack([vertices, strip.reshape(-1, 3)])

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..pose import Array, directions
 from . import carla_types
-from .sensor import Payload, Sensor, Shot
+from .sensor import Capture, Payload, Sensor
 from .world import World, scenery_actor
 
 
@@ -21,6 +21,8 @@ def _fan(
 
 
 class SemanticLidar(Sensor):
+    """The rotating lidar whose points have the id and the class of what they hit."""
+
     is_rendered = True
 
     def set_up(self) -> None:
@@ -33,10 +35,10 @@ class SemanticLidar(Sensor):
     def _angle_deg(self) -> float:
         return float(self._angle_rad * (np.float32(180) / np.float32(math.pi)))
 
-    def _sweep(self, shot: Shot) -> tuple[Array, Array, Array]:
+    def _sweep(self, capture: Capture) -> tuple[Array, Array, Array]:
         """This tick's part of a turn, all from one pose: rays in the sensor's frame, ranges and faces."""
         values, fov = self.values, self.values["horizontal_fov"]
-        delta_s, f4 = shot.frame.delta_s, np.float32
+        delta_s, f4 = capture.scene.delta_s, np.float32
         count = int(f4(values["points_per_second"]) * f4(min(delta_s, 1.0)) / f4(values["channels"]) + 0.5)
         sweep = float(f4(values["rotation_frequency"]) * f4(fov) * f4(delta_s))
         fan = (
@@ -50,34 +52,36 @@ class SemanticLidar(Sensor):
         )
         if count:  # a float32 in radians, so the end of a turn creeps
             self._angle_rad = f4(self._angle_deg + sweep) % f4(fov) * (f4(math.pi) / f4(180))
-        rays, key = _fan(*fan), (fan, values["range"], shot.pose.tobytes())
-        if key not in shot.frame.memo:
-            shot.frame.memo[key] = shot.frame.cast(
-                shot.pose[:3, 3], rays @ shot.pose[:3, :3].T, values["range"]
+        rays, key = _fan(*fan), (fan, values["range"], capture.pose.tobytes())
+        if key not in capture.scene.memo:
+            capture.scene.memo[key] = capture.scene.cast(
+                capture.pose[:3, 3], rays @ capture.pose[:3, :3].T, values["range"]
             )
-        ranges, faces = shot.frame.memo[key]
+        ranges, faces = capture.scene.memo[key]
         return rays, ranges, faces
 
     def _cloud(self, angle_rad: float, kept: Array, points: Array) -> list[Payload]:
         counts = np.count_nonzero(kept.reshape(self.values["channels"], -1), axis=1)
         return [carla_types.cloud(angle_rad, counts, points)]
 
-    def measure(self, shot: Shot) -> list[Payload]:
-        rays, ranges, faces = self._sweep(shot)
+    def measure(self, capture: Capture) -> list[Payload]:
+        rays, ranges, faces = self._sweep(capture)
         kept = faces >= 0
         rays, faces = rays.compress(kept, axis=0), faces[kept]
         points = np.empty(len(faces), carla_types.SEMANTIC_POINT)
         points["xyz"] = rays * ranges[kept, None]
-        normals = shot.frame.normals.take(faces, axis=0) @ shot.pose[:3, :3]
+        normals = capture.scene.normals.take(faces, axis=0) @ capture.pose[:3, :3]
         points["cosine"] = np.abs(np.einsum("ij,ij->i", normals, rays))
-        points["actor_id"], points["tag"] = shot.frame.actor_ids[faces], shot.frame.labels[faces]
+        points["actor_id"], points["tag"] = capture.scene.actor_ids[faces], capture.scene.labels[faces]
         return self._cloud(float(self._angle_rad), kept, points)
 
 
 class Lidar(SemanticLidar):
-    def measure(self, shot: Shot) -> list[Payload]:
+    """The rotating lidar with intensities, range noise and dropped points."""
+
+    def measure(self, capture: Capture) -> list[Payload]:
         values = self.values
-        rays, ranges, faces = self._sweep(shot)
+        rays, ranges, faces = self._sweep(capture)
         intensity = np.exp(-values["atmosphere_attenuation_rate"] * np.where(faces >= 0, ranges, 0))
         weakness = np.maximum(1 - intensity / max(values["dropoff_intensity_limit"], 1e-9), 0)
         survival = (1 - values["dropoff_general_rate"]) * (1 - values["dropoff_zero_intensity"] * weakness)
@@ -91,6 +95,8 @@ class Lidar(SemanticLidar):
 
 
 class Radar(Sensor):
+    """The radar. It casts random rays within its field of view."""
+
     is_rendered = True
 
     def set_up(self) -> None:
@@ -99,41 +105,41 @@ class Radar(Sensor):
         self.require("vertical_fov", 0, 179)
         self._location = self.mount[:3, 3].copy()  # where it last measured: at first, its bare mount
 
-    def measure(self, shot: Shot) -> list[Payload]:
-        values, frame = self.values, shot.frame
-        count = int(np.float32(values["points_per_second"]) * np.float32(min(frame.delta_s, 1.0)))
+    def measure(self, capture: Capture) -> list[Payload]:
+        values, scene = self.values, capture.scene
+        count = int(np.float32(values["points_per_second"]) * np.float32(min(scene.delta_s, 1.0)))
         radius, turn = self.random.random((2, count))
         right = math.tan(math.radians(values["horizontal_fov"] / 2)) * radius * np.cos(math.tau * turn)
         up = math.tan(math.radians(values["vertical_fov"] / 2)) * radius * np.sin(math.tau * turn)
         azimuth, altitude = np.arctan(right), np.arctan2(up, np.hypot(1, right))
-        rays = directions(azimuth, altitude) @ shot.pose[:3, :3].T
-        ranges, faces = frame.cast(shot.pose[:3, 3], rays, values["range"])
-        targets = np.array([*(body.velocity for body in frame.bodies), np.zeros(3)])[
-            frame.body_numbers[faces]
+        rays = directions(azimuth, altitude) @ capture.pose[:3, :3].T
+        ranges, faces = scene.cast(capture.pose[:3, 3], rays, values["range"])
+        targets = np.array([*(body.velocity for body in scene.bodies), np.zeros(3)])[
+            scene.body_numbers[faces]
         ]
-        own = (shot.pose[:3, 3] - self._location) / frame.delta_s
-        self._location = shot.pose[:3, 3].copy()
+        own = (capture.pose[:3, 3] - self._location) / scene.delta_s
+        self._location = capture.pose[:3, 3].copy()
         receding = ((targets - own) * rays).sum(axis=1)
         return [[np.stack([receding, azimuth, altitude, ranges], axis=1)[faces >= 0].astype("<f4")]]
 
 
 class ObstacleSensor(Sensor):
-    """Sweeps a sphere forwards, as nine parallel rays."""
+    """The obstacle sensor. It sweeps a sphere forwards, approximated by nine parallel rays."""
 
-    def prepare(self, world: World, shot: Shot) -> Callable[[], list[Payload]]:
-        frame, radius, reach = shot.frame, self.values["hit_radius"], self.values["distance"]
+    def prepare(self, world: World, capture: Capture) -> Callable[[], list[Payload]]:
+        scene, radius, reach = capture.scene, self.values["hit_radius"], self.values["distance"]
         ignore = self.parent.name if self.parent else ""
         found = []
         rim = [(math.cos(n * math.tau / 8) * 0.9, math.sin(n * math.tau / 8) * 0.9) for n in range(8)]
         for right, up in [(0.0, 0.0), *rim]:
-            start = (shot.pose @ (0, right * radius, up * radius, 1))[:3]
+            start = (capture.pose @ (0, right * radius, up * radius, 1))[:3]
             lead = radius * math.sqrt(1 - right * right - up * up)
-            (range_m,), (face,) = frame.cast(start, shot.pose[None, :3, 0], reach + lead, ignore)
-            if face >= 0 and (frame.body_numbers[face] >= 0 or not self.values["only_dynamics"]):
+            (range_m,), (face,) = scene.cast(start, capture.pose[None, :3, 0], reach + lead, ignore)
+            if face >= 0 and (scene.body_numbers[face] >= 0 or not self.values["only_dynamics"]):
                 found.append((max(0.0, float(range_m) - lead), face))
         if not found:
             return list
         distance, face = min(found)
-        other = world.actors.get(frame.actor_ids[face]) or scenery_actor(frame.tags[face])
+        other = world.actors.get(scene.actor_ids[face]) or scenery_actor(scene.tags[face])
         event = carla_types.packed(carla_types.actor(self), carla_types.actor(other), distance)
         return lambda: [event]

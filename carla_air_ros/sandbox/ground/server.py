@@ -16,19 +16,21 @@ _WITHOUT_GAME_THREAD = ("version", "get_available_maps")
 
 
 class CarlaServer:
+    """The server of CARLA's RPC port."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._calls = rpc.calls_of(
             *(kind(engine) for kind in (WorldCalls, ActorCalls, VehicleCalls, LightCalls))
         )
-        for method in engine.dialect.lacks:
+        for method in engine.dialect.missing_calls:
             del self._calls[method]
 
     def serve(self, listener: socket.socket) -> None:
-        rpc.accept(listener, self._converse)
+        rpc.accept(listener, self._serve_client)
 
-    def _converse(self, connection: rpc.Connection) -> None:
-        self._engine.turns.arrive()
+    def _serve_client(self, connection: rpc.Connection) -> None:
+        self._engine.sync_clients.on_connect()
         try:
             self._answer_all(connection)
         finally:
@@ -37,7 +39,7 @@ class CarlaServer:
     def _answer_all(self, connection: rpc.Connection) -> None:
         for request_id, method, arguments in connection.requests():
             error = result = None
-            self._engine.turns.hear()
+            self._engine.sync_clients.on_call()
             if method in _WITHOUT_GAME_THREAD:
                 result = self._answer(method, arguments[1:])
             elif method == "apply_batch" or method in self._calls:
@@ -47,7 +49,7 @@ class CarlaServer:
             else:
                 error = f"the sandbox does not serve '{method}'"
                 # The client drops the text of an error.
-                if method not in self._engine.dialect.lacks:  # those are how clients tell the dialect
+                if method not in self._engine.dialect.missing_calls:  # those are how clients tell the dialect
                     print(f"sandbox: CARLA's call {method[:80]!a} is not served", flush=True)
             # Also to a call that nobody waits for, as CARLA does: the client holds on to it until then.
             connection.send([msgpack.packb([1, request_id, error, result])])

@@ -15,6 +15,8 @@ _TRIGGER_M = (-10.0, -1.0)  # where a vehicle's middle is "at" a signal, measure
 
 
 class TrafficLight(Actor):
+    """One traffic light, with its timings and its trigger volume."""
+
     def __init__(self, signal: Signal, head: Piece, group: "Group") -> None:
         super().__init__(Description("traffic.traffic_light"), head.pose @ make_pose((0, 0, -4.0), yaw=90))
         self.opendrive_id, self.head, self.group = signal.opendrive_id, head, group
@@ -30,7 +32,7 @@ class TrafficLight(Actor):
 
 
 class Group:
-    """One light at a time goes through green, yellow and red, while the others stay red."""
+    """The traffic lights of one junction. One at a time cycles through its colours; the others are red."""
 
     def __init__(self) -> None:
         self.lights: list[TrafficLight] = []
@@ -57,6 +59,8 @@ class Group:
 
 
 class Signals:
+    """All traffic lights and speed limits of a level."""
+
     def __init__(self, level: Level) -> None:
         self.lights: list[TrafficLight] = []
         self.groups: dict[str, Group] = {}

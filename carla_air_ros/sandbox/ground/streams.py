@@ -14,16 +14,18 @@ _BACKLOG = 3
 
 
 class _Reader:
+    """One client's subscription to a stream, with its queue of unsent messages."""
+
     def __init__(self, connection: rpc.Connection) -> None:
         self.connection = connection
         self._waiting: deque[list[Any]] = deque()
         self._changed = threading.Condition()
         self._open = True
 
-    def offer(self, message: list[Any], patient: bool) -> None:
-        """A slow reader stalls a patient sender, and loses the messages of any other."""
+    def offer(self, message: list[Any], blocks: bool) -> None:
+        """Queue a message. If the queue is full, wait for room with `blocks`, and otherwise drop it."""
         with self._changed:
-            self._changed.wait_for(lambda: not (patient and self._open and len(self._waiting) >= _BACKLOG))
+            self._changed.wait_for(lambda: not (blocks and self._open and len(self._waiting) >= _BACKLOG))
             if len(self._waiting) < _BACKLOG:
                 self._waiting.append(message)
                 self._changed.notify_all()
@@ -45,6 +47,8 @@ class _Reader:
 
 
 class Streams:
+    """The server of CARLA's streaming port, and the readers of each stream."""
+
     def __init__(self) -> None:
         self.port = 0
         self._readers: dict[int, tuple[_Reader, ...]] = {SNAPSHOTS: ()}
@@ -70,9 +74,9 @@ class Streams:
     def has_readers(self, stream_id: int) -> bool:
         return bool(self._readers.get(stream_id))
 
-    def send(self, stream_id: int, message: list[Any], patient: bool) -> None:
+    def send(self, stream_id: int, message: list[Any], blocks: bool) -> None:
         for reader in self._readers.get(stream_id, ()):
-            reader.offer(message, patient)
+            reader.offer(message, blocks)
 
     def expect_snapshot_reader(self) -> None:
         with self._changed:

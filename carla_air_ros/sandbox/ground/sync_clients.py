@@ -1,7 +1,7 @@
-"""Whom a synchronous world waits for. A client is known by the thread that serves its connection.
+"""The clients that a synchronous world waits for. A client is known by the thread that serves its connection.
 
-As in CARLA-Air, a cue asks for a span of time, and frames run until it is used up. The span is the step as a
-double and a frame's time is a float32, so a step that rounds down, such as 0.01 s, takes two frames.
+As in CARLA-Air, a cue asks for a span of time, and ticks run until it is used up. The span is the step as a
+double and a tick's time is a float32, so a step that rounds down, such as 0.01 s, takes two ticks.
 """
 
 import itertools
@@ -11,10 +11,10 @@ from threading import get_ident, local
 DEFAULT_STEP_S = 0.05
 
 
-class SharedTurns:
-    """For the clients of CARLA 0.9.16: one switch for all, anyone's cue makes a tick, and cues add up."""
+class SharedSyncClients:
+    """CARLA 0.9.16's synchronous mode: one switch for all clients, and any client's cue makes a tick."""
 
-    insists = False
+    forces_settings = False
 
     def __init__(self) -> None:
         self.is_synchronous = False
@@ -29,28 +29,31 @@ class SharedTurns:
         self._allowed_s *= synchronous
 
     def cue(self, step_s: float | None) -> int:
-        """How many frames ahead the cued one is."""
-        span_s = step_s or 1e-9  # any frame of a variable step uses that up
+        """Ask for a tick, and return how many ticks ahead that tick is."""
+        span_s = step_s or 1e-9  # any tick of a variable step uses that up
         self._allowed_s += span_s * self.is_synchronous
         return max(math.ceil(self._allowed_s / span_s - 1e-6), 1) if step_s else 1
 
     def take(self, delta_s: float) -> None:
         self._allowed_s = max(self._allowed_s - delta_s, 0.0)
 
-    def arrive(self) -> None:
-        """It does not matter who comes."""
+    def on_connect(self) -> None:
+        """A client has connected. CARLA 0.9.16 does not tell clients apart."""
 
-    def hear(self) -> None:
-        """Nor who calls."""
+    def on_call(self) -> None:
+        """A client has made a call."""
 
-    def leave(self) -> None:
+    def on_disconnect(self) -> None:
         """The world stays as the client left it."""
 
 
-class OwnTurns:
-    """CARLA-Air: the client that switched the mode on, and each that has cued, must cue every tick."""
+class SeparateSyncClients:
+    """CARLA-Air's synchronous mode, which waits for each participating client at every tick.
 
-    insists = True  # on synchronous settings with a fixed step, for as long as it waits for anyone
+    The participants are the client that switched the mode on, and each client that has cued since.
+    """
+
+    forces_settings = True  # it forces synchronous mode with a fixed step, as long as it waits for any client
 
     def __init__(self) -> None:
         self._allowed_s: dict[int, float] = {}
@@ -64,7 +67,7 @@ class OwnTurns:
         return all(span_s > 0 for span_s in self._allowed_s.values())
 
     def _participant(self) -> int | None:
-        """Whom the server takes the caller for."""
+        """The participant that the server takes the calling client for."""
         return get_ident()
 
     def switch(self, synchronous: bool) -> None:
@@ -83,20 +86,21 @@ class OwnTurns:
     def take(self, delta_s: float) -> None:
         self._allowed_s = {client: span_s - delta_s for client, span_s in self._allowed_s.items()}
 
-    def arrive(self) -> None:
+    def on_connect(self) -> None:
         """A client has connected."""
 
-    def hear(self) -> None:
+    def on_call(self) -> None:
         """A client has called."""
 
-    def leave(self) -> None:
+    def on_disconnect(self) -> None:
         self._allowed_s.pop(get_ident(), None)
 
 
-class StaleTurns(OwnTurns):
-    """CARLA-Air with an older rpclib: it takes a client that comes or goes for the one that called last.
+class StaleSyncClients(SeparateSyncClients):
+    """CARLA-Air's synchronous mode with an older rpclib, which confuses its clients.
 
-    In the real server that depends on which of its threads wakes, and on the addresses of its sessions.
+    It takes a client that connects or disconnects for the client that called last. In the real server, that
+    depends on which of its threads wakes, and on the addresses of its sessions.
     """
 
     _SERVERS = 0  # the participant of every client that has none, until a departure removes it
@@ -111,14 +115,14 @@ class StaleTurns(OwnTurns):
     def _participant(self) -> int | None:
         return self._participants.get(getattr(self._session, "number", -1), self._servers)
 
-    def arrive(self) -> None:
+    def on_connect(self) -> None:
         self._session.number = next(self._numbers)
         self._participants.setdefault(self._last_caller, self._session.number)
 
-    def hear(self) -> None:
+    def on_call(self) -> None:
         self._last_caller = self._session.number
 
-    def leave(self) -> None:
+    def on_disconnect(self) -> None:
         gone = self._participants.pop(self._last_caller, self._SERVERS)
         self._allowed_s.pop(gone, None)
         if gone == self._SERVERS:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..pose import Array, clamp
 from . import shapes
-from .actors import Description, Mover
+from .actors import Description, PhysicsActor
 from .blueprints import Model
 from .gearbox import Gearbox, Pedals
 
@@ -21,6 +21,8 @@ _WHEELS_SHARE = 0.02  # of the momentum, which is in their spin
 
 
 class Ackermann(NamedTuple):
+    """The fields of CARLA's `VehicleAckermannControl`."""
+
     steer: float  # radians, to the right
     steer_speed: float
     speed: float
@@ -31,7 +33,7 @@ class Ackermann(NamedTuple):
 
 @dataclass
 class Physics:
-    """What the model obeys of a physics control. The rest is kept only to be read back."""
+    """The part of a `VehiclePhysicsControl` that the model uses. The rest is kept only to be read back."""
 
     mass: float
     drag: float
@@ -43,7 +45,9 @@ class Physics:
     wheels_as_sent: list[Any] | None = None
 
 
-class Vehicle(Mover):
+class Vehicle(PhysicsActor):
+    """A vehicle that moves as a kinematic bicycle."""
+
     def __init__(self, description: Description, pose: Array, model: Model, values: dict[str, Any]) -> None:
         super().__init__(description, pose, model.mass)
         half = (model.length / 2, model.width / 2, model.height / 2)

@@ -8,7 +8,7 @@ import numpy as np
 from ..pose import Array
 from ..scene.camera import MAX_SIDE_PX, View
 from . import cameras, carla_types
-from .sensor import Payload, Shot
+from .sensor import Capture, Payload
 
 # The forward and right axes of each face: front, back, right, left, top, bottom.
 _FORWARD = np.array([(1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0), (0, 0, 1), (0, 0, -1)], float)
@@ -100,7 +100,7 @@ class WideAngleLens(cameras.Camera):
             is_rectified = values["perspective"] and not values["equirectangular"]
             self._rectification = self._rectify(lens, focal_px) if is_rectified else None
 
-    def feel(self, weather: tuple[float, ...]) -> None:
+    def on_weather(self, weather: tuple[float, ...]) -> None:
         """The server puts rain and dust on the lens of its pinhole colour camera only."""
 
     def _from_centre_px(self) -> tuple[Array, Array]:
@@ -157,13 +157,13 @@ class WideAngleLens(cameras.Camera):
         pixels = np.flatnonzero((x >= 0) & (x <= self._width) & (y >= 0) & (y <= self._height))
         return pixels, x[pixels], y[pixels]
 
-    def measure(self, shot: Shot) -> list[Payload]:
+    def measure(self, capture: Capture) -> list[Payload]:
         side = max(self._width, self._height)
         bgra = np.zeros((self._height * self._width, 4), np.uint8)
         for face, (pixels, x, y) in self._lookups.items():
-            pose = shot.pose.copy()
+            pose = capture.pose.copy()
             pose[:3, :3] = pose[:3, :3] @ _FACE_AXES[face]
-            image = self.render(View(shot.frame, pose, side, side, 90.0), shot._replace(pose=pose))
+            image = self.render(View(capture.scene, pose, side, side, 90.0), capture._replace(pose=pose))
             image = image.view(np.uint8).reshape(side, side, 4)
             bgra[pixels] = _sample(image, x * side, y * side, self.is_filtered)
         if self._brightness is not None:

@@ -9,11 +9,11 @@ import numpy as np
 from ..options import Refusal
 from ..pose import Array, make_pose
 from ..scene import kernels
-from ..scene.frame import Body
 from ..scene.level import Level
 from ..scene.mesh import Tag
+from ..scene.state import Body
 from . import blueprints, shapes
-from .actors import Actor, Collision, Description, Mover, Walker
+from .actors import Actor, Collision, Description, PhysicsActor, Walker
 from .signals import Signals
 from .vehicle import Vehicle
 
@@ -23,6 +23,8 @@ _ids = itertools.count(1)  # on through all episodes, so that an old handle neve
 
 
 class World:
+    """The actors, the weather and the time of one episode."""
+
     def __init__(self, level: Level, episode_id: int) -> None:
         self.level, self.episode_id = level, episode_id
         self.seconds = 0.0
@@ -44,11 +46,11 @@ class World:
     def weather(self, weather: tuple[float, ...]) -> None:
         self._weather = weather
         for actor in self.actors.values():
-            actor.feel(weather)
+            actor.on_weather(weather)
 
     def add(self, actor: Kind) -> Kind:
         actor.id = next(_ids)
-        actor.feel(self._weather)
+        actor.on_weather(self._weather)
         self.actors[actor.id] = actor
         return actor
 
@@ -57,7 +59,9 @@ class World:
         if actor is None:
             raise Refusal(f"actor {actor_id} not found")
         if not isinstance(actor, kind):
-            raise Refusal(f"actor {actor_id} ({actor.description.type_id}) is not a {kind.__name__.lower()}")
+            raise Refusal(
+                f"actor {actor_id} ({actor.description.type_id}) is not of the class {kind.__name__}"
+            )
         return actor
 
     def all(self, kind: type[Kind]) -> list[Kind]:
@@ -77,7 +81,7 @@ class World:
         elif half := blueprints.PROPS.get(type_id):
             actor.set_shape(Tag.STATIC, shapes.prop(half), half, half[2])
         actor.parent = parent
-        if isinstance(actor, Mover) and parent is None:
+        if isinstance(actor, PhysicsActor) and parent is None:
             solids = np.vstack([self.solids()[1], self.level.scenery.solids])
             if kernels.overlaps(np.array(actor.solid()), solids):
                 raise Refusal("Spawn failed because of collision at spawn position")
@@ -105,7 +109,7 @@ class World:
             if actor.parts is not None:
                 actor.previous_pose = actor.pose
         self.collisions = []
-        everyone = self.all(Mover)
+        everyone = self.all(PhysicsActor)
         movers = [mover for mover in everyone if mover.simulated and mover.parent is None]
         if movers:
             steps = int(np.ceil(dt / 0.0501))  # short enough that no car jumps through a wall
@@ -129,18 +133,18 @@ class World:
         actors, solids = self.solids()
         scenery = self.level.scenery
         for number, actor in enumerate(actors):
-            if not (isinstance(actor, Mover) and actor.simulated):
+            if not (isinstance(actor, PhysicsActor) and actor.simulated):
                 continue
             for index, *way, depth in kernels.overlaps(solids[number], solids):
                 other = actors[index]
-                if index > number or not (isinstance(other, Mover) and other.simulated):
+                if index > number or not (isinstance(other, PhysicsActor) and other.simulated):
                     self._bump(actor, other, np.array(way), depth)
             for index, *way, depth in kernels.overlaps(solids[number], scenery.solids):
                 self._bump(actor, scenery_actor(scenery.pieces[index].tag), np.array(way), depth)
 
-    def _bump(self, actor: Mover, other: Actor, way_out: Array, depth: float) -> None:
+    def _bump(self, actor: PhysicsActor, other: Actor, way_out: Array, depth: float) -> None:
         """An inelastic collision without spin. That of a car and an invincible walker is not reported."""
-        free = other if isinstance(other, Mover) and other.simulated else None
+        free = other if isinstance(other, PhysicsActor) and other.simulated else None
         share = free.mass / (free.mass + actor.mass) if free else 1.0
         closing = max(0.0, float((other.velocity - actor.velocity) @ way_out))
         for mover, part in ((actor, share), (free, share - 1)):

@@ -7,8 +7,8 @@ import numpy as np
 from ..engine import Engine
 from ..options import Refusal
 from ..pose import finite, make_pose
-from ..scene.frame import airsim_label
 from ..scene.scenery import FIRST_SCENERY_ID
+from ..scene.state import airsim_label
 from . import carla_types, navigation
 from .streams import SNAPSHOTS
 
@@ -16,12 +16,14 @@ _ANY_TAG = 255
 
 
 class WorldCalls:
+    """The calls about the episode, the map and the weather."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._traffic_managers: dict[int, str] = {}
 
     def _label(self, tag: int) -> int:
-        return airsim_label(tag) if self._engine.airsim.rewrites_labels else tag
+        return airsim_label(tag) if self._engine.airsim_settings.rewrites_labels else tag
 
     def version(self) -> str:
         return self._engine.dialect.version
@@ -38,11 +40,11 @@ class WorldCalls:
         return False
 
     def get_episode_settings(self) -> list[Any]:
-        return self._engine.settings
+        return self._engine.world_settings
 
     def set_episode_settings(self, settings: list[Any]) -> int:
         self._engine.configure(settings)
-        return self._engine.frame_number
+        return self._engine.tick_id
 
     def tick_cue(self) -> int:
         return self._engine.cue()
@@ -67,11 +69,11 @@ class WorldCalls:
         return files[name]
 
     def get_available_maps(self) -> list[str]:
-        return [f"/Game/Carla/Maps/{name}" for name in self._engine.atlas.names()]
+        return [f"/Game/Carla/Maps/{name}" for name in self._engine.maps.names()]
 
     def load_new_episode(self, name: str, reset_settings: bool, layers: int) -> None:
         is_fragile = self._engine.options.fragile_loads
-        if is_fragile and carla_types.read_timing(self._engine.settings)[0]:
+        if is_fragile and carla_types.read_timing(self._engine.world_settings)[0]:
             raise Refusal("CARLA-Air would hang: it loads no map in synchronous mode")
         self._engine.load(name.rpartition("/")[2] or self._engine.world.level.name)
         if reset_settings:
@@ -80,7 +82,7 @@ class WorldCalls:
             raise Refusal("time-out while waiting for the map")
 
     def copy_opendrive_to_file(self, text: str, parameters: list[Any]) -> None:
-        self._engine.atlas.uploaded = text
+        self._engine.maps.uploaded = text
 
     def query_lights_state(self, client: str) -> list[Any]:
         return []  # street lamps that a client could switch
@@ -122,11 +124,11 @@ class WorldCalls:
         ]
 
     def project_point(self, start: list[float], direction: list[float], range_m: float) -> list[Any]:
-        frame, ray = self._engine.frame, finite(direction, 3) / (np.linalg.norm(direction) or 1)
-        (distance,), (face,) = frame.cast(finite(start, 3), ray[None], float(range_m))
+        scene, ray = self._engine.scene, finite(direction, 3) / (np.linalg.norm(direction) or 1)
+        (distance,), (face,) = scene.cast(finite(start, 3), ray[None], float(range_m))
         if face < 0:
             return [False, [[0.0, 0.0, 0.0], 0]]
-        return [True, [(start + distance * ray).tolist(), int(frame.tags[face])]]
+        return [True, [(start + distance * ray).tolist(), int(scene.tags[face])]]
 
     def cast_ray(self, start: list[float], end: list[float]) -> list[Any]:
         """The first surface only."""

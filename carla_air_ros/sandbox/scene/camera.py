@@ -1,4 +1,4 @@
-"""Pictures of a frame through a pinhole, for both simulators' cameras."""
+"""Images of a scene through a pinhole, for both simulators' cameras."""
 
 import copy
 import math
@@ -8,9 +8,9 @@ import numpy as np
 
 from ..pose import Array, clamp
 from . import fog_rain, kernels
-from .frame import Frame
 from .level import Level
 from .mesh import Mesh
+from .state import SceneState
 
 MAX_SIDE_PX = 8192
 _OPAQUE = np.uint32(0xFF000000)
@@ -25,6 +25,8 @@ def pack(rgb: Array) -> Array:
 
 
 class _Daylight:
+    """The sunlight, the sky colours and the haze of one weather."""
+
     def __init__(self, weather: tuple[float, ...]) -> None:
         clouds, rain = clamp(weather[0] / 100, 0, 1), clamp(weather[1] / 100, 0, 1)
         azimuth, altitude = math.radians(weather[4]), math.radians(weather[5])
@@ -57,35 +59,35 @@ def _lit(level: Level, weather: tuple[float, ...]) -> tuple[_Daylight, Array]:
     return daylight, daylight.shade(level.mesh)
 
 
-def _colours(frame: Frame) -> Array:
-    if "colours" not in frame.memo:
-        daylight, still = _lit(frame.level, frame.weather)
-        colours = np.concatenate([still, daylight.shade(frame.moving)])
-        for light, state in enumerate(frame.lights):
+def _colours(scene: SceneState) -> Array:
+    if "colours" not in scene.memo:
+        daylight, still = _lit(scene.level, scene.weather)
+        colours = np.concatenate([still, daylight.shade(scene.moving)])
+        for light, state in enumerate(scene.lights):
             if state < 3:
                 colours[3 * light + state] = _LAMPS[state]
-        frame.memo["colours"] = colours
-    return frame.memo["colours"]
+        scene.memo["colours"] = colours
+    return scene.memo["colours"]
 
 
 class View:
-    """What one camera sees of one frame. Pixel (u, v) looks through (u + 0.5, v + 0.5)."""
+    """What one pinhole camera sees of one scene. Pixel (u, v) looks through (u + 0.5, v + 0.5)."""
 
-    def __init__(self, frame: Frame, pose: Array, width: int, height: int, fov_deg: float) -> None:
+    def __init__(self, scene: SceneState, pose: Array, width: int, height: int, fov_deg: float) -> None:
         self.pose, self.width, self.height = pose, width, height
         self.focal = width / (2 * math.tan(math.radians(fov_deg) / 2))
-        self._frame = frame
+        self._scene = scene
         key = (pose.tobytes(), width, height, fov_deg)
-        if key not in frame.memo:
+        if key not in scene.memo:
             still, moving = (
                 kernels.project(mesh.corners, mesh.normals, pose, width, height, self.focal)
-                for mesh in (frame.level.mesh, frame.moving)
+                for mesh in (scene.level.mesh, scene.moving)
             )
-            moving[0][:] += len(frame.level.mesh)
+            moving[0][:] += len(scene.level.mesh)
             polygons = [np.concatenate(pair) for pair in zip(moving, still, strict=True)]
             near_first = np.argsort(-polygons[2][:, 8])
-            frame.memo[key] = [field.take(near_first, axis=0) for field in polygons]
-        self._faces, self._outlines, self._planes = frame.memo[key]
+            scene.memo[key] = [field.take(near_first, axis=0) for field in polygons]
+        self._faces, self._outlines, self._planes = scene.memo[key]
 
     def showing(self, is_shown: Array) -> "View":
         """The same view without some faces. `is_shown` has a row for each."""
@@ -107,16 +109,16 @@ class View:
 
     def picture(self, channels: int) -> Array:
         """The lit scene, BGR or BGRA."""
-        daylight, _ = _lit(self._frame.level, self._frame.weather)
+        daylight, _ = _lit(self._scene.level, self._scene.weather)
         up = (self.height / 2 - np.arange(self.height)) / self.focal
         rise = np.clip((self.pose[2, 0] + self.pose[2, 2] * up) / np.hypot(1, up) * 1.7, 0, 1) ** 0.7
         sky = pack(daylight.horizon + rise[:, None] * (daylight.zenith - daylight.horizon))
         near = np.empty(self.height * self.width, np.float32) if daylight.haze_per_m else _NO_DEPTH
-        picture = self._fill(_colours(self._frame)[self._faces], sky, channels, near)
+        picture = self._fill(_colours(self._scene)[self._faces], sky, channels, near)
         if daylight.haze_per_m:
             bgr = daylight.horizon[::-1].astype(np.float32)
             fog_rain.fog(picture.reshape(-1, channels), near, bgr, daylight.haze_per_m, daylight.fog_start_m)
-            fog_rain.rain(picture, bgr, daylight.rain, self._frame.number)
+            fog_rain.rain(picture, bgr, daylight.rain, self._scene.tick_id)
         return picture
 
     @cached_property
@@ -143,9 +145,9 @@ class View:
         points = np.stack([depth, depth * right, depth * up, np.ones_like(depth)], axis=-1)
         back = np.linalg.inv(previous_pose)
         before = points @ (back @ self.pose).T
-        numbers = self._frame.body_numbers[self._geometry[0]]
+        numbers = self._scene.body_numbers[self._geometry[0]]
         for number in np.unique(numbers[numbers >= 0]) if with_bodies else ():
-            body, own = self._frame.bodies[number], numbers == number
+            body, own = self._scene.bodies[number], numbers == number
             before[own] = points[own] @ (back @ body.previous_pose @ np.linalg.inv(body.pose) @ self.pose).T
         ahead = np.maximum(before[..., 0], 1e-3)
         return self.focal * np.stack([right - before[..., 1] / ahead, before[..., 2] / ahead - up], axis=-1)

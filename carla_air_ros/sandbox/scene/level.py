@@ -17,6 +17,8 @@ _DOWN = np.array([0.0, 0.0, -1.0])
 
 
 class RayCaster:
+    """Casts rays at a fixed mesh, with Embree."""
+
     def __init__(self, mesh: Mesh) -> None:
         self._scene = rtcore_scene.EmbreeScene()
         triangles = mesh.corners[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3, 3)
@@ -34,6 +36,8 @@ class RayCaster:
 
 
 class Level:
+    """A loaded map: its roads, its scenery and its terrain."""
+
     def __init__(self, name: str, text: str, roads: Roads, keep_free: list[Array], seed: int) -> None:
         self.name, self.opendrive, self.roads = name, text, roads
         self.scenery = Scenery(roads, keep_free, seed)
@@ -52,7 +56,7 @@ class Level:
         return np.maximum(points[:, 2] - ranges, self.terrain_z), self._ground.normals[faces]
 
 
-class Atlas:
+class MapCatalog:
     """The maps that can be loaded by name: our town, and the files beside the one that was given."""
 
     def __init__(self, path: Path | None) -> None:

@@ -34,6 +34,8 @@ class Tag(IntEnum):
 
 @dataclass(frozen=True)
 class Mesh:
+    """A set of quads, with one row per quad in each array."""
+
     corners: Array  # (n, 4, 3)
     normals: Array  # (n, 3), towards the visible side
     colours: Array  # (n, 3), RGB from 0 to 255

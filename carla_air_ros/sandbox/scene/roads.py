@@ -10,7 +10,7 @@ import numpy as np
 
 from ..options import Refusal
 from ..pose import Array, make_pose
-from .globe import Globe
+from .geography import Geography
 from .mesh import Mesh, Tag, quads
 
 KERB_M = 0.15
@@ -48,13 +48,15 @@ class Signal:
 
 
 class Roads:
+    """The road network of an OpenDRIVE file: lanes, meshes, signals and spawn points."""
+
     def __init__(self, name: str, text: str) -> None:
         try:
             root = ElementTree.fromstring(text)
             if root.tag != "OpenDRIVE" or root.find("road") is None:
                 raise ValueError("it has no roads")
             self.map = carla.Map(name, text)
-            self.globe = Globe(root, self.map)
+            self.geography = Geography(root, self.map)
             self.lanes: list[Lane] = []
             self.meshes: list[Mesh] = []
             self.pavements: list[Array] = []  # (n, 2, 3) each: the inner and the outer edge

@@ -29,6 +29,8 @@ _PARKED = (  # class, half sizes and paint
 
 @dataclass(frozen=True)
 class Piece:
+    """One object of the scenery, as a named box."""
+
     name: str
     tag: Tag
     pose: Array  # of its centre
@@ -36,6 +38,8 @@ class Piece:
 
 
 class Scenery:
+    """The objects that stand beside the roads of one level."""
+
     def __init__(self, roads: Roads, keep_free: list[Array], seed: int) -> None:
         self.pieces: list[Piece] = []
         self.meshes: list[Mesh] = []

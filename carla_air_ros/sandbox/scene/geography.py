@@ -10,8 +10,11 @@ from pyproj import Proj
 from ..pose import Array
 
 
-class Globe:
-    """CARLA-Air reads a UTM reference and its offset, which the `carla` module on PyPI does not."""
+class Geography:
+    """Converts map positions to latitude, longitude and altitude, as CARLA-Air's server does.
+
+    CARLA-Air reads a UTM reference and its offset, which the `carla` module on PyPI does not.
+    """
 
     def __init__(self, root: ElementTree.Element, carla_map: carla.Map) -> None:
         self._map, self._utm = carla_map, None

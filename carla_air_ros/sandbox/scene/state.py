@@ -1,4 +1,4 @@
-"""The world at one tick. It never changes, so any thread can read it while the next is computed."""
+"""The scene at one tick. It never changes, so any thread can read it while the next is computed."""
 
 import math
 import zlib
@@ -23,7 +23,7 @@ def airsim_label(tag: Any) -> Any:
 
 
 class Body(NamedTuple):
-    """Something that moves."""
+    """The shape, the pose and the velocity of something that moves."""
 
     actor_id: int  # 0 for a drone that has no actor
     name: str
@@ -36,13 +36,17 @@ class Body(NamedTuple):
 
 
 class Hits(NamedTuple):
+    """The result of casting rays: a range and a face for each ray."""
+
     ranges: Array  # infinity for a miss
     faces: Array  # numbered through the level's mesh and on through the bodies'; -1 for a miss
 
 
 @dataclass(frozen=True)
-class Frame:
-    number: int
+class SceneState:
+    """Everything that sensors can see at one tick."""
+
+    tick_id: int
     seconds: float
     delta_s: float
     level: Level
