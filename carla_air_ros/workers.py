@@ -9,8 +9,16 @@ from typing import Any
 
 
 def finished(value: Any = None) -> Future:
+    """A future that already has this result."""
     future: Future = Future()
     future.set_result(value)
+    return future
+
+
+def failed(error: Exception) -> Future:
+    """A future that has already failed with this error."""
+    future: Future = Future()
+    future.set_exception(error)
     return future
 
 
@@ -29,7 +37,7 @@ def then(source: Future, convert: Callable[[Any], Any], target: Future | None = 
 
 
 class WorkQueue:
-    """Jobs for the one thread that owns a simulator's state. Any thread may add them."""
+    """A queue of jobs for the one thread that owns a simulator's state. Any thread may add a job."""
 
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[tuple[Callable[..., Any], tuple]] = queue.SimpleQueue()
@@ -86,7 +94,7 @@ def start_thread(name: str, work: Callable[[], None], fail: Callable[[Exception]
 
 
 class Worker(WorkQueue):
-    """An inbox with a thread of its own."""
+    """A work queue with a thread of its own."""
 
     def __init__(self, name: str, fail: Callable[[Exception], None]) -> None:
         super().__init__()

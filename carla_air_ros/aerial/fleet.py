@@ -10,7 +10,7 @@ from carla_air_ros.aerial.sensors.carrier import EXTERNAL
 from carla_air_ros.aerial.sensors.external import ExternalCameras
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.geo import AirSimGeography, Fix, Geography
-from carla_air_ros.link.ends import FleetInfo
+from carla_air_ros.link.protocol import FleetInfo
 from carla_air_ros.messages.tf import Transform
 from carla_air_ros.names import MAP, as_token
 from carla_air_ros.rig import kinds

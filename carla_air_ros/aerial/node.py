@@ -12,7 +12,8 @@ from carla_air_ros.aerial.health import DiagnosticTask
 from carla_air_ros.aerial.moves import Moves
 from carla_air_ros.aerial.server_threads import ServerThreads
 from carla_air_ros.aerial.session import Session
-from carla_air_ros.link.ends import AerialEnd, FleetInfo
+from carla_air_ros.link.ends import NO_AIRSIM, AerialEnd, GroundNode
+from carla_air_ros.link.protocol import AerialUnavailable, FleetInfo, Request
 from carla_air_ros.messages.tf import TfBroadcaster
 from carla_air_ros.parameters import AerialParameters
 from carla_air_ros.recovery_journal import RecoveryJournal
@@ -39,7 +40,9 @@ class AirSimNode(BridgeNode[AerialParameters]):
     reached over ROS. A bad parameter raises `ConfigError` at once; bad settings raise it from `spin`.
     """
 
-    def __init__(self, node_name: str = "airsim_node", *, ground: Any = None, **options: Any) -> None:
+    def __init__(
+        self, node_name: str = "airsim_node", *, ground: GroundNode | None = None, **options: Any
+    ) -> None:
         self._ground = ground
         super().__init__(node_name, AerialParameters, options)
 
@@ -51,19 +54,20 @@ class AirSimNode(BridgeNode[AerialParameters]):
         self._session: Session | None = None
         self._diagnostic_task: DiagnosticTask | None = None
         self._tf = TfBroadcaster(self._ros.group())
-        self._link = AerialEnd(self._ros, self._answer, ground._link if ground else None)
+        self._link = AerialEnd(self._ros, self._handle, ground.link if ground else None)
         self._diagnostics = Diagnostics(self._ros.group(), f"AirSim {self._address}", self._diagnose)
 
-    def _answer(self, method: str, arguments: dict[str, Any]) -> Future:
+    def _handle(self, request: Request) -> Future:
         def run() -> Any:
-            session = self._session
+            if (session := self._session) is None:
+                raise AerialUnavailable(NO_AIRSIM)
             try:
-                return getattr(session, method)(**arguments) if session else None
+                return request.apply(session)
             except (OSError, RemoteError) as error:
                 self._lose(session, error)
-                return None
+                raise AerialUnavailable(NO_AIRSIM) from error
             except Exception as error:
-                if method in ("tick", "prepare", "hold"):  # nobody reads what these raise
+                if request.is_from_tick_loop:
                     self._ros.fail(error)
                 raise
 
@@ -142,7 +146,7 @@ class AirSimNode(BridgeNode[AerialParameters]):
             journal.close(
                 is_settled=not (journal.entries.get("paused") or journal.entries.get("had_control"))
             )
-            work_queue.run_until(0.0)  # questions that are still waiting get their None
+            work_queue.run_until(0.0)  # questions that are still waiting get their errors
 
     def _diagnose(self) -> list[StatusReport]:
         session, diagnostic_task = self._session, self._diagnostic_task

@@ -3,7 +3,6 @@
 import contextlib
 import time
 from concurrent.futures import Future
-from typing import Any
 
 from carla_air_ros import frames
 from carla_air_ros.aerial import airsim_types
@@ -20,12 +19,13 @@ from carla_air_ros.aerial.stepper import Stepper, step_refusal
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.frames import Motion, Pose
 from carla_air_ros.geo import Geography, Reference
-from carla_air_ros.link.ends import AerialEnd, motion_from, pose_from
+from carla_air_ros.link.ends import AerialEnd
+from carla_air_ros.link.protocol import GroundTick, TickMode, TickReply
 from carla_air_ros.messages.tf import body_transforms
 from carla_air_ros.ros.fields import BadInput, stamp_of
 from carla_air_ros.rpc import Connection, RemoteError
 from carla_air_ros.timing.time_map import Anchor
-from carla_air_ros.workers import start_thread
+from carla_air_ros.workers import start_thread, then
 
 PROBE_PERIOD_S = 1.0
 TICKS_UNTIL_NO_ACTOR = 20
@@ -71,24 +71,22 @@ class Session:
     def lost_s(self) -> float:
         return self._stepper.lost_ns / 1e9
 
-    def hold(self, held: bool) -> bool:
+    def hold(self, held: bool) -> None:
         self.is_asked_to_hold = held
         if held and self.step_refusal:
             self._context.ros.warn(f"The drones fly on during a pause: {self.step_refusal}.", key="pause")
-            return True
+            return
         if held == self.is_held:
-            return True
+            return
         self._stepper.hold(held)
         self._mark_held(held)
         (self._imus.physics_runs.clear if held else self._imus.physics_runs.set)()
-        return True
 
-    def end_old_pause(self) -> bool:
+    def end_old_pause(self) -> None:
         """The ground node has found a dead run, which may have known AirSim by another address."""
         self._stepper.suspect_old_pause()
         self.hold(False)
         self._stepper.end_old_pause(ticks_passed=0)
-        return True
 
     def _mark_held(self, held: bool) -> None:
         self._imus.is_stepped, self._context.ros.throttle.is_allowed = held, not held
@@ -105,7 +103,7 @@ class Session:
             if span_s is not None:
                 self._rpc.call("ping")  # the moves have begun before the physics does
 
-    def prepare(self, step_s: float | None) -> bool:
+    def prepare(self, step_s: float | None) -> None:
         """The next tick waits for this: advance the physics if it is stepped, and ask for images."""
         last, fleet = self.last, self.fleet
         if step_s is not None and not self.step_refusal:
@@ -128,7 +126,6 @@ class Session:
             self._request_images(last, before_next_tick=True)
         for cameras in self._cameras:
             cameras.await_acknowledgement()
-        return True
 
     def _request_images(self, last: AirTick, before_next_tick: bool) -> None:
         """The longest wait is served first. Questions about fields of view get the threads left over."""
@@ -139,29 +136,31 @@ class Session:
         for cameras in self._cameras:
             cameras.ask_fovs(last.stamp_ns)
 
-    def tick(self, stepped: bool, episode: int, is_followed: bool = False, **ground: Any) -> bool:
+    def tick(self, ground: GroundTick, mode: TickMode) -> TickReply:
         """Publish a tick's data. The answer says whether the next one should be prepared."""
-        if self._episode not in (None, episode):
+        if self._episode not in (None, ground.episode):
             raise ConnectionError("CARLA has begun a new episode")
-        self._episode, self._heard_at = episode, time.monotonic()
+        self._episode, self._heard_at = ground.episode, time.monotonic()
         self._stepper.finish()
         self._stepper.end_old_pause(ticks_passed=1)
-        actor = pose_from(ground["drone"]) if ground["drone"] else None
-        hangar = self._calibrated(actor, Reference(*ground["georeference"]), is_exact=not is_followed)
+        actor = ground.drone_pose
+        hangar = self._calibrated(actor, ground.georeference, is_exact=mode is not TickMode.FOLLOWED)
         if hangar is None:
-            return False
+            return TickReply(needs_prepare=False)
         tick = self._publish(hangar, actor, ground)
         for aircraft in self.fleet:
-            aircraft.pilot.on_tick(tick.stamp_ns / 1e9, ground["step_ns"] / 1e9)
+            aircraft.pilot.on_tick(tick.stamp_ns / 1e9, ground.step_ns / 1e9)
         if not self.is_held:
             self._fly()
-        for cameras in self._cameras if stepped else ():
+        for cameras in self._cameras if mode is TickMode.STEPPED else ():
             cameras.await_images()
-        if is_followed:
+        if mode is TickMode.FOLLOWED:
             self._request_images(tick, before_next_tick=False)
         self._discovery.on_tick()
         self._context.ros.report_left_out()
-        return self._context.threads.has_queued or any(cameras.has_calls(tick) for cameras in self._cameras)
+        return TickReply(
+            self._context.threads.has_queued or any(cameras.has_calls(tick) for cameras in self._cameras)
+        )
 
     def _calibrated(self, actor: Pose | None, georeference: Reference, is_exact: bool) -> Hangar | None:
         calibration, context = self._calibration, self._context
@@ -176,7 +175,7 @@ class Session:
             return None
         if self.hangar is None:
             self.hangar = Hangar(context, Geography(georeference))
-            self._commands = FleetCommands(self._group, self.hangar.fleet, self.reset)
+            self._commands = FleetCommands(self._group, self.hangar.fleet, lambda: self.reset() or True)  # type: ignore[func-returns-value]
             for name in context.airsim_settings.drones:
                 self.hangar.add(name)
             self._discovery = Discovery(context, self.hangar, self._welcome)
@@ -201,9 +200,9 @@ class Session:
         if self.hangar is not None:
             self._link.announce(self.hangar.summary._replace(step_refusal=self.step_refusal))
 
-    def _publish(self, hangar: Hangar, actor: Pose | None, ground: dict[str, Any]) -> AirTick:
+    def _publish(self, hangar: Hangar, actor: Pose | None, ground: GroundTick) -> AirTick:
         context, rpc, fleet = self._context, self._rpc, self.fleet
-        expected_air_ns = self.last.air_ns + ground["step_ns"] if self.last else 0
+        expected_air_ns = self.last.air_ns + ground.step_ns if self.last else 0
         due = [r for a in fleet for r in a.readings if r.is_due(expected_air_ns)]
         names = [aircraft.drone.spec.name for aircraft in fleet]
         states = rpc.send_all([("getMultirotorState", name) for name in names])
@@ -216,7 +215,7 @@ class Session:
         truths = dict(
             zip(external, rpc.send_all([("simGetGroundTruthKinematics", n) for n in external]), strict=True)
         )
-        poses = {name: pose_from(pose) for name, pose in ground["bodies"].items()}
+        poses = dict(ground.body_poses)
         for aircraft, state in zip(fleet, states, strict=True):
             drone, pose, actor = aircraft.drone, actor, None  # the actor is the first drone's
             pose = pose or frames.map_from_ned_pose(
@@ -225,14 +224,14 @@ class Session:
             estimate, truth = rpc.wait(state)["kinematics_estimated"], truths.get(drone.spec.name)
             drone.update(rpc.wait(truth) if truth else estimate, pose, self.is_held)
             poses[drone.name] = pose
-        tick = AirTick(ground["frame"], ground["stamp_ns"], states[0].result()["timestamp"], poses)
+        tick = AirTick(ground.id, ground.stamp_ns, states[0].result()["timestamp"], poses)
         self.first, self.last, hangar.bodies = self.first or tick, tick, dict(poses)
-        context.time_map.anchor(tick.air_ns, tick.stamp_ns, ground["step_ns"])
+        context.time_map.anchor(tick.air_ns, tick.stamp_ns, ground.step_ns)
         # Until the ground node has heard of a drone, it may still publish that one's frame itself.
         transforms = [
             e
             for name in hangar.fleet
-            if name not in ground["bodies"]
+            if name not in ground.body_poses
             for e in body_transforms(name, poses[name])
         ]
         transforms += [transform for cameras in self._cameras for transform in cameras.on_tick(tick)]
@@ -251,7 +250,7 @@ class Session:
                     f"{reading.publisher.topic}: {error}", key=reading.publisher.topic, period_s=60.0
                 )
         if self._origin.has_subscribers:
-            self._origin.publish_values(*ground["origin"])
+            self._origin.publish_values(*ground.origin)
         if self._time.has_subscribers:
             self._time.publish_values(*tick.stamp, *stamp_of(tick.air_ns))
         return tick
@@ -267,7 +266,7 @@ class Session:
             self._rpc.call("ping")
             self._heard_at = time.monotonic()
 
-    def reset(self) -> bool:
+    def reset(self) -> None:
         """By teleport: AirSim's own `reset` can hang, and makes the drone run away."""
         if self.hangar is None:
             raise BadInput("the drones cannot be reset before their first tick")
@@ -277,12 +276,10 @@ class Session:
                 if not aircraft.drone.spec.has_external_autopilot:  # a teleport would ruin its estimate
                     aircraft.pilot.place(Motion(aircraft.drone.start))
                 aircraft.cameras.reset()
-        return True
 
-    def place_bodies(self, bodies: dict[str, Any]) -> bool:
+    def place_bodies(self, poses: dict[str, Pose]) -> None:
         if self.hangar is not None:
-            self.hangar.bodies |= {name: pose_from(pose) for name, pose in bodies.items()}
-        return True
+            self.hangar.bodies |= poses
 
     def _aircraft(self, name: str) -> Aircraft:
         if self.hangar is None or name not in self.hangar.fleet:
@@ -293,14 +290,13 @@ class Session:
         drone = self._aircraft(name).drone
         return drone.placed or drone.motion
 
-    def set_state(self, name: str, motion: Any) -> bool:
-        self._aircraft(name).pilot.place(motion_from(motion))
-        return True
+    def set_state(self, name: str, motion: Motion) -> None:
+        self._aircraft(name).pilot.place(motion)
 
-    def spawn(self, name: str, pose: Any) -> Future:
+    def spawn(self, name: str, pose: Pose) -> Future:
         if self.hangar is None:
             raise BadInput("the drones are not calibrated yet; let the simulation tick")
-        return self._discovery.spawn(name, pose_from(pose))
+        return then(self._discovery.spawn(name, pose), lambda _: None)
 
     def leave(self) -> None:
         """Undo what the bridge did to AirSim."""

@@ -8,6 +8,7 @@ from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.client.traffic_manager import TrafficManager
 from carla_air_ros.ground.entities import Entities
 from carla_air_ros.link.ends import GroundEnd
+from carla_air_ros.link.protocol import PlaceBodies
 from carla_air_ros.parameters import GroundParameters
 from carla_air_ros.rig import kinds
 from carla_air_ros.ros.endpoints import NodeInterface
@@ -39,4 +40,4 @@ class GroundContext:
         bodies = [entity for entity in self.entities.roots.values() if entity.is_body]
         for drone in (body for body in bodies if body.type_id == kinds.DRONE and drone_too):
             drone.teleported_after_tick_id = self.tick.id
-        self.link.ask("place_bodies", bodies={b.name: b.placed.pose for b in bodies if b.placed and b.is_ego})
+        self.link.send(PlaceBodies({b.name: b.placed.pose for b in bodies if b.placed and b.is_ego}))

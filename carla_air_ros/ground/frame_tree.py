@@ -9,7 +9,7 @@ from carla_air_ros.ground.actor_factory import measured_pose
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity, Origin
-from carla_air_ros.link.ends import FleetInfo
+from carla_air_ros.link.protocol import FleetInfo
 from carla_air_ros.messages.tf import TfBroadcaster, Transform, body_transforms
 from carla_air_ros.names import MAP
 from carla_air_ros.rig import kinds

@@ -23,13 +23,14 @@ from carla_air_ros.ground.services.simulation_control import SimulationControl
 from carla_air_ros.ground.services.world_commands import WorldCommands
 from carla_air_ros.ground.tick_driver import TickDriver
 from carla_air_ros.link.ends import GroundEnd
+from carla_air_ros.link.protocol import EndOldPause
 from carla_air_ros.parameters import GroundParameters
 from carla_air_ros.recovery_journal import RecoveryJournal
 from carla_air_ros.rig import objects
 from carla_air_ros.ros.diagnostics import Diagnostics, StatusReport
 from carla_air_ros.ros.node import BridgeNode
 from carla_air_ros.timing.follow import follow
-from carla_air_ros.timing.loop import TickLoop, wait_for
+from carla_air_ros.timing.loop import TickLoop
 
 AERIAL_START_S = 5.0
 
@@ -69,7 +70,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
             self._params = p = dataclasses.replace(p, fixed_delta_seconds=0.0)
         self._rig = self._read_rig()
         parameters.warn_of_unused(self)
-        self._link = GroundEnd(self._ros)
+        self.link = GroundEnd(self._ros)
         self._is_world_changed = False
         self._diagnostic_task: DiagnosticTask | None = None
         self._diagnostics = Diagnostics(self._ros.group(), f"CARLA {p.host}:{p.port}", self._diagnose)
@@ -100,7 +101,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
         undo.callback(lambda: journal.close(is_settled="episode" not in journal.entries))
         server = connection.CarlaConnection(ros, p, port, journal, self._release_drones)
         context = GroundContext(
-            ros, p, self._link, server, TrafficManager(ros, p), Tick(server.world.get_snapshot())
+            ros, p, self.link, server, TrafficManager(ros, p), Tick(server.world.get_snapshot())
         )
         actor_factory = ActorFactory(context)
         self._is_world_changed = True
@@ -115,7 +116,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
         world = TickDriver(context, actor_factory)
         actor_factory.spawn_rig(self._rig.objects)
         spawn_background(context, actor_factory)
-        loop = TickLoop(world, ros.work_queue, self._link, p) if p.ticks else None
+        loop = TickLoop(world, ros.work_queue, self.link, p) if p.ticks else None
         WorldCommands(context)
         BackgroundControl(context)
         Description(context)
@@ -124,15 +125,15 @@ class CarlaNode(BridgeNode[GroundParameters]):
         SimulationControl(context, actor_factory, loop)
         self._diagnostic_task = DiagnosticTask(context, world, actor_factory)
         ros.info(f"connected to CARLA at {p.host}:{p.port}, on {server.map.name}")
-        loop.run() if loop else follow(world, ros.work_queue, self._link)
+        loop.run() if loop else follow(world, ros.work_queue, self.link)
 
     def _release_drones(self) -> None:
-        link, deadline = self._link, time.monotonic() + AERIAL_START_S
+        link, deadline = self.link, time.monotonic() + AERIAL_START_S
         while (
             not link.fleet_info.connected and time.monotonic() < deadline and not self._ros.work_queue.closed
         ):
             self._ros.work_queue.run_until(time.monotonic() + 0.05)
-        wait_for(link, link.ask("end_old_pause"), self._params.timeout)
+        link.wait(link.send(EndOldPause()), self._params.timeout)
 
     def _leave(
         self,

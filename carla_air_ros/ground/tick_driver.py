@@ -17,6 +17,7 @@ from carla_air_ros.ground.sensors.pseudo import Odometry
 from carla_air_ros.ground.vehicles.commands import VehicleCommands
 from carla_air_ros.ground.vehicles.external_state import ExternalState
 from carla_air_ros.ground.vehicles.walker_ai import WalkerAi
+from carla_air_ros.link.protocol import GroundTick
 from carla_air_ros.rig import kinds
 from carla_air_ros.ros.publisher import latched_qos
 
@@ -49,6 +50,8 @@ class TickDriver:
         self._placeable: list[Entity] = []
         self._drone: Entity | None = None
         self._heard_at = time.monotonic()
+        self._is_awaited = False
+        context.ros.throttle.is_lossless = lambda: self._is_awaited
         self.is_running = True
         self.is_stalled = False  # the server answers, but its ticks do not come
 
@@ -70,7 +73,7 @@ class TickDriver:
 
     def before_tick(self, is_awaited: bool) -> None:
         context = self._context
-        context.ros.throttle.is_allowed = not is_awaited
+        self._is_awaited = is_awaited
         if is_awaited:
             context.traffic_manager.await_start()
         for plugin in self.plugins():
@@ -84,7 +87,7 @@ class TickDriver:
         if is_awaited:  # also lest the cue overtake a command, which another of the server's threads reads
             context.connection.await_frame_end()
 
-    def tick(self) -> dict[str, Any] | None:
+    def tick(self) -> GroundTick | None:
         context, connection = self._context, self._context.connection
         if not context.traffic_manager.wait():
             connection.probe()
@@ -129,7 +132,7 @@ class TickDriver:
         """Have each snapshot of a world that others tick passed on, from a thread of the carla module."""
         self._context.connection.world.on_tick(take)
 
-    def take(self, snapshot: Any) -> dict[str, Any]:
+    def take(self, snapshot: Any) -> GroundTick:
         context = self._context
         self._check_episode(snapshot.id)
         last, tick = context.tick, Tick(snapshot)
@@ -151,16 +154,16 @@ class TickDriver:
         context.traffic_manager.step(tick)
         context.ros.report_left_out()
         drone = tick.motion(self._drone.id) if self._drone else None
-        return {
-            "episode": context.connection.episode,
-            "frame": tick.id,
-            "stamp_ns": tick.stamp_ns,
-            "step_ns": round(tick.step_s * 1e9),
-            "origin": context.connection.geography.origin,
-            "georeference": context.connection.geography.reference,
-            "drone": drone.pose if drone else None,
-            "bodies": self._frames.poses,
-        }
+        return GroundTick(
+            episode=context.connection.episode,
+            id=tick.id,
+            stamp_ns=tick.stamp_ns,
+            step_ns=round(tick.step_s * 1e9),
+            origin=context.connection.geography.origin,
+            georeference=context.connection.geography.reference,
+            drone_pose=drone.pose if drone else None,
+            body_poses=self._frames.poses,
+        )
 
     def _check_episode(self, episode: int) -> None:
         if episode != self._context.connection.episode:

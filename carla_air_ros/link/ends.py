@@ -1,110 +1,140 @@
-"""What the two nodes tell each other: by direct call in one process, and over hidden topics when apart.
+"""The two ends of the link. They call each other in one process, and use hidden topics when apart."""
 
-The ground node asks, and the aerial node answers in order. Arguments and answers are what JSON can hold.
-"""
-
+import concurrent.futures
 import itertools
 import json
 import os
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import Protocol
 
-from carla_air_ros.frames import Motion, Pose
-from carla_air_ros.ros.endpoints import NodeInterface
+from std_msgs.msg import String
+
+from carla_air_ros.link import codec
+from carla_air_ros.link.codec import ReplyMessage
+from carla_air_ros.link.protocol import AerialUnavailable, FleetInfo, Reply, Request
+from carla_air_ros.ros.endpoints import EndpointGroup, NodeInterface
 from carla_air_ros.ros.publisher import latched_qos, reliable_qos
-from carla_air_ros.workers import finished
+from carla_air_ros.workers import failed
 
 # The version is in the name, so that nodes of releases that do not understand each other never meet.
-PREFIX = "carla/_link/v2"
-_TEXT = "std_msgs/msg/String"
+PREFIX = "carla/_link/v3"
+MAX_PENDING = 10_000
+NO_AIRSIM = "the aerial node has no AirSim"
+_STRING = "std_msgs/msg/String"
 _DEPTH = 100
 
-Answerer = Callable[[str, dict[str, Any]], Future]
+Handler = Callable[[Request], Future]
 
 
-class FleetInfo(NamedTuple):
-    """What the aerial node has. `default` is the drone that has a CARLA actor, `frames` its sensors'."""
+def _subscribe(
+    group: EndpointGroup, name: str, callback: Callable[[str], None], latched: bool = False
+) -> None:
+    def on_message(message: String) -> None:
+        try:
+            callback(message.data)
+        except ValueError as error:
+            group.ros.warn(f"{PREFIX}/{name}: dropped a message: {error}", key=f"{PREFIX}/{name}")
 
-    connected: bool = False
-    drones: tuple[str, ...] = ()
-    default: str = ""
-    frames: tuple[str, ...] = ()
-    step_refusal: str = ""  # why the drones cannot be stepped, if so
-
-
-def pose_from(plain: Any) -> Pose:
-    return Pose(tuple(plain[0]), tuple(plain[1]))
-
-
-def motion_from(plain: Any) -> Motion:
-    return Motion(pose_from(plain[0]), *map(tuple, plain[1:]))
+    group.subscribe(name, _STRING, on_message, latched_qos(1) if latched else reliable_qos(_DEPTH))
 
 
 class GroundEnd:
-    """Answers are None while there is no aerial node, or it has no simulator."""
+    """The ground node's end of the link: it sends requests, and knows what the aerial node last announced."""
 
     def __init__(self, ros: NodeInterface) -> None:
-        self.answerer: Answerer | None = None
-        self.ros = ros
-        self.announced = FleetInfo()
+        self._ros = ros
+        self._local_handler: Handler | None = None
+        self._announced = FleetInfo()
         self.connections = 0  # how often the aerial node has connected to AirSim
-        self._pending: dict[int, Future] = {}
+        self._pending: dict[int, tuple[Request, Future]] = {}
         # Replies to an earlier run must match nothing.
         self._numbers = itertools.count(int.from_bytes(os.urandom(5), "little"))
         group = ros.group(PREFIX)
-        self._requests = group.create_publisher("request", _TEXT, reliable_qos(_DEPTH))
-        group.subscribe("reply", _TEXT, self._on_reply, reliable_qos(_DEPTH))
-        group.subscribe("fleet", _TEXT, self._on_fleet, latched_qos(1))
+        self._requests = group.create_publisher("request", _STRING, reliable_qos(_DEPTH))
+        _subscribe(group, "reply", self._on_reply)
+        _subscribe(group, "fleet", lambda text: self.on_fleet(codec.decode(FleetInfo, text)), latched=True)
+
+    def attach(self, handler: Handler, aerial: NodeInterface) -> None:
+        """Send all further requests directly to an aerial node in this process."""
+        self._local_handler = handler
+        self._ros.commands.include(aerial.commands)  # so that a step cannot overtake a drone's command
+
+    @property
+    def _has_aerial_node(self) -> bool:
+        return self._local_handler is not None or self._requests.has_subscribers
 
     @property
     def fleet_info(self) -> FleetInfo:
-        return self.announced if self.answerer or self._requests.has_subscribers else FleetInfo()
+        return self._announced if self._has_aerial_node else FleetInfo()
 
-    def ask(self, method: str, **arguments: Any) -> Future:
-        if not self.fleet_info.connected:
-            return finished(None)
-        if answerer := self.answerer:
-            return answerer(method, arguments)
-        number = next(self._numbers)
-        future = self._pending[number] = Future()
-        if (lost := self._pending.pop(number - 100 * _DEPTH, None)) is not None:
-            lost.set_result(None)
-        self._requests.publish({"data": json.dumps([number, method, arguments])})
+    def send(self, request: Request[Reply]) -> "Future[Reply]":
+        """Send a request without waiting. Its future fails with `AerialUnavailable` if nobody handles it."""
+        if not self._has_aerial_node:
+            return failed(AerialUnavailable("the aerial node is not running"))
+        if not self._announced.connected:
+            return failed(AerialUnavailable(NO_AIRSIM))
+        if self._local_handler is not None:
+            return self._local_handler(request)
+        number, future = next(self._numbers), Future[Reply]()
+        self._pending[number] = request, future
+        self._give_up(number - MAX_PENDING, "the aerial node has not replied")
+        self._requests.publish({"data": codec.encode_request(number, request)})
         return future
 
-    def _on_reply(self, message: Any) -> None:
-        number, error, value = json.loads(message.data)
-        if (future := self._pending.pop(number, None)) is None:
+    def wait(self, reply: Future, timeout_s: float) -> None:
+        """Wait until a reply has come, the time is up, or the aerial node has gone."""
+        deadline = time.monotonic() + timeout_s
+        while not reply.done() and self.fleet_info.connected and (left_s := deadline - time.monotonic()) > 0:
+            concurrent.futures.wait([reply], min(left_s, 0.1))
+
+    def _give_up(self, number: int, reason: str) -> None:
+        if pending := self._pending.pop(number, None):
+            pending[1].set_exception(AerialUnavailable(reason))
+
+    def _on_reply(self, text: str) -> None:
+        reply = codec.decode(ReplyMessage, text)
+        if (pending := self._pending.pop(reply.number, None)) is None:
             return
-        if error is None:
-            future.set_result(value)
+        request, future = pending
+        if reply.error is not None:
+            future.set_exception((AerialUnavailable if reply.is_unavailable else RuntimeError)(reply.error))
+            return
+        try:
+            value = codec.decode_reply(request, reply.value)
+        except ValueError as error:
+            future.set_exception(AerialUnavailable(f"the aerial node's reply cannot be read: {error}"))
         else:
-            future.set_exception(RuntimeError(error))
+            future.set_result(value)
 
-    def _on_fleet(self, message: Any) -> None:
-        connected, drones, default, frames, step_refusal = json.loads(message.data)
-        self.hear(FleetInfo(connected, tuple(drones), default, tuple(frames), step_refusal))
+    def on_fleet(self, fleet: FleetInfo) -> None:
+        """Take an announcement. One without drones means that a connection has just begun or ended."""
+        self.connections += fleet.connected and not (fleet.drones and self._announced.connected)
+        self._announced = fleet
+        if not fleet.drones:
+            for number in list(self._pending):
+                self._give_up(number, NO_AIRSIM)
 
-    def hear(self, fleet: FleetInfo) -> None:
-        """A fleet without drones is that of a connection that has just begun or ended."""
-        self.connections += fleet.connected and not (fleet.drones and self.announced.connected)
-        self.announced = fleet
-        for number in list(self._pending) if not fleet.drones else ():
-            if (future := self._pending.pop(number, None)) is not None:
-                future.set_result(None)
+
+class GroundNode(Protocol):
+    """A ground node, as far as an aerial node in the same process needs to know it."""
+
+    link: GroundEnd
 
 
 class AerialEnd:
-    def __init__(self, ros: NodeInterface, answerer: Answerer, ground: GroundEnd | None) -> None:
-        self._ros, self._answerer, self._ground = ros, answerer, ground
+    """The aerial node's end of the link: it passes requests to `handler`, and announces the fleet."""
+
+    def __init__(self, ros: NodeInterface, handler: Handler, ground: GroundEnd | None) -> None:
+        self._ros, self._handler, self._ground = ros, handler, ground
         if ground is not None:
-            ground.answerer, ground.ros.peer = answerer, ros
+            ground.attach(handler, ros)
             return
         group = ros.group(PREFIX)
-        self._replies = group.create_publisher("reply", _TEXT, reliable_qos(_DEPTH))
-        self._fleet = group.create_publisher("fleet", _TEXT, latched_qos(1))
-        group.subscribe("request", _TEXT, self._on_request, reliable_qos(_DEPTH))
+        self._replies = group.create_publisher("reply", _STRING, reliable_qos(_DEPTH))
+        self._fleet = group.create_publisher("fleet", _STRING, latched_qos(1))
+        _subscribe(group, "request", self._on_request)
 
     @property
     def has_ground(self) -> bool:
@@ -112,17 +142,19 @@ class AerialEnd:
 
     def announce(self, fleet: FleetInfo) -> None:
         if self._ground is not None:
-            self._ground.hear(fleet)
+            self._ground.on_fleet(fleet)
         else:
             self._fleet.publish({"data": json.dumps(fleet)})
 
-    def _on_request(self, message: Any) -> None:
-        number, method, arguments = json.loads(message.data)
+    def _on_request(self, text: str) -> None:
+        number, request = codec.decode_request(text)
 
-        def reply(outcome: Future) -> None:
-            error = outcome.exception()
-            answer = [str(error), None] if error else [None, outcome.result()]
-            self._replies.publish({"data": json.dumps([number, *answer])})
+        def send_reply(outcome: Future) -> None:
+            if error := outcome.exception():
+                reply = ReplyMessage(number, None, str(error), isinstance(error, AerialUnavailable))
+            else:
+                reply = ReplyMessage(number, outcome.result())
+            self._replies.publish({"data": json.dumps(reply)})
 
-        self._ros.take_waiting_commands()
-        self._answerer(method, arguments).add_done_callback(reply)
+        self._ros.commands.take_waiting()
+        self._handler(request).add_done_callback(send_reply)

@@ -1,29 +1,37 @@
-"""Odometry and the small sensors. Each function says which values its outlet's `publish_values` takes."""
+"""Publishers of odometry and of the small sensors. `publisher` is each one's `LazyPublisher`."""
 
 from collections.abc import Sequence
 
 from rclpy.qos import QoSProfile
+from sensor_msgs.msg import NavSatFix, NavSatStatus, Range
 
 from carla_air_ros import frames
-from carla_air_ros.frames import Motion
+from carla_air_ros.frames import Motion, Quaternion, Vector
+from carla_air_ros.geo import Fix
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import Stamp
 from carla_air_ros.ros.publisher import LazyPublisher
 
 # Ground truth has no error, but to consumers a covariance of zero means "unknown", and filters divide by it.
 LEAST_VARIANCE = 1e-6
+_LEAST_VARIANCE_TESLA2 = 1e-18
 
 
 def covariance(variances: Sequence[float], least: float = LEAST_VARIANCE) -> list[float]:
-    size = range(len(variances))
-    return [max(variances[row], least) if row == column else 0.0 for row in size for column in size]
+    """A diagonal covariance matrix, row by row."""
+    matrix = [0.0] * len(variances) ** 2
+    matrix[:: len(variances) + 1] = [max(variance, least) for variance in variances]
+    return matrix
 
 
-def header(group: EndpointGroup, frame: str) -> dict:
-    return {"header": {"frame_id": group.frame_id(frame)}}
+def header(group: EndpointGroup, frame: str, stamp: Stamp = (0, 0)) -> dict:
+    """The `header` field of a message, with the frame under its public name."""
+    return {"header": {"stamp": stamp, "frame_id": group.frame_id(frame)}}
 
 
 class OdometryPublisher:
+    """A publisher of ground-truth `nav_msgs/Odometry`."""
+
     def __init__(
         self, group: EndpointGroup, name: str, frame: str, child_frame: str, qos: QoSProfile | None = None
     ) -> None:
@@ -38,11 +46,98 @@ class OdometryPublisher:
         self.publisher.with_template(fixed, ("header.stamp", "pose.pose", "twist.twist"))
 
     def publish(self, stamp: Stamp, motion: Motion) -> None:
-        """The motion is given in the parent frame's axes; its twist is published in the child's."""
+        """The motion is given in the parent frame's axes. Its twist is published in the child's."""
         position, orientation = motion.pose
         linear = frames.unrotate(orientation, motion.velocity)
         angular = frames.unrotate(orientation, motion.angular_velocity)
         self.publisher.publish_values(*stamp, *position, *orientation, *linear, *angular)
+
+
+class ImuPublisher:
+    """A publisher of `sensor_msgs/Imu`, whose orientation is ground truth in `map`."""
+
+    def __init__(self, group: EndpointGroup, name: str, frame: str, gyro_variances: Sequence[float]) -> None:
+        fixed = {
+            **header(group, frame),
+            "orientation_covariance": covariance([0.0] * 3),
+            "angular_velocity_covariance": covariance(gyro_variances),
+        }
+        slots = ("orientation", "angular_velocity", "linear_acceleration", "linear_acceleration_covariance")
+        self.publisher = group.create_publisher(name, "sensor_msgs/msg/Imu")
+        self.publisher.with_template(fixed, ("header.stamp", *slots))
+
+    def publish(
+        self,
+        stamp: Stamp,
+        orientation: Quaternion,
+        angular_velocity: Vector,
+        specific_force: Vector,
+        accel_variances: Sequence[float],
+    ) -> None:
+        self.publisher.publish_values(
+            *stamp, *orientation, *angular_velocity, *specific_force, *covariance(accel_variances)
+        )
+
+
+class NavSatFixPublisher:
+    """A publisher of `sensor_msgs/NavSatFix`."""
+
+    def __init__(self, group: EndpointGroup, name: str, frame: str) -> None:
+        self._group, self._frame = group, frame
+        self.publisher = group.create_publisher(name, "sensor_msgs/msg/NavSatFix")
+
+    def publish(
+        self, stamp: Stamp, fix: Fix, variances_enu_m2: Sequence[float] = frames.ZERO, has_fix: bool = True
+    ) -> None:
+        status = NavSatStatus.STATUS_FIX if has_fix else NavSatStatus.STATUS_NO_FIX
+        self.publisher.publish(
+            {
+                **header(self._group, self._frame, stamp),
+                "status": {"status": status, "service": NavSatStatus.SERVICE_GPS},
+                "latitude": fix.latitude_deg,
+                "longitude": fix.longitude_deg,
+                "altitude": fix.altitude_m,
+                "position_covariance": covariance(variances_enu_m2),
+                "position_covariance_type": NavSatFix.COVARIANCE_TYPE_DIAGONAL_KNOWN,
+            }
+        )
+
+
+class MagneticFieldPublisher:
+    """A publisher of `sensor_msgs/MagneticField`."""
+
+    def __init__(self, group: EndpointGroup, name: str, frame: str, variance_tesla2: float) -> None:
+        self._group, self._frame = group, frame
+        self._covariance = covariance([variance_tesla2] * 3, _LEAST_VARIANCE_TESLA2)
+        self.publisher = group.create_publisher(name, "sensor_msgs/msg/MagneticField")
+
+    def publish(self, stamp: Stamp, field_tesla: Vector) -> None:
+        self.publisher.publish(
+            {
+                **header(self._group, self._frame, stamp),
+                "magnetic_field": field_tesla,
+                "magnetic_field_covariance": self._covariance,
+            }
+        )
+
+
+class RangePublisher:
+    """A publisher of `sensor_msgs/Range` for a single ray."""
+
+    def __init__(self, group: EndpointGroup, name: str, frame: str) -> None:
+        self._group, self._frame = group, frame
+        self.publisher = group.create_publisher(name, "sensor_msgs/msg/Range")
+
+    def publish(self, stamp: Stamp, range_m: float, min_range_m: float, max_range_m: float) -> None:
+        self.publisher.publish(
+            {
+                **header(self._group, self._frame, stamp),
+                "radiation_type": Range.INFRARED,
+                "min_range": min_range_m,
+                "max_range": max_range_m,
+                "range": range_m,
+            }
+        )
 
 
 def imu_publisher(

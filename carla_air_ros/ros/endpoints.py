@@ -1,116 +1,54 @@
 """A node's publishers, subscriptions and services, for use from threads other than the executor's."""
 
-import collections
 import concurrent.futures
-import contextlib
-import time
 from collections.abc import Callable
 from typing import Any
 
 import rclpy.publisher
 import rclpy.task
 from rclpy.callback_groups import MutuallyExclusiveCallbackGroup, ReentrantCallbackGroup
-from rclpy.clock import Clock, ClockType
-from rclpy.exceptions import InvalidHandle
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
 
 from carla_air_ros.names import FrameNames
-from carla_air_ros.ros.fields import BadInput, check_numbers, fill, find_type
+from carla_air_ros.ros.command_order import CommandSubscriptions
+from carla_air_ros.ros.executor_calls import ExecutorCalls
+from carla_air_ros.ros.fields import BadInput, check_numbers, fill
+from carla_air_ros.ros.logger import ThrottledLogger
+from carla_air_ros.ros.optional_types import OptionalTypes
 from carla_air_ros.ros.publisher import LazyPublisher, reliable_qos
 from carla_air_ros.ros.throttle import Throttle
 from carla_air_ros.workers import WorkQueue
 
-WARNING_PERIOD_S = 5.0
-MAX_WARNING_KEYS = 1000
-CALL_RETRY_PERIOD_S = 1.0
-
 
 class NodeInterface:
-    """Commands and requests are handed to `work_queue`, so that one thread alone touches the simulator."""
+    """What the parts of a node use of ROS: it makes their endpoint groups, and holds what those share.
+
+    Commands and requests go to `work_queue`, so that only one thread touches the simulator.
+    """
 
     def __init__(self, node: Node, work_queue: WorkQueue, frame_names: FrameNames) -> None:
         self.node = node
         self.work_queue = work_queue
         self.frame_names = frame_names
+        self.log = ThrottledLogger(node)
+        self.executor = ExecutorCalls(node)
+        self.types = OptionalTypes(self.log)
+        self.commands = CommandSubscriptions()
         self.throttle = Throttle()
-        self.publishers: dict[LazyPublisher, None] = {}
-        self._logger = node.get_logger()
-        self._calls: collections.deque[Callable[[], Any]] = collections.deque()
-        self._guard = node.create_guard_condition(self._run_calls)
-        # Fast DDS's rmw_wait can clear a trigger unseen, which would leave a service call unanswered.
-        node.create_timer(CALL_RETRY_PERIOD_S, self._run_calls, clock=Clock(clock_type=ClockType.STEADY_TIME))
-        self._warned_at: dict[str, float] = {}
-        self._left_out: list[tuple[str, str]] = []
-        self._reported_packages: set[str] = set()
-        self.command_subscriptions: dict[Any, None] = {}
-        self.peer: NodeInterface | None = None  # the other node's, in the same process
-
-    def take_waiting_commands(self) -> None:
-        """The executor takes one message of a topic at a turn, so a request could overtake commands."""
-        for subscription in list(self.command_subscriptions):
-            with contextlib.suppress(InvalidHandle), subscription.handle:
-                for _ in range(subscription.qos_profile.depth):
-                    if (taken := subscription.handle.take_message(subscription.msg_type, False)) is None:
-                        break
-                    subscription.callback(taken[0])
-        if self.peer is not None:
-            self.peer.take_waiting_commands()
-
-    def call_on_executor(self, call: Callable[[], Any]) -> None:
-        self._calls.append(call)
-        with contextlib.suppress(InvalidHandle):
-            self._guard.trigger()
-
-    def _run_calls(self) -> None:
-        while self._calls:
-            self._calls.popleft()()
-
-    def fail(self, error: Exception) -> None:
-        """Raise an error out of the executor's `spin`, where the node's owner can see it."""
-
-        def raise_it() -> None:
-            raise error
-
-        self.call_on_executor(raise_it)
-
-    def info(self, text: str) -> None:
-        self._logger.info(text)
-
-    def warn(self, text: str, key: str | None = None, period_s: float = WARNING_PERIOD_S) -> None:
-        """Warn; of one `key`, at most once in a period."""
-        if key is not None:
-            now = time.monotonic()
-            if now < self._warned_at.get(key, -period_s) + period_s:
-                return
-            if len(self._warned_at) > MAX_WARNING_KEYS:
-                self._warned_at.clear()
-            self._warned_at[key] = now
-        self._logger.warning(text)
-
-    def find_type(self, type_name: str, name: str) -> Any:
-        found = find_type(type_name)
-        if found is None and (package := type_name.split("/")[0]) not in self._reported_packages:
-            self._left_out.append((package, name))
-        return found
-
-    def report_left_out(self) -> None:
-        """Say, once for each package, what its absence costs."""
-        if self._left_out:
-            packages, names = (sorted(set(column)) for column in zip(*self._left_out, strict=True))
-            self._reported_packages.update(packages)
-            self._left_out.clear()
-            self.warn(
-                f"without the message packages {', '.join(packages)} these are left out: {', '.join(names)}. "
-                "To get them, run `python3 -m carla_air_ros interfaces`."
-            )
+        self.publishers: dict[LazyPublisher, None] = {}  # an ordered set
+        self.warn, self.info, self.fail = self.log.warn, self.log.info, self.executor.fail
+        self.report_left_out = self.types.report_left_out
 
     def group(self, prefix: str = "") -> "EndpointGroup":
         return EndpointGroup(self, prefix)
 
 
 class EndpointGroup:
-    """The endpoints under one prefix, closed together. Names are relative to the node's namespace."""
+    """The topics and services under one prefix, which are closed together.
+
+    Names are relative to the node's namespace. An endpoint whose message package is absent is left out.
+    """
 
     def __init__(self, ros: NodeInterface, prefix: str) -> None:
         self.ros = ros
@@ -127,7 +65,7 @@ class EndpointGroup:
 
     def create_publisher(self, name: str, type_name: str, qos: QoSProfile | None = None) -> LazyPublisher:
         topic = self._name(name)
-        if (message_type := self.ros.find_type(type_name, topic)) is None:
+        if (message_type := self.ros.types.find(type_name, topic)) is None:
             return LazyPublisher(None)
         # Each default event callback would add to every wait of the executor.
         no_events = rclpy.publisher.PublisherEventCallbacks(use_default_callbacks=False)
@@ -141,14 +79,14 @@ class EndpointGroup:
         return publisher
 
     def subscribe(self, name: str, type_name: str, on_message: Callable[[Any], None], qos: QoSProfile) -> Any:
-        """Subscribe. `on_message` runs on the executor."""
+        """Subscribe to a topic. `on_message` runs on the executor."""
         topic, node = self._name(name), self.ros.node
-        if (message_type := self.ros.find_type(type_name, topic)) is None:
+        if (message_type := self.ros.types.find(type_name, topic)) is None:
             return None
         subscription = node.create_subscription(
             message_type, topic, on_message, qos, callback_group=self._commands
         )
-        self._destroyers.append(lambda: self.ros.command_subscriptions.pop(subscription, None))
+        self._destroyers.append(lambda: self.ros.commands.discard(subscription))
         self._destroyers.append(lambda: node.destroy_subscription(subscription))
         return subscription
 
@@ -160,7 +98,11 @@ class EndpointGroup:
         qos: QoSProfile | None = None,
         is_request: bool = False,
     ) -> None:
-        """Subscribe to a command. `callback` runs in the inbox, on sane numbers, and may raise `BadInput`."""
+        """Subscribe to a command. `callback` runs in the work queue, and may raise `BadInput`.
+
+        A message with NaN or an absurd number is dropped. With `is_request`, the message is handled after
+        all commands that arrived before it, as a service request is.
+        """
         topic = self._name(name)
 
         def run(message: Any) -> None:
@@ -174,23 +116,23 @@ class EndpointGroup:
 
         def on_message(message: Any) -> None:
             if is_request:
-                self.ros.take_waiting_commands()
+                self.ros.commands.take_waiting()
             self.ros.work_queue.post(run, message)
 
-        if (
-            subscription := self.subscribe(name, type_name, on_message, qos or reliable_qos())
-        ) and not is_request:
-            self.ros.command_subscriptions[subscription] = None
+        subscription = self.subscribe(name, type_name, on_message, qos or reliable_qos())
+        if subscription is not None and not is_request:
+            self.ros.commands.add(subscription)
 
     def create_service(
         self, name: str, type_name: str, answer: Callable[[Any], Any], refusal: Callable[[Exception], Any]
     ) -> None:
-        """Offer a service. `answer` runs in the inbox and gives the response's fields, or a future of them.
+        """Offer a service without blocking the executor.
 
-        If it raises, `refusal` gives them. The executor goes on meanwhile.
+        `answer` runs in the work queue, and returns the response's fields or a future of them. If it
+        raises, `refusal` makes the fields from the error.
         """
         full_name, ros = self._name(name), self.ros
-        if (service_type := ros.find_type(type_name, full_name)) is None:
+        if (service_type := ros.types.find(type_name, full_name)) is None:
             return
 
         def run(request: Any) -> Any:
@@ -198,10 +140,10 @@ class EndpointGroup:
             return answer(request)
 
         async def respond(request: Any, response: Any) -> Any:
-            ros.take_waiting_commands()
+            ros.commands.take_waiting()
             ready = rclpy.task.Future(executor=ros.node.executor)
             outcome: concurrent.futures.Future = ros.work_queue.submit(run, request)
-            outcome.add_done_callback(lambda _: ros.call_on_executor(lambda: ready.set_result(True)))
+            outcome.add_done_callback(lambda _: ros.executor.post(lambda: ready.set_result(True)))
             await ready
             if isinstance(error := outcome.exception(), Exception):
                 ros.warn(f"{full_name}: {error}", key=full_name)
@@ -221,5 +163,5 @@ class EndpointGroup:
             if ros_publisher is not None:
                 self.ros.node.destroy_publisher(ros_publisher)
         for destroy in self._destroyers:
-            self.ros.call_on_executor(destroy)  # it may be waiting on them
+            self.ros.executor.post(destroy)  # the executor may be waiting on these endpoints
         self._publishers, self._destroyers = [], []

@@ -5,6 +5,7 @@ lock meanwhile that the clock needs too.
 """
 
 import time
+from collections.abc import Callable
 
 FRAGMENT_BYTES = 65_000
 # Of processor time. A healthy subscriber on this host takes a tenth as much.
@@ -14,17 +15,21 @@ SLOW_SHARE = 0.2
 
 
 class Throttle:
-    """Of one node's large messages. Any thread may use it."""
+    """Drops a node's large messages on topics that are slow to send. Any thread may use it."""
 
     def __init__(self) -> None:
-        self.is_allowed = True  # not while the world waits for every sample
+        self.is_allowed = True
+        # The node sets this. It is true while the world waits for every sample, and nothing may be dropped.
+        self.is_lossless: Callable[[], bool] = lambda: False
         self._resume_at: dict[str, float] = {}
 
     def holds_back(self, topic: str) -> bool:
-        return self.is_allowed and time.monotonic() < self._resume_at.get(topic, 0.0)
+        return (
+            self.is_allowed and time.monotonic() < self._resume_at.get(topic, 0.0) and not self.is_lossless()
+        )
 
     def note(self, topic: str, size_bytes: int, cpu_s: float, was_slow: bool) -> bool:
-        """Whether a send was slow. One alone may be chance, such as a buffer's first use."""
+        """Record a send, and return whether it was slow. Two slow sends in a row start throttling."""
         is_slow = cpu_s > SLOW_FRAGMENT_S * (2 + size_bytes // FRAGMENT_BYTES)
         if is_slow and was_slow:
             self._resume_at[topic] = time.monotonic() + cpu_s * max(len(self._resume_at), 1) / SLOW_SHARE

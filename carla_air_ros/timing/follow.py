@@ -5,13 +5,14 @@ import time
 from typing import Any
 
 from carla_air_ros.link.ends import GroundEnd
-from carla_air_ros.timing.loop import IDLE_PERIOD_S, AerialTicks, World
+from carla_air_ros.link.protocol import TickMode
+from carla_air_ros.timing.loop import IDLE_PERIOD_S, AerialTicks, GroundSide
 from carla_air_ros.workers import WorkQueue
 
 MAX_WAITING_TICKS = 8
 
 
-def follow(world: World, work_queue: WorkQueue, link: GroundEnd) -> None:
+def follow(ground: GroundSide, work_queue: WorkQueue, link: GroundEnd) -> None:
     aerial = AerialTicks(link)
     snapshots: collections.deque[Any] = collections.deque(maxlen=MAX_WAITING_TICKS)
 
@@ -19,13 +20,13 @@ def follow(world: World, work_queue: WorkQueue, link: GroundEnd) -> None:
         snapshots.append(snapshot)
         work_queue.post(lambda: None)
 
-    world.listen(arrive)
+    ground.listen(arrive)
     while not work_queue.closed:
         work_queue.run_until(time.monotonic() + IDLE_PERIOD_S, lambda: bool(snapshots))
         if snapshots:
-            tick = world.take(snapshots.popleft())
-            world.before_tick(is_awaited=False)
+            tick = ground.take(snapshots.popleft())
+            ground.before_tick(is_awaited=False)
             aerial.wait(IDLE_PERIOD_S)
-            aerial.send({**tick, "is_followed": True}, stepped=False)
+            aerial.send(tick, TickMode.FOLLOWED)
         else:
-            world.idle()
+            ground.idle()

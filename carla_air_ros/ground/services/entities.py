@@ -12,7 +12,7 @@ from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity, Origin
 from carla_air_ros.ground.services import results
 from carla_air_ros.ground.services.results import DONE, FAILED, NOT_FOUND, UNSUPPORTED, Refused
-from carla_air_ros.link.ends import motion_from
+from carla_air_ros.link.protocol import GetState, SetState, Spawn
 from carla_air_ros.names import MAP, MAX_TOKEN_LENGTH, TOKEN_RULE, as_token, is_token
 from carla_air_ros.rig import kinds, objects
 from carla_air_ros.rig.objects import ObjectSpec
@@ -55,14 +55,6 @@ class EntityServices:
     def _is_drone(self, name: str) -> bool:
         return name in self._context.link.fleet_info.drones
 
-    def _ask_aerial(self, method: str, **arguments: Any) -> Future:
-        def required(answer: Any) -> Any:
-            if answer is None:
-                raise Refused(FAILED, "the aerial node is not running, or has no AirSim")
-            return answer
-
-        return then(self._context.link.ask(method, **arguments), required)
-
     def _frame_in_map(self, header: Any, refusal: int) -> Pose:
         name = self._context.ros.frame_names.own(header.frame_id)
         if name in ("", MAP):
@@ -89,9 +81,7 @@ class EntityServices:
             return {**DONE, "state": (header, motion.pose, twist, (motion.acceleration,))}
 
         if self._is_drone(request.entity):
-            return then(
-                self._ask_aerial("get_state", name=request.entity), lambda m: response(motion_from(m))
-            )
+            return then(self._context.link.send(GetState(request.entity)), response)
         return response(self._body(request.entity).motion(self._context.tick))
 
     def _set_state(self, request: Any) -> Any:
@@ -105,7 +95,7 @@ class EntityServices:
             self._context.announce_teleports(
                 drone_too=request.entity == self._context.link.fleet_info.default
             )
-            return then(self._ask_aerial("set_state", name=request.entity, motion=motion), lambda _: DONE)
+            return then(self._context.link.send(SetState(request.entity, motion)), lambda _: DONE)
         self._body(request.entity).place(self._context.tick.id, motion)
         self._context.announce_teleports(drone_too=False)
         return DONE
@@ -148,7 +138,7 @@ class EntityServices:
                 and (why := self._context.link.fleet_info.step_refusal)
             ):
                 raise Refused(UNSUPPORTED, f"adding a drone needs ticks, so let the simulation play: {why}")
-            added = self._ask_aerial("spawn", name=name, pose=spec.pose)
+            added = self._context.link.send(Spawn(name, spec.pose))
             self._coming_drones[name] = added
             if self._loop is not None and self._loop.paused and not added.done():
                 self._loop.step(2)  # AirSim needs one tick to check the name, and one to add the drone

@@ -9,8 +9,9 @@ from carla_air_ros.ground.entities import Origin
 from carla_air_ros.ground.sensors.base import Sensor
 from carla_air_ros.ground.services import results
 from carla_air_ros.ground.services.results import DONE, FAILED, UNSUPPORTED, Refused
+from carla_air_ros.link.protocol import AerialUnavailable, Reset
 from carla_air_ros.ros.fields import BadInput
-from carla_air_ros.timing.loop import TickLoop, wait_for
+from carla_air_ros.timing.loop import TickLoop
 from carla_air_ros.workers import then
 
 _STOPPED, _PLAYING, _PAUSED = 0, 1, 2
@@ -70,7 +71,7 @@ class SimulationControl:
             loop.step(1)
 
     def _features(self, _: Any) -> dict:
-        known = self._context.ros.find_type("simulation_interfaces/msg/SimulatorFeatures", "")
+        known = self._context.ros.types.find("simulation_interfaces/msg/SimulatorFeatures", "")
         steps = () if self._context.link.fleet_info.step_refusal else _STEP_FEATURES
         names = (*_FEATURES, *((*_TICKER_FEATURES, *steps) if self._own_loop else ()))
         info = "A uri is a CARLA blueprint or airsim.drone. A resource string is one object of a rig."
@@ -115,7 +116,7 @@ class SimulationControl:
     def _restore_state(self) -> None:
         context, world = self._context, self._context.connection.world
         context.traffic_manager.wait()
-        drones = context.link.ask("reset")
+        drones = context.link.send(Reset())
         for entity in context.entities:
             if entity.origin is not Origin.FOREIGN or entity.is_ego:
                 for plugin in entity.plugins:
@@ -128,6 +129,7 @@ class SimulationControl:
         for plugin in (plugin for entity in context.entities for plugin in entity.plugins):
             if isinstance(plugin, Sensor):
                 plugin.flush()
-        wait_for(context.link, drones, context.parameters.timeout)
-        if context.link.connections and not (drones.done() and drones.result()):
-            raise Refused(FAILED, "the ground was reset, but the aerial node has no AirSim")
+        context.link.wait(drones, context.parameters.timeout)
+        error = drones.exception() if drones.done() else AerialUnavailable("the aerial node has not replied")
+        if error and context.link.connections:
+            raise Refused(FAILED, f"the ground was reset, but {error}")

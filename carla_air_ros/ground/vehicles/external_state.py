@@ -48,7 +48,7 @@ class ExternalState(ActorPlugin):
         self._arrived: queue.SimpleQueue[Any] = queue.SimpleQueue()
         qos = reliable_qos(MAX_WAITING_STATES)
         subscription = group.subscribe("external_state", "nav_msgs/msg/Odometry", self._arrive, qos)
-        context.ros.command_subscriptions[subscription] = None
+        context.ros.commands.add(subscription)
         self._resolved_topic: str = subscription.topic_name
         group.create_service(
             "external_lockstep", "std_srvs/srv/SetBool", self._set_lockstep, lambda e: (False, str(e))
