@@ -25,8 +25,8 @@ from carla_air_ros.client.node import (
 from carla_air_ros.client.objects import ObjectDecoder, Objects
 from carla_air_ros.client.sensor import Sensor
 from carla_air_ros.client.sensor_owner import SensorOwner, mount
+from carla_air_ros.client.simulation import Simulation, weather_presets
 from carla_air_ros.client.vehicles import Car, Drone, Entity, Waypoint
-from carla_air_ros.client.world import Simulation, weather_presets
 
 __all__ = [
     "ATTACH_S",

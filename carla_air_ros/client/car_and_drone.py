@@ -5,7 +5,7 @@ import math
 from carla_air_ros import frames
 from carla_air_ros.client.decoding import motion_of, stamp_ns
 from carla_air_ros.client.sensor import Sensor
-from carla_air_ros.client.world import Simulation
+from carla_air_ros.client.simulation import Simulation
 from carla_air_ros.errors import BridgeError
 from carla_air_ros.frames import Motion, Pose
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from carla_air_ros.client import domains
 from carla_air_ros.client.local_sandbox import Document, SandboxConfig, start_sandbox
 from carla_air_ros.client.node import AERIAL_NODE, ATTACH_S, DESCRIBE, DISCOVERY_S, START_S, ClientNode
-from carla_air_ros.client.world import Simulation
+from carla_air_ros.client.simulation import Simulation
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.names import as_namespace
 

@@ -78,23 +78,3 @@ def start_sandbox(
         yield exit_stack.enter_context(
             BridgeProcess(verb, parameters, namespace, environment, config.show_log)
         )
-
-
-@dataclass(frozen=True)
-class LocalSandbox:
-    """The earlier form of `SandboxConfig`, until the tasks have switched."""
-
-    map: str | None = None
-    settings: str | dict[str, Any] | None = None
-    rig: str | dict[str, Any] = "default"
-    seed: int = 0
-    flags: Sequence[object] = ()
-    parameters: dict[str, Any] = field(default_factory=dict)
-    simulator: tuple[str, int, int] | None = None
-    is_ground_only: bool = False
-
-
-def running(plan: LocalSandbox, domain_id: int | None = None) -> Any:
-    fields = vars(plan).copy()
-    config = SandboxConfig(airsim_settings=fields.pop("settings"), real_time_factor=0.0, **fields)
-    return start_sandbox(config, "", {} if domain_id is None else {"ROS_DOMAIN_ID": str(domain_id)})

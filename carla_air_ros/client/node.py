@@ -16,7 +16,6 @@ from rclpy.publisher import PublisherEventCallbacks
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.subscription import SubscriptionEventCallbacks
 
-from carla_air_ros.client.decoding import stamp_ns as stamp_ns
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.ros.fastdds_profile import use_large_shared_memory
 from carla_air_ros.ros.fields import fill, find_type

@@ -1,169 +1,191 @@
-"""A running bridge, as its clients see it: pausing, stepping, and the vehicles."""
+"""A running simulation, as a client sees it: its vehicles, objects, weather and frames."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from carla_air_ros.client.local_sandbox import LocalSandbox, running
-from carla_air_ros.client.node import TIMEOUT_S, ClientNode, stamp_ns
+from carla_air_ros.client.node import AERIAL_NODE, ATTACH_S, DISCOVERY_S, ClientNode, required_type
+from carla_air_ros.client.objects import Objects
+from carla_air_ros.client.sensor import Sensor
+from carla_air_ros.client.sensor_owner import SensorOwner, spawn_object, unknown_name
+from carla_air_ros.client.session import Session
+from carla_air_ros.client.transforms import TF_MESSAGE, TransformListener
+from carla_air_ros.client.vehicles import Car, Drone, Entity, check_numbers, check_pose
 from carla_air_ros.errors import BridgeError, ConfigError
-from carla_air_ros.frames import ZERO, Pose, Vector
-from carla_air_ros.names import suggestion
-
-DISCOVERY_S, ATTACH_S, START_S, LEAVING_S = 0.7, 10.0, 120.0, 5.0
-MOST_WARM_UP_TICKS = 200
-_UNSUPPORTED, _OK, _ALREADY_IN_STATE = 0, 1, 101
-_PLAYING, _PAUSED = 1, 2
-_ROBOT = 1
+from carla_air_ros.frames import Pose
+from carla_air_ros.rig import kinds
+from carla_air_ros.ros.fields import find_type
 
 
-class Simulation:
-    """What it changes is undone through `undo`, when its owner leaves."""
+def weather_presets() -> list[str]:
+    """The names that `set_weather` takes."""
+    import carla  # only here, since nothing else of the client needs the module
 
-    def __init__(self, graph: ClientNode, undo: contextlib.ExitStack, is_own: bool) -> None:
-        self.graph, self.undo, self.is_own = graph, undo, is_own
-        self._clock = graph.follow("clock", "rosgraph_msgs/msg/Clock")
-        self._was_playing: bool | None = None
-        self._step_ns = 0
-        self.now_ns = 0  # of the last pause or step
+    weather = carla.WeatherParameters
+    return [name for name in dir(weather) if isinstance(getattr(weather, name), weather)]
 
-    def request(self, service: str, fields: Any = (), timeout_s: float = TIMEOUT_S) -> Any:
-        """Call one of `simulation_interfaces` by its standard name. A refusal raises."""
-        type_name = f"simulation_interfaces/srv/{service.title().replace('_', '')}"
-        response = self.graph.call(service, type_name, fields, timeout_s)
-        if (code := response.result.result) != _OK and (service, code) != (
-            "set_simulation_state",
-            _ALREADY_IN_STATE,
-        ):
-            kind = ConfigError if code == _UNSUPPORTED else BridgeError
-            raise kind(f"the bridge refused {service}: {response.result.error_message}")
-        return response
 
-    def on_leaving(self, action: Callable[[], object]) -> None:
-        """Have a change undone, unless the bridge is gone by then or goes with us."""
+class Simulation(Session):
+    """A connection to a running bridge, as `connect` gives it."""
 
-        def attempt() -> None:
-            with contextlib.suppress(BridgeError):
-                if self.graph.topics("clock"):
-                    action()
+    def __init__(self, node: ClientNode, exit_stack: contextlib.ExitStack, is_own: bool) -> None:
+        super().__init__(node, exit_stack, is_own)
+        self.world = SensorOwner(self)
+        self._entities: dict[str, Entity] = {}
+        self._transforms: TransformListener | None = None
+        self._objects: Sensor | None = None
 
-        if not self.is_own:
-            self.undo.callback(attempt)
+    def _enable_sensors(self) -> bool:
+        if self.world._keeps_all_on and self._transforms is None and find_type(TF_MESSAGE) is not None:
+            self._transforms = TransformListener(self)
+        return sum(owner._enable_sensors() for owner in (self.world, *self._entities.values())) > 0
 
-    @property
-    def can_step(self) -> bool:
-        """False if another client or the server makes the ticks."""
-        features = self.graph.call("get_simulator_features", "simulation_interfaces/srv/GetSimulatorFeatures")
-        return features.features.STEP_SIMULATION_SINGLE in features.features.features
+    def _keep_on(self, vehicle: Entity, sensors: Iterable[str] | None) -> None:
+        vehicle._keep_on(sensors)
+        if sensors is None:
+            self.world._keep_on(None)
 
-    def pause(self) -> None:
-        if self._was_playing is None:
-            self._was_playing = self.request("get_simulation_state").state.state == _PLAYING
-            if self._was_playing:
-                self.on_leaving(lambda: self.request("set_simulation_state", ((_PLAYING,),), LEAVING_S))
-        self.request("set_simulation_state", ((_PAUSED,),))
-        entities = self.request("get_entities").entities
-        self.now_ns = stamp_ns(self.state(entities[0])) if entities else 0
+    def reset(self, seed: int | None = None, *, keep_spawned: bool = False) -> None:
+        """Put every vehicle back at its start, at rest, and remove what was spawned. No tick is made.
 
-    def play(self) -> None:
-        self.request("set_simulation_state", ((_PLAYING,),))
+        The bridge draws its random choices once, when it starts. So `seed` must be None or the bridge's own.
+        """
+        if seed is not None and seed != (own_seed := int(self.parameter("seed"))):
+            raise ConfigError(
+                f"a reset cannot change the seed from {own_seed} to {seed!r}. Start the bridge with the "
+                "parameter seed, or use connect(sandbox=SandboxConfig(seed=...))."
+            )
+        scopes = required_type("simulation_interfaces/srv/ResetSimulation").Request
+        self.request("reset_simulation", {"scope": scopes.SCOPE_STATE if keep_spawned else scopes.SCOPE_ALL})
+        if not keep_spawned:
+            self._objects, left = None, self.entity_names()
+            for name in self._entities.keys() - left:
+                self._entities.pop(name)._forget()
+        for owner in (self.world, *self._entities.values()):
+            owner._on_reset(keep_spawned)
 
-    @property
-    def step_s(self) -> float:
-        """Simulated seconds a tick."""
-        if not self._step_ns:
-            self._step_ns = round(1e9 * self.parameter("fixed_delta_seconds"))
-        return self._step_ns / 1e9
+    def entity_names(self, pattern: str = "") -> list[str]:
+        """The names of the vehicles, walkers, props and drones that a regular expression finds."""
+        return list(self.request("get_entities", {"filters": {"filter": pattern}}).entities)
 
-    def parameter(self, name: str) -> Any:
-        """Of the ground node."""
-        service = "carla_ros_bridge/get_parameters"
-        (value,) = self.graph.call(service, "rcl_interfaces/srv/GetParameters", ([name],)).values
-        kinds = (None, value.bool_value, value.integer_value, value.double_value, value.string_value)
-        return kinds[value.type] if value.type < len(kinds) else list(value.string_array_value)
+    def car_names(self) -> list[str]:
+        """The names of the cars that take commands."""
+        described = self.describe()["objects"]
+        return sorted(name for name, item in described.items() if item["type"].startswith("vehicle."))
 
-    def step(self, ticks: int = 1) -> int:
-        """Tick the paused world, and give the last tick's stamp. Its data is published, if not yet taken."""
-        least_ns = self.now_ns + round((ticks - 0.5) * self.step_s * 1e9)
-        self.request("step_simulation", (ticks,), TIMEOUT_S + ticks)
-        if self._clock:
-            self.graph.wait(lambda: stamp_ns(self._clock[0]) >= least_ns, "the clock")
-            self.now_ns = stamp_ns(self._clock[0])
-        else:  # the bridge may not have known of our subscription yet
-            self.pause()
-        return self.now_ns
-
-    def step_until(self, condition: Callable[[], object], what: str) -> None:
-        """For a start: the bridge publishes nothing of a topic until it has discovered a reader."""
-        for _ in range(MOST_WARM_UP_TICKS):
-            self.step()
-            if self.graph.spin_until(condition, 0.05):
-                return
-        raise BridgeError(f"made {MOST_WARM_UP_TICKS} ticks in vain for {what}")
-
-    def fresh(self, last: Any) -> Any:
-        """The last step's message, of a topic that `ClientNode.follow` holds and comes at every tick."""
-        self.graph.wait(lambda: last and stamp_ns(last[0]) >= self.now_ns, "the data of the last tick")
-        return last[0]
-
-    def commander(self, topic: str, type_name: str) -> Callable[[Any], None]:
-        """What it sends before a step acts on that step."""
-        publisher = self.graph.publisher(topic, type_name)
-        self.graph.wait(publisher.get_subscription_count, f"the bridge to read {topic} as {type_name}")
-        self.request("get_simulation_state")  # meanwhile the bridge learns of the publisher too
-        return lambda fields: self.graph.publish(topic, type_name, fields)
-
-    def state(self, entity: str) -> Any:
-        return self.request("get_entity_state", (entity,)).state
-
-    def place(self, entity: str, pose: Pose, velocity_in_map: Vector = ZERO) -> None:
-        state = {"pose": pose, "twist": (velocity_in_map,)}
-        self.request("set_entity_state", {"entity": entity, "state": state})
-
-    def drones(self) -> list[str]:
-        return [topic.split("/")[1] for topic in self.graph.topics("airsim_node/[^/]+/odometry")]
-
-    def cars(self) -> list[str]:
-        """Those that take commands."""
-        robots = self.request("get_entities", {"filters": {"categories": [(_ROBOT,)]}}).entities
-        return [name for name in robots if self.graph.node.count_subscribers(f"carla/{name}/ackermann_cmd")]
-
-    def car(self, name: str | None = None) -> str:
-        return self._one_of(self.cars, "car", name)
-
-    def drone(self, name: str | None = None) -> str:
-        """Without a name, the default drone."""
-        return self._one_of(self.drones, "drone", name)
+    def drone_names(self) -> list[str]:
+        """The names of the drones, the default drone's first."""
+        described = self.describe()["objects"]
+        if self.has_simulation_interfaces:
+            robot = required_type("simulation_interfaces/msg/EntityCategory").CATEGORY_ROBOT
+            robots = self.request("get_entities", {"filters": {"categories": [{"category": robot}]}}).entities
+            names = [n for n in robots if not described.get(n, {}).get("type", "").startswith("vehicle.")]
+        else:
+            names = [topic.split("/")[1] for topic in self.node.topics(f"{AERIAL_NODE}/[^/]+/odometry")]
+        return sorted(names, key=lambda name: name not in described)
 
     def _one_of(self, find: Callable[[], list[str]], kind: str, name: str | None) -> str:
-        patience_s = START_S if self.is_own and kind == "drone" else ATTACH_S
-        names = self.graph.spin_until(find, patience_s)
-        if name is not None and names:
-            self.graph.spin_until(lambda: name in find(), DISCOVERY_S)
-            names = find()
-        if not names or name not in (None, *names):
-            hint = (suggestion(name, names) or f"; it has {', '.join(names)}") if name and names else ""
-            raise ConfigError(f"the bridge has no {kind}{f' {name!r}' if name else ''}{hint}")
+        if not (names := self.node.spin_until(find, DISCOVERY_S if self.is_own else ATTACH_S)):
+            raise ConfigError(f"the bridge has no {kind}{'' if name is None else f' {name!r}'}")
+        if name is not None and not self.node.spin_until(lambda: name in find(), DISCOVERY_S):
+            raise unknown_name("the bridge", kind, name, names)
         return name or names[0]
 
+    def car(self, name: str | None = None, *, sensors: Iterable[str] | None = None) -> Car:
+        """The car of this name, or the first one.
 
-@contextlib.contextmanager
-def connect(
-    name: str, sandbox: LocalSandbox | None = None, namespace: str = "", domain_id: int | None = None
-) -> Iterator[Simulation]:
-    """Attach a node of this name to the bridge that runs, or start a sandbox and a bridge."""
-    with contextlib.ExitStack() as undo:
-        graph = undo.enter_context(contextlib.closing(ClientNode(name, namespace, domain_id)))
-        if sandbox is not None:
-            if graph.spin_until(lambda: graph.topics("clock"), DISCOVERY_S):
-                raise ConfigError(
-                    "a simulation already runs here. Leave out --sandbox, or set another ROS_DOMAIN_ID."
-                )
-            graph.checks.append(undo.enter_context(running(sandbox, domain_id)).check)
-        ready = graph.client("get_simulation_state", "simulation_interfaces/srv/GetSimulationState")
-        if not graph.spin_until(ready.service_is_ready, START_S if sandbox else ATTACH_S):
-            raise BridgeError(
-                f"found no bridge with a simulator in the namespace {graph.node.get_namespace()}. "
-                "Start one in this ROS_DOMAIN_ID, or add --sandbox."
+        `sensors` are the ones to switch on. By default all of the car's sensors, and the world's, run during
+        every step.
+        """
+        name = self._one_of(self.car_names, "car", name)
+        if not isinstance(car := self._entities.get(name), Car):
+            car = self._entities[name] = Car(self, name)
+        elif sensors is None:
+            return car
+        self._keep_on(car, sensors)
+        return car
+
+    def drone(self, name: str | None = None, *, sensors: Iterable[str] | None = None) -> Drone:
+        """The drone of this name, or the default drone. `sensors` is as for `car`."""
+        name = self._one_of(self.drone_names, "drone", name)
+        if not isinstance(drone := self._entities.get(name), Drone):
+            drone = self._entities[name] = Drone(self, name, is_default=name == self.drone_names()[0])
+        elif sensors is None:
+            return drone
+        self._keep_on(drone, sensors)
+        return drone
+
+    def entity(self, name: str) -> Entity:
+        """Any body by its name, to read its pose, teleport it or destroy it."""
+        name = self._one_of(self.entity_names, "entity", name)
+        return self._entities.setdefault(name, Entity(self, name))
+
+    def spawn(self, blueprint: str, name: str, pose: Pose | None = None, **attributes: object) -> Entity:
+        """Spawn a vehicle, walker or prop at a pose in `map`, or at a free spawn point.
+
+        It is destroyed when the connection ends.
+        """
+        if pose is not None:
+            check_pose("spawn", pose)
+        if blueprint.startswith(("sensor.", "actor.")):
+            raise ConfigError(f"'{blueprint}' is not a body; use add_sensor")
+        actor_id = spawn_object(self, blueprint, name, pose, 0, attributes)
+        if name in self._entities:  # of an earlier body
+            self._entities[name]._forget()
+        entity = self._entities[name] = Entity(self, name, actor_id)
+        return entity
+
+    def spawn_car(self, blueprint: str, name: str, pose: Pose | None = None, **attributes: object) -> Car:
+        """As `spawn`, for a car that takes commands. Sensors that are added to it run during every step."""
+        entity = self.spawn(blueprint, name, pose, **attributes)
+        if name not in self.car_names():
+            entity.destroy()
+            raise ConfigError(
+                f"'{blueprint}' with these attributes is not a car that takes commands; use spawn"
             )
-        yield Simulation(graph, undo, is_own=sandbox is not None)
+        car = self.car(name, sensors=())
+        car._keep_on(None)
+        return car
+
+    def spawn_drone(self, name: str, pose: Pose, *, sensors: Iterable[str] | None = None) -> Drone:
+        """Add a drone at a pose in `map`. This takes two ticks. AirSim cannot remove the drone again."""
+        check_pose("spawn_drone", pose)
+        self.request("spawn_entity", {"name": name, "uri": kinds.DRONE, "initial_pose": {"pose": pose}})
+        return self.drone(name, sensors=sensors)
+
+    def objects(self) -> Objects:
+        """All vehicles and walkers at the last tick. The sensor for this is spawned if the rig lacks it."""
+        self._objects = self._objects or self.world.require_sensor("sensor.pseudo.objects", "objects")
+        if (objects := self._objects.read()) is None:
+            raise BridgeError(f"{self._objects.topic} is silent")
+        return objects
+
+    @property
+    def weather(self) -> dict[str, float]:
+        """The fields of CARLA's `WeatherParameters`, as the server reports them."""
+        return self.describe()["weather"]
+
+    def set_weather(self, preset: str | None = None, **fields: float) -> None:
+        """Set one of CARLA's presets, such as `WetSunset`, and then change the given fields."""
+        if preset is not None and preset not in (presets := weather_presets()):
+            raise unknown_name("CARLA", "weather preset", preset, presets)
+        for name, value in fields.items():
+            if name not in (known := self.weather):
+                raise unknown_name("CARLA's weather", "field", name, list(known))
+            check_numbers("set_weather", value)
+        send = self.command_publisher("carla/set_weather", "std_msgs/msg/String")
+        if preset is not None:
+            send({"data": preset})
+        if fields:
+            send({"data": json.dumps(self.weather | {name: float(value) for name, value in fields.items()})})
+
+    def transform(self, target_frame: str, source_frame: str) -> Pose:
+        """The pose of `source_frame` in `target_frame` at the last tick, as tf2's `lookup_transform`."""
+        self._transforms = self._transforms or TransformListener(self)
+        return self._transforms.lookup(target_frame, source_frame)
+
+    def opendrive(self) -> tuple[str, str]:
+        """The map's name, and its OpenDRIVE text."""
+        info: Any = self.world.sensor("world_info").read()
+        return info.map_name, info.opendrive

@@ -8,10 +8,8 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from carla_air_ros import client
+from carla_air_ros.client import SandboxConfig, Simulation, connect
 from carla_air_ros.client.domains import users_domain
-from carla_air_ros.client.local_sandbox import LocalSandbox
-from carla_air_ros.client.simulation import Simulation, connect
 from carla_air_ros.errors import INTERRUPTED, ConfigError
 from carla_air_ros.names import as_namespace
 
@@ -61,8 +59,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def open_simulation(
-    verb: str, options: argparse.Namespace, config: client.SandboxConfig
-) -> AbstractContextManager[client.Simulation]:
+    verb: str, options: argparse.Namespace, config: SandboxConfig
+) -> AbstractContextManager[Simulation]:
     """Connect as the flags say. `config` is the tool's own choice for `--sandbox`, which the flags override.
 
     A tool's sandbox is unpaced, and is in the user's ROS domain so that their nodes and rviz2 see it.
@@ -70,17 +68,7 @@ def open_simulation(
     flags = {"map": options.map, "airsim_settings": options.settings, "rig": options.rig}
     given = {name: value for name, value in flags.items() if value is not None}
     sandbox = dataclasses.replace(config, real_time_factor=0.0, **given) if options.sandbox else False
-    return client.connect(sandbox, namespace=options.namespace, domain_id=users_domain(), node_name=verb)
-
-
-def simulation_of(
-    verb: str, options: argparse.Namespace, sandbox: LocalSandbox
-) -> AbstractContextManager[Simulation]:
-    """`sandbox` is the tool's own choice for `--sandbox`, over which the flags win."""
-    given = {flag: value for flag in _SANDBOX_FLAGS if (value := getattr(options, flag)) is not None}
-    return connect(
-        verb, dataclasses.replace(sandbox, **given) if options.sandbox else None, options.namespace
-    )
+    return connect(sandbox, namespace=options.namespace, domain_id=users_domain(), node_name=verb)
 
 
 def until_interrupted(verb: str, work: Callable[[], int]) -> int:
