@@ -65,7 +65,11 @@ def reference_of(opendrive: str) -> Reference:
 
 
 class Geography:
-    """`map` as a part of a projection's plane, with z up. A `Fix` stands for a plane about it."""
+    """The conversion between `map` and GNSS fixes, by a map projection.
+
+    `map` is a part of the projection's plane, with z up. A `Fix` in place of a projection means the plane
+    that touches the Earth there.
+    """
 
     def __init__(self, reference: Reference | Fix) -> None:
         if isinstance(reference, Fix):
@@ -89,7 +93,7 @@ class Geography:
 
 
 class AirSimGeography:
-    """AirSim's fixes: an azimuthal equidistant plane on a sphere, about one point."""
+    """The conversion between NED and AirSim's own fixes: an azimuthal equidistant plane on a sphere."""
 
     def __init__(self, centre: Fix) -> None:
         self._altitude_m = centre.altitude_m

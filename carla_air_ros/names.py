@@ -47,7 +47,7 @@ def suggestion(name: str, known: Iterable[str], cutoff: float = 0.75) -> str:
 
 
 class FrameNames:
-    """Turns the bridge's own frame names into those that the user asked for."""
+    """The mapping between the bridge's own frame names and those that the user asked for."""
 
     def __init__(self, renames: Sequence[str] = (), external: Sequence[str] = ()) -> None:
         self._public: dict[str, str] = {}

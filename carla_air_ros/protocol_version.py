@@ -31,7 +31,7 @@ WANTS_REPLY = [False]
 
 
 class Dialects(NamedTuple):
-    """Each is `CARLA` or `CARLA_AIR`. `server` is None if it cannot be told."""
+    """The dialects of the module and the server: `CARLA` or `CARLA_AIR`. An unknown server's is None."""
 
     module: str
     server: str | None

@@ -25,7 +25,7 @@ def _try_lock(file: Any) -> bool:
 
 
 class RecoveryJournal:
-    """Its run holds a lock on the file, which the kernel frees however that run ends."""
+    """A file of one run's changes. The run locks it, and the kernel frees the lock however the run ends."""
 
     def __init__(self, kind: str, address: str, warn: Callable[[str], None]) -> None:
         self._kind, self._warn = kind, warn

@@ -13,7 +13,8 @@ from carla_air_ros.ground.actor_factory import ActorFactory
 from carla_air_ros.ground.client import convert
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.context import GroundContext
-from carla_air_ros.ground.entities import ActorPlugin, Entity, Origin
+from carla_air_ros.ground.entities import Entity, Origin
+from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.rig.objects import ObjectSpec
 
 STRIDE_M = 3.0
@@ -21,8 +22,11 @@ STEERING_PERIOD_S = 0.5
 _WALKER_TRIES = 10
 
 
-class Stroll(ActorPlugin):
-    """CARLA's own walker AI needs a navigation mesh, and is reported to stand still or crash in CARLA-Air."""
+class SidewalkFollower(ActorPlugin):
+    """A plugin that leads a walker along its sidewalk.
+
+    CARLA's own walker AI needs a navigation mesh, and is reported to stand still or crash in CARLA-Air.
+    """
 
     def __init__(self, walker: Entity, start: Any, speed_m_s: float, forwards: bool) -> None:
         self._walker, self._speed_m_s = walker, speed_m_s
@@ -83,7 +87,7 @@ def _walkers(context: GroundContext, actor_factory: ActorFactory, count: int) ->
             break
         pose = Pose(frames.add(convert.vector_of(start.transform.location), (0.0, 0.0, 1.2)))
         if walker := _spawn(context, actor_factory, "walker.pedestrian.*", "walker", pose):
-            walker.plugins.append(Stroll(walker, start, rng.uniform(1.0, 1.6), rng.random() < 0.5))
+            walker.plugins.append(SidewalkFollower(walker, start, rng.uniform(1.0, 1.6), rng.random() < 0.5))
             spawned += 1
     return spawned
 

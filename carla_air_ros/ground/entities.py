@@ -2,7 +2,7 @@
 
 import enum
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,12 +11,13 @@ from carla_air_ros.frames import Motion, Pose, Vector
 from carla_air_ros.ground.client import convert
 from carla_air_ros.ground.client.boxes import body_box
 from carla_air_ros.ground.client.snapshot import Tick
+from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.rig import kinds
 from carla_air_ros.ros.endpoints import EndpointGroup
 
 
 class Origin(enum.Enum):
-    """Who made an entity. The bridge destroys all but other clients'."""
+    """Who made an entity. The bridge destroys every entity that is not `FOREIGN`."""
 
     RIG = enum.auto()
     SERVICE = enum.auto()
@@ -24,31 +25,9 @@ class Origin(enum.Enum):
     FOREIGN = enum.auto()
 
 
-class ActorPlugin:
-    """Some topics of an entity. All methods run on the thread that ticks."""
-
-    def poll(self) -> None:
-        """Notice new readers. Called before each tick, and often while there are none."""
-
-    def before_tick(self, last: Tick) -> None:
-        """Apply what must act on the coming tick."""
-
-    def on_tick(self, tick: Tick) -> None:
-        """Publish."""
-
-    def on_teleport(self, motion: Motion) -> None:
-        """Its entity has just been placed."""
-
-    def reset(self) -> None:
-        """Forget all commands."""
-
-    def close(self) -> None:
-        """The entity is going."""
-
-
 @dataclass(eq=False)
 class Entity:
-    """An actor, or a pseudo sensor, which has none."""
+    """A CARLA actor that the bridge knows, or a pseudo sensor, which has no actor."""
 
     id: int
     type_id: str
@@ -59,14 +38,15 @@ class Entity:
     pose: Pose = Pose()  # where it started: in its parent, or in `map`
     baseline_m: float = 0.0
     is_ego: bool = False
-    first_tick_id: int = 0  # the last frame before it was spawned or found
+    first_tick_id: int = 0  # the last tick before it was spawned or found
     is_seen: bool = False  # whether a snapshot has held it
-    teleported_after_tick_id: int = -1  # when it was last teleported
-    placed: Motion | None = None  # what it was set to since the last tick
     asked: dict[str, str] = field(default_factory=dict)  # the attributes that its rig or request gave
     children: dict[str, "Entity"] = field(default_factory=dict)
     plugins: list[ActorPlugin] = field(default_factory=list)
     group: EndpointGroup | None = None
+    # Only the methods of this class change these two.
+    placed: Motion | None = None  # what it was set to since the last tick
+    teleported_after_tick_id: int = field(default=-1, init=False)
 
     @functools.cached_property
     def path(self) -> str:
@@ -95,22 +75,22 @@ class Entity:
 
     @functools.cached_property
     def box(self) -> tuple[Pose, Vector]:
-        """Its bounding box's pose in the body, and full size. Asking CARLA is a round trip."""
+        """The pose of its bounding box in the body, and the box's full size. Asking CARLA is a round trip."""
         box = self.actor.bounding_box
         return body_box(self.type_id, self.attributes, convert.pose_of(box), convert.size_of(box))
 
     def walk(self) -> Iterator["Entity"]:
-        """Children first, which is the order to destroy them in."""
+        """Yield it and its descendants, children first, which is the order to destroy them in."""
         for child in list(self.children.values()):
             yield from child.walk()
         yield self
 
     def motion(self, last: Tick) -> Motion:
-        """As of the last tick, or as it has been placed since."""
+        """Its motion at the last tick, or as it has been placed since."""
         return self.placed or last.motion(self.id) or Motion(self.pose)
 
     def carried_motion(self, tick: Tick) -> Motion | None:
-        """CARLA knows no velocities of a sensor, so they are those of its place on its body."""
+        """A sensor's motion. CARLA reports no velocities for it, so they follow from those of its body."""
         own, body = tick.motion(self.id), tick.motion(self.root.id)
         if own is None or body is None or own is body:
             return own
@@ -118,18 +98,51 @@ class Entity:
         velocity = frames.add(body.velocity, frames.cross(body.angular_velocity, arm))
         return Motion(own.pose, velocity, body.angular_velocity)
 
-    def place(self, last_tick_id: int, motion: Motion) -> None:
-        """Teleport a body, with its velocities."""
+    def measured_pose(self, tick: Tick) -> Pose | None:
+        """Its pose at a tick: in its parent, or in `map` if it has none."""
+        own = tick.motion(self.id)
+        if own is None or self.parent is None:
+            return own.pose if own else None
+        parent = tick.motion(self.parent.id)
+        return frames.relative(parent.pose, own.pose) if parent else None
+
+    def set_motion(self, motion: Motion) -> None:
+        """Set the actor's pose and velocities in CARLA, and nothing else."""
         self.actor.set_transform(convert.to_transform(motion.pose))
         self.actor.set_target_velocity(convert.to_vector(motion.velocity))
         self.actor.set_target_angular_velocity(convert.to_rate_deg_s(motion.angular_velocity))
-        self.teleported_after_tick_id, self.placed = last_tick_id, motion
+
+    def place(self, last: Tick, motion: Motion) -> None:
+        """Teleport a body, and give it these velocities."""
+        self.set_motion(motion)
+        self.note_teleport(last)
+        self.placed = motion
         for plugin in self.plugins:
             plugin.on_teleport(motion)
 
+    def move(self, last: Tick, pose: Pose) -> None:
+        """Teleport a body in `map` or a sensor in its parent, and leave its velocities as they are."""
+        self.actor.set_transform(convert.to_transform(pose))
+        if self.parent is None:
+            self.note_teleport(last)
+        if self.is_body:
+            self.placed = self.motion(last)._replace(pose=pose)
+
+    def note_teleport(self, last: Tick) -> None:
+        """Remember that it was teleported after this tick."""
+        self.teleported_after_tick_id = last.id
+
+    def was_teleported_between(self, earlier_tick_id: int, later_tick_id: int) -> bool:
+        return earlier_tick_id <= self.teleported_after_tick_id < later_tick_id
+
+    def end_tick(self) -> None:
+        """Forget where it was placed, once a snapshot shows that."""
+        if self.is_seen:
+            self.placed = None
+
 
 class Entities:
-    """`version` changes with every arrival and departure, so that others can cache what they derive."""
+    """The tree of all entities. `version` changes with every arrival and departure, for others' caches."""
 
     def __init__(self) -> None:
         self.by_id: dict[int, Entity] = {}
@@ -137,6 +150,9 @@ class Entities:
         self.version = 0
         self.movers: list[Entity] = []  # the vehicles, walkers and drone of the latest snapshot
         self.mover_ids: list[int] = []
+        self.drone: Entity | None = None  # the default drone's actor
+        self._plugins: dict[Callable, list[ActorPlugin]] = {}
+        self._plugins_version = 0
 
     def __iter__(self) -> Iterator[Entity]:
         return iter(list(self.by_id.values()))
@@ -149,11 +165,30 @@ class Entities:
 
     def add(self, entity: Entity) -> None:
         self.by_id[entity.id] = self.siblings(entity.parent)[entity.name] = entity
+        if entity.type_id == kinds.DRONE and self.drone is None:
+            self.drone = entity
         self.version += 1
 
     def remove(self, entity: Entity) -> None:
         del self.by_id[entity.id], self.siblings(entity.parent)[entity.name]
+        if entity is self.drone:
+            self.drone = None
         self.version += 1
+
+    def plugins_with(self, method: Callable) -> list[ActorPlugin]:
+        """The plugins that override this method of `ActorPlugin`, the urgent ones first."""
+        if self._plugins_version != self.version:
+            self._plugins_version, self._plugins = self.version, {}
+        if method not in self._plugins:
+            every = (plugin for entity in self for plugin in entity.plugins)
+            found = [plugin for plugin in every if getattr(type(plugin), method.__name__) is not method]
+            self._plugins[method] = sorted(found, key=lambda plugin: not plugin.is_urgent)
+        return self._plugins[method]
+
+    def end_tick(self) -> None:
+        for entity in self.by_id.values():
+            if entity.placed:
+                entity.end_tick()
 
     def list_movers(self) -> None:
         self.movers = [e for e in self if e.is_seen and e.is_body and not e.type_id.startswith("static.")]

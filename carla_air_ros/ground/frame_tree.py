@@ -5,7 +5,6 @@ import math
 from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Motion, Pose
-from carla_air_ros.ground.actor_factory import measured_pose
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity, Origin
@@ -39,6 +38,8 @@ def _mount(entity: Entity, pose: Pose) -> Transform:
 
 
 class FrameTree:
+    """The publisher of the ground node's TF frames: the bodies in `map`, and the sensors on them."""
+
     def __init__(self, context: GroundContext) -> None:
         self._context = context
         self._tf = TfBroadcaster(context.ros.group())
@@ -65,7 +66,7 @@ class FrameTree:
 
     def publish(self, tick: Tick, last: Tick) -> None:
         for entity in self._foreign_mounts:
-            if (pose := measured_pose(entity, tick)) and not _is_same(pose, entity.pose):
+            if (pose := entity.measured_pose(tick)) and not _is_same(pose, entity.pose):
                 entity.pose, self._laid_out_for = pose, None
         fleet = self._context.link.fleet_info
         if self._laid_out_for != (self._context.entities.version, fleet):
@@ -80,7 +81,7 @@ class FrameTree:
             transforms = [
                 transform for name, pose in self.poses.items() for transform in body_transforms(name, pose)
             ]
-            transforms += [_mount(e, pose) for e in self._movable if (pose := measured_pose(e, tick))]
+            transforms += [_mount(e, pose) for e in self._movable if (pose := e.measured_pose(tick))]
             self._tf.publish(tick.stamp, transforms)
 
 
@@ -95,7 +96,7 @@ def _watch(body: Entity, now: Motion, last: Tick, elapsed_s: float) -> None:
         return
     reach_m = max(math.hypot(*now.velocity), math.hypot(*before.velocity)) * elapsed_s
     if math.dist(now.pose.position, before.pose.position) > reach_m + JUMP_M:
-        body.teleported_after_tick_id = last.id
+        body.note_teleport(last)
     elif reach_m < 1e-3 and math.dist(now.pose.position[:2], body.pose.position[:2]) < 0.01:
         body.pose = Pose((*body.pose.position[:2], now.pose.position[2]), body.pose.orientation)
 

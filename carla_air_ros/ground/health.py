@@ -3,7 +3,7 @@
 import collections
 import time
 
-from carla_air_ros.ground.actor_factory import ActorFactory
+from carla_air_ros.ground.actor_tracker import ActorTracker
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.tick_driver import TickDriver
 from carla_air_ros.ros.diagnostics import StatusReport
@@ -13,10 +13,10 @@ SLOW_SHARE = 0.9
 
 
 class DiagnosticTask:
-    """It is called once a second, from the executor."""
+    """The ground node's part of `diagnostics`. The executor calls it once per second."""
 
-    def __init__(self, context: GroundContext, world: TickDriver, actor_factory: ActorFactory) -> None:
-        self._context, self._world, self._actor_factory = context, world, actor_factory
+    def __init__(self, context: GroundContext, driver: TickDriver, tracker: ActorTracker) -> None:
+        self._context, self._driver, self._tracker = context, driver, tracker
         self._marks: collections.deque[tuple[float, float]] = collections.deque(maxlen=WINDOW_REPORTS)
 
     @property
@@ -24,18 +24,18 @@ class DiagnosticTask:
         return self._context.tick.stamp_ns
 
     def diagnose(self) -> list[StatusReport]:
-        if not self._world.is_running:
+        if not self._driver.is_running:
             self._marks.clear()
         self._marks.append((time.monotonic(), self._context.tick.seconds))
         is_settled = len(self._marks) == WINDOW_REPORTS
         return [self._clock(is_settled), self._rig() if is_settled else StatusReport("rig", {})]
 
     def _clock(self, is_settled: bool) -> StatusReport:
-        p, world, node = self._context.parameters, self._world, self._context.ros.node
+        p, driver, node = self._context.parameters, self._driver, self._context.ros.node
         (wall_then, then_s), (wall_now, now_s) = self._marks[0], self._marks[-1]
         factor = (now_s - then_s) / (wall_now - wall_then) if wall_now > wall_then else 0.0
         warning = ""
-        if world.is_stalled:
+        if driver.is_stalled:
             warning = (
                 f"CARLA at {p.host}:{p.port} answers, but makes no tick. Another client may have paused "
                 "AirSim, or has ticked CARLA-Air, which then waits for it; end that client. If there is "
@@ -48,7 +48,7 @@ class DiagnosticTask:
                 f"The world runs at {factor:.2f} times real time, short of {p.real_time_factor:g}. Read "
                 "fewer or smaller sensors, raise fixed_delta_seconds, or use lockstep:=true."
             )
-        values = {"real_time_factor": factor, "frame": self._context.tick.id, "paused": not world.is_running}
+        values = {"real_time_factor": factor, "frame": self._context.tick.id, "paused": not driver.is_running}
         return StatusReport("clock", values, warning)
 
     def _rig(self) -> StatusReport:
@@ -56,7 +56,7 @@ class DiagnosticTask:
         unmatched = [
             frame for frame in [*self._context.ros.frame_names.unmatched] if frame.split("/")[0] not in drones
         ]
-        if missing := self._actor_factory.missing_hosts():
+        if missing := self._tracker.missing_hosts():
             names = ", ".join(f"{spec.name} ({spec.type_id})" for spec in missing)
             warning = f"The rig's sensors wait for {names}. Spawn it, or check the id."
         elif unmatched:

@@ -8,15 +8,17 @@ from typing import Any
 from carla_air_ros import parameters
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.ground.actor_factory import ActorFactory
+from carla_air_ros.ground.actor_tracker import ActorTracker
 from carla_air_ros.ground.background_traffic import spawn_background
-from carla_air_ros.ground.client import connection, world_changes
+from carla_air_ros.ground.client import connection, maps, world_changes
 from carla_air_ros.ground.client.rpc_port import RpcPort, is_dead
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.client.traffic_manager import TrafficManager
+from carla_air_ros.ground.client.weather import weather_preset
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.health import DiagnosticTask
 from carla_air_ros.ground.services.background_control import BackgroundControl
-from carla_air_ros.ground.services.describe import Description
+from carla_air_ros.ground.services.describe import DescribeService
 from carla_air_ros.ground.services.entities import EntityServices
 from carla_air_ros.ground.services.objects import ObjectServices
 from carla_air_ros.ground.services.simulation_control import SimulationControl
@@ -42,18 +44,18 @@ def _check(p: GroundParameters) -> None:
         raise ConfigError("parameter fixed_delta_seconds must be at least 0.001 with synchronous_mode")
     if 0 < p.max_substep_delta_time * connection.MAX_SUBSTEPS < p.fixed_delta_seconds:
         raise ConfigError(
-            f"CARLA allows {connection.MAX_SUBSTEPS} substeps a tick: lower fixed_delta_seconds"
+            f"CARLA allows {connection.MAX_SUBSTEPS} substeps per tick: lower fixed_delta_seconds"
         )
     if p.passive and p.town:
         raise ConfigError("a passive bridge loads no map: leave the parameter town empty")
     if p.town.lower().endswith(".xodr"):
-        connection.read_opendrive(p.town)
+        maps.read_opendrive(p.town)
     if p.weather:
-        connection.weather_preset(p.weather)
+        weather_preset(p.weather)
 
 
 class CarlaNode(BridgeNode[GroundParameters]):
-    """Bridges CARLA. The options are those of `rclpy.node.Node`.
+    """The ground node, which bridges CARLA. The options are those of `rclpy.node.Node`.
 
     A bad parameter or rig raises `ConfigError` at once. Later failures are raised from the executor's
     `spin`, as `BridgeError`. `destroy_node` leaves the world as it was found.
@@ -111,21 +113,24 @@ class CarlaNode(BridgeNode[GroundParameters]):
         if not p.passive:
             server.apply_settings()
         if p.weather:
-            server.set_weather(connection.weather_preset(p.weather))
+            server.set_weather(weather_preset(p.weather))
         context.tick = Tick(server.world.get_snapshot())
-        world = TickDriver(context, actor_factory)
-        actor_factory.spawn_rig(self._rig.objects)
+        tracker = ActorTracker(context, actor_factory)
+        driver = TickDriver(context, tracker)
+        tracker.spawn_rig(self._rig.objects)
         spawn_background(context, actor_factory)
-        loop = TickLoop(world, ros.work_queue, self.link, p) if p.ticks else None
-        WorldCommands(context)
-        BackgroundControl(context)
-        Description(context)
-        ObjectServices(context, actor_factory)
-        EntityServices(context, actor_factory, loop)
-        SimulationControl(context, actor_factory, loop)
-        self._diagnostic_task = DiagnosticTask(context, world, actor_factory)
-        ros.info(f"connected to CARLA at {p.host}:{p.port}, on {server.map.name}")
-        loop.run() if loop else follow(world, ros.work_queue, self.link)
+        loop = TickLoop(driver, ros.work_queue, self.link, p) if p.ticks else None
+        self._servers = [
+            WorldCommands(context),
+            BackgroundControl(context),
+            DescribeService(context),
+            ObjectServices(context, actor_factory, tracker),
+            EntityServices(context, actor_factory, loop),
+            SimulationControl(context, actor_factory, loop),
+        ]
+        self._diagnostic_task = DiagnosticTask(context, driver, tracker)
+        ros.log.info(f"connected to CARLA at {p.host}:{p.port}, on {server.map.name}")
+        loop.run() if loop else follow(driver, ros.work_queue, self.link)
 
     def _release_drones(self) -> None:
         link, deadline = self.link, time.monotonic() + AERIAL_START_S

@@ -1,17 +1,20 @@
-"""The standard velocity topics, which cars and drones share."""
+"""The commands and responses that cars and drones share."""
 
 from collections.abc import Callable
 from typing import Any
 
 from carla_air_ros.frames import Vector
 from carla_air_ros.ros.endpoints import EndpointGroup
-from carla_air_ros.ros.fields import vector_of
+from carla_air_ros.ros.fields import Fields, vector_of
 
 
 def subscribe_cmd_vel(
     group: EndpointGroup, stamped: bool, callback: Callable[[str, Vector, Vector], None]
 ) -> None:
-    """`callback` gets the bridge's own name of the frame (empty for the body), and both velocities."""
+    """Subscribe to `cmd_vel` and `cmd_vel_stamped`.
+
+    `callback` gets the bridge's own name of the frame (empty for the body), and both velocities.
+    """
 
     def plain(twist: Any, frame: str = "") -> None:
         callback(frame, vector_of(twist.linear), vector_of(twist.angular))
@@ -24,3 +27,8 @@ def subscribe_cmd_vel(
         group.subscribe_command("cmd_vel", "geometry_msgs/msg/TwistStamped", with_frame)
     else:
         group.subscribe_command("cmd_vel", "geometry_msgs/msg/Twist", plain)
+
+
+def failure(cause: object) -> Fields:
+    """The response of a `Trigger` or `SetBool` service that has failed."""
+    return {"success": False, "message": str(cause)}

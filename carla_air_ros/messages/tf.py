@@ -15,6 +15,8 @@ TF_MESSAGE = "tf2_msgs/msg/TFMessage"
 
 
 class Transform(NamedTuple):
+    """The pose of a child frame in its parent, by the bridge's own frame names."""
+
     parent: str
     child: str
     pose: Pose
@@ -26,7 +28,7 @@ def body_transforms(name: str, pose_in_map: Pose) -> list[Transform]:
 
 
 class TfBroadcaster:
-    """Takes the bridge's own frame names, renames them, and leaves out the edges that others own."""
+    """A publisher of `tf` and `tf_static`. It renames frames, and leaves out those that others publish."""
 
     def __init__(self, group: EndpointGroup) -> None:
         self._names = group.ros.frame_names
@@ -46,7 +48,7 @@ class TfBroadcaster:
         return [transform for transform in transforms if not self._names.is_external(transform.child)]
 
     def set_static(self, transforms: list[Transform]) -> None:
-        """Replace all fixed edges: a late listener gets only the last message."""
+        """Replace all static transforms: a late listener gets only the last message."""
         if transforms != self._static_transforms:
             self._static_transforms = transforms
             fields = [

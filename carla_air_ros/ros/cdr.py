@@ -58,7 +58,10 @@ class _Layout:
 
 
 class Template:
-    """One message. `blob` names a sequence of bytes that only single bytes follow, as an image's data."""
+    """A packed message in which only some numbers change.
+
+    `blob` names a sequence of bytes that only single bytes follow, such as an image's data.
+    """
 
     def __init__(self, prototype: Any, slots: Sequence[str], blob: str | None = None) -> None:
         layout = _Layout(prototype, slots, blob)
@@ -104,7 +107,7 @@ class Template:
 
 
 class Element:
-    """One item of a sequence. Its padding depends on where it begins, so each alignment is laid out apart."""
+    """A packed item of a sequence. Its padding depends on where it begins, so it has a layout per offset."""
 
     def __init__(self, prototype: Any, slots: Sequence[str] = ()) -> None:
         self._prototype = prototype
@@ -126,7 +129,7 @@ class Element:
 
 
 class Rows:
-    """A message that ends in a sequence. Elements have the same slots, each of one number size, or none."""
+    """A packed message that ends in a sequence. Its elements all have the same slots, or none."""
 
     def __init__(self, container: Any, slots: Sequence[str], elements: Sequence[Element]) -> None:
         self._container = Template(container, slots)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.clock import Clock, ClockType
 
 from carla_air_ros.ros.endpoints import EndpointGroup
@@ -12,11 +13,10 @@ from carla_air_ros.ros.publisher import LazyPublisher
 
 PERIOD_S = 1.0
 LOG_PERIOD_S = 30.0
-_OK, _WARN = b"\x00", b"\x01"
 
 
 class StatusReport(NamedTuple):
-    """One subject. A `warning` says what is wrong and what to do about it."""
+    """The status of one subject. A `warning` says what is wrong and what to do about it."""
 
     subject: str
     values: dict[str, Any]
@@ -25,7 +25,7 @@ class StatusReport(NamedTuple):
 
 
 class Diagnostics:
-    """Runs by the wall clock, so that it goes on while the simulation is paused or lost."""
+    """The publisher of `diagnostics`. It runs by the wall clock, so a pause does not stop it."""
 
     def __init__(
         self, group: EndpointGroup, hardware_id: str, diagnose: Callable[[], list[StatusReport]]
@@ -66,11 +66,12 @@ class Diagnostics:
 
     def _status(self, report: StatusReport) -> dict:
         return {
-            "level": _WARN if report.warning else _OK,
+            "level": DiagnosticStatus.WARN if report.warning else DiagnosticStatus.OK,
             "name": f"{self._ros.node.get_name()}: {report.subject}",
             "message": report.warning or "OK",
             "hardware_id": self._hardware_id,
             "values": [
-                (key, f"{v:.4f}" if isinstance(v, float) else str(v)) for key, v in report.values.items()
+                {"key": key, "value": f"{v:.4f}" if isinstance(v, float) else str(v)}
+                for key, v in report.values.items()
             ],
         }

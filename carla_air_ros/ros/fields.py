@@ -7,7 +7,8 @@ from typing import Any
 
 from carla_air_ros.frames import Pose, Quaternion, Vector
 
-Stamp = tuple[int, int]
+Stamp = tuple[int, int]  # seconds and nanoseconds
+Fields = dict[str, Any]  # a message's values by field name, as `fill` takes them
 
 # Far beyond any world or vehicle, yet sums and squares stay finite in the simulators' float32.
 MAX_MAGNITUDE = 1e9

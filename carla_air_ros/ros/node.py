@@ -1,4 +1,4 @@
-"""What both nodes have: parameters, a hub, and one thread that owns the simulator."""
+"""The base class of both nodes."""
 
 import threading
 from typing import Any, Generic, TypeVar
@@ -15,6 +15,8 @@ P = TypeVar("P", bound=parameters.CommonParameters)
 
 
 class BridgeNode(Node, Generic[P]):
+    """A node with parameters, a `NodeInterface`, and one thread that owns its simulator."""
+
     def __init__(self, node_name: str, kind: type[P], options: dict[str, Any]) -> None:
         super().__init__(node_name, **options)
         # `use_sim_time` subscribes to the clock. These nodes have it from the source, without waking for it.
@@ -36,7 +38,7 @@ class BridgeNode(Node, Generic[P]):
         raise NotImplementedError
 
     def _run(self) -> None:
-        """Serve the simulator until the hub's inbox is closed."""
+        """Serve the simulator until the work queue is closed."""
         raise NotImplementedError
 
     def _left_undone(self) -> str:

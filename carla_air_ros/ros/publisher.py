@@ -27,7 +27,10 @@ def latched_qos(depth: int = 10) -> QoSProfile:
 
 
 class LazyPublisher:
-    """Any thread may use it. Without a publisher (its package is absent, or it is closed) it does nothing."""
+    """A publisher whose owner asks `has_subscribers` before making a message. Any thread may use it.
+
+    It does nothing if its message package is absent, or once it is closed.
+    """
 
     def __init__(self, publisher: Publisher | None, throttle: Throttle | None = None) -> None:
         self._throttle, self._was_slow = throttle or Throttle(), False
@@ -47,17 +50,18 @@ class LazyPublisher:
             return False
 
     def with_template(self, fixed: Any, slots: Sequence[str], blob: str | None = None) -> "LazyPublisher":
-        """Prepare `publish_values`: the fields that never change, and the names of those that do."""
+        """Prepare the packed fast path: the fields that never change, and the names of those that do."""
         if self.type is not None:
             self._template = Template(fill(self.type(), fixed), slots, blob)
         return self
 
-    def publish_values(self, *values: Any) -> None:
+    def publish_values(self, *values: float) -> None:
+        """Publish the template with these numbers in its slots. A wrong count raises `ValueError`."""
         if self._template is not None:
             self.publish_message(self._template.pack(values))
 
     def publish_blob(self, *values: Any, blob: np.ndarray) -> None:
-        """For large messages, from one thread at a time. Other threads run meanwhile."""
+        """Publish a large message, from one thread at a time. Other threads run meanwhile."""
         self.publish_in_place(
             values, blob.nbytes, lambda place: np.copyto(place, blob.reshape(-1).view(np.uint8))
         )
@@ -80,7 +84,7 @@ class LazyPublisher:
             self.dropped += not is_sent
 
     def publish(self, fields: Any) -> None:
-        """The slower way, for messages that are rare or change their shape."""
+        """Publish a message that is given by field name, as `fill` takes it."""
         if self.ros_publisher is not None:
             self.publish_message(fill(self.type(), fields))
 

@@ -8,7 +8,7 @@ from rclpy.publisher import Publisher
 
 
 class _SerializedMessage(ctypes.Structure):
-    """rcl_serialized_message_t. Publishing does not use its allocator."""
+    """rcl's struct `rcl_serialized_message_t`. Publishing does not use its allocator."""
 
     _fields_ = (
         ("buffer", ctypes.c_void_p),

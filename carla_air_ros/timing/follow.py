@@ -24,7 +24,7 @@ def follow(ground: GroundSide, work_queue: WorkQueue, link: GroundEnd) -> None:
     while not work_queue.closed:
         work_queue.run_until(time.monotonic() + IDLE_PERIOD_S, lambda: bool(snapshots))
         if snapshots:
-            tick = ground.take(snapshots.popleft())
+            tick = ground.publish(snapshots.popleft())
             ground.before_tick(is_awaited=False)
             aerial.wait(IDLE_PERIOD_S)
             aerial.send(tick, TickMode.FOLLOWED)

@@ -7,6 +7,8 @@ T = TypeVar("T")
 
 
 class History(Generic[T]):
+    """The most recent ticks by their ids. One thread adds, and others may wait."""
+
     def __init__(self, length: int) -> None:
         self._length = length
         self._ticks: dict[int, T] = {}
@@ -22,7 +24,7 @@ class History(Generic[T]):
             self._changed.notify_all()
 
     def wait_for(self, tick_id: int, timeout_s: float) -> T | None:
-        """A frame's tick, or None if that was skipped, is forgotten, or does not come."""
+        """Return the tick with this id, or None if it was skipped, is forgotten, or does not come."""
         if tick_id > self.latest_tick_id:
             with self._changed:
                 self._changed.wait_for(lambda: tick_id <= self.latest_tick_id, timeout_s)

@@ -33,10 +33,10 @@ class GroundSide(Protocol):
     def tick(self) -> GroundTick | None:
         """Make a tick and publish its state. Return None if CARLA made no tick."""
 
-    def listen(self, take: Callable[[Any], None]) -> None:
-        """Call `take`, from any thread, with the snapshot of each tick that someone else makes."""
+    def listen(self, on_snapshot: Callable[[Any], None]) -> None:
+        """Call `on_snapshot`, from any thread, with the snapshot of each tick that someone else makes."""
 
-    def take(self, snapshot: Any) -> GroundTick:
+    def publish(self, snapshot: Any) -> GroundTick:
         """Publish the state of a snapshot that `listen` has passed on."""
 
     def set_running(self, is_running: bool) -> None:

@@ -8,14 +8,14 @@ _RATE_SPAN_TICKS = 10
 
 
 class Anchor(NamedTuple):
-    """A tick, on both clocks."""
+    """The time of one tick on both clocks."""
 
     air_ns: int
     stamp_ns: int
 
 
 class TimeMap:
-    """One thread adds anchors; others may read."""
+    """The mapping from AirSim's time to CARLA's. One thread adds anchors, and others may read."""
 
     def __init__(self) -> None:
         self._anchors: collections.deque[Anchor] = collections.deque(maxlen=_ANCHORS_KEPT)
@@ -42,7 +42,7 @@ class TimeMap:
 
 
 class Stamper:
-    """Gives one sensor's samples strictly rising stamps, never a whole tick ahead of the clock."""
+    """A source of strictly rising stamps for one sensor, never a whole tick ahead of the clock."""
 
     def __init__(self, time_map: TimeMap) -> None:
         self._map = time_map

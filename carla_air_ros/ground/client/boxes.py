@@ -1,4 +1,4 @@
-"""Bodies' boxes, mended where those of the server are not the body's own."""
+"""Bodies' boxes, corrected where those of the server are not the body's own."""
 
 from carla_air_ros.frames import Pose, Vector
 

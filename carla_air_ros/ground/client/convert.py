@@ -14,7 +14,7 @@ def vector_of(v: Any) -> Vector:
 
 
 def pose_of(placed: Any) -> Pose:
-    """Of a transform or a bounding box."""
+    """The pose of a transform or a bounding box."""
     r = placed.rotation
     return Pose(vector_of(placed.location), frames.ros_from_carla_rotation(r.roll, r.pitch, r.yaw))
 
@@ -25,7 +25,7 @@ def size_of(box: Any) -> Vector:
 
 
 def motion_of(state: Any) -> Motion:
-    """Of an actor's part of a snapshot."""
+    """The motion in an actor's part of a snapshot."""
     deg_s = state.get_angular_velocity()
     rate = frames.ros_from_carla_rate((math.radians(deg_s.x), math.radians(deg_s.y), math.radians(deg_s.z)))
     return Motion(

@@ -17,17 +17,17 @@ MAX_CONNECTIONS = 200
 
 
 def is_dead(parameters: GroundParameters) -> bool:
-    """Rather than hung, or cut off."""
+    """Whether the server refuses connections. A server that hangs or is cut off does not."""
     with socket.socket() as probe:
         probe.settimeout(1.0)
         return probe.connect_ex((parameters.host, parameters.port)) == errno.ECONNREFUSED
 
 
 class RpcPort:
-    """Connections that stay open until the bridge ends.
+    """Plain connections to CARLA's RPC port, which stay open until the bridge ends.
 
     Built with an older rpclib, CARLA-Air takes a client that comes or goes for the one served last. A
-    connection that closes could then end somebody's synchronous mode, and a new one void their cues.
+    connection that closes could then end somebody's synchronous mode, and a new one void their tick requests.
     Which rpclib the release has is not known, so this is a precaution.
     """
 
@@ -44,7 +44,10 @@ class RpcPort:
         return rpc.Connection(self._parameters.host, self._parameters.port, self._parameters.timeout)
 
     def wait_for_server(self) -> bool:
-        """Whether it came up before the node was closed. A `carla.Client` made too early never connects."""
+        """Wait until the server answers, or return False if the node is closed first.
+
+        A `carla.Client` that is made too early never connects.
+        """
         ros = self._ros
         while not ros.work_queue.closed:
             try:
@@ -59,7 +62,7 @@ class RpcPort:
         return False
 
     def _await_game_thread(self) -> bool:
-        """The port opens before the map loads. One call only: each that waits keeps one of few threads."""
+        """Wait until the map is loaded. It makes only one call, since each keeps a server thread."""
         ros = self._ros
         try:
             self.first.call("version", WANTS_REPLY)
@@ -75,13 +78,14 @@ class RpcPort:
         return answer.done()
 
     def check(self) -> None:
-        """Raises at once if the server has ended."""
+        """Raise an error at once if the server has ended."""
         self.first.receive()
 
-    def enrol(self, call: Callable[[], object]) -> None:
+    def register_client(self, call: Callable[[], object]) -> None:
         """Connect right after a client's calls, so that the server gives that client a turn of its own.
 
-        Later arrivals then leave its cues alone. This fails if another of the server's threads accepts.
+        Later arrivals then leave that client's tick requests alone.
+        This fails if another of the server's threads accepts.
         """
         if len(self._held) < MAX_CONNECTIONS:
             for _ in range(CALLS_BEFORE_CONNECTING):
@@ -89,8 +93,8 @@ class RpcPort:
             self._held.append(self._connect())
             self._held[-1].call("version", WANTS_REPLY)  # it has been accepted now
 
-    def knock(self) -> None:
-        """Come and go, which takes back a turn that the server has given to the wrong client."""
+    def connect_and_close(self) -> None:
+        """Connect and disconnect, which takes back a turn that the server has given to the wrong client."""
         self._connect().close()
 
     def close(self) -> None:

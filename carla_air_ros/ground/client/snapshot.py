@@ -14,7 +14,7 @@ from carla_air_ros.ros.fields import stamp_of
 
 
 class Tick:
-    """Reads each actor's motion from the snapshot on demand, and once."""
+    """One tick of CARLA's world. It reads each actor's motion from the snapshot on demand, and once."""
 
     def __init__(self, snapshot: Any) -> None:
         timestamp = snapshot.timestamp
@@ -25,12 +25,12 @@ class Tick:
         self.stamp_ns = round(self.seconds * 1e9)
         self.stamp = stamp_of(self.stamp_ns)
         self._motions: dict[int, Motion | None] = {}
-        self._crowd: tuple[Sequence[int], np.ndarray] | None = None
+        self._table: tuple[Sequence[int], np.ndarray] | None = None
         self.external_motion: dict[
             int, ExternalMotion
         ] = {}  # of the bodies that something other than CARLA's physics moves
 
-    def impose(self, actor_id: int, external_motion: ExternalMotion) -> None:
+    def set_rates(self, actor_id: int, external_motion: ExternalMotion) -> None:
         """Give an actor these rates. Its pose stays the snapshot's, which is what the sensors saw."""
         if (seen := self.motion(actor_id)) is not None:
             motion = self._motions[actor_id] = external_motion.motion._replace(pose=seen.pose)
@@ -44,7 +44,7 @@ class Tick:
 
     def motions(self, actor_ids: Sequence[int]) -> np.ndarray:
         """A row for each of many actors: position, orientation, both velocities, acceleration."""
-        if self._crowd is None or self._crowd[0] is not actor_ids:
+        if self._table is None or self._table[0] is not actor_ids:
             numbers: list[float] = []
             for state in map(self.snapshot.find, actor_ids):
                 transform = state.get_transform()
@@ -80,5 +80,5 @@ class Tick:
             for actor_id, (motion, _) in self.external_motion.items():
                 if actor_id in actor_ids:
                     rows[actor_ids.index(actor_id), 7:] = np.ravel(motion[1:])
-            self._crowd = (actor_ids, rows)
-        return self._crowd[1]
+            self._table = (actor_ids, rows)
+        return self._table[1]

@@ -12,7 +12,7 @@ SAME_TICK_NS = 100_000
 
 
 class State(NamedTuple):
-    """The pose is in `map`, and both velocities are in the body."""
+    """One sample of a model outside CARLA. The pose is in `map`, and both velocities are in the body."""
 
     stamp_ns: int
     pose: Pose
@@ -27,7 +27,7 @@ class ExternalMotion(NamedTuple):
     angular_acceleration: Vector
 
     def acceleration_at(self, position: Vector) -> Vector:
-        """Of the point of the body that is there."""
+        """The acceleration of the body's point that is at this position in `map`."""
         arm, rate = frames.subtract(position, self.motion.pose.position), self.motion.angular_velocity
         swing = frames.cross(self.angular_acceleration, arm)
         return frames.add(
@@ -35,7 +35,7 @@ class ExternalMotion(NamedTuple):
         )
 
 
-def coasted(state: State, seconds: float) -> Pose:
+def extrapolate(state: State, seconds: float) -> Pose:
     """Where an unchanging twist takes the body: along a helix."""
     shift, turn_rad = (
         frames.scale(state.velocity, seconds),
@@ -60,13 +60,13 @@ class _Slope:
     def add(self, rise: float, gap_s: float) -> None:
         mean = rise / gap_s
         bend = 2 * (mean - self._mean) / (gap_s + self._gap_s) if self._gap_s else 0.0
-        # Only as far as two bends in a row agree, or a stamp on the brake would overshoot.
+        # Only as far as two bends in a row agree, or sudden braking would overshoot.
         agreed = min(bend, self._bend, key=abs) if bend * self._bend > 0 else 0.0
         self.now, self._mean, self._bend, self._gap_s = mean + agreed * gap_s / 2, mean, bend, gap_s
 
 
 class ExternalStateBuffer:
-    """`current` is the latest state whose time has come."""
+    """A queue of stamped states that gives the motion at each tick. `current` is the latest that is due."""
 
     def __init__(self) -> None:
         self.current: State | None = None
@@ -91,7 +91,7 @@ class ExternalStateBuffer:
         if (state := self.current) is None:
             return None
         age_ns = tick_ns - state.stamp_ns
-        pose = coasted(state, age_ns / 1e9) if age_ns > SAME_TICK_NS else state.pose
+        pose = extrapolate(state, age_ns / 1e9) if age_ns > SAME_TICK_NS else state.pose
         x, y, z, roll, pitch, yaw = (slope.now for slope in self._slopes)
         acceleration = frames.add((x, y, z), frames.cross(state.angular_velocity, state.velocity))
         rates = (

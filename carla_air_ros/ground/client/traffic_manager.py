@@ -3,13 +3,11 @@
 import contextlib
 import json
 import math
-import os
 import select
 import subprocess
-import sys
 import time
-from pathlib import Path
 
+from carla_air_ros.child_process import start_module
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.parameters import GroundParameters
 from carla_air_ros.ros.endpoints import NodeInterface
@@ -21,6 +19,8 @@ STANDING_M_S, JAM_CHECK_PERIOD_S = 0.8, 30.0
 
 
 class TrafficManager:
+    """CARLA's Traffic Manager, run in a child process, and the cars that it drives."""
+
     def __init__(self, ros: NodeInterface, parameters: GroundParameters) -> None:
         self._ros, self._parameters = ros, parameters
         self._process: subprocess.Popen[bytes] | None = None
@@ -37,7 +37,7 @@ class TrafficManager:
         return actor_id in self._driven or actor_id in self._waiting
 
     def take(self, actor_id: int, is_kept: bool = False) -> None:
-        """Unless it is kept, the manager removes a car that is stuck."""
+        """Put a car on autopilot. The manager destroys a car that is stuck, unless `is_kept`."""
         if is_kept:
             self._kept.add(actor_id)
         if actor_id not in self._driven:
@@ -45,7 +45,7 @@ class TrafficManager:
             self._start()
 
     def release(self, actor_id: int) -> None:
-        """On return, no more of its controls are under way."""
+        """Take a car off autopilot. On return, none of the manager's controls for it are under way."""
         self._waiting.discard(actor_id)
         self._kept.discard(actor_id)
         if actor_id in self._driven:
@@ -79,7 +79,7 @@ class TrafficManager:
         return sorted(before & self._standing)
 
     def wait(self, for_start: bool = False) -> bool:
-        """Until the controls have been applied. False if its process was lost meanwhile."""
+        """Wait until the controls have been applied. Return False if the process was lost meanwhile."""
         process = self._process
         deadline = time.monotonic() + (START_TIMEOUT_S if for_start else self._parameters.timeout)
         while self._unanswered and (self._is_ready or for_start) and not self._ros.work_queue.closed:
@@ -89,7 +89,7 @@ class TrafficManager:
         return self._process is process
 
     def await_start(self) -> None:
-        """Where ticks need not keep real time, how many pass meanwhile must not depend on the machine."""
+        """Wait for the process, so that the ticks before it starts do not depend on the machine."""
         if not self._is_ready:
             self.wait(for_start=True)
 
@@ -98,22 +98,17 @@ class TrafficManager:
             return
         p = self._parameters
         arguments = json.dumps([p.host, p.port, p.timeout, p.seed])
-        paths = filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[3])])
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "carla_air_ros.ground.client.traffic_manager_process", arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
-            start_new_session=True,  # Ctrl+C is for the bridge, which ends it in order
+        module = "carla_air_ros.ground.client.traffic_manager_process"
+        self._process = start_module(
+            module, arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
         )
         self._unanswered = 1
 
-    def _order(self, frame: int, take: list[int], release: list[int], step: bool) -> None:
+    def _order(self, tick_id: int, take: list[int], release: list[int], step: bool) -> None:
         if self._process and self._process.stdin:
             self._unanswered += 1
             with contextlib.suppress(BrokenPipeError):  # the next read finds its end
-                self._process.stdin.write(json.dumps([frame, take, release, step]).encode() + b"\n")
+                self._process.stdin.write(json.dumps([tick_id, take, release, step]).encode() + b"\n")
 
     def _read(self, timeout_s: float) -> None:
         answers = self._process.stdout if self._process else None

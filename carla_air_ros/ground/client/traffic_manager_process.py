@@ -1,6 +1,6 @@
 """The Traffic Manager's own process. It aborts when its server goes away, and must not take the bridge along.
 
-Each line of input is a JSON order: a frame to wait for, vehicles to take and to release, and whether to step.
+Each line of input is a JSON order: a tick to wait for, vehicles to take and to release, and whether to step.
 Each is answered by an empty line, as is the start. The process ends with its input.
 """
 
@@ -30,9 +30,9 @@ def serve(host: str, port: int, timeout_s: float, seed: int) -> None:
     stepper = Connection("127.0.0.1", own_port, timeout_s)
     answers.write(b"\n")
     for line in sys.stdin:
-        frame, take, release, step = json.loads(line)
+        tick_id, take, release, step = json.loads(line)
         deadline = time.monotonic() + timeout_s
-        while world.get_snapshot().frame < frame and time.monotonic() < deadline:
+        while world.get_snapshot().frame < tick_id and time.monotonic() < deadline:
             time.sleep(0.0005)
         for actor_ids, enabled in ((release, False), (take, True)):
             for vehicle in world.get_actors(actor_ids) if actor_ids else ():

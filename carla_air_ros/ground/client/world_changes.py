@@ -29,7 +29,7 @@ def restore(world: Any, entries: dict[str, Any]) -> None:
 
 
 def restore_after_map_load(world: Any, entries: dict[str, Any]) -> bool:
-    """A map load removes the actors, but can keep the settings. Says whether they were still the run's."""
+    """Restore the settings if a map load has kept the run's own, and return whether it had."""
     is_kept = entries.get("applied") == _values(world.get_settings(), _TIMING)
     if is_kept:
         restore(world, {"settings": entries["settings"]})
@@ -37,13 +37,13 @@ def restore_after_map_load(world: Any, entries: dict[str, Any]) -> bool:
 
 
 def destroy(client: Any, actor_ids: list[int]) -> int:
-    """Counts those that were there. `Actor.destroy` would pass over one that is in no snapshot yet."""
+    """Destroy actors, and count those that existed. `Actor.destroy` skips one that no snapshot shows yet."""
     commands = [carla.command.DestroyActor(actor_id) for actor_id in actor_ids]
     return sum(not response.error for response in client.apply_batch_sync(commands)) if commands else 0
 
 
 def _switch_physics(client: Any, actor_ids: list[int], is_on: bool) -> None:
-    """A batch passes over actors that are gone."""
+    """Switch the actors' physics. A batch skips actors that are gone."""
     if actor_ids:
         client.apply_batch_sync([carla.command.SetSimulatePhysics(actor_id, is_on) for actor_id in actor_ids])
 
@@ -61,7 +61,7 @@ def remove_leftovers(client: Any, world: Any, entries: dict[str, Any]) -> int:
 
 
 class WorldChanges:
-    """Each change is noted before it is made."""
+    """The bridge's changes to the world. Each is written to the recovery journal before it is made."""
 
     def __init__(self, journal: RecoveryJournal, world: Any) -> None:
         self._journal, self._world = journal, world
@@ -69,13 +69,13 @@ class WorldChanges:
         self._last_id = 0
         journal.note(episode=world.id)
 
-    def settings(self, wanted: Any) -> None:
+    def apply_settings(self, wanted: Any) -> None:
         if "settings" not in self._journal.entries:
             self._journal.note(settings=_values(self._world.get_settings(), _TIMING))
         self._world.apply_settings(wanted)
         self._journal.note(applied=_values(self._world.get_settings(), _TIMING))
 
-    def weather(self) -> None:
+    def save_weather(self) -> None:
         if "weather" not in self._journal.entries:
             self._journal.note(weather=_values(self._world.get_weather(), WEATHER_FIELDS))
 

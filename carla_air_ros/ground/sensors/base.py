@@ -2,12 +2,12 @@
 
 import collections
 import threading
-import time
 from typing import Any
 
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.context import GroundContext
-from carla_air_ros.ground.entities import ActorPlugin, Entity
+from carla_air_ros.ground.entities import Entity
+from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.ground.sensors.pace import ROUNDING, Pace
 from carla_air_ros.rig import kinds
 from carla_air_ros.ros.endpoints import EndpointGroup
@@ -16,9 +16,6 @@ from carla_air_ros.workers import Worker
 
 MAX_WAITING_SAMPLES = 4
 MAX_LATE_TICKS = 20
-TICK_WAIT_S = 0.5
-# `listen` returns before its stream is connected, and a tick in between would lose the sample.
-STREAM_OPENING_S = 0.02
 
 
 def thinned_period_s(entity: Entity) -> float:
@@ -27,16 +24,21 @@ def thinned_period_s(entity: Entity) -> float:
 
 
 class Sensor(ActorPlugin):
-    """A subclass makes its outlets in `set_up`, of which `publisher` is the one that counts the drops."""
+    """The base class of the plugins for CARLA's sensors.
 
-    is_periodic = True  # else it speaks only of events, and cannot be waited for
+    A subclass makes its publishers in `set_up`, and converts a sample in `publish`. Dropped samples are
+    counted on `publisher`.
+    """
+
     publisher: LazyPublisher
 
     def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
         self.context, self.entity = context, entity
+        # A sensor that reports only events cannot be waited for.
+        self.is_periodic = kinds.CARLA_KINDS[entity.type_id].timing is not kinds.Timing.EVENT
         self.period_s = entity.number("sensor_tick")  # the server's
         self.pace = Pace(thinned_period_s(entity))
-        self.is_resumed = False  # whether this sample is the first since the sensor was last unheard
+        self.is_resumed = False  # whether this sample is the first after a time without subscribers
         self._is_listening = False
         self._waiting: collections.deque[Any] = collections.deque()
         self._done_tick_id = 0
@@ -48,10 +50,11 @@ class Sensor(ActorPlugin):
         self.set_up(group)
 
     def set_up(self, group: EndpointGroup) -> None:
+        """Create the publishers."""
         raise NotImplementedError
 
     def publish(self, tick: Tick, data: Any) -> None:
-        """Runs on the sensor's own thread. `data.raw_data` is valid only as long as `data` lives."""
+        """Publish a sample, on the sensor's own thread. `data.raw_data` lives only as long as `data`."""
         raise NotImplementedError
 
     @property
@@ -70,7 +73,7 @@ class Sensor(ActorPlugin):
             self._counted_tick_id = self.context.tick.id + (not self.context.parameters.ticks)
             self._worker = self._worker or Worker(self.entity.path, self.context.ros.fail)
             self.entity.actor.listen(self._arrive)
-            self.context.streams_open_at = time.monotonic() + STREAM_OPENING_S
+            self.context.samples.note_new_stream()
         else:
             self.entity.actor.stop()
 
@@ -82,12 +85,11 @@ class Sensor(ActorPlugin):
             self._worker.close()
 
     def flush(self) -> None:
-        """Returns when no sample is being published."""
         with self._publishing:
             pass
 
     def _arrive(self, data: Any) -> None:
-        """Runs on a thread of the carla module, which the snapshots need too."""
+        """Queue a sample. This runs on a thread of the carla module, which the snapshots need too."""
         self._count_missing(data.frame - 1)
         self._counted_tick_id = max(self._counted_tick_id, data.frame)
         if self.is_periodic and len(self._waiting) >= MAX_WAITING_SAMPLES:
@@ -96,29 +98,26 @@ class Sensor(ActorPlugin):
             self._waiting.append(data)
             self._worker.post(self._handle)
 
-    def _count_missing(self, frame: int) -> None:
-        if frame > self._counted_tick_id and self.is_periodic and self.speaks_at_every(self.context.tick):
-            self.publisher.dropped += frame - self._counted_tick_id
-            self._counted_tick_id = frame
+    def _count_missing(self, tick_id: int) -> None:
+        if tick_id > self._counted_tick_id and self.is_periodic and self.speaks_at_every(self.context.tick):
+            self.publisher.dropped += tick_id - self._counted_tick_id
+            self._counted_tick_id = tick_id
 
     def on_tick(self, tick: Tick) -> None:
         if self._is_listening:
             self._count_missing(tick.id - MAX_LATE_TICKS)
 
     def _handle(self) -> None:
-        data, context = self._waiting.popleft(), self.context
-        frame = data.frame
-        tick = context.history.wait_for(frame, TICK_WAIT_S)
+        data, samples = self._waiting.popleft(), self.context.samples
+        tick = samples.wait_for_tick(data.frame)
         with self._publishing:
             self.is_resumed = self._done_at_s is None
-            if tick is not None and frame >= context.first_tick_id and self._is_listening:
+            if tick is not None and samples.is_current(tick) and self._is_listening:
                 self.publish(tick, data)
-        with context.sample_done:
-            self._done_tick_id, self._done_at_s, self._is_overdue = frame, data.timestamp, False
-            context.sample_done.notify_all()
+        with samples.finishing_sample():
+            self._done_tick_id, self._done_at_s, self._is_overdue = data.frame, data.timestamp, False
 
     def is_pending(self, tick: Tick) -> bool:
-        """Whether a sample of this tick, or an earlier one, is still to be published."""
         if self._done_tick_id >= tick.id or not self._is_listening:
             return False
         if self._waiting and not self.is_periodic:
@@ -127,11 +126,10 @@ class Sensor(ActorPlugin):
             return False
         if self.speaks_at_every(tick):
             return True
-        return self._done_at_s is not None and tick.seconds >= self._done_at_s + self.period_s * (
-            1 - ROUNDING
-        )
+        least_gap_s = self.period_s * (1 - ROUNDING)
+        return self._done_at_s is not None and tick.seconds >= self._done_at_s + least_gap_s
 
     def give_up(self, tick: Tick) -> None:
-        """Its sample has not come. It is not waited for again until one does."""
+        """Count the late sample as dropped. The sensor is not waited for again until a sample comes."""
         self._is_overdue = True
         self._count_missing(tick.id)

@@ -9,18 +9,21 @@ from typing import Any
 
 import carla
 
+from carla_air_ros.ground.actor_factory import BACKGROUND_ROLE
 from carla_air_ros.ground.client import convert
 from carla_air_ros.ground.context import GroundContext
-from carla_air_ros.ground.entities import ActorPlugin, Entity, Origin
+from carla_air_ros.ground.entities import Entity, Origin
+from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.ground.vehicles.controls import Controls
 from carla_air_ros.ros.fields import MAX_MAGNITUDE, BadInput
 
-ROLE = "background"
 MAX_CHARACTERS = 1_000_000
 _NUMBERS = {"vehicle": ("throttle", "steer", "brake"), "walker": ("x", "y")}
 
 
-class _Walker(ActorPlugin):
+class _StopOnReset(ActorPlugin):
+    """The plugin that stops a background walker at a reset."""
+
     def __init__(self, entity: Entity) -> None:
         self._entity = entity
 
@@ -29,12 +32,16 @@ class _Walker(ActorPlugin):
 
 
 class BackgroundControl:
+    """The subscriber of `carla/background_control`."""
+
     def __init__(self, context: GroundContext) -> None:
         self._context = context
-        context.ros.group("carla").subscribe_command("background_control", "std_msgs/msg/String", self._obey)
+        context.ros.group("carla").subscribe_command(
+            "background_control", "std_msgs/msg/String", self._on_command
+        )
 
-    def _obey(self, message: Any) -> None:
-        """All of it, or none."""
+    def _on_command(self, message: Any) -> None:
+        """Apply all of a message's controls, or none if one is invalid."""
         if len(message.data) > MAX_CHARACTERS:
             raise BadInput(f"it is over {MAX_CHARACTERS} characters long")
         try:
@@ -47,14 +54,16 @@ class BackgroundControl:
             if controls := next((plugin for plugin in entity.plugins if isinstance(plugin, Controls)), None):
                 controls.apply(control)
             else:
-                entity.plugins = entity.plugins or [_Walker(entity)]
+                entity.plugins = entity.plugins or [_StopOnReset(entity)]
                 entity.actor.apply_control(control)
 
     def _control(self, name: str, numbers: Any) -> tuple[Entity, Any]:
         entity = self._context.entities.roots.get(name)
         wanted = _NUMBERS.get(entity.type_id.split(".")[0]) if entity else None
         if not (entity and wanted) or entity.is_ego or entity.origin not in (Origin.RIG, Origin.SERVICE):
-            raise BadInput(f"'{name}' is no car or walker that was spawned with the role_name {ROLE}")
+            raise BadInput(
+                f"'{name}' is no car or walker that was spawned with the role_name {BACKGROUND_ROLE}"
+            )
         if not (
             isinstance(numbers, list)
             and len(numbers) == len(wanted)

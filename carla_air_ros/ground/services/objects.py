@@ -4,24 +4,34 @@ import fnmatch
 from typing import Any
 
 from carla_air_ros.ground.actor_factory import ActorFactory
+from carla_air_ros.ground.actor_tracker import ActorTracker
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Origin
 from carla_air_ros.rig import kinds, objects
 from carla_air_ros.rig.objects import ObjectSpec
-from carla_air_ros.ros.fields import BadInput, pose_of
+from carla_air_ros.ros.fields import BadInput, Fields, pose_of
 
 
 class ObjectServices:
-    def __init__(self, context: GroundContext, actor_factory: ActorFactory) -> None:
-        self._context, self._actor_factory = context, actor_factory
-        serve = context.ros.group("carla").create_service
-        serve("spawn_object", "carla_msgs/srv/SpawnObject", self._spawn, lambda error: (-1, str(error)))
-        serve("destroy_object", "carla_msgs/srv/DestroyObject", self._destroy, lambda _: (False,))
-        serve("get_blueprints", "carla_msgs/srv/GetBlueprints", self._blueprints, lambda _: ([],))
+    """The server of ros-bridge's services for spawning and destroying objects."""
 
-    def _spawn(self, request: Any) -> tuple:
+    def __init__(self, context: GroundContext, actor_factory: ActorFactory, tracker: ActorTracker) -> None:
+        self._context, self._actor_factory, self._tracker = context, actor_factory, tracker
+        serve = context.ros.group("carla").create_service
+        serve(
+            "spawn_object",
+            "carla_msgs/srv/SpawnObject",
+            self._spawn,
+            lambda error: {"id": -1, "error_string": str(error)},
+        )
+        serve("destroy_object", "carla_msgs/srv/DestroyObject", self._destroy, lambda _: {"success": False})
+        serve(
+            "get_blueprints", "carla_msgs/srv/GetBlueprints", self._blueprints, lambda _: {"blueprints": []}
+        )
+
+    def _spawn(self, request: Any) -> Fields:
         entities = self._context.entities
-        self._actor_factory.name_drone()  # a paused world makes no tick that would
+        self._tracker.name_drone()  # a paused world makes no tick that would
         parent = entities.by_id.get(request.attach_to)
         if request.attach_to and parent is None:
             raise BadInput(f"there is no actor {request.attach_to} to attach to")
@@ -35,18 +45,18 @@ class ObjectServices:
         rides = parent is not None and parent.root.type_id == kinds.DRONE
         objects.check(spec, parent.type_id if parent else None, entities.taken_names(parent), rides)
         self._actor_factory.validate(spec)
-        return (self._actor_factory.spawn(spec, parent, Origin.SERVICE).id,)
+        return {"id": self._actor_factory.spawn(spec, parent, Origin.SERVICE).id}
 
-    def _destroy(self, request: Any) -> tuple:
+    def _destroy(self, request: Any) -> Fields:
         entity = self._context.entities.by_id.get(request.id)
         if entity is None or entity.origin is Origin.FOREIGN:
             raise BadInput(f"the bridge has not spawned an object {request.id}")
         self._actor_factory.remove(entity)
-        return (True,)
+        return {"success": True}
 
-    def _blueprints(self, request: Any) -> tuple:
+    def _blueprints(self, request: Any) -> Fields:
         pattern = request.filter or "*"
         library = self._context.connection.blueprints
         matches = {blueprint.id for blueprint in library.filter(pattern)}
         matches.update(fnmatch.filter((blueprint.id for blueprint in library), pattern))
-        return (sorted({*matches, *kinds.PSEUDO}),)
+        return {"blueprints": sorted({*matches, *kinds.PSEUDO})}

@@ -1,24 +1,38 @@
-"""How the `simulation_interfaces` services say yes and no."""
+"""How the `simulation_interfaces` services report success and failure."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 from carla_air_ros.ros.endpoints import EndpointGroup
+from carla_air_ros.ros.fields import Fields, find_type
 
-UNSUPPORTED, OK, NOT_FOUND, INCORRECT_STATE, FAILED = range(5)
-DONE = {"result": (OK,)}
+# None without the package. No service is offered then, so nothing reads it.
+Result = find_type("simulation_interfaces/msg/Result")
 
 
 class Refused(Exception):
+    """A request that cannot be carried out. `code` is a constant of `Result`, or of the response."""
+
     def __init__(self, code: int, reason: str) -> None:
         super().__init__(reason)
         self.code = code
 
 
-def serve(group: EndpointGroup, name: str, answer: Callable[[Any], Any]) -> None:
+def result(code: int, reason: str) -> Fields:
+    return {"result": {"result": code, "error_message": reason}}
+
+
+def success(**fields: Any) -> Fields:
+    return {**result(Result.RESULT_OK, ""), **fields}
+
+
+def create_service(group: EndpointGroup, name: str, answer: Callable[[Any], Fields | Future]) -> None:
     """Offer a service under its standard name, from which its type follows."""
 
-    def refusal(error: Exception) -> dict:
-        return {"result": (error.code if isinstance(error, Refused) else FAILED, str(error))}
+    def refusal(error: Exception) -> Fields:
+        return result(
+            error.code if isinstance(error, Refused) else Result.RESULT_OPERATION_FAILED, str(error)
+        )
 
     group.create_service(name, f"simulation_interfaces/srv/{name.title().replace('_', '')}", answer, refusal)

@@ -11,7 +11,7 @@ _TRIM_PER_S, _MAX_TRIM = 1.5, 0.5
 
 
 class Chassis(NamedTuple):
-    """`steering_curve` holds speeds in km/h, and the share of the full lock that is left at each."""
+    """A car's steering geometry. `steering_curve` holds speeds in km/h, and the share of the lock at each."""
 
     wheelbase_m: float
     track_m: float
@@ -20,7 +20,10 @@ class Chassis(NamedTuple):
 
 
 class Target(NamedTuple):
-    """Steering is that of a bicycle's front wheel, positive to the left. A limit of 0 is none."""
+    """A speed and a steering angle to track.
+
+    The angle is that of a bicycle's front wheel, positive to the left. A limit of 0 means no limit.
+    """
 
     speed_m_s: float
     steering_rad: float
@@ -29,7 +32,7 @@ class Target(NamedTuple):
 
 
 class Pedals(NamedTuple):
-    """Each from 0 to 1; `steer` from -1 to 1, positive to the left."""
+    """The controller's output. Throttle and brake are 0 to 1. `steer` is -1 to 1, positive to the left."""
 
     throttle: float
     brake: float
@@ -38,12 +41,12 @@ class Pedals(NamedTuple):
 
 
 def steering_for_rad(yaw_rate: float, speed_m_s: float, wheelbase_m: float) -> float:
-    """A car cannot turn on the spot, so at no speed it keeps its wheels straight."""
+    """The steering angle for a yaw rate. A car cannot turn on the spot, so at speed 0 it is 0."""
     return math.atan(yaw_rate * wheelbase_m / speed_m_s) if speed_m_s else 0.0
 
 
 def inner_wheel_rad(steering_rad: float, wheelbase_m: float, track_m: float) -> float:
-    """CARLA's `steer` sets this wheel, which runs on a tighter circle than a bicycle's."""
+    """The angle of the inner front wheel, which CARLA's `steer` sets. It is larger than a bicycle's."""
     across, along = math.sin(steering_rad), math.cos(steering_rad)
     return math.atan2(wheelbase_m * across, wheelbase_m * along - abs(across) * track_m / 2)
 
@@ -57,6 +60,8 @@ def _approach(value: float, target: float, most: float) -> float:
 
 
 class AckermannController:
+    """A PI controller of a car's speed, with a steering angle that is trimmed by the measured yaw rate."""
+
     def __init__(self, chassis: Chassis, speed_m_s: float) -> None:
         self._chassis = chassis
         self._speed_m_s, self._steering_rad = speed_m_s, 0.0
@@ -64,7 +69,7 @@ class AckermannController:
         self._trim = 0.0
 
     def pedals(self, target: Target, speed_m_s: float, yaw_rate: float, step_s: float) -> Pedals:
-        """For the coming step, given the car's forward speed and yaw rate."""
+        """Return the pedals for the coming step, given the car's forward speed and yaw rate."""
         steer = self._steer(target, speed_m_s, yaw_rate, step_s)
         limit = abs(target.acceleration_limit) * step_s
         wanted = self._speed_m_s = _approach(self._speed_m_s, target.speed_m_s, limit)

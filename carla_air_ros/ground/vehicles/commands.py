@@ -10,9 +10,10 @@ from carla_air_ros.frames import Vector
 from carla_air_ros.ground.client import convert
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.context import GroundContext
-from carla_air_ros.ground.entities import ActorPlugin, Entity, Origin
+from carla_air_ros.ground.entities import Entity, Origin
+from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.ground.vehicles.ackermann_controller import AckermannController, Target, steering_for_rad
-from carla_air_ros.ground.vehicles.controls import CONTROL_FIELDS
+from carla_air_ros.ground.vehicles.controls import control_fields
 from carla_air_ros.ground.vehicles.status import VehicleStatus
 from carla_air_ros.messages.commands import subscribe_cmd_vel
 from carla_air_ros.names import MAP
@@ -24,6 +25,8 @@ _CONTROL = "carla_msgs/msg/CarlaEgoVehicleControl"
 
 
 class VehicleCommands(ActorPlugin):
+    """The plugin that subscribes to an ego vehicle's commands, and runs its Ackermann controller."""
+
     def __init__(
         self, context: GroundContext, entity: Entity, group: EndpointGroup, state: VehicleStatus
     ) -> None:
@@ -35,12 +38,12 @@ class VehicleCommands(ActorPlugin):
         self._controller: AckermannController | None = None
         self._has_driven = False
         self.controls = state.controls
-        self._is_autopilot_shut_out = False
+        self._is_autopilot_forbidden = False
         group.subscribe_command(
-            "vehicle_control_cmd", _CONTROL, lambda control: self._press(control, manual=False)
+            "vehicle_control_cmd", _CONTROL, lambda control: self._on_control(control, manual=False)
         )
         group.subscribe_command(
-            "vehicle_control_cmd_manual", _CONTROL, lambda control: self._press(control, manual=True)
+            "vehicle_control_cmd_manual", _CONTROL, lambda control: self._on_control(control, manual=True)
         )
         group.subscribe_command(
             "vehicle_control_manual_override", "std_msgs/msg/Bool", self._override, latched_qos(1)
@@ -51,19 +54,18 @@ class VehicleCommands(ActorPlugin):
         group.subscribe_command("ackermann_cmd", "ackermann_msgs/msg/AckermannDrive", self._on_ackermann)
         subscribe_cmd_vel(group, context.parameters.enable_stamped_cmd_vel, self._on_twist)
 
-    def shut_out_autopilot(self, is_shut_out: bool) -> None:
-        """To the Traffic Manager a car without physics stands still, so it would never lift its foot."""
-        if is_shut_out and self._context.traffic_manager.drives(self._entity.id):
+    def forbid_autopilot(self, is_forbidden: bool) -> None:
+        """Keep the autopilot off. It sees no speed of a car without physics, and would hold full throttle."""
+        if is_forbidden and self._context.traffic_manager.drives(self._entity.id):
             self._context.ros.warn(f"{self._entity.name} is fed an external state, so its autopilot is off")
             self._set_autopilot(False)
-        self._is_autopilot_shut_out = is_shut_out
+        self._is_autopilot_forbidden = is_forbidden
 
-    def _press(self, control: Any, manual: bool) -> None:
+    def _on_control(self, control: Any, manual: bool) -> None:
         if manual == self.is_overridden:
-            self._let_go()
+            self._stop_tracking()
             self.is_commanded = self._has_driven = True
-            values = {field: getattr(control, field) for field in CONTROL_FIELDS}
-            self.controls.apply(carla.VehicleControl(**values))
+            self.controls.apply(carla.VehicleControl(**control_fields(control)))
 
     def _override(self, message: Any) -> None:
         self.is_overridden = message.data
@@ -72,10 +74,10 @@ class VehicleCommands(ActorPlugin):
 
     def _set_autopilot(self, enabled: bool) -> None:
         traffic_manager, entity = self._context.traffic_manager, self._entity
-        if enabled and self._is_autopilot_shut_out:
+        if enabled and self._is_autopilot_forbidden:
             raise BadInput("the autopilot cannot drive a car that is fed an external state")
         if enabled:
-            self._let_go()
+            self._stop_tracking()
             self._has_driven = True
             traffic_manager.take(entity.id, is_kept=True)
         elif traffic_manager.drives(entity.id):
@@ -104,7 +106,7 @@ class VehicleCommands(ActorPlugin):
         self._target, self.is_commanded, self._has_driven = target, True, True
         self._expires_at_s = self._context.tick.seconds + self._context.parameters.command_timeout
 
-    def _let_go(self) -> None:
+    def _stop_tracking(self) -> None:
         self._target = self._controller = None
 
     def before_tick(self, last: Tick) -> None:
@@ -112,7 +114,7 @@ class VehicleCommands(ActorPlugin):
         if self._target is None:
             return
         if last.seconds > self._expires_at_s - 1e-6:
-            self._let_go()
+            self._stop_tracking()
             self.controls.apply(carla.VehicleControl(brake=1.0))
         elif not (chassis := self._state.chassis):
             if self._entity.is_seen:  # a gear shows that it has physics, and may be asked for its chassis
@@ -130,7 +132,7 @@ class VehicleCommands(ActorPlugin):
             self.controls.apply(control)
 
     def reset(self) -> None:
-        self._let_go()
+        self._stop_tracking()
         self._set_autopilot(False)
 
     def close(self) -> None:
@@ -140,6 +142,8 @@ class VehicleCommands(ActorPlugin):
 
 
 class WalkerCommands(ActorPlugin):
+    """The plugin that subscribes to a walker's `walker_control_cmd`."""
+
     def __init__(self, entity: Entity, group: EndpointGroup) -> None:
         self._entity = entity
         group.subscribe_command("walker_control_cmd", "carla_msgs/msg/CarlaWalkerControl", self._walk)

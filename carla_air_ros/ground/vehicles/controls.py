@@ -10,7 +10,8 @@ from carla_air_ros.frames import Motion
 from carla_air_ros.ground.client import convert
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.context import GroundContext
-from carla_air_ros.ground.entities import ActorPlugin, Entity, Origin
+from carla_air_ros.ground.entities import Entity, Origin
+from carla_air_ros.ground.plugin import ActorPlugin
 
 CONTROL_FIELDS = ("throttle", "steer", "brake", "hand_brake", "reverse", "gear", "manual_gear_shift")
 _PEDALS = CONTROL_FIELDS[:4]
@@ -22,8 +23,13 @@ _CRAWL_M_S = 0.5
 _SHIFT_TICKS = 3  # a command can miss the ticks that are under way
 
 
+def control_fields(control: Any) -> dict[str, Any]:
+    """The fields that `carla.VehicleControl` and `CarlaEgoVehicleControl` share, from either."""
+    return {name: getattr(control, name) for name in CONTROL_FIELDS}
+
+
 def gear_for(physics: Any, speed_m_s: float) -> int:
-    """The lowest that the automatic would not leave at once. A lower one would brake the car."""
+    """The lowest gear that the automatic would keep at this speed. A lower one would brake the car."""
     wheel_rpm = 60 * speed_m_s / (math.tau * max(wheel.radius for wheel in physics.wheels) / 100)
     for number, gear in enumerate(physics.forward_gears, 1):
         if wheel_rpm * physics.final_ratio * gear.ratio <= gear.up_ratio * physics.max_rpm:
@@ -36,11 +42,14 @@ def _tuning(physics: Any) -> list[float]:
 
 
 def _changed(control: Any, **changes: Any) -> Any:
-    return carla.VehicleControl(**{**{name: getattr(control, name) for name in CONTROL_FIELDS}, **changes})
+    return carla.VehicleControl(**{**control_fields(control), **changes})
 
 
 class Controls(ActorPlugin):
-    """Sends a car its pedals. A new gearbox stays in neutral for 2 s, so one tick puts a gear in by hand."""
+    """The plugin that sends a car its pedals and keeps it in gear.
+
+    A new gearbox stays in neutral for 2 s, so the plugin selects a gear by hand for one tick.
+    """
 
     def __init__(self, context: GroundContext, entity: Entity) -> None:
         self._context, self._entity = context, entity
@@ -69,12 +78,12 @@ class Controls(ActorPlugin):
 
     @property
     def _shows_physics(self) -> bool:
-        """Else it is new, stands in neutral, or has had its physics switched off."""
+        """Whether the car is seen to have physics. If not, it is new, in neutral, or without physics."""
         actor = self._entity.actor
         return bool(actor.get_control().gear) or actor.get_velocity().length() > 0
 
     def _ask_physics(self) -> Any:
-        """None if another client has destroyed the car since the last tick."""
+        """The car's physics control, or None if another client has just destroyed the car."""
         try:
             return self._entity.actor.get_physics_control()
         except RuntimeError as error:
@@ -83,7 +92,10 @@ class Controls(ActorPlugin):
             return None
 
     def read_physics(self) -> Any:
-        """Or what was read last, or None: asking about over four wheels without physics crashes CARLA."""
+        """The car's physics control if it is safe to ask, else the one read last, or None.
+
+        Asking about a vehicle with more than four wheels and no physics crashes CARLA.
+        """
         entity = self._entity
         is_own = entity.origin is not Origin.FOREIGN
         if entity.number("number_of_wheels") <= 4 or (self.has_physics and (is_own or self._shows_physics)):
@@ -131,7 +143,7 @@ class Controls(ActorPlugin):
         self._send(*before)
 
     def _send(self, *before: Any) -> None:
-        """Not by `apply_control`, which sends nothing that equals its own last control."""
+        """Send the pedals in a batch. `apply_control` sends nothing that equals its own last control."""
         control, self._is_fresh = self._command, True
         if self._gear and not control.manual_gear_shift:
             control = _changed(control, manual_gear_shift=True, gear=-1 if control.reverse else self._gear)

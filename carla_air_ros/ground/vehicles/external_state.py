@@ -5,17 +5,18 @@ import queue
 import time
 from typing import Any
 
-from carla_air_ros.ground.client import convert
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.client.state_buffer import SAME_TICK_NS, ExternalMotion, ExternalStateBuffer, State
 from carla_air_ros.ground.context import GroundContext
-from carla_air_ros.ground.entities import ActorPlugin, Entity
+from carla_air_ros.ground.entities import Entity
+from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.ground.vehicles.commands import VehicleCommands
-from carla_air_ros.ground.vehicles.controls import CONTROL_FIELDS
+from carla_air_ros.ground.vehicles.controls import control_fields
+from carla_air_ros.messages.commands import failure
 from carla_air_ros.messages.motion import OdometryPublisher
 from carla_air_ros.names import MAP
 from carla_air_ros.ros.endpoints import EndpointGroup
-from carla_air_ros.ros.fields import BadInput, check_numbers, pose_of, stamp_of, vector_of
+from carla_air_ros.ros.fields import BadInput, Fields, check_numbers, pose_of, stamp_of, vector_of
 from carla_air_ros.ros.publisher import latched_qos, reliable_qos
 
 MAX_WAITING_STATES = 1000
@@ -32,35 +33,32 @@ class _Lockstep:
         self.control = group.create_publisher(
             "external_control", "carla_msgs/msg/CarlaEgoVehicleControl", latched_qos(1)
         )
-        self.control.with_template({}, ("header.stamp", *CONTROL_FIELDS))
         self.has_started, self.had_publisher = False, had_publisher
 
 
 class ExternalState(ActorPlugin):
-    """A state's stamp is the time at which the car has it. It is written before the tick of that time."""
+    """The plugin that moves a car to the states on `external_state`.
+
+    A state's stamp is the time at which the car has it, so it is applied before the tick of that time.
+    """
 
     def __init__(
         self, context: GroundContext, entity: Entity, group: EndpointGroup, commands: VehicleCommands
     ) -> None:
         self._context, self._entity, self._commands = context, entity, commands
         self._topic = f"{group.prefix}/external_state"
-        # Not by the inbox, whose other jobs must not run while a tick waits for its state.
+        # Not in the work queue, whose other jobs must not run while a tick waits for its state.
         self._arrived: queue.SimpleQueue[Any] = queue.SimpleQueue()
         qos = reliable_qos(MAX_WAITING_STATES)
         subscription = group.subscribe("external_state", "nav_msgs/msg/Odometry", self._arrive, qos)
         context.ros.commands.add(subscription)
         self._resolved_topic: str = subscription.topic_name
-        group.create_service(
-            "external_lockstep", "std_srvs/srv/SetBool", self._set_lockstep, lambda e: (False, str(e))
-        )
-        self._feed = ExternalStateBuffer()
+        group.create_service("external_lockstep", "std_srvs/srv/SetBool", self._set_lockstep, failure)
+        self._buffer = ExternalStateBuffer()
         self._lockstep: _Lockstep | None = None
-        self._imposed: ExternalMotion | None = None  # for the coming tick; set while the physics is off
+        self._motion: ExternalMotion | None = None  # for the coming tick; set while the physics is off
         self._tick_ns = 0  # the coming one's
-
-    @property
-    def is_active(self) -> bool:
-        return bool(self._imposed or self._lockstep or self._feed.coming or not self._arrived.empty())
+        self._is_active = False  # whether the coming tick has anything to do with external states
 
     def _arrive(self, message: Any) -> None:
         if self._arrived.qsize() < MAX_WAITING_STATES:
@@ -73,7 +71,7 @@ class ExternalState(ActorPlugin):
 
     def _accept(self, message: Any) -> None:
         try:
-            self._feed.add(self._state_of(message))
+            self._buffer.add(self._state_of(message))
         except BadInput as error:
             self._drop(error)
 
@@ -90,7 +88,7 @@ class ExternalState(ActorPlugin):
                 f"its stamp is {stamp_ns / 1e9:.3f} s, but the time is {self._context.tick.seconds:.3f} s. "
                 "Stamp it by /clock, or with 0 for the next tick"
             )
-        if len(self._feed.coming) >= MAX_WAITING_STATES:
+        if len(self._buffer.coming) >= MAX_WAITING_STATES:
             raise BadInput(f"{MAX_WAITING_STATES} states wait for their ticks already")
         twist = message.twist.twist
         return State(stamp_ns, pose_of(message.pose.pose), vector_of(twist.linear), vector_of(twist.angular))
@@ -99,37 +97,35 @@ class ExternalState(ActorPlugin):
         age_ns = self._context.tick.stamp_ns - stamp_ns
         return age_ns > self._context.parameters.command_timeout * 1e9 - SAME_TICK_NS
 
-    def _set_lockstep(self, request: Any) -> tuple[bool, str]:
+    def _set_lockstep(self, request: Any) -> Fields:
         if not request.data:
             self.close()
         elif not self._context.parameters.ticks:
-            return False, "the bridge does not tick; use passive:=false synchronous_mode:=true"
+            return failure("the bridge does not tick; use passive:=false synchronous_mode:=true")
         elif self._lockstep is not None:
-            return False, f"another model moves {self._entity.name}"
+            return failure(f"another model moves {self._entity.name}")
         else:
             self._forget()
             self._lockstep = _Lockstep(self._context, self._entity, self._has_publisher())
-        return True, ""
+        return {"success": True}
 
-    def ask(self, last: Tick) -> None:
-        """After the commands are applied. All cars ask before any waits, as one model may move several."""
-        step_s = (
-            self._context.parameters.fixed_delta_seconds if self._context.parameters.ticks else last.step_s
-        )
+    def request_state(self, last: Tick) -> None:
+        """All cars ask before any of them waits, because one model may move several."""
+        self._is_active = bool(self._motion or self._lockstep or self._buffer.coming or self._arrived.qsize())
+        parameters = self._context.parameters
+        step_s = parameters.fixed_delta_seconds if parameters.ticks else last.step_s
         self._tick_ns = last.stamp_ns + round(step_s * 1e9)
         if (lockstep := self._lockstep) is None:
             return
-        self._commands.shut_out_autopilot(True)
+        self._commands.forbid_autopilot(True)
         deadline = time.monotonic() + self._context.parameters.timeout
         while not (lockstep.has_started or lockstep.control.has_subscribers or self._is_over(deadline)):
             time.sleep(_WAIT_SLICE_S)  # a reader that is not latched would miss the first
         if not lockstep.has_started or self._entity.placed:
-            lockstep.has_started, self._feed = True, ExternalStateBuffer()
+            lockstep.has_started, self._buffer = True, ExternalStateBuffer()
             lockstep.start.publish(last.stamp, self._entity.motion(last))
-        pedals = self._commands.controls.current
-        lockstep.control.publish_values(
-            *stamp_of(self._tick_ns), *(getattr(pedals, f) for f in CONTROL_FIELDS)
-        )
+        pedals = control_fields(self._commands.controls.current)
+        lockstep.control.publish({"header": {"stamp": stamp_of(self._tick_ns)}, **pedals})
 
     def _is_over(self, deadline: float) -> bool:
         return self._context.ros.work_queue.closed or time.monotonic() > deadline
@@ -138,10 +134,10 @@ class ExternalState(ActorPlugin):
         return self._context.ros.node.count_publishers(self._resolved_topic) > 0
 
     def _await_answer(self, lockstep: _Lockstep) -> bool:
-        """False if the model has gone, or takes too long."""
+        """Wait for the model's state. Return False if the model has gone, or takes too long."""
         timeout_s = self._context.parameters.timeout
         deadline = time.monotonic() + timeout_s
-        while not self._feed.reaches(self._tick_ns):
+        while not self._buffer.reaches(self._tick_ns):
             if self._is_over(deadline):
                 self._context.ros.warn(
                     f"{self._topic}: no state came in {timeout_s:g} s; the physics takes over"
@@ -157,43 +153,42 @@ class ExternalState(ActorPlugin):
                     return False
         return True
 
-    def write(self, last: Tick) -> None:
-        """Put the car where it is at the coming tick."""
+    def apply_state(self, last: Tick) -> None:
+        if not self._is_active:
+            return
         context, entity = self._context, self._entity
         for _ in range(self._arrived.qsize()):
             self._accept(self._arrived.get())
         if self._lockstep is not None and not self._await_answer(self._lockstep):
             return self.close()
-        external_motion, state = self._feed.advance(self._tick_ns), self._feed.current
+        external_motion, state = self._buffer.advance(self._tick_ns), self._buffer.current
         if external_motion is None or state is None or self._is_stale(state.stamp_ns):
-            self._feed.forget_past()
+            self._buffer.forget_past()
             return self._hand_back()
-        if self._imposed is None:
-            self._commands.shut_out_autopilot(True)
+        if self._motion is None:
+            self._commands.forbid_autopilot(True)
             self._commands.controls.switch_physics(False)
-            entity.teleported_after_tick_id = last.id
-        self._imposed, motion = external_motion, external_motion.motion
-        entity.actor.set_transform(convert.to_transform(motion.pose))
-        entity.actor.set_target_velocity(convert.to_vector(motion.velocity))
-        entity.actor.set_target_angular_velocity(convert.to_rate_deg_s(motion.angular_velocity))
+            entity.note_teleport(last)
+        self._motion = external_motion
+        entity.set_motion(external_motion.motion)
         if context.parameters.ticks:
             context.connection.world.get_settings()  # a round trip, so that the tick cannot overtake them
 
-    def impose(self, tick: Tick) -> None:
+    def amend_tick(self, tick: Tick, last: Tick) -> None:
         """CARLA reports no rates of a car without physics, so the tick is told them."""
-        if self._imposed is not None:
-            tick.impose(self._entity.id, self._imposed)
+        if self._motion is not None:
+            tick.set_rates(self._entity.id, self._motion)
 
     def _hand_back(self) -> None:
         context, entity = self._context, self._entity
-        self._commands.shut_out_autopilot(False)
-        if self._imposed is not None:
-            self._imposed = None
+        self._commands.forbid_autopilot(False)
+        if self._motion is not None:
+            self._motion = None
             self._commands.controls.switch_physics(True)
-            entity.place(context.tick.id, entity.motion(context.tick))
+            entity.place(context.tick, entity.motion(context.tick))
 
     def _forget(self) -> None:
-        self._feed = ExternalStateBuffer()
+        self._buffer = ExternalStateBuffer()
         with contextlib.suppress(queue.Empty):
             while True:
                 self._arrived.get_nowait()

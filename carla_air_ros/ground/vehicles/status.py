@@ -9,9 +9,10 @@ from carla_air_ros import frames
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.ground.client import convert
 from carla_air_ros.ground.client.snapshot import Tick
-from carla_air_ros.ground.entities import ActorPlugin, Entity
+from carla_air_ros.ground.entities import Entity
+from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.ground.vehicles.ackermann_controller import Chassis
-from carla_air_ros.ground.vehicles.controls import CONTROL_FIELDS, Controls
+from carla_air_ros.ground.vehicles.controls import Controls, control_fields
 from carla_air_ros.messages.motion import header
 from carla_air_ros.names import MAP
 from carla_air_ros.ros.endpoints import EndpointGroup
@@ -27,7 +28,10 @@ _BOX_MARGIN_M = 0.5
 
 
 def _wheels_in_body(wheels: list[Any], body: Pose, box: tuple[Pose, Vector]) -> list[Vector]:
-    """CARLA gives them in the world, in centimetres. Without physics they stay where the car was spawned."""
+    """The wheels' positions in the body, in metres.
+
+    CARLA gives them in the world, in centimetres. Without physics they stay where the car was spawned.
+    """
     in_map = np.array([convert.vector_of(wheel.position) for wheel in wheels]) / 100
 
     def seen_from(pose: Pose) -> np.ndarray:
@@ -43,18 +47,19 @@ def _wheels_in_body(wheels: list[Any], body: Pose, box: tuple[Pose, Vector]) -> 
 
 
 class VehicleStatus(ActorPlugin):
-    """`chassis` is known from the vehicle's first tick on, or from the first at which it is safe to ask."""
+    """The plugin that publishes an ego vehicle's status and description.
+
+    `chassis` is known from the first tick at which it is safe to ask CARLA for the vehicle's physics.
+    """
 
     def __init__(self, entity: Entity, group: EndpointGroup, controls: Controls) -> None:
-        self._entity = entity
+        self._entity, self._group = entity, group
         self.controls = controls
         self.chassis: Chassis | None = None
         self._info = group.create_publisher(
             "vehicle_info", "carla_msgs/msg/CarlaEgoVehicleInfo", latched_qos()
         )
         self._status = group.create_publisher("vehicle_status", "carla_msgs/msg/CarlaEgoVehicleStatus")
-        slots = ("header.stamp", "velocity", "acceleration.linear", "orientation", "control.header.stamp")
-        self._status.with_template(header(group, MAP), (*slots, *(f"control.{f}" for f in CONTROL_FIELDS)))
 
     def on_tick(self, tick: Tick) -> None:
         if (motion := tick.motion(self._entity.id)) is None:
@@ -62,10 +67,15 @@ class VehicleStatus(ActorPlugin):
         if self.chassis is None and (physics := self.controls.read_physics()) is not None:
             self._describe(physics, motion.pose)
         if self._status.has_subscribers:
-            control = self.controls.applied
-            state = (math.hypot(*motion.velocity), *motion.acceleration, *motion.pose.orientation)
-            applied = (getattr(control, field) for field in CONTROL_FIELDS)
-            self._status.publish_values(*tick.stamp, *state, *tick.stamp, *applied)
+            self._status.publish(
+                {
+                    **header(self._group, MAP, tick.stamp),
+                    "velocity": math.hypot(*motion.velocity),
+                    "acceleration": {"linear": motion.acceleration},
+                    "orientation": motion.pose.orientation,
+                    "control": {"header": {"stamp": tick.stamp}, **control_fields(self.controls.applied)},
+                }
+            )
 
     def _describe(self, physics: Any, pose: Pose) -> None:
         entity = self._entity

@@ -7,7 +7,8 @@ from carla_air_ros.frames import ZERO, Motion, Vector
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.client.state_buffer import ExternalMotion
 from carla_air_ros.ground.context import GroundContext
-from carla_air_ros.ground.entities import ActorPlugin, Entity
+from carla_air_ros.ground.entities import Entity
+from carla_air_ros.ground.plugin import ActorPlugin
 
 CONTROLLER = "controller.ai.walker"
 _JUMP_M_S = 10.0
@@ -19,7 +20,7 @@ def _rate(before: Vector, after: Vector, seconds: float) -> Vector:
 
 
 class WalkerAi(ActorPlugin):
-    """The AI teleports its walker at each tick, so CARLA reports no rates of it."""
+    """The plugin that works out the rates of a walker whom the AI teleports. CARLA reports none."""
 
     def __init__(self, context: GroundContext, walker: Entity) -> None:
         self._walker_id = walker.id
@@ -31,7 +32,7 @@ class WalkerAi(ActorPlugin):
             period_s=_WARNING_PERIOD_S,
         )
 
-    def impose(self, tick: Tick, last: Tick) -> None:
+    def amend_tick(self, tick: Tick, last: Tick) -> None:
         now, before = tick.motion(self._walker_id), last.motion(self._walker_id)
         gap_s = tick.seconds - last.seconds
         if now is None or before is None or gap_s <= 0 or any(now.velocity) or now == before:
@@ -40,4 +41,4 @@ class WalkerAi(ActorPlugin):
         if math.hypot(*velocity) < _JUMP_M_S:
             turn_rad = frames.yaw_of(frames.relative(before.pose, now.pose).orientation)
             rates = velocity, (0.0, 0.0, turn_rad / gap_s), _rate(before.velocity, velocity, gap_s)
-            tick.impose(self._walker_id, ExternalMotion(Motion(now.pose, *rates), ZERO))
+            tick.set_rates(self._walker_id, ExternalMotion(Motion(now.pose, *rates), ZERO))

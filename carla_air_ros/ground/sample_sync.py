@@ -1,0 +1,65 @@
+"""Keeps the sensors' threads in step with the thread that ticks."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+
+from carla_air_ros.ground.client.snapshot import Tick
+from carla_air_ros.ground.plugin import ActorPlugin
+from carla_air_ros.timing.history import History
+
+TICKS_KEPT = 64
+TICK_WAIT_S = 0.5
+SAMPLE_WAIT_S = 1.0
+# `listen` returns before its stream is connected, and a tick in between would lose the sample.
+STREAM_OPENING_S = 0.02
+
+
+class SampleSync:
+    """The place where a sample waits for its tick, and a tick for its samples."""
+
+    def __init__(self) -> None:
+        self._ticks: History[Tick] = History(TICKS_KEPT)
+        self._handled = threading.Condition()
+        self._first_tick_id = 0
+        self._streams_open_at = 0.0
+
+    def note_new_stream(self) -> None:
+        self._streams_open_at = time.monotonic() + STREAM_OPENING_S
+
+    def wait_for_streams(self) -> None:
+        if (opening_s := self._streams_open_at - time.monotonic()) > 0:
+            time.sleep(opening_s)
+
+    def release(self, tick: Tick) -> None:
+        """Let the samples of this tick be published."""
+        self._ticks.add(tick.id, tick)
+
+    def wait_for_tick(self, tick_id: int) -> Tick | None:
+        """Return a sample's tick, or None if that was skipped, is too old, or does not come."""
+        return self._ticks.wait_for(tick_id, TICK_WAIT_S)
+
+    def discard_before(self, tick_id: int) -> None:
+        """Have the samples of earlier ticks dropped, because they show the world before a reset."""
+        self._first_tick_id = tick_id
+
+    def is_current(self, tick: Tick) -> bool:
+        return tick.id >= self._first_tick_id
+
+    @contextlib.contextmanager
+    def finishing_sample(self) -> Iterator[None]:
+        """A sensor changes what `is_pending` reads inside this block."""
+        with self._handled:
+            yield
+            self._handled.notify_all()
+
+    def wait_for_samples(self, plugins: list[ActorPlugin], tick: Tick) -> None:
+        """Return when the plugins have published this tick's samples, or the late ones are given up."""
+        with self._handled:
+            if not self._handled.wait_for(
+                lambda: not any(p.is_pending(tick) for p in plugins), SAMPLE_WAIT_S
+            ):
+                for plugin in plugins:
+                    if plugin.is_pending(tick):
+                        plugin.give_up(tick)
