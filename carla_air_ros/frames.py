@@ -156,7 +156,7 @@ carla_from_ros_rate = ros_from_carla_rate
 
 def mirror_carla_points(y: np.ndarray) -> None:
     """Turn a cloud from CARLA's axes to ROS's, in place, given its y column."""
-    np.negative(y, out=y)
+    y *= -1  # numpy 2.4's `negative` gives wrong values in place, for a column with a stride of 16 bytes
 
 
 def ros_from_carla_rotation(roll_deg: float, pitch_deg: float, yaw_deg: float) -> Quaternion:

@@ -100,3 +100,14 @@ def test_calibration_ignores_readings_between_which_a_falling_drone_moved():
         assert calibration.origin_in_map is None
         calibration.add((11.0, -22.0, 30.0 - tick), (1.0, 2.0, tick + late_m), is_exact=False)
     assert calibration.is_settled and calibration.origin_in_map == pytest.approx((10, -20, 30))
+
+
+@pytest.mark.parametrize("columns", [3, 4, 6, 8])
+def test_a_column_of_a_cloud_is_mirrored_in_place_whatever_its_stride(columns):
+    cloud = np.arange(100 * columns, dtype="f4").reshape(-1, columns)
+    frames.mirror_carla_points(cloud[:, 1])
+    assert cloud[:, 1].tolist() == [-(row * columns + 1) for row in range(100)]
+
+
+def test_vectors_are_subtracted_and_scaled():
+    assert frames.subtract((7, 11, 2), (1, 2, 5)) == (6, 9, -3) and frames.scale((1, 2, -5), 3) == (3, 6, -15)

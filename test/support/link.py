@@ -1,0 +1,80 @@
+"""Both ends of the link on one real ROS node, and an aerial side that records its calls."""
+
+import contextlib
+from types import SimpleNamespace
+
+from carla_air_ros.frames import Motion, Pose
+from carla_air_ros.geo import Fix, Reference
+from carla_air_ros.link.ends import AerialEnd, GroundEnd
+from carla_air_ros.link.protocol import AerialApi, GroundTick, TickReply
+from carla_air_ros.names import FrameNames
+from carla_air_ros.ros.endpoints import NodeInterface
+from carla_air_ros.workers import WorkQueue, failed, finished
+from support.domains import new_domain
+from support.ros import Ros
+
+POSE = Pose((1.5, -2.25, 3.0), (0.1, 0.2, 0.3, 0.927))
+MOTION = Motion(POSE, (4.0, 5.0, 6.0), (0.7, 0.8, 0.9), (-1.0, -2.0, -3.0))
+TICK = GroundTick(
+    2**63 + 5, 17, 850_000_013, 50_000_001, Fix(48.1, 11.5, 520.0), Reference(east_m=7.0), POSE, {"car": POSE}
+)
+
+
+class RecordingAerial(AerialApi):
+    def __init__(self, calls):
+        self.calls, self.needs_prepare = calls, False
+
+    def hold(self, held):
+        self.calls.append(("hold", held))
+
+    def end_old_pause(self):
+        self.calls.append(("end_old_pause",))
+
+    def prepare(self, step_s):
+        self.calls.append(("prepare", step_s))
+
+    def tick(self, ground, mode):
+        self.calls.append(("aerial tick", ground, mode))
+        return TickReply(self.needs_prepare)
+
+    def reset(self):
+        self.calls.append(("reset",))
+
+    def place_bodies(self, poses):
+        self.calls.append(("place_bodies", poses))
+
+    def get_state(self, name):
+        if name != "Drone1":
+            raise LookupError(f"there is no drone '{name}'")
+        self.calls.append(("get_state", name))
+        return MOTION
+
+    def set_state(self, name, motion):
+        self.calls.append(("set_state", name, motion))
+
+    def spawn(self, name, pose):
+        self.calls.append(("spawn", name, pose))
+
+
+@contextlib.contextmanager
+def linked(apart):
+    calls, work_queue = [], WorkQueue()
+    aerial = RecordingAerial(calls)
+
+    def handle(request):
+        try:
+            return finished(request.apply(aerial))
+        except LookupError as error:
+            return failed(error)
+
+    with contextlib.closing(Ros(new_domain())) as ros:
+        ground_end = GroundEnd(NodeInterface(ros.node, work_queue, FrameNames()))
+        aerial_ros = NodeInterface(ros.node, WorkQueue(), FrameNames())
+        yield SimpleNamespace(
+            ros=ros,
+            ground_end=ground_end,
+            start_aerial=lambda handler=handle: AerialEnd(aerial_ros, handler, None if apart else ground_end),
+            aerial=aerial,
+            calls=calls,
+            work_queue=work_queue,
+        )
