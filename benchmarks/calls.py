@@ -11,7 +11,7 @@ import time
 import carla
 
 from carla_air_ros import protocol_version
-from carla_air_ros.aerial.sensors.image_link import ImageLink
+from carla_air_ros.aerial.sensors.image_connection import ImageConnection
 from carla_air_ros.rpc import Connection
 from carla_air_ros.sandbox import Sandbox
 
@@ -37,7 +37,7 @@ def measure(host, carla_port, airsim_port, count):
     world, air, images = (
         client.get_world(),
         Connection(host, airsim_port, 10.0),
-        ImageLink(host, airsim_port, 10.0),
+        ImageConnection(host, airsim_port, 10.0),
     )
     if world.get_settings().synchronous_mode:
         raise SystemExit("the world is in synchronous mode; end the client that ticks it")

@@ -11,9 +11,11 @@ from typing import Any
 
 import msgpack
 
+Call = tuple[Any, ...]  # a method's name, and its arguments
+
 
 class RemoteError(Exception):
-    """The server refused a call. The connection is still good."""
+    """The server's refusal of a call. The connection is still good."""
 
 
 class Socket:
@@ -30,7 +32,7 @@ class Socket:
         return call_id, msgpack.packb([0, call_id, method, arguments], use_bin_type=True)
 
     def _acknowledge(self) -> None:
-        """After each read. AirSim holds a second reply back until the first is acknowledged, up to 40 ms."""
+        """Acknowledge a read at once. AirSim holds its next reply back until then, for up to 40 ms."""
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
     def close(self) -> None:
@@ -40,7 +42,10 @@ class Socket:
 
 
 class Connection(Socket):
-    """For one thread. Calls may overlap and end in any order; replies are read while that thread waits."""
+    """A msgpack-rpc connection for one thread.
+
+    Calls may overlap and end in any order. Replies are read while that thread waits.
+    """
 
     def __init__(self, host: str, port: int, timeout_s: float) -> None:
         super().__init__(host, port, timeout_s)

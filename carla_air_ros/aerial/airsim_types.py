@@ -1,8 +1,8 @@
-"""AirSim's structs as plain values, and back. Axes stay AirSim's."""
+"""Converts AirSim's structs to plain values, and back. The axes stay AirSim's."""
 
 from typing import Any
 
-from carla_air_ros.frames import Pose, Quaternion, Vector
+from carla_air_ros.frames import ZERO, Pose, Quaternion, Vector
 from carla_air_ros.geo import Fix
 
 Struct = dict[str, Any]
@@ -31,3 +31,19 @@ def to_struct(values: Vector | Quaternion) -> Struct:
 
 def to_pose(pose: Pose) -> Struct:
     return {"position": to_struct(pose.position), "orientation": to_struct(pose.orientation)}
+
+
+def to_kinematics(pose: Pose, velocity: Vector = ZERO, body_rate: Vector = ZERO) -> Struct:
+    """The argument of `simSetKinematics`, without acceleration."""
+    return {
+        **to_pose(pose),
+        "linear_velocity": to_struct(velocity),
+        "angular_velocity": to_struct(body_rate),
+        "linear_acceleration": to_struct(ZERO),
+        "angular_acceleration": to_struct(ZERO),
+    }
+
+
+def camera_pose_of(image: Struct) -> Pose:
+    """The pose of the camera that took an image of `simGetImages`."""
+    return Pose(vector_of(image["camera_position"]), quaternion_of(image["camera_orientation"]))

@@ -9,12 +9,12 @@ from carla_air_ros.frames import Motion, Pose
 FASTEST_M_S = 70.0  # a vehicle that moved faster was teleported
 
 
-def seat_ahead(vehicle: str, seat_in_vehicle: Pose, before: AirTick, last: AirTick) -> Motion | None:
-    """In `map`, if the vehicle moves as it did in the last tick. None if it is gone."""
+def carried_motion(vehicle: str, pose_in_vehicle: Pose, before: AirTick, last: AirTick) -> Motion | None:
+    """The drone's motion in `map`, if the vehicle moves as in the last tick. None if the vehicle is gone."""
     if vehicle not in last.poses:
         return None
     old, now = (
-        frames.compose(tick.poses.get(vehicle, last.poses[vehicle]), seat_in_vehicle)
+        frames.compose(tick.poses.get(vehicle, last.poses[vehicle]), pose_in_vehicle)
         for tick in (before, last)
     )
     step_s = (last.stamp_ns - before.stamp_ns) / 1e9

@@ -6,46 +6,57 @@ from concurrent.futures import Future
 from typing import Any
 
 from carla_air_ros import frames
-from carla_air_ros.aerial.flight_controller import Pilot
+from carla_air_ros.aerial.flight_controller import FlightController
 from carla_air_ros.aerial.guidance import Setpoint, Waypoint
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.messages.commands import subscribe_cmd_vel
 from carla_air_ros.names import MAP
+from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import BadInput, pose_of, quaternion_of, seconds_of, vector_of
 from carla_air_ros.ros.publisher import reliable_qos
 from carla_air_ros.workers import then
 
 VEL_CMD_S = 0.05
 MAX_WAYPOINTS = 10_000
-MANOEUVRES: dict[str, Callable[[Pilot], Future]] = {"takeoff": Pilot.take_off, "land": Pilot.land}
+MANOEUVRES: dict[str, Callable[[FlightController], Future]] = {
+    "takeoff": FlightController.take_off,
+    "land": FlightController.land,
+}
 
 # The pose in `map` of a frame, by the bridge's own name. Raises `BadInput` for an unknown one.
 Locator = Callable[[str], Pose]
 
 
-def _level(pose: Pose) -> frames.Quaternion:
-    """A drone tilts to fly, so its body frame for commands turns with the heading only."""
+def _heading_only(pose: Pose) -> frames.Quaternion:
+    """The body frame for commands. It turns with the heading only, because a drone tilts to fly."""
     return frames.quaternion_from_rpy(0.0, 0.0, frames.yaw_of(pose.orientation))
 
 
-def obey_vel_cmd(pilot: Pilot, command: Any, in_body: bool) -> None:
+def apply_vel_cmd(controller: FlightController, command: Any, in_body: bool) -> None:
     """Upstream's command: z is down, a positive yaw rate is clockwise, and it lasts one short span."""
     velocity = frames.map_from_ned_vector(vector_of(command.twist.linear))
     if in_body:
-        velocity = frames.rotate(_level(pilot.drone.latest.pose), velocity)
-    pilot.nudge(Setpoint(velocity, frames.map_from_ned_yaw(command.twist.angular.z)), VEL_CMD_S)
+        velocity = frames.rotate(_heading_only(controller.drone.latest_physics.pose), velocity)
+    controller.send_velocity_once(
+        Setpoint(velocity, frames.map_from_ned_yaw(command.twist.angular.z)), VEL_CMD_S
+    )
 
 
-def manoeuvre(name: str, pilots: list[Pilot], wait: bool) -> Any:
-    """The fields of upstream's response, or a future of them."""
-    flights = [MANOEUVRES[name](pilot) for pilot in pilots]
+def failure(_: Exception) -> dict[str, bool]:
+    """The refusal of those of upstream's services whose response has no message."""
+    return {"success": False}
+
+
+def manoeuvre(name: str, controllers: list[FlightController], wait: bool) -> dict[str, bool] | Future:
+    """Take off or land. Returns the fields of upstream's response, or a future of them."""
+    flights = [MANOEUVRES[name](controller) for controller in controllers]
     if not wait:
-        return (True,)
+        return {"success": True}
     done: Future = Future()
 
     def count(_: Future) -> None:
         if not concurrent.futures.wait(flights, 0).not_done and not done.done():
-            done.set_result((all(not flight.exception() and flight.result() for flight in flights),))
+            done.set_result({"success": all(not f.exception() and f.result() for f in flights)})
 
     for flight in flights:
         flight.add_done_callback(count)
@@ -53,14 +64,19 @@ def manoeuvre(name: str, pilots: list[Pilot], wait: bool) -> Any:
 
 
 class DroneCommands:
-    def __init__(self, pilot: Pilot, locate: Locator, stamped_cmd_vel: bool) -> None:
-        self._pilot, self._drone, self._locate = pilot, pilot.drone, locate
-        group, vel_cmd = pilot.drone.group, "airsim_interfaces/msg/VelCmd"
+    """The subscriptions and services that pass ROS commands to one drone's controller."""
+
+    def __init__(
+        self, group: EndpointGroup, controller: FlightController, locate: Locator, stamped_cmd_vel: bool
+    ) -> None:
+        self._controller, self._drone, self._locate = controller, controller.drone, locate
+        self._group, self._own_frame = group, group.ros.frame_names.own
+        vel_cmd = "airsim_interfaces/msg/VelCmd"
         group.subscribe_command(
-            "vel_cmd_body_frame", vel_cmd, lambda cmd: obey_vel_cmd(pilot, cmd, True), reliable_qos(1)
+            "vel_cmd_body_frame", vel_cmd, lambda cmd: apply_vel_cmd(controller, cmd, True), reliable_qos(1)
         )
         group.subscribe_command(
-            "vel_cmd_world_frame", vel_cmd, lambda cmd: obey_vel_cmd(pilot, cmd, False), reliable_qos(1)
+            "vel_cmd_world_frame", vel_cmd, lambda cmd: apply_vel_cmd(controller, cmd, False), reliable_qos(1)
         )
         subscribe_cmd_vel(group, stamped_cmd_vel, self._on_twist)
         group.subscribe_command("goal_pose", "geometry_msgs/msg/PoseStamped", self._on_goal)
@@ -69,59 +85,60 @@ class DroneCommands:
         )
         group.subscribe_command("carry_by_teleport", "std_msgs/msg/String", self._on_carry)
         for name in MANOEUVRES:
-            self._offer(name)
+            self._create_manoeuvre_services(name)
 
-    def _offer(self, name: str) -> None:
+    def _create_manoeuvre_services(self, name: str) -> None:
         def upstream(request: Any) -> Any:
-            return manoeuvre(name, [self._pilot], request.wait_on_last_task)
+            return manoeuvre(name, [self._controller], request.wait_on_last_task)
 
-        def trigger(_: Any) -> Future:
+        def response(succeeded: bool) -> dict[str, Any]:
             cut_short = "it was blocked or timed out, or a newer command replaced it"
-            return then(MANOEUVRES[name](self._pilot), lambda done: (done, "" if done else cut_short))
+            return {"success": succeeded, "message": "" if succeeded else cut_short}
 
-        serve = self._drone.group.create_service
-        serve(name, f"airsim_interfaces/srv/{name.title()}", upstream, lambda _: (False,))
-        serve(f"{name}_trigger", "std_srvs/srv/Trigger", trigger, lambda error: (False, str(error)))
+        self._group.create_service(name, f"airsim_interfaces/srv/{name.title()}", upstream, failure)
+        self._group.create_service(
+            f"{name}_trigger",
+            "std_srvs/srv/Trigger",
+            lambda _: then(MANOEUVRES[name](self._controller), response),
+            lambda error: {"success": False, "message": str(error)},
+        )
 
     def _frame(self, header: Any) -> Pose:
-        return self._locate(self._drone.group.ros.frame_names.own(header.frame_id) or MAP)
+        return self._locate(self._own_frame(header.frame_id) or MAP)
 
     def _on_twist(self, frame: str, linear: Vector, angular: Vector) -> None:
         drone = self._drone
         if frame == f"{drone.name}/base_frd":
-            frame, linear, angular = (
-                "",
-                frames.flu_from_frd_vector(linear),
-                frames.flu_from_frd_vector(angular),
-            )
+            frame = ""
+            linear, angular = frames.flu_from_frd_vector(linear), frames.flu_from_frd_vector(angular)
         named = None if frame in ("", drone.name) else self._locate(frame).orientation
 
-        def guide() -> Setpoint:
-            axes = named or _level(drone.latest.pose)
+        def setpoint() -> Setpoint:
+            axes = named or _heading_only(drone.latest_physics.pose)
             return Setpoint(frames.rotate(axes, linear), frames.rotate(axes, angular)[2])
 
-        self._pilot.keep_velocity(guide, turns_with_body=named is None)
+        self._controller.keep_velocity(setpoint, turns_with_body=named is None)
 
     def _on_goal(self, goal: Any) -> None:
-        self._pilot.go_to(frames.compose(self._frame(goal.header), pose_of(goal.pose)))
+        self._controller.go_to(frames.compose(self._frame(goal.header), pose_of(goal.pose)))
 
     def _on_carry(self, message: Any) -> None:
-        drone, pilot = self._drone, self._pilot
-        vehicle = drone.group.ros.frame_names.own(message.data)
+        drone, controller = self._drone, self._controller
+        vehicle = self._own_frame(message.data)
         if not vehicle:
-            pilot.get_off()
+            controller.detach()
         elif vehicle in (MAP, drone.name) or "/" in vehicle:
             raise BadInput(f"'{message.data}' is not another vehicle")
         else:
-            pilot.ride(vehicle, frames.relative(self._locate(vehicle), (drone.placed or drone.motion).pose))
+            controller.attach_to(vehicle, frames.relative(self._locate(vehicle), drone.latest_visible.pose))
 
     def _on_trajectory(self, message: Any) -> None:
-        """An empty one stops the drone. A stamp of zero is now."""
-        frame, pilot = self._frame(message.header), self._pilot
+        """Follow a trajectory. An empty trajectory stops the drone, and a stamp of zero means now."""
+        frame, controller = self._frame(message.header), self._controller
         if len(message.points) > MAX_WAYPOINTS:
             raise BadInput(f"it has more than {MAX_WAYPOINTS} points")
-        start_s = seconds_of(message.header.stamp) or pilot.now_s
-        if start_s > pilot.now_s + 86_400:
+        start_s = seconds_of(message.header.stamp) or controller.now_s
+        if start_s > controller.now_s + 86_400:
             raise BadInput("its stamp is over a day ahead of the clock; set use_sim_time, or leave it zero")
         waypoints: list[Waypoint] = []
         for point in message.points:
@@ -133,10 +150,10 @@ class DroneCommands:
             velocities = [frames.rotate(frame.orientation, vector_of(v.linear)) for v in point.velocities[:1]]
             waypoints.append(Waypoint(at_s, pose.position, frames.yaw_of(pose.orientation), *velocities))
         if not waypoints:
-            pilot.stop()
+            controller.stop()
             return
-        if waypoints[0].at_s > pilot.now_s:
-            here = self._drone.latest
+        if waypoints[0].at_s > controller.now_s:
+            here = self._drone.latest_physics
             heading = frames.yaw_of(here.pose.orientation)
-            waypoints.insert(0, Waypoint(pilot.now_s, here.pose.position, heading, here.velocity))
-        pilot.follow(waypoints)
+            waypoints.insert(0, Waypoint(controller.now_s, here.pose.position, heading, here.velocity))
+        controller.follow(waypoints)

@@ -1,39 +1,71 @@
-"""A drone with its pilot and all its sensors."""
+"""One drone, put together from its state, its controller, its sensors and its topics."""
 
-from carla_air_ros.aerial.collisions import Collisions
+import importlib
+
+from carla_air_ros import frames
 from carla_air_ros.aerial.commands import DroneCommands, Locator
-from carla_air_ros.aerial.context import AerialContext
-from carla_air_ros.aerial.drone_state import Drone
-from carla_air_ros.aerial.flight_controller import Pilot
-from carla_air_ros.aerial.sensors import readings
-from carla_air_ros.aerial.sensors.cameras import Cameras
+from carla_air_ros.aerial.context import TOPIC_PREFIX, AerialContext
+from carla_air_ros.aerial.drone_client import DroneClient
+from carla_air_ros.aerial.drone_state import DroneState
+from carla_air_ros.aerial.flight_controller import FlightController
+from carla_air_ros.aerial.sensors.base import DroneSensor, PolledSensor
+from carla_air_ros.aerial.sensors.camera_parent import DroneParent
+from carla_air_ros.aerial.sensors.camera_set import CameraSet
 from carla_air_ros.aerial.sensors.imu import Imu
-from carla_air_ros.aerial.sensors.lidar import Lidar
-from carla_air_ros.rig.document import Section
-from carla_air_ros.rig.settings import SensorSpec
-
-_READINGS: dict[str, type[readings.Reading]] = {
-    "environment": readings.Environment,
-    "barometer": readings.Barometer,
-    "magnetometer": readings.Magnetometer,
-    "gps": readings.Gps,
-    "distance": readings.Distance,
-    "lidar": Lidar,
-}
+from carla_air_ros.aerial.tick import AirTick
+from carla_air_ros.frames import Motion
+from carla_air_ros.messages.motion import NavSatFixPublisher, OdometryPublisher
+from carla_air_ros.names import MAP
+from carla_air_ros.rig.kinds import AIRSIM_KINDS
+from carla_air_ros.rig.settings import IMPLICIT_SENSORS
 
 
-class Aircraft:
-    def __init__(self, context: AerialContext, drone: Drone, locate: Locator) -> None:
-        self.drone = drone
-        self.pilot = Pilot(drone, context)
-        self.collisions = Collisions(drone, context)
-        self.cameras = Cameras(context, drone)
-        specs = [SensorSpec("environment", "environment", Section({}, "")), *drone.spec.sensors]
-        self.readings = [_READINGS[s.kind](drone, s, context.time_map) for s in specs if s.kind in _READINGS]
-        self.imus = [Imu(drone, spec, context.time_map) for spec in specs if spec.kind == "imu"]
-        DroneCommands(self.pilot, locate, context.parameters.enable_stamped_cmd_vel)
+def _sensor_class(kind: str) -> type[DroneSensor]:
+    module, name = AIRSIM_KINDS[kind].plugin.rsplit(".", 1)
+    return getattr(importlib.import_module(f"{__package__}.sensors.{module}"), name)
+
+
+class Drone:
+    """One drone with everything that the bridge runs for it."""
+
+    def __init__(self, context: AerialContext, state: DroneState, locate: Locator) -> None:
+        self.state, self._rpc, name = state, context.rpc, state.name
+        group = self._group = context.ros.group(f"{TOPIC_PREFIX}/{name}")
+        self._odometry = OdometryPublisher(group, "odometry", MAP, name)
+        self._odometry_ned = OdometryPublisher(
+            group, "odom_local_ned", f"{name}/odom_ned", f"{name}/base_frd"
+        )
+        self._fix = NavSatFixPublisher(group, "global_gps", name)
+        self.client = DroneClient(state, context.rpc, context.moves, context.journal)
+        clock_speed = context.airsim_settings.clock_speed
+        self.controller = FlightController(
+            state, self.client, context.hold, context.history, context.parameters, clock_speed
+        )
+        self.cameras = CameraSet(context, DroneParent(state, group))
+        self._sensors = [
+            _sensor_class(spec.kind)(state, group, spec, context.time_map)
+            for spec in (*IMPLICIT_SENSORS, *state.spec.sensors)
+        ]
+        self.polled_sensors = [sensor for sensor in self._sensors if isinstance(sensor, PolledSensor)]
+        self.imus = [sensor for sensor in self._sensors if isinstance(sensor, Imu)]
+        self._commands = DroneCommands(
+            group, self.controller, locate, context.parameters.enable_stamped_cmd_vel
+        )
+
+    def publish(self, tick: AirTick) -> None:
+        """Publish the drone's events and its ground truth, once its state is that of this tick."""
+        for sensor in self._sensors:
+            sensor.on_tick(tick, self._rpc)
+        state, stamp, motion = self.state, tick.stamp, self.state.motion
+        if self._odometry.publisher.has_subscribers:
+            self._odometry.publish(stamp, motion)
+        if self._odometry_ned.publisher.has_subscribers:
+            pose_ned = frames.ned_from_map_pose(motion.pose, state.origin_in_map)
+            self._odometry_ned.publish(stamp, Motion(pose_ned, *map(frames.ned_from_map_vector, motion[1:])))
+        if self._fix.publisher.has_subscribers:
+            self._fix.publish(stamp, state.geography.fix(motion.pose.position))
 
     def close(self) -> None:
-        self.pilot.close()
+        self.controller.close()
         self.cameras.close()
-        self.drone.group.close()
+        self._group.close()

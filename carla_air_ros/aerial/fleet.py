@@ -1,14 +1,15 @@
 """All drones of one AirSim: which there are, and where their NED origins lie in `map`."""
 
+from collections.abc import Iterator
+
 from carla_air_ros import frames
 from carla_air_ros.aerial import airsim_types
-from carla_air_ros.aerial.context import AerialContext
-from carla_air_ros.aerial.drone import Aircraft
-from carla_air_ros.aerial.drone_state import Drone
-from carla_air_ros.aerial.sensors.cameras import Cameras
-from carla_air_ros.aerial.sensors.carrier import EXTERNAL
-from carla_air_ros.aerial.sensors.external import ExternalCameras
-from carla_air_ros.frames import Pose, Vector
+from carla_air_ros.aerial.context import TOPIC_PREFIX, AerialContext
+from carla_air_ros.aerial.drone import Drone
+from carla_air_ros.aerial.drone_state import DroneState
+from carla_air_ros.aerial.sensors.camera_parent import EXTERNAL, WorldParent
+from carla_air_ros.aerial.sensors.camera_set import CameraSet
+from carla_air_ros.frames import Motion, Pose, Vector
 from carla_air_ros.geo import AirSimGeography, Fix, Geography
 from carla_air_ros.link.protocol import FleetInfo
 from carla_air_ros.messages.tf import Transform
@@ -17,119 +18,163 @@ from carla_air_ros.rig import kinds
 from carla_air_ros.rig.settings import DroneSpec
 from carla_air_ros.ros.fields import BadInput
 
-PREFIX = "airsim_node"
 _RESERVED = {MAP, EXTERNAL, *kinds.DRONE_GROUPS}
 # A home point is the body's centre at its spawn; the origin is lower by half the body's height.
-_MOST_HALF_HEIGHT_M = 0.5
+_MAX_HALF_HEIGHT_M = 0.5
 
 
-class Hangar:
-    """`fleet` has the default drone first."""
+class Fleet:
+    """All drones, the default drone first, and the external cameras. It is empty until `populate`."""
 
-    def __init__(self, context: AerialContext, geography: Geography) -> None:
-        self._context, self._geography = context, geography
+    def __init__(self, context: AerialContext) -> None:
+        self._context, self._airsim_settings = context, context.airsim_settings
         self._airsim_geography = AirSimGeography(context.airsim_settings.origin)
         self._home_to_origin: Vector = frames.ZERO
-        # Until the player start is known, the heading of a drone that started there stands in for it.
-        name = next(
-            (n for n, spec in context.airsim_settings.drones.items() if not spec.start_yaw_is_given), ""
-        )
-        seen = airsim_types.pose_of(context.rpc.call("simGetVehiclePose", name))
-        self._start_yaw_rad = frames.map_from_ned_yaw(frames.yaw_of(seen.orientation))
-        self.fleet: dict[str, Aircraft] = {}
-        self.bodies: dict[str, Pose] = {}  # the ground's, in `map`
-        self._external = ExternalCameras(context, PREFIX)
+        self._start_yaw_rad = 0.0
+        self._external_group = context.ros.group(f"{TOPIC_PREFIX}/{EXTERNAL}")
+        self._external: list[CameraSet] = []
+        self._vehicle_poses: dict[str, Pose] = {}
+        self.drones: dict[str, Drone] = {}
+
+    def __iter__(self) -> Iterator[Drone]:
+        return iter(list(self.drones.values()))  # a copy, since the diagnostics read from another thread
 
     @property
-    def cameras(self) -> list[Cameras]:
-        return [*(aircraft.cameras for aircraft in self.fleet.values()), self._external]
+    def default(self) -> DroneState:
+        """The drone that has a CARLA actor."""
+        return next(iter(self)).state
 
-    def _home_in_map(self, home: Fix) -> Vector:
-        return frames.map_from_ned_vector(self._airsim_geography.position_ned(home))
+    @property
+    def info(self) -> FleetInfo:
+        """What the ground node must know of the fleet."""
+        return FleetInfo(
+            connected=True,
+            drones=tuple(self.drones),
+            default=self.default.name,
+            frames=tuple(transform.child for transform in self.default.sensor_frames.static_transforms),
+            step_refusal=self._context.hold.refusal,
+        )
 
-    def calibrate(self, default_origin_in_map: Vector | None) -> None:
-        """Only the default drone can be measured. The others lie as far from it as their home points do."""
-        drones = [aircraft.drone for aircraft in self.fleet.values()]
-        if default_origin_in_map is not None:
-            self._home_to_origin = frames.subtract(default_origin_in_map, self._home_in_map(drones[0].home))
-        for drone in drones:
-            self._place(drone)
-        self._publish_mounts()
+    def get(self, name: str) -> Drone:
+        if name not in self.drones:
+            raise BadInput(f"there is no drone '{name}'")
+        return self.drones[name]
 
-    def _place(self, drone: Drone) -> None:
-        drone.origin_in_map = frames.add(self._home_in_map(drone.home), self._home_to_origin)
-        half_height_m = min(max(-self._home_to_origin[2], 0.0), _MOST_HALF_HEIGHT_M)
-        given = frames.yaw_of(frames.flu_from_frd_pose(drone.spec.start_ned).orientation)
-        yaw_rad = given if drone.spec.start_yaw_is_given else self._start_yaw_rad
-        attitude = frames.quaternion_from_rpy(0.0, 0.0, yaw_rad)  # AirSim levels a multirotor at its start
-        drone.start = Pose(frames.add(drone.origin_in_map, (0.0, 0.0, half_height_m)), attitude)
+    def camera_sets(self) -> list[CameraSet]:
+        return [*(drone.cameras for drone in self), *self._external]
 
-    def set_start_yaw(self, yaw_rad: float) -> None:
-        """The player start's, in `map`. A drone of the settings without a `Yaw` starts with it."""
-        self._start_yaw_rad = yaw_rad
-        for aircraft in self.fleet.values():
-            if aircraft.drone.spec.name in self._context.airsim_settings.drones:
-                self._place(aircraft.drone)
+    def populate(self, geography: Geography) -> None:
+        """Add the drones and the external cameras that AirSim's settings list."""
+        specs = self._airsim_settings.drones
+        # Until the player start is known, the heading of a drone that started there stands in for it.
+        name = next((name for name, spec in specs.items() if not spec.start_yaw_is_given), "")
+        pawn_ned = airsim_types.pose_of(self._context.rpc.call("simGetVehiclePose", name))
+        self._start_yaw_rad = frames.map_from_ned_yaw(frames.yaw_of(pawn_ned.orientation))
+        world = WorldParent(self._airsim_settings.external_cameras, self._external_group)
+        self._external = [CameraSet(self._context, world)]
+        for name in specs:
+            self._add(name, geography)
 
-    def _home(self, spec: DroneSpec) -> Fix:
+    def add(self, airsim_name: str) -> Drone:
+        """Add a drone that was not in AirSim's settings."""
+        drone = self._add(airsim_name, self.default.geography)
+        self._publish_static_transforms()
+        return drone
+
+    def _add(self, airsim_name: str, geography: Geography) -> Drone:
+        for drone in self:
+            if drone.state.spec.name == airsim_name:
+                return drone
+        name = as_token(airsim_name, "drone")
+        while name in self.drones or name in _RESERVED:
+            name = f"{name.rstrip('_')}_{len(self.drones) + 1}"
+        spec = self._airsim_settings.drone(airsim_name)
+        state = DroneState(spec, name, self._read_home(spec), geography)
+        self._set_origin_and_start(state)
+        self.drones[name] = Drone(self._context, state, self.locate)
+        return self.drones[name]
+
+    def _read_home(self, spec: DroneSpec) -> Fix:
         if not spec.has_external_autopilot:
             return airsim_types.fix_of(self._context.rpc.call("getHomeGeoPoint", spec.name))
         # That call would give the autopilot's own home point, which is NaN until it has a fix.
         truth = self._context.rpc.call("simGetGroundTruthEnvironment", spec.name)
-        way_back = frames.scale(airsim_types.vector_of(truth["position"]), -1.0)
-        return AirSimGeography(airsim_types.fix_of(truth["geo_point"])).fix(way_back)
+        to_home_ned = frames.scale(airsim_types.vector_of(truth["position"]), -1.0)
+        return AirSimGeography(airsim_types.fix_of(truth["geo_point"])).fix(to_home_ned)
 
-    def _publish_mounts(self) -> None:
-        drones = [aircraft.drone for aircraft in self.fleet.values()]
-        origins = [Transform(MAP, f"{drone.name}/odom_ned", drone.ned_frame) for drone in drones]
-        self._context.tf.set_static(
-            [*origins, *(transform for own in self.cameras for transform in own.carrier.mounts)]
-        )
+    def _home_in_map(self, home: Fix) -> Vector:
+        return frames.map_from_ned_vector(self._airsim_geography.position_ned(home))
 
-    def add(self, airsim_name: str) -> Aircraft:
-        context = self._context
-        for aircraft in self.fleet.values():
-            if aircraft.drone.spec.name == airsim_name:
-                return aircraft
-        name = as_token(airsim_name, "drone")
-        while name in self.fleet or name in _RESERVED:
-            name = f"{name.rstrip('_')}_{len(self.fleet) + 1}"
-        spec = context.airsim_settings.drone(airsim_name)
-        drone = Drone(spec, name, self._home(spec), context.ros.group(f"{PREFIX}/{name}"))
-        drone.geography = self._geography
-        self._place(drone)
-        self.fleet[name] = Aircraft(context, drone, self.locate)
-        return self.fleet[name]
+    def set_origins(self, default_origin_in_map: Vector | None) -> None:
+        """Set all NED origins from the default drone's. They lie as far apart as the home points do."""
+        if default_origin_in_map is not None:
+            self._home_to_origin = frames.subtract(
+                default_origin_in_map, self._home_in_map(self.default.home)
+            )
+        for drone in self:
+            self._set_origin_and_start(drone.state)
+        self._publish_static_transforms()
 
-    def add_later(self, airsim_name: str) -> Aircraft:
-        """One that was not in the settings."""
-        aircraft = self.add(airsim_name)
-        self._publish_mounts()
-        return aircraft
+    def set_start_yaw(self, yaw_rad: float) -> None:
+        """Take the player start's heading in `map`. A drone of the settings without a `Yaw` starts so."""
+        self._start_yaw_rad = yaw_rad
+        for drone in self:
+            if drone.state.spec.name in self._airsim_settings.drones:
+                self._set_origin_and_start(drone.state)
 
-    @property
-    def summary(self) -> FleetInfo:
-        default = next(iter(self.fleet.values())).drone
-        return FleetInfo(
-            True, tuple(self.fleet), default.name, tuple(transform.child for transform in default.mounts)
-        )
+    def _set_origin_and_start(self, state: DroneState) -> None:
+        state.origin_in_map = frames.add(self._home_in_map(state.home), self._home_to_origin)
+        half_height_m = min(max(-self._home_to_origin[2], 0.0), _MAX_HALF_HEIGHT_M)
+        given_rad = frames.yaw_of(frames.flu_from_frd_pose(state.spec.start_ned).orientation)
+        yaw_rad = given_rad if state.spec.start_yaw_is_given else self._start_yaw_rad
+        attitude = frames.quaternion_from_rpy(0.0, 0.0, yaw_rad)  # AirSim levels a multirotor at its start
+        state.start = Pose(frames.add(state.origin_in_map, (0.0, 0.0, half_height_m)), attitude)
+
+    def _publish_static_transforms(self) -> None:
+        transforms = [Transform(MAP, f"{drone.state.name}/odom_ned", drone.state.ned_frame) for drone in self]
+        for cameras in self.camera_sets():
+            transforms += cameras.parent.sensor_frames.static_transforms
+        self._context.tf.set_static(transforms)
+
+    def set_vehicle_poses(self, poses_in_map: dict[str, Pose], keeps_others: bool = False) -> None:
+        """Tell `locate` where the ground vehicles are."""
+        self._vehicle_poses = (self._vehicle_poses if keeps_others else {}) | poses_in_map
 
     def locate(self, frame: str) -> Pose:
-        """In `map`, of the frames that commands may name."""
+        """The pose in `map` of a frame that a command names."""
         body = frame.split("/")[0]
         known = {MAP: Pose()}
-        if body in self.fleet:
-            drone = self.fleet[body].drone
-            pose = (drone.placed or drone.motion).pose
-            known |= {body: pose, f"{body}/odom": Pose(), f"{body}/odom_ned": drone.ned_frame}
+        if body in self.drones:
+            state = self.drones[body].state
+            pose = state.latest_visible.pose
+            known |= {body: pose, f"{body}/odom": Pose(), f"{body}/odom_ned": state.ned_frame}
             known[f"{body}/base_frd"] = frames.compose(pose, frames.FRD_IN_FLU)
-        elif body in self.bodies:
-            known |= {body: self.bodies[body], f"{body}/odom": Pose()}
+        elif body in self._vehicle_poses:
+            known |= {body: self._vehicle_poses[body], f"{body}/odom": Pose()}
         if frame in known:
             return known[frame]
         raise BadInput(f"the frame '{frame}' is neither map, nor a vehicle's own, odom, odom_ned or base_frd")
 
+    def reset(self, first_tick_id: int) -> None:
+        """Teleport the drones to their starts. AirSim's own `reset` can hang, and makes a drone run away."""
+        for cameras in self.camera_sets():
+            cameras.drop_images_before(first_tick_id)
+        for drone in self:
+            if not drone.state.spec.has_external_autopilot:  # a teleport would ruin its estimate
+                drone.controller.place(Motion(drone.state.start))
+            drone.cameras.reset_gimbals()
+
+    def restore(self) -> None:
+        """Give back API control, and restore the cameras' fields of view."""
+        for drone in self:
+            drone.client.release_control()
+        self._context.journal.note(had_control={})
+        for cameras in self.camera_sets():
+            cameras.restore_fovs()
+
     def close(self) -> None:
-        self._external.close()
-        for aircraft in self.fleet.values():
-            aircraft.close()
+        for cameras in self._external:
+            cameras.close()
+        self._external_group.close()
+        for drone in self:
+            drone.close()

@@ -11,13 +11,13 @@ from carla_air_ros.frames import Motion, Vector
 LAG_S, _TILTING_S = 0.88, 0.13
 _YAW_LAG_S = 0.2
 _POSITION_GAIN, _VELOCITY_GAIN, _HEIGHT_GAIN = 1.2, 2.2, 1.5  # 1/s
-_BRAKING_M_S2, _MOST_M_S2 = 2.0, 4.5
-_LONGEST_BRISK_STEP_S = 0.1  # longer steps would make the loops swing
-_LEVEL_M_S, _HEIGHT_LEASH_M = 0.3, 0.5
+_BRAKING_M_S2, _MAX_ACCELERATION_M_S2 = 2.0, 4.5
+_LONGEST_FULL_GAIN_STEP_S = 0.1  # longer steps would make the loops oscillate
+_LEVEL_M_S, _MAX_HEIGHT_ERROR_M = 0.3, 0.5
 
 
 class Setpoint(NamedTuple):
-    """`yaw` is a rate in rad/s, or else a heading."""
+    """A velocity command for SimpleFlight. `yaw` is a rate in rad/s, or else a heading in rad."""
 
     velocity: Vector = frames.ZERO
     yaw: float = 0.0
@@ -25,22 +25,23 @@ class Setpoint(NamedTuple):
 
 
 class Waypoint(NamedTuple):
+    """Where a drone should be at a time of the simulation's clock."""
+
     at_s: float
     position: Vector
     yaw_rad: float
     velocity: Vector | None = None
 
 
-def _between(a: Vector, b: Vector, share: float) -> Vector:
+def _interpolate(a: Vector, b: Vector, share: float) -> Vector:
     return frames.add(a, frames.subtract(b, a), share)
 
 
-def _scaled(vector: Vector, times: float) -> Vector:
-    return frames.scale(vector, times)
-
-
 def without_climb(setpoint: Setpoint, now: Motion, step_s: float) -> Setpoint:
-    """SimpleFlight takes its vertical error along the tilted body, so speeding up would make it climb."""
+    """The setpoint, corrected so that speeding up does not make the drone climb.
+
+    SimpleFlight takes its vertical error along the tilted body.
+    """
     up = frames.rotate(now.pose.orientation, (0.0, 0.0, 1.0))
     x, y, z = frames.add(up, frames.cross(now.angular_velocity, up), min(step_s, _TILTING_S) / 2)
     east, north, climb = setpoint.velocity
@@ -67,7 +68,7 @@ class HeightHold:
 
     def apply(self, setpoint: Setpoint, now: Motion) -> Setpoint:
         (east, north, climb), height_m = setpoint.velocity, now.pose.position[2]
-        if abs(climb) > 1e-6 or abs((self._height_m or height_m) - height_m) > _HEIGHT_LEASH_M:
+        if abs(climb) > 1e-6 or abs((self._height_m or height_m) - height_m) > _MAX_HEIGHT_ERROR_M:
             self._height_m = None
         elif self._height_m is None and abs(now.velocity[2]) < _LEVEL_M_S:
             self._height_m = height_m
@@ -77,7 +78,10 @@ class HeightHold:
 
 
 class Trajectory:
-    """Before its first waypoint's time and after its last, it stands still there. One waypoint is a goal."""
+    """A path through timed waypoints, and the controller that follows it.
+
+    The path stands still before its first waypoint's time and after its last. One waypoint is a goal.
+    """
 
     def __init__(self, waypoints: list[Waypoint], correction_m_s: float) -> None:
         self.waypoints, self._correction_m_s = waypoints, correction_m_s
@@ -92,7 +96,7 @@ class Trajectory:
         a, b = self.waypoints[index - 1 : index + 1]
         span_s, chord = b.at_s - a.at_s, frames.subtract(b.position, a.position)
         share, velocity = (time_s - a.at_s) / span_s, frames.scale(chord, 1 / span_s)
-        position = _between(a.position, b.position, share)
+        position = _interpolate(a.position, b.position, share)
         if a.velocity is not None and b.velocity is not None:  # a cubic that has both ends' velocities
             leaving, arriving = (frames.subtract(v, velocity) for v in (a.velocity, b.velocity))
             rest = 1 - share
@@ -103,23 +107,27 @@ class Trajectory:
         return position, velocity, a.yaw_rad + share * math.remainder(b.yaw_rad - a.yaw_rad, math.tau)
 
     def setpoint(self, time_s: float, now: Motion, step_s: float) -> Setpoint:
-        gentleness = min(1.0, _LONGEST_BRISK_STEP_S / step_s)
+        gain_share = min(1.0, _LONGEST_FULL_GAIN_STEP_S / step_s)
         position, velocity, _ = self._at(time_s)
         # The path's acceleration about the time at which the drone will have tilted for it.
         reach_s = _TILTING_S + step_s / 2
         velocity_soon, velocity_later = (self._at(time_s + ahead_s)[1] for ahead_s in (reach_s, 2 * reach_s))
-        acceleration = _scaled(frames.subtract(velocity_later, velocity), 0.5 / reach_s)
+        acceleration = frames.scale(frames.subtract(velocity_later, velocity), 0.5 / reach_s)
 
         error = frames.subtract(position, now.pose.position)
-        distance_m, gain = math.hypot(*error), gentleness * _POSITION_GAIN
+        distance_m, gain = math.hypot(*error), gain_share * _POSITION_GAIN
         # It closes in proportion to the distance when near, and brakes evenly from farther away.
         knee_m_s = _BRAKING_M_S2 / gain
         unlimited_m_s = math.sqrt(2 * _BRAKING_M_S2 * distance_m + knee_m_s**2) - knee_m_s
-        closing = _scaled(error, min(unlimited_m_s, self._correction_m_s) / (distance_m or 1.0))
-        surplus = frames.subtract(now.velocity, velocity)
+        closing = frames.scale(error, min(unlimited_m_s, self._correction_m_s) / (distance_m or 1.0))
+        excess_velocity = frames.subtract(now.velocity, velocity)
         if unlimited_m_s < self._correction_m_s:
-            acceleration = frames.add(acceleration, surplus, -_BRAKING_M_S2 / (unlimited_m_s + knee_m_s))
-        x, y, _ = frames.add(acceleration, frames.subtract(closing, surplus), gentleness * _VELOCITY_GAIN)
-        lag_s = LAG_S * _MOST_M_S2 / max(math.hypot(x, y), _MOST_M_S2)
+            acceleration = frames.add(
+                acceleration, excess_velocity, -_BRAKING_M_S2 / (unlimited_m_s + knee_m_s)
+            )
+        x, y, _ = frames.add(
+            acceleration, frames.subtract(closing, excess_velocity), gain_share * _VELOCITY_GAIN
+        )
+        lag_s = LAG_S * _MAX_ACCELERATION_M_S2 / max(math.hypot(x, y), _MAX_ACCELERATION_M_S2)
         command = (now.velocity[0] + lag_s * x, now.velocity[1] + lag_s * y, velocity_soon[2] + closing[2])
         return Setpoint(command, self._at(time_s + _YAW_LAG_S)[2], yaw_is_rate=False)

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 
 from carla_air_ros.aerial.server_threads import ServerThreads, Use
-from carla_air_ros.rpc import Connection
+from carla_air_ros.rpc import Call, Connection
 
 _ANSWER_WAIT_S = 0.002
 _STUCK_AFTER_S = 1.0
 
 
-class Moves:
-    """The move call that runs for each drone, by AirSim's name for it.
+class MoveSender:
+    """The sender of move calls, which keeps at most one running for each drone (by AirSim's name for it).
 
     A new move cancels only the one that runs. If two arrive together, one of them waits and keeps a server
     thread, and the drone may obey the older. So a move is sent only after the last has been answered.
@@ -22,9 +22,9 @@ class Moves:
     def __init__(self, rpc: Connection, threads: ServerThreads, warn: Callable[[str, str], None]) -> None:
         self._rpc, self._threads, self._warn = rpc, threads, warn
         self._running: dict[str, Future] = {}
-        self._stuck: dict[str, Future] = {}  # they wait behind another pilot's moves, and cannot be cancelled
+        self._stuck: dict[str, Future] = {}  # they wait behind other clients' moves, and cannot be cancelled
 
-    def replace(self, calls: dict[str, tuple]) -> None:
+    def replace(self, calls: dict[str, Call]) -> None:
         self.end(calls)
         for name, call in calls.items():
             if name in self._stuck:
@@ -39,7 +39,7 @@ class Moves:
             if move is not None:
                 self._running[name] = move
 
-    def _warn_of_other_pilot(self, name: str) -> None:
+    def _warn_of_other_client(self, name: str) -> None:
         self._warn(
             f"Something else commands {name} too: another client, or the simulator's own pilot. A "
             "movement key in the simulator's window starts that pilot, and only a restart ends it.",
@@ -57,14 +57,14 @@ class Moves:
         moves = {name: self._running.pop(name) for name in list(names) if name in self._running}
         for name, move in moves.items():
             if move.done() and not move.exception() and not move.result():
-                self._warn_of_other_pilot(name)
+                self._warn_of_other_client(name)
         deadline = time.monotonic() + _STUCK_AFTER_S
         # A cancel that overtakes its move is lost, so it is repeated.
         while moves := {name: move for name, move in moves.items() if not move.done()}:
             if time.monotonic() > deadline:
                 self._stuck |= moves
                 for name in moves:
-                    self._warn_of_other_pilot(name)
+                    self._warn_of_other_client(name)
                 return
             for answer in rpc.send_all([("cancelLastTask", name) for name in moves]):
                 rpc.wait(answer)

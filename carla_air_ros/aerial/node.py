@@ -8,8 +8,9 @@ from typing import Any
 
 from carla_air_ros import parameters
 from carla_air_ros.aerial.context import AerialContext
-from carla_air_ros.aerial.health import DiagnosticTask
-from carla_air_ros.aerial.moves import Moves
+from carla_air_ros.aerial.health import SessionDiagnostics
+from carla_air_ros.aerial.hold import HoldState, step_refusal
+from carla_air_ros.aerial.moves import MoveSender
 from carla_air_ros.aerial.server_threads import ServerThreads
 from carla_air_ros.aerial.session import Session
 from carla_air_ros.link.ends import NO_AIRSIM, AerialEnd, GroundNode
@@ -52,7 +53,8 @@ class AirSimNode(BridgeNode[AerialParameters]):
             parameters.warn_of_unused(self, other_prefixes=["spawn_point_"])
         self._address = f"{p.host_ip}:{p.host_port}"
         self._session: Session | None = None
-        self._diagnostic_task: DiagnosticTask | None = None
+        self._session_diagnostics: SessionDiagnostics | None = None
+        self._ros.throttle.is_lossless = self._is_held
         self._tf = TfBroadcaster(self._ros.group())
         self._link = AerialEnd(self._ros, self._handle, ground.link if ground else None)
         self._diagnostics = Diagnostics(self._ros.group(), f"AirSim {self._address}", self._diagnose)
@@ -68,40 +70,45 @@ class AirSimNode(BridgeNode[AerialParameters]):
                 raise AerialUnavailable(NO_AIRSIM) from error
             except Exception as error:
                 if request.is_from_tick_loop:
-                    self._ros.fail(error)
+                    self._ros.executor.fail(error)
                 raise
 
         return self._ros.work_queue.submit(run)
+
+    def _is_held(self) -> bool:
+        session = self._session
+        return session is not None and session.hold_state.is_held
 
     def _connect(self) -> None:
         ros, p = self._ros, self._params
         with contextlib.ExitStack() as undo:
             rpc = undo.enter_context(contextlib.closing(Connection(p.host_ip, p.host_port, p.timeout)))
-            found = settings.parse(
+            airsim_settings = settings.parse(
                 rpc.call("getSettingsString"), f"the settings of AirSim at {self._address}"
             )
-            threads = ServerThreads(rpc, len(found.drones))
+            threads = ServerThreads(rpc, len(airsim_settings.drones))
             context = AerialContext(
-                ros,
-                p,
-                found,
-                rpc,
-                threads,
-                Moves(rpc, threads, lambda text, key: ros.warn(text, key, period_s=60.0)),
-                self._journal,
-                self._tf,
-                lambda e: ros.work_queue.post(lambda: self._lose(session, e)),
+                ros=ros,
+                parameters=p,
+                airsim_settings=airsim_settings,
+                rpc=rpc,
+                threads=threads,
+                moves=MoveSender(rpc, threads, lambda text, key: ros.log.warn(text, key, period_s=60.0)),
+                hold=HoldState(step_refusal(airsim_settings)),
+                journal=self._journal,
+                tf=self._tf,
+                fail=lambda error: ros.work_queue.post(lambda: self._lose(session, error)),
             )
             session = self._session = Session(context, self._link)
             undo.pop_all()
         session.idle()
-        self._diagnostic_task = DiagnosticTask(session, p.imu_rate)
-        self._link.announce(FleetInfo(connected=True, step_refusal=session.step_refusal))
-        ros.info(f"connected to AirSim at {self._address}")
-        for note in found.notes:
-            ros.info(note)
-        for warning in found.warnings:
-            ros.warn(warning, key=warning)
+        self._session_diagnostics = SessionDiagnostics(session, p.imu_rate)
+        self._link.announce(FleetInfo(connected=True, step_refusal=context.hold.refusal))
+        ros.log.info(f"connected to AirSim at {self._address}")
+        for note in airsim_settings.notes:
+            ros.log.info(note)
+        for warning in airsim_settings.warnings:
+            ros.log.warn(warning, key=warning)
 
     def _lose(self, session: Session | None, error: Exception) -> None:
         """End a session because of an error on any of its threads, unless it has ended already."""
@@ -109,18 +116,18 @@ class AirSimNode(BridgeNode[AerialParameters]):
             return
         if not isinstance(error, OSError | RemoteError):
             raise error
-        self._ros.warn(f"lost AirSim at {self._address}: {error}")
+        self._ros.log.warn(f"lost AirSim at {self._address}: {error}")
         self._end_session()
 
     def _end_session(self) -> None:
-        session, self._session, self._diagnostic_task = self._session, None, None
+        session, self._session, self._session_diagnostics = self._session, None, None
         if session is not None:
             self._link.announce(FleetInfo())
             session.close()
 
     def _run(self) -> None:
         work_queue = self._ros.work_queue
-        journal = self._journal = RecoveryJournal("airsim", self._address, self._ros.warn)
+        journal = self._journal = RecoveryJournal("airsim", self._address, self._ros.log.warn)
         for entries in journal.abandoned(
             lambda entries: _resolved(entries["address"]) == _resolved(self._address)
         ):
@@ -135,24 +142,26 @@ class AirSimNode(BridgeNode[AerialParameters]):
                         self._session.idle()
                 except (OSError, RemoteError, UnicodeError) as error:
                     if self._session is None:
-                        self._ros.warn(f"waiting for AirSim at {self._address} ({error})", "waiting", 10.0)
+                        self._ros.log.warn(
+                            f"waiting for AirSim at {self._address} ({error})", "waiting", 10.0
+                        )
                     self._lose(self._session, error)
                     work_queue.run_until(time.monotonic() + RETRY_S)
         finally:
             with contextlib.suppress(OSError, RemoteError):
                 if self._session is not None:
-                    self._session.leave()
+                    self._session.restore()
             self._end_session()
             journal.close(
                 is_settled=not (journal.entries.get("paused") or journal.entries.get("had_control"))
             )
-            work_queue.run_until(0.0)  # questions that are still waiting get their errors
+            work_queue.run_until(0.0)  # requests that are still waiting get their errors
 
     def _diagnose(self) -> list[StatusReport]:
-        session, diagnostic_task = self._session, self._diagnostic_task
-        if session is None or diagnostic_task is None:
+        session, session_diagnostics = self._session, self._session_diagnostics
+        if session is None or session_diagnostics is None:
             return [
                 StatusReport("connection", {}, f"AirSim at {self._address} is not ready. Start it.", True)
             ]
-        self._diagnostics.stamp_ns = session.last.stamp_ns if session.last else 0
-        return diagnostic_task.diagnose()
+        self._diagnostics.stamp_ns = last.stamp_ns if (last := session.publisher.last) else 0
+        return session_diagnostics.diagnose()

@@ -7,13 +7,21 @@ taken, even a getter waits, and the tick that would free them waits for that get
 
 import collections
 import enum
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from carla_air_ros.rpc import Connection
-from carla_air_ros.workers import then
+from carla_air_ros.rpc import Call, Connection
+from carla_air_ros.workers import WorkQueue, then
 
 SPARE_THREADS = 4
+
+
+def then_on(work_queue: WorkQueue, call: Future, use: Callable[[Any], Any]) -> Future:
+    """A future of `use(result of call)`, which runs as a job of its own rather than inside another call."""
+    done: Future = Future()
+    call.add_done_callback(lambda _: then(work_queue.submit(lambda: use(call.result())), lambda v: v, done))
+    return done
 
 
 class Use(enum.Enum):
@@ -25,31 +33,32 @@ class Use(enum.Enum):
 
 
 class ServerThreads:
-    """The one place that lets a call wait in AirSim. For the aerial thread only.
+    """The budget of AirSim's server threads, through which every waiting call goes.
 
-    One thread is never lent, so getters are always served. Each use can always have one, so none starves.
+    One thread is always left free, so getters are always served. Each use can always have one thread, so
+    none starves. Only the aerial thread may use this object.
     """
 
     def __init__(self, rpc: Connection, vehicles_in_settings: int) -> None:
-        self._rpc, self._lendable = rpc, vehicles_in_settings + SPARE_THREADS - 1
+        self._rpc, self._usable = rpc, vehicles_in_settings + SPARE_THREADS - 1
         self._calls: dict[Use, list[Future]] = {use: [] for use in Use}
-        self._queued: collections.deque[tuple[tuple, Future]] = collections.deque()
+        self._queued: collections.deque[tuple[Call, Future]] = collections.deque()
 
     def has_room(self, use: Use, renders_to_come: int = 1) -> bool:
-        """`renders_to_come` is how many threads to leave for that use."""
+        """Whether a call of this use may begin, if `renders_to_come` threads are left for rendering."""
         self._rpc.receive()
         for calls in self._calls.values():
             calls[:] = [call for call in calls if not call.done()]
         kept = {Use.MOVE: 1, Use.STEP: 1, Use.RENDER: max(renders_to_come, 1), use: 0}
         taken = sum(max(len(calls), kept[other]) for other, calls in self._calls.items())
-        return taken < self._lendable
+        return taken < self._usable
 
-    def lend(self, use: Use) -> Future | None:
-        """A thread for a call on another connection, until any thread completes the future. None if full."""
+    def reserve(self, use: Use) -> Future | None:
+        """Reserve a thread for another connection's call, until the future is completed. None if full."""
         if not self.has_room(use):
             return None
-        self._calls[use].append(loan := Future[Any]())
-        return loan
+        self._calls[use].append(reservation := Future[Any]())
+        return reservation
 
     def send(self, use: Use, method: str, *arguments: Any) -> Future | None:
         """Make a call that waits, or give None if there is no thread for it."""
@@ -69,7 +78,7 @@ class ServerThreads:
         return bool(self._queued)
 
     def send_queued(self, most: int) -> bool:
-        """Says whether any was sent."""
+        """Send up to `most` queued calls. Returns whether any was sent."""
         sent = 0
         while sent < most and self.has_room(Use.RENDER) and self._queued:
             call, answer = self._queued.popleft()

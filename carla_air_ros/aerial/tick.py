@@ -8,6 +8,8 @@ from carla_air_ros.ros.fields import Stamp, stamp_of
 
 @dataclass(frozen=True)
 class AirTick:
+    """One tick: its time on both clocks, and where all bodies were."""
+
     id: int
     stamp_ns: int
     air_ns: int  # AirSim's time

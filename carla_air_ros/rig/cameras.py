@@ -20,6 +20,8 @@ _VIEWPORT = -1  # the only image type whose FOV_Degrees the server applies, and 
 
 @dataclass(frozen=True)
 class Capture:
+    """One image type that a camera captures, and its size in pixels."""
+
     image_type: int
     width: int
     height: int
@@ -39,6 +41,7 @@ class CameraSpec:
 
 
 def pose_frd(section: Section) -> Pose:
+    """The pose in a section's keys X to Yaw, forward-right-down."""
     x, y, z, *angles_deg = map(section.number, POSE_KEYS)
     return Pose((x, y, z), frames.quaternion_from_rpy(*map(math.radians, angles_deg)))
 
@@ -73,7 +76,7 @@ def _capture(image_type: int, item: ServerSection, warnings: list[str]) -> Captu
 
 
 def _fov_to_set(place: str, items: dict[int, ServerSection], warnings: list[str]) -> float | None:
-    """The first image type that gives a field of view decides for all."""
+    """The field of view that the bridge must set. The first image type that gives one decides for all."""
     given = {kind: item.number("FOV_Degrees") for kind, item in items.items() if "FOV_Degrees" in item.values}
     if not given:
         return None
@@ -89,7 +92,7 @@ def _fov_to_set(place: str, items: dict[int, ServerSection], warnings: list[str]
 
 
 def _camera(name: str, section: ServerSection, warnings: list[str]) -> CameraSpec:
-    """It takes nothing from CameraDefaults, and the last entry of an image type replaces the earlier ones."""
+    """Read a camera. CameraDefaults has no effect on it, and the last entry of an image type counts."""
     items = {int(item.number("ImageType")): item for item in section.items("CaptureSettings")}
     items = {kind: item for kind, item in items.items() if _VIEWPORT <= kind < len(IMAGE_TYPES)}
     if missing := ", ".join(key for key in POSE_KEYS if key not in section.values):

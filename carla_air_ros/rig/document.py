@@ -1,4 +1,4 @@
-"""Reads a JSON document, so that every complaint names the file and the place."""
+"""Reads a JSON document, so that every error names the file and the place."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ MAX_FILE_BYTES = 4_000_000
 
 
 class Section:
-    """One JSON object, and the words that lead the user to it."""
+    """One JSON object. `place` says where in which file it is, for error messages."""
 
     def __init__(self, value: Any, place: str) -> None:
         self.place = place
@@ -49,7 +49,7 @@ class Section:
 
 
 class ServerSection(Section):
-    """A part of a file that AirSim has read already, and takes as left out where it is no object."""
+    """A section of AirSim's settings, read as leniently as AirSim does: any non-object counts as empty."""
 
     def __init__(self, value: Any, place: str) -> None:
         super().__init__(value if isinstance(value, dict) else {}, place)

@@ -370,7 +370,7 @@ _AIRSIM_ROWS = (
     AirSimKind(
         "gps",
         3,
-        "readings.Gps",
+        "polled.Gps",
         "gps",
         "sensor_msgs/NavSatFix",
         "Each fix of AirSim's GPS arrives 0.2 s after its stamp. AirSim's GPS publishes nothing during its "
@@ -382,7 +382,7 @@ _AIRSIM_ROWS = (
     AirSimKind(
         "barometer",
         1,
-        "readings.Barometer",
+        "polled.Barometer",
         "altimeter",
         "airsim_interfaces/Altimeter",
         "The barometer gives the pressure altitude above AirSim's sea level in m, the pressure in Pa, and "
@@ -393,7 +393,7 @@ _AIRSIM_ROWS = (
     AirSimKind(
         "magnetometer",
         4,
-        "readings.Magnetometer",
+        "polled.Magnetometer",
         "magnetometer",
         "sensor_msgs/MagneticField",
         "The magnetic field is in tesla. North is along the y axis of `map`.",
@@ -403,7 +403,7 @@ _AIRSIM_ROWS = (
     AirSimKind(
         "distance",
         5,
-        "readings.Distance",
+        "polled.Distance",
         "distance",
         "sensor_msgs/Range",
         "The distance is +inf if the target is beyond the maximum range, or less than 1 m before it. "
@@ -425,7 +425,7 @@ _AIRSIM_ROWS = (
     AirSimKind(
         "environment",
         None,
-        "readings.Environment",
+        "polled.Environment",
         "environment",
         "airsim_interfaces/Environment",
         "The message has the drone's position and the gravity vector in the frame `<drone>/odom_ned`. "
@@ -435,7 +435,7 @@ _AIRSIM_ROWS = (
     AirSimKind(
         "collision",
         None,
-        "collisions.Collisions",
+        "collision.Collision",
         "collision",
         "geometry_msgs/PointStamped",
         "Each message is a point of impact in `map`, stamped with the tick of the collision. A collision "

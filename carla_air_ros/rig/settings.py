@@ -9,12 +9,11 @@ from carla_air_ros.geo import Fix
 from carla_air_ros.rig import document
 from carla_air_ros.rig.cameras import POSE_KEYS, CameraSpec, pose_frd, read_cameras
 from carla_air_ros.rig.document import Section, ServerSection
+from carla_air_ros.rig.kinds import AIRSIM_KINDS
 
 MAX_VEHICLES = 256
-SENSOR_KINDS = {1: "barometer", 2: "imu", 3: "gps", 4: "magnetometer", 5: "distance", 6: "lidar"}
+_KIND_BY_SENSOR_TYPE = {kind.sensor_type: kind.name for kind in AIRSIM_KINDS.values() if kind.sensor_type}
 _EXTERNAL_AUTOPILOTS = ("px4multirotor", "arducopter", "arducoptersolo")
-_MOUNTED_SENSORS = ("distance", "lidar")
-_DEFAULT_SENSORS = ("imu", "gps", "barometer", "magnetometer")
 _DEFAULT_ORIGIN = Fix(47.641468, -122.140165, 122.0)
 _LATE = "makes its samples older than their stamps"
 # By kind of sensor: a key, its harmless value, and what any other does to the topic.
@@ -36,18 +35,31 @@ _VEHICLE_EFFECTS = [
 
 @dataclass(frozen=True)
 class SensorSpec:
+    """One sensor of a drone. `kind` is a key of `AIRSIM_KINDS`, and `section` is its part of the file."""
+
     kind: str
     name: str
-    settings: Section
+    section: Section
+
+    @property
+    def has_mount(self) -> bool:
+        return AIRSIM_KINDS[self.kind].has_mount
 
     @property
     def mount(self) -> Pose:
-        return frames.flu_from_frd_pose(pose_frd(self.settings)) if self.kind in _MOUNTED_SENSORS else Pose()
+        """Its pose in the drone's body frame, forward-left-up."""
+        return frames.flu_from_frd_pose(pose_frd(self.section)) if self.has_mount else Pose()
+
+
+# Every drone has these, and no file lists them.
+IMPLICIT_SENSORS = tuple(
+    SensorSpec(name, name, Section({}, "")) for name, kind in AIRSIM_KINDS.items() if kind.sensor_type is None
+)
 
 
 @dataclass
 class DroneSpec:
-    """`start_ned` is its pose from the map's player start."""
+    """One drone of AirSim's settings. `start_ned` is its pose from the map's player start."""
 
     name: str
     start_ned: Pose
@@ -58,13 +70,13 @@ class DroneSpec:
 
     @property
     def has_external_autopilot(self) -> bool:
-        """PX4 or ArduPilot flies it, and nothing else may."""
+        """Whether PX4 or ArduPilot flies it, so that nothing else may."""
         return self.vehicle_type in _EXTERNAL_AUTOPILOTS
 
 
 @dataclass
-class Settings:
-    """What the server makes of its file. `warnings` name the keys that change what a topic means."""
+class AirSimSettings:
+    """AirSim's settings as the server applies them. `warnings` name keys that change a topic's meaning."""
 
     clock_speed: float
     origin: Fix
@@ -77,7 +89,7 @@ class Settings:
 
     @property
     def default_drone(self) -> str:
-        """The one with a CARLA actor."""
+        """The name of the drone that has a CARLA actor."""
         return next(iter(self.drones))
 
     def drone(self, name: str) -> DroneSpec:
@@ -86,18 +98,18 @@ class Settings:
 
 
 def _enabled(sensors: list[SensorSpec]) -> list[SensorSpec]:
-    return [sensor for sensor in sensors if sensor.settings.flag("Enabled", False)]
+    return [sensor for sensor in sensors if sensor.section.flag("Enabled", False)]
 
 
 def _listed_sensors(listed: ServerSection, warnings: list[str]) -> list[SensorSpec]:
     sensors = []
     for name, section in listed.entries().items():
-        if kind := SENSOR_KINDS.get(int(section.number("SensorType"))):
+        if kind := _KIND_BY_SENSOR_TYPE.get(int(section.number("SensorType"))):
             sensors.append(SensorSpec(kind, name, section))
             if "Enabled" not in section.values:
                 warnings.append(f"{section.place}: it is off, since it lacks Enabled")
     for sensor in _enabled(sensors):
-        place, number = sensor.settings.place, sensor.settings.number
+        place, number = sensor.section.place, sensor.section.number
         for key, harmless, effect in _SENSOR_EFFECTS.get(sensor.kind, []):
             if number(key, harmless) != harmless:
                 warnings.append(f"{place}: {key} {effect}")
@@ -105,20 +117,18 @@ def _listed_sensors(listed: ServerSection, warnings: list[str]) -> list[SensorSp
             warnings.append(
                 f"{place}: with so short a MaxDistance, the noise makes some misses look like hits"
             )
-        if sensor.kind not in _MOUNTED_SENSORS and (keys := ", ".join(filter(number, POSE_KEYS))):
+        if not sensor.has_mount and (keys := ", ".join(filter(number, POSE_KEYS))):
             warnings.append(f"{place}: AirSim ignores {keys}; this sensor measures in the body's own frame")
     return sensors
 
 
 def _sensors(listed: ServerSection, defaults: list[SensorSpec], warnings: list[str]) -> list[SensorSpec]:
-    """A listed sensor displaces the defaults of its kind, enabled or not. Other defaults keep their names."""
+    """A drone's enabled sensors. A listed one replaces the defaults of its kind, even if it is disabled."""
     own = _listed_sensors(listed, warnings)
     kept = {sensor.name: sensor for sensor in defaults if all(sensor.kind != other.kind for other in own)}
     for sensor in own:
         if sensor.name in kept:
-            warnings.append(
-                f"{sensor.settings.place}: the default sensor of this name replaces it; rename it"
-            )
+            warnings.append(f"{sensor.section.place}: the default sensor of this name replaces it; rename it")
     return _enabled([*kept.values(), *(sensor for sensor in own if sensor.name not in kept)])
 
 
@@ -142,7 +152,7 @@ def _drone(name: str, vehicle: ServerSection, defaults: list[SensorSpec], warnin
 
 
 def _created(vehicles: ServerSection, warnings: list[str]) -> dict[str, ServerSection]:
-    """The default one is first: the last that is marked IsFpvVehicle, or else the first by name."""
+    """The vehicles that AirSim creates. The default leads: the last IsFpvVehicle, else the first by name."""
     if len(vehicles.values) > MAX_VEHICLES:
         vehicles.refuse(f"the limit is {MAX_VEHICLES} vehicles")
     if not vehicles.values:
@@ -165,8 +175,8 @@ def _created(vehicles: ServerSection, warnings: list[str]) -> dict[str, ServerSe
     return {name: created[name] for name in (*marked[-1:], *created)}
 
 
-def _review_world(root: ServerSection, settings: Settings) -> None:
-    """Tell of the keys outside the vehicles that change topics, or only seem to."""
+def _check_world_keys(root: ServerSection, settings: AirSimSettings) -> None:
+    """Warn of the keys outside the vehicles that change topics, or only seem to."""
     if (engine := root.text("PhysicsEngineName")) not in ("", "FastPhysicsEngine"):
         settings.warnings.append(
             f"{root.place}: with PhysicsEngineName {engine}, commands do not move a drone"
@@ -199,14 +209,18 @@ def _review_world(root: ServerSection, settings: Settings) -> None:
         )
 
 
-def parse(text: str, source: str) -> Settings:
+def parse(text: str, source: str) -> AirSimSettings:
     root = ServerSection(document.parse(text.encode() or b"{}", source, allows_repeats=True).values, source)
     if (mode := root.text("SimMode")) not in ("", "Multirotor"):
         root.refuse(f"SimMode is '{mode}', but the bridge flies drones only; set it to 'Multirotor'")
     if (speed := root.number("ClockSpeed", 1.0)) <= 0:
         root.refuse("ClockSpeed must be above 0")
     warnings: list[str] = []
-    defaults = [SensorSpec(kind, kind, Section({"Enabled": True}, source)) for kind in _DEFAULT_SENSORS]
+    defaults = [
+        SensorSpec(name, name, Section({"Enabled": True}, source))
+        for name, kind in AIRSIM_KINDS.items()
+        if kind.is_default
+    ]
     if (listed := root.section("DefaultSensors")).is_present:
         defaults = _listed_sensors(listed, warnings)
     created = _created(root.section("Vehicles"), warnings)
@@ -214,7 +228,7 @@ def parse(text: str, source: str) -> Settings:
     has_px4 = any(drone.vehicle_type == "px4multirotor" for drone in drones.values())
     clock_type = root.text("ClockType") or ("ScalableClock" if has_px4 else "SteppableClock")
     origin = root.section("OriginGeopoint")
-    settings = Settings(
+    settings = AirSimSettings(
         clock_speed=math.floor(speed) if clock_type == "SteppableClock" and speed > 1 else speed,
         origin=Fix(*map(origin.number, ("Latitude", "Longitude", "Altitude"), _DEFAULT_ORIGIN)),
         default_sensors=defaults,
@@ -223,5 +237,5 @@ def parse(text: str, source: str) -> Settings:
         clock_type=clock_type,
         external_cameras=read_cameras(root.section("ExternalCameras"), warnings),
     )
-    _review_world(root, settings)
+    _check_world_keys(root, settings)
     return settings

@@ -2,70 +2,73 @@
 
 from concurrent.futures import Future
 
-from carla_air_ros.aerial.context import AerialContext
-from carla_air_ros.aerial.server_threads import Use
+from carla_air_ros.aerial.server_threads import ServerThreads, Use
 from carla_air_ros.rig.cameras import CameraSpec, degrees_of
+from carla_air_ros.ros.logger import ThrottledLogger
+from carla_air_ros.rpc import Call
 
-_WATCHED_PERIOD_NS, _IDLE_PERIOD_NS = 250_000_000, 2_000_000_000
-_LONGEST_PERIOD_NS = 5_000_000_000  # after this, a question may cost an image
-_UNTOUCHED_DEG, _UNTOUCHED_WITHIN_DEG = 90.0, 0.5  # a camera starts at 89.9
+_SUBSCRIBED_PERIOD_NS, _IDLE_PERIOD_NS = 250_000_000, 2_000_000_000
+_LONGEST_PERIOD_NS = 5_000_000_000  # after this, a call may cost an image
+_INITIAL_DEG, _INITIAL_WITHIN_DEG = 90.0, 0.5  # a camera starts at 89.9
 _SAME_DEG = 1e-3
 
 
 class FieldOfView:
-    """What the server last said of one camera. Each call is answered at a tick, so none is awaited."""
+    """One camera's field of view, as the server last gave it. A call is answered at a tick, never awaited."""
 
-    def __init__(self, context: AerialContext, spec: CameraSpec, address: tuple[str, bool]) -> None:
-        self._context, self._name, self._address = context, spec.name, address
+    def __init__(
+        self, log: ThrottledLogger, threads: ServerThreads, spec: CameraSpec, address: tuple[str, bool]
+    ) -> None:
+        self._log, self._threads, self._name, self._address = log, threads, spec.name, address
         self.degrees: float | None = None  # until it is known and set
-        self.asked_ns = 0
+        self.requested_ns = 0
         self._wanted_deg = spec.fov_deg
-        self._found_deg: float | None = None  # what the bridge replaces with the wanted one
+        self._original_deg: float | None = None  # what the bridge replaces with the wanted one
         self._call: Future | None = None
 
-    def is_due(self, stamp_ns: int, is_watched: bool) -> bool:
-        period_ns = _WATCHED_PERIOD_NS if is_watched else _IDLE_PERIOD_NS
-        return self._call is None and (self.degrees is None or stamp_ns >= self.asked_ns + period_ns)
+    def is_due(self, stamp_ns: int, has_subscribers: bool) -> bool:
+        period_ns = _SUBSCRIBED_PERIOD_NS if has_subscribers else _IDLE_PERIOD_NS
+        return self._call is None and (self.degrees is None or stamp_ns >= self.requested_ns + period_ns)
 
-    def ask(self, stamp_ns: int) -> None:
+    def request(self, stamp_ns: int) -> None:
         """Read it, or set it. That takes a spare thread, and only queues for one if it cannot wait."""
-        threads = self._context.threads
-        call: tuple = ("simGetCameraInfo", self._name, *self._address)
-        if self.degrees is None and self._found_deg is not None:
+        threads = self._threads
+        call: Call = ("simGetCameraInfo", self._name, *self._address)
+        if self.degrees is None and self._original_deg is not None:
             call = ("simSetCameraFov", self._name, self._wanted_deg, *self._address)
         self._call = threads.send(Use.RENDER, *call)
-        is_urgent = self.degrees is None or stamp_ns >= self.asked_ns + _LONGEST_PERIOD_NS
+        is_urgent = self.degrees is None or stamp_ns >= self.requested_ns + _LONGEST_PERIOD_NS
         if self._call is None and is_urgent and not threads.has_queued:
             self._call = threads.submit(*call)
         if self._call is not None:
-            self.asked_ns = stamp_ns
+            self.requested_ns = stamp_ns
 
     def take_answer(self) -> None:
         if self._call is None or not self._call.done():
             return
         call, self._call = self._call, None
         if error := call.exception():
-            self._context.ros.warn(f"camera {self._name}: {error}", key="field of view")
+            self._log.warn(f"camera {self._name}: {error}", key="field of view")
             if self.degrees is None:  # if it cannot be set, it stays as it was
-                self.degrees, self._found_deg = self._found_deg, None
+                self.degrees, self._original_deg = self._original_deg, None
         elif call.result() is None:
             self.degrees = self._wanted_deg
         else:
             self._take_reading(degrees_of(call.result()))
 
     def _take_reading(self, read_deg: float) -> None:
-        """A field of view that another client has chosen is left alone."""
+        """Take the server's value. A field of view that another client has chosen is left alone."""
         if self.degrees is not None:
             if abs(read_deg - self.degrees) > _SAME_DEG:
-                self.degrees, self._found_deg = read_deg, None
-        elif self._wanted_deg is not None and abs(read_deg - _UNTOUCHED_DEG) < _UNTOUCHED_WITHIN_DEG:
-            self._found_deg = read_deg
+                self.degrees, self._original_deg = read_deg, None
+        elif self._wanted_deg is not None and abs(read_deg - _INITIAL_DEG) < _INITIAL_WITHIN_DEG:
+            self._original_deg = read_deg
         else:
             self.degrees = read_deg
 
     def restore(self) -> None:
         """Undo the bridge's change. No move or step follows, so their threads may be used too."""
-        found_deg, self._found_deg = self._found_deg, None
-        for use in Use if found_deg is not None else ():
-            if self._context.threads.send(use, "simSetCameraFov", self._name, found_deg, *self._address):
+        original_deg, self._original_deg = self._original_deg, None
+        for use in Use if original_deg is not None else ():
+            if self._threads.send(use, "simSetCameraFov", self._name, original_deg, *self._address):
                 return

@@ -8,14 +8,13 @@ import time
 from carla_air_ros import frames
 from carla_air_ros.aerial import airsim_types
 from carla_air_ros.aerial.airsim_types import Struct
-from carla_air_ros.aerial.drone_state import Drone
-from carla_air_ros.aerial.stepper import PHYSICS_STEP_NS
-from carla_air_ros.messages.motion import imu_publisher
-from carla_air_ros.names import as_token
-from carla_air_ros.rig.settings import SensorSpec
+from carla_air_ros.aerial.hold import HoldState
+from carla_air_ros.aerial.sensors.base import DroneSensor
+from carla_air_ros.aerial.step_planner import PHYSICS_STEP_NS
+from carla_air_ros.messages.motion import ImuPublisher
 from carla_air_ros.ros.fields import stamp_of
 from carla_air_ros.rpc import Connection
-from carla_air_ros.timing.time_map import Stamper, TimeMap
+from carla_air_ros.timing.time_map import Stamper
 
 MAX_WAITING_SAMPLES = 1000
 # Samples that were missed while the thread could not run are made up for, as far back as this.
@@ -24,21 +23,24 @@ IDLE_S = 0.05
 _STANDARD_GRAVITY = 9.80665
 
 
-class Imu:
-    def __init__(self, drone: Drone, spec: SensorSpec, time_map: TimeMap) -> None:
-        self.drone, self.call = drone, ("getImuData", spec.name, drone.spec.name)
+class Imu(DroneSensor):
+    """An IMU. Its samples come from the `ImuPoller`, and wait here until they can be stamped."""
+
+    def set_up(self) -> None:
+        self.call = ("getImuData", self.spec.name, self.drone.spec.name)
         # The settings give random walks, in degrees per root hour and in thousandths of g.
-        gyro = math.radians(spec.settings.number("AngularRandomWalk", 0.3)) / 60
-        accel = spec.settings.number("VelocityRandomWalk", 0.24) * _STANDARD_GRAVITY / 1000
-        variances = ([walk**2 / (PHYSICS_STEP_NS / 1e9)] * 3 for walk in (gyro, accel))
-        self.publisher = imu_publisher(
-            drone.group, f"imu/{as_token(spec.name, 'imu')}", drone.name, *variances
+        gyro = math.radians(self.spec.section.number("AngularRandomWalk", 0.3)) / 60
+        accel = self.spec.section.number("VelocityRandomWalk", 0.24) * _STANDARD_GRAVITY / 1000
+        gyro_variances, self._accel_variances = (
+            [walk**2 / (PHYSICS_STEP_NS / 1e9)] * 3 for walk in (gyro, accel)
         )
-        self._stamper = Stamper(time_map)
+        self._imu = ImuPublisher(self.group, self.topic, self.frame, gyro_variances)
+        self.publisher = self._imu.publisher
+        self._stamper = Stamper(self.time_map)
         self._waiting: collections.deque[Struct] = collections.deque(maxlen=MAX_WAITING_SAMPLES)
         self._last_air_ns = 0
 
-    def take(self, sample: Struct) -> None:
+    def on_sample(self, sample: Struct) -> None:
         if sample["time_stamp"] > self._last_air_ns:
             self._last_air_ns = sample["time_stamp"]
             self.publisher.dropped += len(self._waiting) == MAX_WAITING_SAMPLES
@@ -52,51 +54,56 @@ class Imu:
                 if (stamp_ns := self._stamper.stamp_ns(sample["time_stamp"])) is None:
                     return
                 attitude = frames.Pose(orientation=airsim_types.quaternion_of(sample["orientation"]))
-                self.publisher.publish_values(
-                    *stamp_of(stamp_ns),
-                    *frames.flu_from_frd_pose(attitude).orientation,
-                    *frames.flu_from_frd_vector(airsim_types.vector_of(sample["angular_velocity"])),
-                    *frames.flu_from_frd_vector(airsim_types.vector_of(sample["linear_acceleration"])),
+                self._imu.publish(
+                    stamp_of(stamp_ns),
+                    frames.flu_from_frd_pose(attitude).orientation,
+                    frames.flu_from_frd_vector(airsim_types.vector_of(sample["angular_velocity"])),
+                    frames.flu_from_frd_vector(airsim_types.vector_of(sample["linear_acceleration"])),
+                    self._accel_variances,
                 )
             self._waiting.popleft()
 
 
 class ImuPoller:
-    """`lock` guards the IMUs. While the physics is stepped, samples wait for their tick."""
+    """The loop that polls all IMUs, on its own connection and thread.
 
-    def __init__(self, rpc: Connection, rate_hz: float, clock_speed: float) -> None:
+    While the physics is held, samples wait for their tick. No sample is published while `lock` is taken.
+    """
+
+    def __init__(self, rpc: Connection, hold: HoldState, rate_hz: float, clock_speed: float) -> None:
         self._rpc, self._period_ns, self._clock_speed = rpc, round(1e9 / rate_hz), clock_speed
-        self.imus: list[Imu] = []
+        self._hold = hold
+        self._imus: list[Imu] = []
         self.lock = threading.Lock()
-        self.physics_runs = threading.Event()
-        self.physics_runs.set()
-        self.is_stepped = False
         self._is_closed = False
+
+    def set_imus(self, imus: list[Imu]) -> None:
+        self._imus = imus
 
     def run(self) -> None:
         due_air_ns = last_air_ns = 0
         while not self._is_closed:
-            wanted = [imu for imu in self.imus if imu.publisher.has_subscribers]
-            if not wanted:
+            subscribed = [imu for imu in self._imus if imu.publisher.has_subscribers]
+            if not subscribed:
                 time.sleep(IDLE_S)
-            if not wanted or not self.physics_runs.wait(IDLE_S):
+            if not subscribed or not self._hold.wait_until_running(IDLE_S):
                 continue
             polled_at = time.monotonic()
-            samples = [self._rpc.wait(call) for call in self._rpc.send_all([imu.call for imu in wanted])]
+            samples = [self._rpc.wait(call) for call in self._rpc.send_all([imu.call for imu in subscribed])]
             air_ns = samples[0]["time_stamp"]
             if air_ns > last_air_ns and air_ns > due_air_ns - PHYSICS_STEP_NS:
                 last_air_ns, due_air_ns = air_ns, max(due_air_ns + self._period_ns, air_ns - CATCH_UP_NS)
                 with self.lock:
-                    for imu, sample in zip(wanted, samples, strict=True):
-                        imu.take(sample)
-                        if not self.is_stepped:
+                    for imu, sample in zip(subscribed, samples, strict=True):
+                        imu.on_sample(sample)
+                        if not self._hold.is_held:
                             imu.flush()
             ahead_ns = max(due_air_ns - air_ns, PHYSICS_STEP_NS)
             time.sleep(max(0.0, polled_at + ahead_ns / 1e9 / self._clock_speed - time.monotonic()))
 
     def flush(self) -> None:
         with self.lock:
-            for imu in self.imus:
+            for imu in self._imus:
                 imu.flush()
 
     def close(self) -> None:

@@ -5,22 +5,22 @@ import numpy as np
 from carla_air_ros import frames
 from carla_air_ros.aerial import airsim_types
 from carla_air_ros.aerial.airsim_types import Struct
-from carla_air_ros.aerial.sensors.readings import Reading
+from carla_air_ros.aerial.sensors.base import PolledSensor
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.messages.cloud import XYZ, CloudPublisher, point_type
 
 SCAN_PERIOD_NS = 100_000_000
 
 
-class Lidar(Reading):
+class Lidar(PolledSensor):
+    """A lidar, which gives a whole scan ten times per second."""
+
     method = "getLidarData"
 
     def set_up(self) -> None:
-        self._cloud = CloudPublisher(
-            self.drone.group, f"lidar/{self.token}", self.mount(), point_type(12, **XYZ)
-        )
+        self._cloud = CloudPublisher(self.group, self.topic, self.frame, point_type(12, **XYZ))
         self.publisher = self._cloud.publisher
-        self._is_local = self.spec.settings.values.get("DataFrame") == "SensorLocalFrame"
+        self._is_local = self.spec.section.values.get("DataFrame") == "SensorLocalFrame"
 
     def is_due(self, air_ns: int) -> bool:
         return air_ns >= self.last_air_ns + 0.9 * SCAN_PERIOD_NS and self.publisher.has_subscribers

@@ -5,7 +5,7 @@ from typing import Any
 import carla
 import numpy as np
 
-from carla_air_ros.tools.probe.bench import STEP_S, Bench, transform, xyz
+from carla_air_ros.tools.probe.fixture import STEP_S, Fixture, transform, xyz
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, Skip, at_least, at_most, near, probe
 
 _MOST_PARKED = 12
@@ -18,14 +18,14 @@ _WALK_M_S, _HIT_M_S = 1.4, 3.0
     height_change_m=near(0, 0.1),
     height_m=(1.0, 2.2),
 )
-def walker_box(bench: Bench) -> Figures:
+def walker_box(fixture: Fixture) -> Figures:
     boxes = []
     for aside_m, yaw_deg in ((-1.0, 0.0), (1.0, 45.0)):
-        walker = bench.spawn(
-            "walker.pedestrian.0001", transform(bench.above_site(1.2) + (aside_m, 0, 0), yaw=yaw_deg)
+        walker = fixture.spawn(
+            "walker.pedestrian.0001", transform(fixture.above_site(1.2) + (aside_m, 0, 0), yaw=yaw_deg)
         )
         boxes.append(walker.bounding_box.extent)
-    bench.tick()  # the client cannot destroy an actor that was in no snapshot
+    fixture.tick()  # the client cannot destroy an actor that was in no snapshot
     change = 2 * (xyz(boxes[1]) - xyz(boxes[0]))
     return {"height_m": 2 * boxes[0].z, "height_change_m": change[2], "x_change_m": change[0]}
 
@@ -40,9 +40,9 @@ def walker_box(bench: Bench) -> Figures:
     points_under_ai=near(0),
     speed_under_ai_m_s=at_most(0.01),
 )
-def walker_ways(bench: Bench) -> Figures:
+def walker_ways(fixture: Fixture) -> Figures:
     """The AI itself can abort the client, so this makes the calls that it would."""
-    car = bench.car()
+    car = fixture.car()
     hits: list[Any] = []
     pose, body = car.get_transform(), car.bounding_box
 
@@ -50,32 +50,32 @@ def walker_ways(bench: Bench) -> Figures:
         return transform(xyz(pose.transform(carla.Location(x_m, y_m, z_m))))
 
     crossing, led = (
-        bench.spawn("walker.pedestrian.0001", beside_car(x_m, y_m, 1.1))
+        fixture.spawn("walker.pedestrian.0001", beside_car(x_m, y_m, 1.1))
         for x_m, y_m in ((body.extent.x + 1, -1.0), (-body.extent.x - 2, 0.0))
     )
-    bench.spawn("sensor.other.collision", transform(), car).listen(hits.append)
+    fixture.spawn("sensor.other.collision", transform(), car).listen(hits.append)
     rays = {"channels": 16, "upper_fov": 0, "points_per_second": 120_000, "rotation_frequency": 1 / STEP_S}
-    lidar = bench.sensor("lidar.ray_cast_semantic", beside_car(-body.extent.x, 0, 1.9), **rays)
+    lidar = fixture.sensor("lidar.ray_cast_semantic", beside_car(-body.extent.x, 0, 1.9), **rays)
 
     def points() -> int:
-        return sum(point.object_idx == led.id for point in lidar.at(bench.tick()))
+        return sum(point.object_idx == led.id for point in lidar.at(fixture.tick()))
 
     crossing.apply_control(carla.WalkerControl(pose.get_right_vector(), _WALK_M_S))
     for _ in range(15):
-        bench.tick()
+        fixture.tick()
     figures = {"speed_of_commanded": crossing.get_velocity().length() / _WALK_M_S, "lidar_points": points()}
     crossing.apply_control(carla.WalkerControl())
     led.set_simulate_physics(False)
     led.set_collisions(False)
     for y_m in (0.05, 0.1):
         state = carla.command.ApplyWalkerState(led.id, beside_car(-body.extent.x - 2, y_m, 0), 1.0)
-        bench.client.apply_batch_sync([state])
+        fixture.client.apply_batch_sync([state])
         figures |= {"points_under_ai": points(), "speed_under_ai_m_s": led.get_velocity().length()}
     car.apply_control(carla.VehicleControl())
     gaps_m = []
     for _ in range(12):
         car.set_target_velocity(pose.get_forward_vector() * _HIT_M_S)
-        bench.tick()
+        fixture.tick()
         offset = np.array(car.get_transform().get_inverse_matrix()) @ (*xyz(crossing.get_location()), 1)
         gaps_m.append(np.hypot(*np.maximum(np.abs(offset[:2]) - xyz(body.extent)[:2], 0)))
     return figures | {"gap_at_hit_m": min(gaps_m), "events_of_invincible": len(hits)}
@@ -88,17 +88,17 @@ def walker_ways(bench: Bench) -> Figures:
     share_with_a_car=at_least(0.5),
     length_m=near(4.5, 2),
 )
-def parked_cars(bench: Bench) -> Figures:
-    car = bench.car()
-    every = bench.world.get_level_bbs(carla.CityObjectLabel.Car)
-    actor_ids = {actor.id for actor in bench.world.get_actors().filter("vehicle.*")}
+def parked_cars(fixture: Fixture) -> Figures:
+    car = fixture.car()
+    every = fixture.world.get_level_bbs(carla.CityObjectLabel.Car)
+    actor_ids = {actor.id for actor in fixture.world.get_actors().filter("vehicle.*")}
     boxes = [box for box in every if box.actor_id not in actor_ids][:_MOST_PARKED]
     if not boxes:
         raise Skip("the town has no parked cars")
     down, labels = carla.Vector3D(0, 0, -1), []
     for box in boxes:
         above = transform(xyz(box.location) + (0, 0, box.extent.z + 0.2)).location
-        hit = bench.world.project_point(above, down, 2 * box.extent.z)
+        hit = fixture.world.project_point(above, down, 2 * box.extent.z)
         labels.append(hit is not None and hit.label == carla.CityObjectLabel.Car)
     return {
         "boxes_of_spawned_car": sum(box.actor_id == car.id for box in every),

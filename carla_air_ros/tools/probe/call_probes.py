@@ -6,8 +6,8 @@ import time
 import numpy as np
 
 from carla_air_ros.aerial.server_threads import SPARE_THREADS
-from carla_air_ros.tools.probe.air import PICTURE, SENSOR_GETTERS
-from carla_air_ros.tools.probe.bench import QUIET_S, Bench
+from carla_air_ros.tools.probe.airsim_client import IMAGE_CALL, SENSOR_GETTERS
+from carla_air_ros.tools.probe.fixture import QUIET_S, Fixture
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, at_most, near, probe
 
 _BATCHES = 40
@@ -19,18 +19,18 @@ _BATCHES = 40
     + REPORT_IT,
     calls_that_waited=near(0),
 )
-def free_calls(bench: Bench) -> Figures:
-    air, waited = bench.air, {}
+def free_calls(fixture: Fixture) -> Figures:
+    air, waited = fixture.air, {}
     per_drone = ("getMultirotorState", "simGetVehiclePose", "simGetGroundTruthKinematics", "getHomeGeoPoint")
     calls: list[tuple] = [
         (name, "") for name in (*per_drone, "simGetGroundTruthEnvironment", "simGetCollisionInfo")
     ]
     calls += [("getSettingsString",), ("simIsPaused",), ("isApiControlEnabled", "")]
-    calls += [(SENSOR_GETTERS[sensor.kind], sensor.name, "") for sensor in bench.drone_spec.sensors]
+    calls += [(SENSOR_GETTERS[sensor.kind], sensor.name, "") for sensor in fixture.drone_spec.sensors]
     for call in calls:
-        if not air.answers(air.send(*call), bench.timeout_s / 5):
+        if not air.answers(air.send(*call), fixture.timeout_s / 5):
             waited[f"{call[0]}_waited"] = 1
-            bench.tick()
+            fixture.tick()
     return {"calls": len(calls), "calls_that_waited": len(waited), **waited}
 
 
@@ -42,14 +42,14 @@ def free_calls(bench: Bench) -> Figures:
     listVehicles_ticks=near(1),
     simGetCameraInfo_ticks=near(1),
 )
-def blocking_calls(bench: Bench) -> Figures:
-    air, figures = bench.air, {}
-    bench.images(*PICTURE[1])  # a camera's first image also switches it on
-    for method, *arguments in (PICTURE, ("listVehicles",), ("simGetCameraInfo", "back_center", "", False)):
-        bench.await_idle()
+def blocking_calls(fixture: Fixture) -> Figures:
+    air, figures = fixture.air, {}
+    fixture.images(*IMAGE_CALL[1])  # a camera's first image also switches it on
+    for method, *arguments in (IMAGE_CALL, ("listVehicles",), ("simGetCameraInfo", "back_center", "", False)):
+        fixture.await_idle()
         call, ticks = air.send(method, *arguments), 0
-        while ticks < 4 and not air.answers(call, bench.timeout_s / 4 if ticks else QUIET_S):
-            bench.tick()
+        while ticks < 4 and not air.answers(call, fixture.timeout_s / 4 if ticks else QUIET_S):
+            fixture.tick()
             ticks += 1
         figures[f"{method}_ticks"] = ticks if call.done() else math.inf
     return figures
@@ -61,15 +61,15 @@ def blocking_calls(bench: Bench) -> Figures:
     f"other AirSim clients, whose calls hold threads too. {REPORT_IT}",
     answers_with_one_thread_left=near(1),
 )
-def server_threads(bench: Bench) -> Figures:
+def server_threads(fixture: Fixture) -> Figures:
     """The calls wait for a tick, which goes to CARLA's server, so even a full server is freed again."""
-    air, threads = bench.air, len(bench.settings.drones) + SPARE_THREADS
+    air, threads = fixture.air, len(fixture.airsim_settings.drones) + SPARE_THREADS
     air.end_moves()
-    bench.tick()
+    fixture.tick()
     waiting = [air.send("listVehicles") for _ in range(threads - 1)]
     time.sleep(QUIET_S / 3)  # for each to reach its thread
-    answers = air.answers(air.send("ping"), bench.timeout_s / 5)
-    bench.tick_until(lambda wait_s: all(air.answers(call, wait_s) for call in waiting))
+    answers = air.answers(air.send("ping"), fixture.timeout_s / 5)
+    fixture.tick_until(lambda wait_s: all(air.answers(call, wait_s) for call in waiting))
     return {"answers_with_one_thread_left": answers, "waiting_calls": len(waiting)}
 
 
@@ -79,8 +79,8 @@ def server_threads(bench: Bench) -> Figures:
     f"on the simulator's machine. {REPORT_IT}",
     round_trip_ms=at_most(25),
 )
-def reply_delay(bench: Bench) -> Figures:
-    air, spans_s = bench.air, []
+def reply_delay(fixture: Fixture) -> Figures:
+    air, spans_s = fixture.air, []
     for _ in range(_BATCHES):
         started = time.monotonic()
         for call in air.send_all([("getMultirotorState", ""), ("simGetVehiclePose", "")]):

@@ -7,7 +7,7 @@ import carla
 import numpy as np
 
 from carla_air_ros import frames
-from carla_air_ros.tools.probe.bench import STEP_S, Bench, in_map, transform, xyz
+from carla_air_ros.tools.probe.fixture import STEP_S, Fixture, in_map, transform, xyz
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, at_least, at_most, near, probe
 
 _TURN_DEG, _MOST_TICKS, _LAST_TICKS = 25.0, 120, 6
@@ -30,17 +30,17 @@ def _turned_deg(moments: list[Moment]) -> float:
     return math.remainder(moments[-1].yaw_deg - moments[0].yaw_deg, 360)
 
 
-def _drive(bench: Bench) -> list[Moment]:
-    car = bench.car()
-    imus = [bench.sensor("other.imu", transform((0, 0, 1), **turn), car) for turn in ({}, _TILTED)]
+def _drive(fixture: Fixture) -> list[Moment]:
+    car = fixture.car()
+    imus = [fixture.sensor("other.imu", transform((0, 0, 1), **turn), car) for turn in ({}, _TILTED)]
     for _ in range(3):  # an accelerometer's first samples are wild
-        bench.tick()
-    bench.engage(car)
+        fixture.tick()
+    fixture.engage(car)
     moments: list[Moment] = []
     while len(moments) < 2 * _LAST_TICKS or (
         len(moments) < _MOST_TICKS and abs(_turned_deg(moments)) < _TURN_DEG
     ):
-        snapshot = bench.tick()
+        snapshot = fixture.tick()
         moments.append(Moment(snapshot.find(car.id), *(imu.at(snapshot) for imu in imus)))
         car.apply_control(carla.VehicleControl(throttle=0.45, steer=0.5))
     return moments
@@ -60,8 +60,8 @@ def _yaw_rate_deg_s(moments: list[Moment]) -> float:
     centre_from_car_m=at_most(1),
     radius_cm=(20, 60),
 )
-def wheel_positions(bench: Bench) -> Figures:
-    car = bench.car()
+def wheel_positions(fixture: Fixture) -> Figures:
+    car = fixture.car()
     wheels, to_body = car.get_physics_control().wheels, np.array(car.get_transform().get_inverse_matrix())
     in_body = np.array([(*xyz(wheel.position) / 100, 1) for wheel in wheels]) @ to_body[:3].T
     return {
@@ -80,8 +80,8 @@ def wheel_positions(bench: Bench) -> Figures:
     yaw_rate_of_true=near(1, 0.25),
     velocity_error_m_s=at_most(0.7),
 )
-def steering(bench: Bench) -> Figures:
-    moments = bench.record(_drive)
+def steering(fixture: Fixture) -> Figures:
+    moments = fixture.record(_drive)
     start, last = moments[0].car.get_transform(), moments[-_LAST_TICKS:]
     places = [xyz(moment.car.get_transform().location) for moment in moments]
     velocity = (places[-1] - places[-_LAST_TICKS - 1]) / (_LAST_TICKS * STEP_S)
@@ -102,8 +102,8 @@ def steering(bench: Bench) -> Figures:
     yaw_rate_of_true=near(1, 0.25),
     compass_error_deg=at_most(2),
 )
-def car_imu(bench: Bench) -> Figures:
-    moments = bench.record(_drive)
+def car_imu(fixture: Fixture) -> Figures:
+    moments = fixture.record(_drive)
     places = np.array([xyz(moment.tilted.transform.location) for moment in moments])
     forces = np.diff(places, 2, axis=0) / STEP_S**2 + (0, 0, 9.81)
     errors = [
@@ -125,9 +125,9 @@ def car_imu(bench: Bench) -> Figures:
     f"The bridge undoes this fault, and would now cause it. Mount IMUs without rotation. {REPORT_IT}",
     error_if_turned=at_most(0.15),
 )
-def tilted_gyroscope(bench: Bench) -> Figures:
+def tilted_gyroscope(fixture: Fixture) -> Figures:
     mount, sent, true = in_map(transform(**_TILTED)).orientation, [], []
-    for moment in bench.record(_drive)[-_LAST_TICKS:]:
+    for moment in fixture.record(_drive)[-_LAST_TICKS:]:
         in_world = frames.ros_from_carla_rate(np.radians(xyz(moment.car.get_angular_velocity())))
         true.append(frames.unrotate(in_map(moment.car.get_transform()).orientation, in_world))
         sent.append(frames.ros_from_carla_rate(xyz(moment.tilted.gyroscope)))
@@ -144,16 +144,16 @@ def tilted_gyroscope(bench: Bench) -> Figures:
     f"The covariance of a car's imu topic will not fit its noise at short steps. {REPORT_IT}",
     noise_m_s2=(0.15, 1.2),
 )
-def imu_rounding(bench: Bench) -> Figures:
+def imu_rounding(fixture: Fixture) -> Figures:
     """The car moves at a constant velocity, so all that its IMU feels along x is noise."""
-    car = bench.car()
+    car = fixture.car()
     car.set_simulate_physics(False)
-    imu = bench.sensor("other.imu", transform(), car)
-    forces, height_m = [], bench.above_site(300)[2]
-    with bench.stepping_by(0.005):
+    imu = fixture.sensor("other.imu", transform(), car)
+    forces, height_m = [], fixture.above_site(300)[2]
+    with fixture.stepping_by(0.005):
         for number in range(30):
             car.set_transform(transform((150 + 0.03717 * number, 0, height_m)))
-            forces.append(imu.at(bench.tick()).accelerometer.x)
+            forces.append(imu.at(fixture.tick()).accelerometer.x)
     return {"noise_m_s2": math.sqrt(np.mean(np.square(forces[3:])))}
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from carla_air_ros.aerial.airsim_types import Struct, vector_of
 from carla_air_ros.frames import Vector
-from carla_air_ros.tools.probe.air import Struct, values_of
-from carla_air_ros.tools.probe.bench import STEP_S, Bench, transform
+from carla_air_ros.tools.probe.fixture import STEP_S, Fixture, transform
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, at_least, at_most, near, probe
 
 _HIGH_M, _STEP_M_S, _STEP_DEG_S, _SINK_M_S = 60.0, 3.0, 30.0, 0.6
@@ -22,13 +22,13 @@ _BUILT_IN_PILOT = (
     first_move_ended=near(1),
     climb_m_s=at_least(0.5),
 )
-def move_replacement(bench: Bench) -> Figures:
-    air = bench.air
-    bench.hover(_HIGH_M)
+def move_replacement(fixture: Fixture) -> Figures:
+    air = fixture.air
+    fixture.hover(_HIGH_M)
     first = air.fly((0.0, 0.0, 1.0))
     air.let_run(0.1)
     air.send_move((0.0, 0.0, -2.0))
-    has_ended = air.answers(first, bench.timeout_s / 5)
+    has_ended = air.answers(first, fixture.timeout_s / 5)
     air.let_run(0.5)
     climb_m_s = -air.velocity_ned()[2]
     air.end_moves()
@@ -40,18 +40,18 @@ def move_replacement(bench: Bench) -> Figures:
     f"The drone will fall or drift when commands stop, or when the bridge exits. {REPORT_IT}",
     drift_m=at_most(0.5),
 )
-def position_hold(bench: Bench) -> Figures:
-    air = bench.air
-    bench.hover(_HIGH_M)
+def position_hold(fixture: Fixture) -> Figures:
+    air = fixture.air
+    fixture.hover(_HIGH_M)
     air.end_moves()
-    start = values_of(air.physics()["position"])
+    start = vector_of(air.physics()["position"])
     air.let_run(0.7)
-    return {"drift_m": math.dist(start, values_of(air.physics()["position"]))}
+    return {"drift_m": math.dist(start, vector_of(air.physics()["position"]))}
 
 
-def _step(bench: Bench, span_s: float, velocity_ned: Vector, yaw_rate_deg_s: float = 0.0) -> list[Struct]:
+def _step(fixture: Fixture, span_s: float, velocity_ned: Vector, yaw_rate_deg_s: float = 0.0) -> list[Struct]:
     """The states after a command, each with its time `s` since then."""
-    air, rows = bench.air, []
+    air, rows = fixture.air, []
     air.fly(velocity_ned, yaw_rate_deg_s)
     start_s = air.now_s()
 
@@ -60,12 +60,12 @@ def _step(bench: Bench, span_s: float, velocity_ned: Vector, yaw_rate_deg_s: flo
         rows.append({"s": state["timestamp"] / 1e9 - start_s, **state["kinematics_estimated"]})
         return rows[-1]["s"] > span_s
 
-    air.until("the end of a step response", sample, span_s / bench.settings.clock_speed)
+    air.until("the end of a step response", sample, span_s / fixture.airsim_settings.clock_speed)
     return rows
 
 
 def _at(rows: list[Struct], time_s: float, vector: str, axis: int) -> float:
-    return np.interp(time_s, [row["s"] for row in rows], [values_of(row[vector])[axis] for row in rows])
+    return np.interp(time_s, [row["s"] for row in rows], [vector_of(row[vector])[axis] for row in rows])
 
 
 @probe(
@@ -75,11 +75,11 @@ def _at(rows: list[Struct], time_s: float, vector: str, axis: int) -> float:
     share_of_velocity=near(0.63, 0.1),
     share_of_yaw_rate=near(0.68, 0.2),
 )
-def step_response(bench: Bench) -> Figures:
-    bench.hover(_HIGH_M)
-    turn = _step(bench, 0.3, (0.0, 0.0, 0.0), _STEP_DEG_S)
-    bench.hover(_HIGH_M)
-    dash = _step(bench, 0.9, (_STEP_M_S, 0.0, 0.0))
+def step_response(fixture: Fixture) -> Figures:
+    fixture.hover(_HIGH_M)
+    turn = _step(fixture, 0.3, (0.0, 0.0, 0.0), _STEP_DEG_S)
+    fixture.hover(_HIGH_M)
+    dash = _step(fixture, 0.9, (_STEP_M_S, 0.0, 0.0))
     return {
         "share_of_velocity": _at(dash, 0.9, "linear_velocity", 0) / _STEP_M_S,
         "share_of_yaw_rate": math.degrees(_at(turn, 0.3, "angular_velocity", 2)) / _STEP_DEG_S,
@@ -97,30 +97,32 @@ class Touchdown(NamedTuple):
     lifted_m: float
 
 
-def _tick_through(bench: Bench, air_s: float) -> None:
+def _tick_through(fixture: Fixture, air_s: float) -> None:
     """Unreal finds a collision only in a frame."""
-    end_s = bench.air.now_s() + air_s
+    end_s = fixture.air.now_s() + air_s
 
     def tick() -> bool:
-        bench.air.let_run(STEP_S / 2)
-        bench.tick()
-        return bench.air.now_s() >= end_s
+        fixture.air.let_run(STEP_S / 2)
+        fixture.tick()
+        return fixture.air.now_s() >= end_s
 
-    bench.air.until("the end of a short flight", tick, air_s / bench.settings.clock_speed)
+    fixture.air.until("the end of a short flight", tick, air_s / fixture.airsim_settings.clock_speed)
 
 
-def _touch_down(bench: Bench) -> Touchdown:
-    air = bench.air
-    bench.hover(3)
+def _touch_down(fixture: Fixture) -> Touchdown:
+    air = fixture.air
+    fixture.hover(3)
     start_ns = round(air.now_s() * 1e9)
-    bench.put_drone(transform(bench.above_site(0.7)), (0.0, 0.0, _SINK_M_S))
-    _tick_through(bench, 2.2)
+    fixture.put_drone(transform(fixture.above_site(0.7)), (0.0, 0.0, _SINK_M_S))
+    _tick_through(fixture, 2.2)
     state = air.call("getMultirotorState", "")
     reports = air.call("simGetCollisionInfo", ""), air.call("simGetCollisionInfo", "")
-    landed_m = bench.height_m(values_of(air.physics()["position"]))
+    landed_m = fixture.height_m(vector_of(air.physics()["position"]))
     air.fly((0.0, 0.0, -1.5))
-    _tick_through(bench, 1.5)
-    return Touchdown(start_ns, state, reports, landed_m, bench.height_m(values_of(air.physics()["position"])))
+    _tick_through(fixture, 1.5)
+    return Touchdown(
+        start_ns, state, reports, landed_m, fixture.height_m(vector_of(air.physics()["position"]))
+    )
 
 
 @probe(
@@ -132,15 +134,15 @@ def _touch_down(bench: Bench) -> Touchdown:
     normal_down=near(-1, 0.1),
     impact_above_road_m=near(0, 0.3),
 )
-def collision_report(bench: Bench) -> Figures:
-    flight = bench.record(_touch_down)
+def collision_report(fixture: Fixture) -> Figures:
+    flight = fixture.record(_touch_down)
     first, second = flight.reports
     return {
         "has_new_stamp": first["time_stamp"] > flight.start_ns,
         "stamp_change_ms": (second["time_stamp"] - first["time_stamp"]) / 1e6,
         "flag_after_reading": second["has_collided"],
-        "normal_down": values_of(first["normal"])[2],
-        "impact_above_road_m": bench.height_m(values_of(first["impact_point"])),
+        "normal_down": vector_of(first["normal"])[2],
+        "impact_above_road_m": fixture.height_m(vector_of(first["impact_point"])),
         "flag_in_state": flight.state["collision"]["has_collided"],
     }
 
@@ -152,8 +154,8 @@ def collision_report(bench: Bench) -> Figures:
     landed_above_road_m=(-0.3, 0.6),
     climbed_m=at_least(0.5),
 )
-def landing_and_lift_off(bench: Bench) -> Figures:
-    flight = bench.record(_touch_down)
+def landing_and_lift_off(fixture: Fixture) -> Figures:
+    flight = fixture.record(_touch_down)
     return {"landed_above_road_m": flight.landed_m, "climbed_m": flight.lifted_m - flight.landed_m}
 
 
@@ -163,12 +165,12 @@ def landing_and_lift_off(bench: Bench) -> Figures:
     f"without need. {REPORT_IT}",
     pawn_above_road_m=(-0.2, 0.4),
 )
-def ground_clamp(bench: Bench) -> Figures:
+def ground_clamp(fixture: Fixture) -> Figures:
     """The road is the one roof that every town has."""
-    bench.hover(3)
-    bench.put_drone(transform(bench.above_site(-4)))
-    bench.tick()
-    return {"pawn_above_road_m": bench.height_m(bench.air.pawn_ned().position)}
+    fixture.hover(3)
+    fixture.put_drone(transform(fixture.above_site(-4)))
+    fixture.tick()
+    return {"pawn_above_road_m": fixture.height_m(fixture.air.pawn_ned().position)}
 
 
 PROBES = [

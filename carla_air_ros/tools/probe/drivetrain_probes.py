@@ -4,7 +4,7 @@ import math
 
 import carla
 
-from carla_air_ros.tools.probe.bench import STEP_S, Bench, gap, in_map, transform, xyz
+from carla_air_ros.tools.probe.fixture import STEP_S, Fixture, gap, in_map, transform, xyz
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, at_least, at_most, near, probe
 
 
@@ -14,12 +14,12 @@ from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, at_least, at_m
     speed_after_1_s_m_s=at_least(0.5),
     gear=at_least(1),
 )
-def first_gear(bench: Bench) -> Figures:
-    car = bench.car()
-    bench.engage(car)
+def first_gear(fixture: Fixture) -> Figures:
+    car = fixture.car()
+    fixture.engage(car)
     car.apply_control(carla.VehicleControl(throttle=0.7))
     for _ in range(round(1 / STEP_S)):
-        snapshot = bench.tick()
+        snapshot = fixture.tick()
     speed_m_s = math.hypot(*xyz(snapshot.find(car.id).get_velocity()))
     return {"speed_after_1_s_m_s": speed_m_s, "gear": car.get_control().gear}
 
@@ -30,13 +30,13 @@ def first_gear(bench: Bench) -> Figures:
     position_error_m=at_most(0.01),
     attitude_error_deg=at_most(0.2),
 )
-def physics_off(bench: Bench) -> Figures:
-    car, pose = bench.car(), transform(bench.above_site(1.5), 4, -7, 65)
+def physics_off(fixture: Fixture) -> Figures:
+    car, pose = fixture.car(), transform(fixture.above_site(1.5), 4, -7, 65)
     car.set_simulate_physics(False)
     car.set_transform(pose)
     car.apply_control(carla.VehicleControl(throttle=0.8, reverse=True))
     for _ in range(5):
-        snapshot = bench.tick()
+        snapshot = fixture.tick()
     error_m, error_deg = gap(in_map(snapshot.find(car.id).get_transform()), in_map(pose))
     return {
         "position_error_m": error_m,
@@ -51,11 +51,11 @@ def physics_off(bench: Bench) -> Figures:
     inner_error_deg=near(0, 1.5),
     outer_error_deg=near(0, 1.5),
 )
-def wheel_angles(bench: Bench) -> Figures:
-    car = bench.car()
+def wheel_angles(fixture: Fixture) -> Figures:
+    car = fixture.car()
     car.apply_control(carla.VehicleControl(steer=0.5, brake=1.0))
     for _ in range(round(0.6 / STEP_S)):  # the wheels turn at a limited rate
-        bench.tick()
+        fixture.tick()
     physics, where = car.get_physics_control(), carla.VehicleWheelLocation
     left, right, rear, _ = (xyz(wheel.position) for wheel in physics.wheels)
     inner_deg = 0.5 * physics.wheels[1].max_steer_angle * physics.steering_curve[0].y
@@ -72,13 +72,13 @@ def wheel_angles(bench: Bench) -> Figures:
     speed_before_m_s=at_least(1),
     speed_after_m_s=at_most(0.3),
 )
-def physics_renewal(bench: Bench) -> Figures:
-    car, command = bench.car(), carla.command
-    bench.engage(car)
+def physics_renewal(fixture: Fixture) -> Figures:
+    car, command = fixture.car(), carla.command
+    fixture.engage(car)
     car.apply_control(carla.VehicleControl(throttle=0.8))
     for _ in range(round(1 / STEP_S)):
-        before = bench.tick().find(car.id).get_velocity()
-    bench.client.apply_batch_sync(
+        before = fixture.tick().find(car.id).get_velocity()
+    fixture.client.apply_batch_sync(
         [
             command.ApplyVehicleControl(car.id, carla.VehicleControl()),
             *(command.SetSimulatePhysics(car.id, is_on) for is_on in (False, True)),
@@ -86,7 +86,7 @@ def physics_renewal(bench: Bench) -> Figures:
         ]
     )
     for _ in range(6):
-        after = bench.tick().find(car.id).get_velocity()
+        after = fixture.tick().find(car.id).get_velocity()
     return {
         "speed_before_m_s": math.hypot(before.x, before.y),
         "speed_after_m_s": math.hypot(after.x, after.y),

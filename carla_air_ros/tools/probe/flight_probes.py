@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from carla_air_ros import frames
+from carla_air_ros.aerial.airsim_types import Struct, fix_of, pose_of, quaternion_of, vector_of
 from carla_air_ros.geo import AirSimGeography
-from carla_air_ros.tools.probe.air import SENSOR_GETTERS, Struct, fix_of, pose_of, values_of
-from carla_air_ros.tools.probe.bench import Bench, gap, transform
+from carla_air_ros.tools.probe.airsim_client import SENSOR_GETTERS
+from carla_air_ros.tools.probe.fixture import Fixture, gap, transform
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, Skip, at_least, at_most, near, probe
 
 GRAVITY_NED = (0.0, 0.0, 9.80665)
@@ -16,31 +17,34 @@ _VELOCITY_NED, _YAW_RATE_DEG_S, _FLIGHT_S = (4.0, -2.5, -1.0), 60.0, 1.0
 _IN_FLIGHT = ("imu", "gps", "magnetometer", "barometer")
 
 
-def _flight(bench: Bench) -> list[Struct]:
+def _flight(fixture: Fixture) -> list[Struct]:
     """A climbing turn high above the town. Each row has the truth, its time `s`, and the sensors."""
-    air = bench.air
+    air = fixture.air
     rows: list[Struct] = []
-    kinds = [kind for kind in _IN_FLIGHT if any(s.kind == kind for s in bench.drone_spec.sensors)]
-    calls = {k: (SENSOR_GETTERS[k], bench.air_sensor(k).name, "") for k in kinds}
-    bench.hover(80, yaw_deg=60)
-    bench.put_drone(transform(bench.above_site(80), yaw=60), _VELOCITY_NED, _YAW_RATE_DEG_S)
+    kinds = [kind for kind in _IN_FLIGHT if any(s.kind == kind for s in fixture.drone_spec.sensors)]
+    calls = {k: (SENSOR_GETTERS[k], fixture.air_sensor(k).name, "") for k in kinds}
+    fixture.hover(80, yaw_deg=60)
+    fixture.put_drone(transform(fixture.above_site(80), yaw=60), _VELOCITY_NED, _YAW_RATE_DEG_S)
 
     def sample() -> bool:
         state, *readings = map(air.wait, air.send_all([("getMultirotorState", ""), *calls.values()]))
         row = {"s": state["timestamp"] / 1e9, **dict(zip(calls, readings, strict=True))}
-        row |= {key: values_of(value) for key, value in state["kinematics_estimated"].items()}
+        row |= {
+            key: (quaternion_of if key == "orientation" else vector_of)(value)
+            for key, value in state["kinematics_estimated"].items()
+        }
         if not rows or row["s"] > rows[-1]["s"]:
             rows.append(row)
         return row["s"] > rows[0]["s"] + _FLIGHT_S
 
     air.let_run(0.05)
-    air.until("the end of a short flight", sample, _FLIGHT_S / bench.settings.clock_speed)
+    air.until("the end of a short flight", sample, _FLIGHT_S / fixture.airsim_settings.clock_speed)
     return rows
 
 
-def _rows(bench: Bench, kind: str) -> list[Struct]:
-    bench.air_sensor(kind)
-    return bench.record(_flight)
+def _rows(fixture: Fixture, kind: str) -> list[Struct]:
+    fixture.air_sensor(kind)
+    return fixture.record(_flight)
 
 
 def _mean(rows: list[Struct], values: Any) -> Any:
@@ -67,8 +71,8 @@ def _turn_error_rad_s(rows: list[Struct], body_rates: list[Any]) -> float:
     course_error_deg=at_most(30),
     yaw_rate_of_commanded=(0.3, 1.5),
 )
-def flight_state(bench: Bench) -> Figures:
-    rows = bench.record(_flight)
+def flight_state(fixture: Fixture) -> Figures:
+    rows = fixture.record(_flight)
     span_s = rows[-1]["s"] - rows[0]["s"]
     velocity = np.subtract(rows[-1]["position"], rows[0]["position"]) / span_s
     course_rad = math.atan2(velocity[1], velocity[0]) - math.atan2(_VELOCITY_NED[1], _VELOCITY_NED[0])
@@ -88,16 +92,17 @@ def flight_state(bench: Bench) -> Figures:
     force_error_m_s2=at_most(1),
     rate_error_rad_s=at_most(0.1),
 )
-def air_imu(bench: Bench) -> Figures:
-    rows = _rows(bench, "imu")
-    forces = [values_of(row["imu"]["linear_acceleration"]) for row in rows]
+def air_imu(fixture: Fixture) -> Figures:
+    rows = _rows(fixture, "imu")
+    forces = [vector_of(row["imu"]["linear_acceleration"]) for row in rows]
     true = [
-        frames.unrotate(r["orientation"], frames.add(r["linear_acceleration"], GRAVITY_NED, -1)) for r in rows
+        frames.unrotate(r["orientation"], frames.subtract(r["linear_acceleration"], GRAVITY_NED))
+        for r in rows
     ]
     return {
         "force_z_m_s2": _mean(rows, forces)[2],
         "force_error_m_s2": math.dist(_mean(rows, forces), _mean(rows, true)),
-        "rate_error_rad_s": _turn_error_rad_s(rows, [values_of(r["imu"]["angular_velocity"]) for r in rows]),
+        "rate_error_rad_s": _turn_error_rad_s(rows, [vector_of(r["imu"]["angular_velocity"]) for r in rows]),
     }
 
 
@@ -108,10 +113,10 @@ def air_imu(bench: Bench) -> Figures:
     drift_in_turn=at_most(0.15),
     declination_deg=near(0, 45),
 )
-def magnetometer(bench: Bench) -> Figures:
-    rows = _rows(bench, "magnetometer")
+def magnetometer(fixture: Fixture) -> Figures:
+    rows = _rows(fixture, "magnetometer")
     fields = [
-        frames.rotate(r["orientation"], values_of(r["magnetometer"]["magnetic_field_body"])) for r in rows
+        frames.rotate(r["orientation"], vector_of(r["magnetometer"]["magnetic_field_body"])) for r in rows
     ]
     third = max(len(fields) // 3, 1)
     early, late = np.mean(fields[:third], axis=0), np.mean(fields[-third:], axis=0)
@@ -130,10 +135,10 @@ def magnetometer(bench: Bench) -> Figures:
     altitude_error_m=near(0, 100),
     qnh_hpa=(850, 1100),
 )
-def barometer(bench: Bench) -> Figures:
-    row = _rows(bench, "barometer")[-1]
+def barometer(fixture: Fixture) -> Figures:
+    row = _rows(fixture, "barometer")[-1]
     reading = row["barometer"]
-    altitude_m = bench.air.call("getHomeGeoPoint", "")["altitude"] - row["position"][2]
+    altitude_m = fixture.air.call("getHomeGeoPoint", "")["altitude"] - row["position"][2]
     pressure_pa = reading["pressure"] - 100 * reading["qnh"] + 101325  # AirSim shifts it by the QNH
     return {
         "pressure_of_standard": pressure_pa / (101325 * (1 - 2.25577e-5 * altitude_m) ** 5.25588),
@@ -148,9 +153,9 @@ def barometer(bench: Bench) -> Figures:
     delay_of_setting_s=near(0, 0.1),
     position_error_m=at_most(0.4),
 )
-def gps(bench: Bench) -> Figures:
-    rows = _rows(bench, "gps")
-    geography = AirSimGeography(fix_of(bench.air.call("getHomeGeoPoint", "")))
+def gps(fixture: Fixture) -> Figures:
+    rows = _rows(fixture, "gps")
+    geography = AirSimGeography(fix_of(fixture.air.call("getHomeGeoPoint", "")))
     times_s, track = [row["s"] for row in rows], np.array([row["position"] for row in rows])
     delays_s, errors_m = [], []
     for row in rows:
@@ -161,7 +166,7 @@ def gps(bench: Bench) -> Figures:
     if not delays_s:
         return {"valid_fixes": 0}
     return {
-        "delay_of_setting_s": min(delays_s) - bench.air_sensor("gps").settings.number("UpdateLatency", 0.2),
+        "delay_of_setting_s": min(delays_s) - fixture.air_sensor("gps").section.number("UpdateLatency", 0.2),
         "position_error_m": np.median(errors_m),
         "delay_s": min(delays_s),
     }
@@ -174,9 +179,9 @@ def gps(bench: Bench) -> Figures:
     pose_error_m=at_most(0.5),
     pose_error_deg=at_most(10),
 )
-def air_lidar(bench: Bench) -> Figures:
-    air, spec = bench.air, bench.air_sensor("lidar")
-    bench.hover(3, yaw_deg=70)
+def air_lidar(fixture: Fixture) -> Figures:
+    air, spec = fixture.air, fixture.air_sensor("lidar")
+    fixture.hover(3, yaw_deg=70)
     air.let_run(0.3)
     scan = air.call("getLidarData", spec.name, "")
     numbers, pose_ned = np.array(scan["point_cloud"], float), pose_of(scan["pose"])
@@ -186,11 +191,11 @@ def air_lidar(bench: Bench) -> Figures:
         pose_ned, frames.compose(pose_of(air.physics()), frames.frd_from_flu_pose(spec.mount))
     )
     x, y, z = numbers.reshape(-1, 3).T
-    is_local = spec.settings.values.get("DataFrame") == "SensorLocalFrame"
+    is_local = spec.section.values.get("DataFrame") == "SensorLocalFrame"
     if not is_local:
         x, y, z = frames.relative(pose_ned, frames.Pose((x, y, z))).position
     elevation_deg = np.degrees(np.arctan2(-z, np.hypot(x, y)))
-    beams_deg = spec.settings.number("VerticalFOVLower", -45), spec.settings.number("VerticalFOVUpper", -15)
+    beams_deg = spec.section.number("VerticalFOVLower", -45), spec.section.number("VerticalFOVUpper", -15)
     within = (elevation_deg > min(beams_deg) - 3) & (elevation_deg < max(beams_deg) + 3)
     return {
         "share_within_beams": within.mean(),
@@ -205,16 +210,16 @@ def air_lidar(bench: Bench) -> Figures:
     f"The drone's range topic will not fit its TF. {REPORT_IT}",
     error_m=near(0, 0.3),
 )
-def air_distance(bench: Bench) -> Figures:
-    air, spec = bench.air, bench.air_sensor("distance")
-    bench.hover(3, yaw_deg=70)
-    air.let_run(spec.settings.number("UpdateLatency") + 0.1)
+def air_distance(fixture: Fixture) -> Figures:
+    air, spec = fixture.air, fixture.air_sensor("distance")
+    fixture.hover(3, yaw_deg=70)
+    air.let_run(spec.section.number("UpdateLatency") + 0.1)
     errors_m = []
     for _ in range(12):  # its noise is 0.2 m
         air.let_run(0.025)
         reading = air.call("getDistanceSensorData", spec.name, "")
         ray = frames.compose(pose_of(air.physics()), frames.frd_from_flu_pose(spec.mount))
-        down, height_m = frames.rotate(ray.orientation, (1, 0, 0))[2], bench.height_m(ray.position)
+        down, height_m = frames.rotate(ray.orientation, (1, 0, 0))[2], fixture.height_m(ray.position)
         if down < 0.8 or height_m / down > reading["max_distance"]:
             raise Skip("the distance sensor does not see the road from 3 m above it")
         errors_m.append(reading["distance"] - height_m / down)

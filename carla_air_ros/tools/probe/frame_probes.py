@@ -5,10 +5,9 @@ import math
 import numpy as np
 
 from carla_air_ros import frames
-from carla_air_ros.frames import Pose
+from carla_air_ros.aerial.airsim_types import fix_of, pose_of, vector_of
 from carla_air_ros.geo import AirSimGeography
-from carla_air_ros.tools.probe.air import fix_of, values_of
-from carla_air_ros.tools.probe.bench import DRONE, Bench, gap, in_map, transform, xyz
+from carla_air_ros.tools.probe.fixture import DRONE, Fixture, gap, in_map, transform, xyz
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, Skip, at_least, at_most, near, probe
 
 HIGH_M = 60.0
@@ -20,9 +19,9 @@ HIGH_M = 60.0
     "Check that both ports belong to one CARLA-Air, v0.1.7 or later.",
     actors=near(1),
 )
-def drone_actor(bench: Bench) -> Figures:
-    actors = bench.world.get_actors().filter(DRONE)
-    return {"actors": len(actors), "drones_in_settings": len(bench.settings.drones)}
+def drone_actor(fixture: Fixture) -> Figures:
+    actors = fixture.world.get_actors().filter(DRONE)
+    return {"actors": len(actors), "drones_in_settings": len(fixture.airsim_settings.drones)}
 
 
 @probe(
@@ -32,17 +31,17 @@ def drone_actor(bench: Bench) -> Figures:
     attitude_error_deg=at_most(5),
     velocity_error_m_s=at_most(1),
 )
-def teleport(bench: Bench) -> Figures:
-    bench.hover(HIGH_M)
-    pose, velocity_ned = transform(bench.above_site(HIGH_M) + (3, -7, 5), yaw=115), (2.0, -1.5, -1.0)
-    bench.put_drone(pose, velocity_ned)
-    state = bench.air.physics()
-    pose_ned = Pose(values_of(state["position"]), values_of(state["orientation"]))
-    error_m, error_deg = gap(frames.map_from_ned_pose(pose_ned, bench.origin_in_map), in_map(pose))
+def teleport(fixture: Fixture) -> Figures:
+    fixture.hover(HIGH_M)
+    pose, velocity_ned = transform(fixture.above_site(HIGH_M) + (3, -7, 5), yaw=115), (2.0, -1.5, -1.0)
+    fixture.put_drone(pose, velocity_ned)
+    state = fixture.air.physics()
+    pose_ned = pose_of(state)
+    error_m, error_deg = gap(frames.map_from_ned_pose(pose_ned, fixture.origin_in_map), in_map(pose))
     return {
         "position_error_m": error_m,
         "attitude_error_deg": error_deg,
-        "velocity_error_m_s": math.dist(values_of(state["linear_velocity"]), velocity_ned),
+        "velocity_error_m_s": math.dist(vector_of(state["linear_velocity"]), velocity_ned),
     }
 
 
@@ -52,15 +51,15 @@ def teleport(bench: Bench) -> Figures:
     pawn_moved_m=at_most(0.001),
     physics_moved_m=at_least(0.2),
 )
-def pawn_and_physics(bench: Bench) -> Figures:
-    air = bench.air
-    bench.put_drone(transform(bench.above_site(HIGH_M)), (3.0, 1.0, 0.0))
-    bench.tick()
-    pawn, physics = air.pawn_ned().position, values_of(air.physics()["position"])
+def pawn_and_physics(fixture: Fixture) -> Figures:
+    air = fixture.air
+    fixture.put_drone(transform(fixture.above_site(HIGH_M)), (3.0, 1.0, 0.0))
+    fixture.tick()
+    pawn, physics = air.pawn_ned().position, vector_of(air.physics()["position"])
     air.let_run(0.4)
     return {
         "pawn_moved_m": math.dist(pawn, air.pawn_ned().position),
-        "physics_moved_m": math.dist(physics, values_of(air.physics()["position"])),
+        "physics_moved_m": math.dist(physics, vector_of(air.physics()["position"])),
     }
 
 
@@ -70,12 +69,12 @@ def pawn_and_physics(bench: Bench) -> Figures:
     origin_spread_m=at_most(0.01),
     drone_moved_m=at_least(10),
 )
-def calibration(bench: Bench) -> Figures:
+def calibration(fixture: Fixture) -> Figures:
     origins, places = [], []
     for offset_m in ((0, 0, 0), (31, 0, 7), (-5, 19, 23)):
-        bench.put_drone(transform(bench.above_site(HIGH_M) + offset_m, yaw=40), (2.0, -1.0, 0.0))
-        origins.append(bench.measure_origin())
-        places.append(xyz(bench.drone.get_location()))
+        fixture.put_drone(transform(fixture.above_site(HIGH_M) + offset_m, yaw=40), (2.0, -1.0, 0.0))
+        origins.append(fixture.measure_origin())
+        places.append(xyz(fixture.drone.get_location()))
     x, y, z = origins[0]
     return {
         "origin_spread_m": np.ptp(origins, axis=0).max(),
@@ -89,12 +88,12 @@ def calibration(bench: Bench) -> Figures:
     f"The attitude of the drone's IMU, its cameras and further drones will be wrong. {REPORT_IT}",
     axes_error_deg=at_most(0.2),
 )
-def attitude(bench: Bench) -> Figures:
+def attitude(fixture: Fixture) -> Figures:
     errors_deg, tilts_deg = [], []
     for roll, pitch, yaw in ((20, 35, 50), (-40, 15, -125)):
-        bench.put_drone(transform(bench.above_site(HIGH_M), roll, pitch, yaw))
-        actor = bench.tick().find(bench.drone.id).get_transform()
-        ours = frames.flu_from_frd_pose(bench.air.pawn_ned()).orientation
+        fixture.put_drone(transform(fixture.above_site(HIGH_M), roll, pitch, yaw))
+        actor = fixture.tick().find(fixture.drone.id).get_transform()
+        ours = frames.flu_from_frd_pose(fixture.air.pawn_ned()).orientation
         # CARLA's own axis vectors are the oracle, so that no Euler convention is assumed.
         for axis, theirs in (((1, 0, 0), actor.get_forward_vector()), ((0, 0, 1), actor.get_up_vector())):
             chord = math.dist(frames.rotate(ours, axis), frames.ros_from_carla_vector(xyz(theirs)))
@@ -111,11 +110,13 @@ def attitude(bench: Bench) -> Figures:
     level_error_m=at_most(0.5),
     home_above_origin_m=(-0.1, 1.0),
 )
-def home_point(bench: Bench) -> Figures:
-    bench.require_own_pilot()  # an autopilot reports a home point of its own
-    home = fix_of(bench.air.call("getHomeGeoPoint", ""))
-    home_in_map = frames.map_from_ned_vector(AirSimGeography(bench.settings.origin).position_ned(home))
-    x, y, z = frames.subtract(home_in_map, bench.origin_in_map)
+def home_point(fixture: Fixture) -> Figures:
+    fixture.require_simple_flight()  # an autopilot reports a home point of its own
+    home = fix_of(fixture.air.call("getHomeGeoPoint", ""))
+    home_in_map = frames.map_from_ned_vector(
+        AirSimGeography(fixture.airsim_settings.origin).position_ned(home)
+    )
+    x, y, z = frames.subtract(home_in_map, fixture.origin_in_map)
     return {"level_error_m": math.hypot(x, y), "home_above_origin_m": z}
 
 
@@ -127,17 +128,17 @@ def home_point(bench: Bench) -> Figures:
     attitude_error_deg=at_most(0.2),
     lidar_points_beyond_airframe=at_least(100),
 )
-def riding_sensors(bench: Bench) -> Figures:
-    bench.hover(6)
+def riding_sensors(fixture: Fixture) -> Figures:
+    fixture.hover(6)
     mount = transform((0.3, 0.1, -0.4), pitch=-20, yaw=15)
-    camera = bench.sensor("camera.depth", mount, bench.drone, image_size_x=64, image_size_y=64)
+    camera = fixture.sensor("camera.depth", mount, fixture.drone, image_size_x=64, image_size_y=64)
     beams = {"range": 50, "upper_fov": -20, "lower_fov": -60, "rotation_frequency": 20}
-    lidar = bench.sensor("lidar.ray_cast", mount, bench.drone, **beams)
+    lidar = fixture.sensor("lidar.ray_cast", mount, fixture.drone, **beams)
     gaps, counts = [], []
     for step in range(4):
-        bench.put_drone(transform(bench.above_site(6 + step), 10, -5, 25 * step))
-        snapshot = bench.tick()
-        expected = frames.compose(bench.drone_in_map(snapshot), in_map(mount))
+        fixture.put_drone(transform(fixture.above_site(6 + step), 10, -5, 25 * step))
+        snapshot = fixture.tick()
+        expected = frames.compose(fixture.drone_in_map(snapshot), in_map(mount))
         gaps += [gap(in_map(feed.at(snapshot).transform), expected) for feed in (camera, lidar)]
         points = np.frombuffer(lidar.at(snapshot).raw_data, "<f4").reshape(-1, 4)[:, :3]
         counts.append(np.count_nonzero(np.linalg.norm(points, axis=1) > 1.5))

@@ -10,18 +10,12 @@ import msgpack
 import numpy as np
 
 from carla_air_ros import frames
+from carla_air_ros.aerial.airsim_types import Struct, camera_pose_of
 from carla_air_ros.frames import Pose
 from carla_air_ros.rig.cameras import degrees_of
 from carla_air_ros.rpc import RemoteError, Socket
-from carla_air_ros.tools.probe.air import (
-    DEPTH_PERSPECTIVE,
-    DEPTH_PLANAR,
-    SCENE,
-    Struct,
-    camera_ned,
-    image_request,
-)
-from carla_air_ros.tools.probe.bench import Bench, gap, transform
+from carla_air_ros.tools.probe.airsim_client import DEPTH_PERSPECTIVE, DEPTH_PLANAR, SCENE, image_request
+from carla_air_ros.tools.probe.fixture import Fixture, gap, transform
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, Skip, at_least, at_most, near, probe
 
 _USE_CARLAS = f"Attach CARLA's cameras to the drone in the rig instead. {REPORT_IT}"
@@ -30,12 +24,12 @@ _FLOAT32_MARK = 0xCA
 _LENGTH_BYTES = {0xDC: 2, 0xDD: 4}  # after each of msgpack's marks of a long array
 
 
-def _pose_in_map(bench: Bench, image: Struct) -> Pose:
-    return frames.map_from_ned_pose(camera_ned(image), bench.origin_in_map)
+def _pose_in_map(fixture: Fixture, image: Struct) -> Pose:
+    return frames.map_from_ned_pose(camera_pose_of(image), fixture.origin_in_map)
 
 
 class _RawImage(Socket):
-    """Keeps a reply's bytes, since a decoder hides how wide each number was."""
+    """One image request that keeps its reply's bytes, since a decoder hides how wide each number was."""
 
     def __init__(self, address: tuple[str, int], timeout_s: float, request: Struct) -> None:
         super().__init__(*address, timeout_s)
@@ -70,20 +64,20 @@ def _tint(pixels: Any) -> Any:
     bytes_per_pixel=near(3),
     bgr_error_of_rgb_error=at_most(0.7),
 )
-def colour_order(bench: Bench) -> Figures:
+def colour_order(fixture: Fixture) -> Figures:
     """The oracle is a CARLA camera. AirSim's PNG is none, since it is made from the same pixels."""
-    bench.hover(15)
-    (image,) = bench.fresh_images(image_request("back_center", SCENE))
+    fixture.hover(15)
+    (image,) = fixture.fresh_images(image_request("back_center", SCENE))
     width, height = image["width"], image["height"]
     depth = len(image["image_data_uint8"]) / (width * height or math.nan)
     if depth != 3:
         return {"bytes_per_pixel": depth}
-    pose = _pose_in_map(bench, image)
+    pose = _pose_in_map(fixture, image)
     yaw_deg = -math.degrees(frames.yaw_of(pose.orientation))
     pitch_deg = math.degrees(math.asin(np.clip(frames.rotate(pose.orientation, (1, 0, 0))[2], -1, 1)))
     there = transform(np.multiply(pose.position, (1, -1, 1)), pitch=pitch_deg, yaw=yaw_deg)
-    camera = bench.sensor("camera.rgb", there, image_size_x=128, image_size_y=128 * height // width)
-    seen = camera.at(bench.tick())
+    camera = fixture.sensor("camera.rgb", there, image_size_x=128, image_size_y=128 * height // width)
+    seen = camera.at(fixture.tick())
     true = _tint(np.frombuffer(seen.raw_data, np.uint8).reshape(seen.height, seen.width, 4))
     if np.abs(true).mean() < 0.01:
         raise Skip("the scene is too grey to tell red from blue; try by daylight")
@@ -99,12 +93,12 @@ def colour_order(bench: Bench) -> Figures:
     share_float32=near(1),
     farthest_m=at_least(65000),
 )
-def depth_array(bench: Bench) -> Figures:
-    bench.hover(90)
+def depth_array(fixture: Fixture) -> Figures:
+    fixture.hover(90)
     request = image_request("back_center", DEPTH_PLANAR)
-    bench.images(request)
-    with contextlib.closing(_RawImage(bench.air.address, bench.timeout_s, request)) as reply:
-        bench.tick_until(reply.has_come)
+    fixture.images(request)
+    with contextlib.closing(_RawImage(fixture.air.address, fixture.timeout_s, request)) as reply:
+        fixture.tick_until(reply.has_come)
     depths, key = reply.image["image_data_float"], b"image_data_float"
     start = reply.data.index(key) + len(key)
     start += 1 + _LENGTH_BYTES.get(reply.data[start], 0)
@@ -122,15 +116,15 @@ def depth_array(bench: Bench) -> Figures:
     planar_of_height=near(1, 0.06),
     perspective_of_height=(1.06, 3),
 )
-def planar_depth(bench: Bench) -> Figures:
-    bench.hover(3.5)
-    images = bench.fresh_images(
+def planar_depth(fixture: Fixture) -> Figures:
+    fixture.hover(3.5)
+    images = fixture.fresh_images(
         *(image_request(_DOWNWARDS, kind) for kind in (DEPTH_PLANAR, DEPTH_PERSPECTIVE))
     )
-    camera = _pose_in_map(bench, images[0])
+    camera = _pose_in_map(fixture, images[0])
     if frames.rotate(camera.orientation, (1, 0, 0))[2] > -0.98:
         raise Skip("bottom_center does not look straight down")
-    height_m = camera.position[2] - bench.site.location.z
+    height_m = camera.position[2] - fixture.site.location.z
     planar, perspective = (np.median(image["image_data_float"]) / height_m for image in images)
     return {"planar_of_height": planar, "perspective_of_height": perspective}
 
@@ -142,12 +136,14 @@ def planar_depth(bench: Bench) -> Figures:
     mount_change_deg=at_most(0.5),
     mount_from_body_m=at_most(5),
 )
-def image_pose(bench: Bench) -> Figures:
+def image_pose(fixture: Fixture) -> Figures:
     mounts = []
     for offset_m, *angles_deg in (((0, 0, 60), 10, -15, 30), ((9, -4, 66), -20, 5, 140)):
-        bench.put_drone(transform(bench.above_site(0) + offset_m, *angles_deg), (2.0, 1.0, 0.0))
-        (image,), snapshots = bench.images(image_request("back_center", SCENE))
-        mounts.append([frames.relative(bench.drone_in_map(s), _pose_in_map(bench, image)) for s in snapshots])
+        fixture.put_drone(transform(fixture.above_site(0) + offset_m, *angles_deg), (2.0, 1.0, 0.0))
+        (image,), snapshots = fixture.images(image_request("back_center", SCENE))
+        mounts.append(
+            [frames.relative(fixture.drone_in_map(s), _pose_in_map(fixture, image)) for s in snapshots]
+        )
     change, mount = min((gap(first, second), first) for first in mounts[0] for second in mounts[1])
     return {
         "mount_change_m": change[0],
@@ -156,13 +152,13 @@ def image_pose(bench: Bench) -> Figures:
     }
 
 
-def _reported_fov_deg(bench: Bench) -> float:
-    return degrees_of(bench.tick_for(bench.air.send("simGetCameraInfo", _DOWNWARDS, "", False))[0])
+def _reported_fov_deg(fixture: Fixture) -> float:
+    return degrees_of(fixture.tick_for(fixture.air.send("simGetCameraInfo", _DOWNWARDS, "", False))[0])
 
 
-def _rendered_fov_deg(bench: Bench) -> float:
+def _rendered_fov_deg(fixture: Fixture) -> float:
     """A ray's length over its planar depth gives its angle, whatever it hits."""
-    images = bench.fresh_images(
+    images = fixture.fresh_images(
         *(image_request(_DOWNWARDS, kind) for kind in (DEPTH_PLANAR, DEPTH_PERSPECTIVE))
     )
     sizes = {(image["height"], image["width"]) for image in images}
@@ -183,14 +179,14 @@ def _rendered_fov_deg(bench: Bench) -> float:
     rendered_error_deg=near(0, 1),
     reported_error_deg=near(0, 0.1),
 )
-def camera_fov(bench: Bench) -> Figures:
-    bench.hover(3.5)
-    found_deg = _reported_fov_deg(bench)
-    first_deg, aim_deg = _rendered_fov_deg(bench), 110.0 if found_deg < 80 else 65.0
-    bench.note_found(fovs_deg={_DOWNWARDS: found_deg})
-    bench.tick_for(bench.air.send_fov(_DOWNWARDS, aim_deg))
-    rendered_deg, reported_deg = _rendered_fov_deg(bench), _reported_fov_deg(bench)
-    bench.tick_for(bench.air.send_fov(_DOWNWARDS, found_deg))
+def camera_fov(fixture: Fixture) -> Figures:
+    fixture.hover(3.5)
+    found_deg = _reported_fov_deg(fixture)
+    first_deg, aim_deg = _rendered_fov_deg(fixture), 110.0 if found_deg < 80 else 65.0
+    fixture.save_backup(fovs_deg={_DOWNWARDS: found_deg})
+    fixture.tick_for(fixture.air.send_fov(_DOWNWARDS, aim_deg))
+    rendered_deg, reported_deg = _rendered_fov_deg(fixture), _reported_fov_deg(fixture)
+    fixture.tick_for(fixture.air.send_fov(_DOWNWARDS, found_deg))
     return {
         "first_error_deg": first_deg - found_deg,
         "rendered_error_deg": rendered_deg - aim_deg,

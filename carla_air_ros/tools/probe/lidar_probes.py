@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from carla_air_ros.tools.probe.bench import STEP_S, Bench, Feed, transform
+from carla_air_ros.tools.probe.fixture import STEP_S, Fixture, SensorSamples, transform
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, at_least, at_most, near, probe
 
 _CHANNELS, _RAYS, _SLICE_DEG, _TOP_DEG, _BOTTOM_DEG = 4, 36, 72.0, -40.0, -70.0
@@ -16,10 +16,10 @@ _WHOLE_TURNS = (
 )
 
 
-def _lidar(bench: Bench, kind: str, **attributes: Any) -> Feed:
-    return bench.sensor(
+def _lidar(fixture: Fixture, kind: str, **attributes: Any) -> SensorSamples:
+    return fixture.sensor(
         f"lidar.{kind}",
-        transform(bench.above_site(2.2), 14, -6, 30),
+        transform(fixture.above_site(2.2), 14, -6, 30),
         channels=_CHANNELS,
         range=50,
         upper_fov=_TOP_DEG,
@@ -44,10 +44,10 @@ def _share_within(slices: list[tuple[float, Any]]) -> float:
     return np.count_nonzero((past_deg + 0.5) % 360 < _SLICE_DEG) / (len(past_deg) or math.nan)
 
 
-def _scans(bench: Bench) -> list[tuple[Any, Any]]:
+def _scans(fixture: Fixture) -> list[tuple[Any, Any]]:
     """More than a turn: each sample, and its points."""
-    lidar = _lidar(bench, "ray_cast", **_NO_DROPS)
-    return [(scan, _points(scan)) for scan in (lidar.at(bench.tick()) for _ in range(7))]
+    lidar = _lidar(fixture, "ray_cast", **_NO_DROPS)
+    return [(scan, _points(scan)) for scan in (lidar.at(fixture.tick()) for _ in range(7))]
 
 
 @probe(
@@ -56,9 +56,9 @@ def _scans(bench: Bench) -> list[tuple[Any, Any]]:
     share_within_slice=at_least(0.99),
     share_of_rays=(0.9, 1.0),
 )
-def lidar_slices(bench: Bench) -> Figures:
+def lidar_slices(fixture: Fixture) -> Figures:
     """By the points alone, since this lidar's header has no angle."""
-    scans = bench.record(_scans)
+    scans = fixture.record(_scans)
     clouds = [points for _, points in scans]
     shares = [
         _share_within([((first + n) * _SLICE_DEG, points) for n, points in enumerate(clouds)])
@@ -77,15 +77,15 @@ def lidar_slices(bench: Bench) -> Figures:
     elevation_error_deg=at_most(0.2),
     off_road_m=at_most(0.1),
 )
-def lidar_rings(bench: Bench) -> Figures:
+def lidar_rings(fixture: Fixture) -> Figures:
     errors_deg, errors_m = [], []
-    for scan, points in bench.record(_scans):
+    for scan, points in fixture.record(_scans):
         counts = [scan.get_point_count(channel) for channel in range(_CHANNELS)]
         elevation_deg = np.degrees(np.arctan2(points[:, 2], np.hypot(points[:, 0], points[:, 1])))
         errors_deg += list(
             np.abs(elevation_deg - np.linspace(_TOP_DEG, _BOTTOM_DEG, _CHANNELS).repeat(counts))
         )
-        errors_m.append(bench.off_road_m(scan, points))
+        errors_m.append(fixture.off_road_m(scan, points))
     return {"elevation_error_deg": max(errors_deg, default=math.nan), "off_road_m": np.median(errors_m)}
 
 
@@ -94,9 +94,9 @@ def lidar_rings(bench: Bench) -> Figures:
     _WHOLE_TURNS,
     share_within_slice=at_least(0.99),
 )
-def semantic_lidar_angle(bench: Bench) -> Figures:
-    lidar = _lidar(bench, "ray_cast_semantic")
-    scans = [lidar.at(bench.tick()) for _ in range(6)]
+def semantic_lidar_angle(fixture: Fixture) -> Figures:
+    lidar = _lidar(fixture, "ray_cast_semantic")
+    scans = [lidar.at(fixture.tick()) for _ in range(6)]
     slices = [(math.degrees(scan.horizontal_angle) - _SLICE_DEG, _points(scan, 6)) for scan in scans]
     return {"share_within_slice": _share_within(slices)}
 
@@ -108,11 +108,11 @@ def semantic_lidar_angle(bench: Bench) -> Figures:
     frames_per_sample=near(3, 0.35),
     frames_of_rays=(0.9, 1.0),
 )
-def sensor_tick(bench: Bench) -> Figures:
-    lidar = _lidar(bench, "ray_cast", sensor_tick=3 * STEP_S, **_NO_DROPS)
+def sensor_tick(fixture: Fixture) -> Figures:
+    lidar = _lidar(fixture, "ray_cast", sensor_tick=3 * STEP_S, **_NO_DROPS)
     for _ in range(13):
-        snapshot = bench.tick()
-    lidar.has(snapshot.frame - 3, bench.timeout_s)
+        snapshot = fixture.tick()
+    lidar.has(snapshot.frame - 3, fixture.timeout_s)
     scans = [*lidar.samples.values()][1:]  # a sensor's first interval is its own
     if len(scans) < 2:
         return {"samples": len(scans)}

@@ -2,16 +2,15 @@
 
 import contextlib
 import json
-import os
 import secrets
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from carla_air_ros.child_process import start_module
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.tools.probe.report import Report, line_of
 from carla_air_ros.tools.probe.verdict import SKIP, Result
@@ -26,6 +25,8 @@ def _say(text: str) -> None:
 
 
 class _Run:
+    """One run of the probes, over as many child processes as it takes."""
+
     def __init__(self, job: dict[str, Any]) -> None:
         self._job = job
         self.report = Report()
@@ -41,17 +42,11 @@ class _Run:
 
     def _events(self, task: str, **job: Any) -> Iterator[dict[str, Any]]:
         """A child's events. Its own alarm bounds every wait here."""
-        paths = filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[3])])
         with tempfile.TemporaryFile("w+") as given, tempfile.TemporaryFile("w+", errors="replace") as log:
             json.dump({**self._job, **job, "task": task}, given)
             given.seek(0)
-            with subprocess.Popen(
-                [sys.executable, "-m", f"{__package__}.worker"],
-                stdin=given,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
-                start_new_session=True,  # Ctrl+C is for this process
+            with start_module(
+                f"{__package__}.worker", stdin=given, stdout=subprocess.PIPE, stderr=log
             ) as child:
                 self._probing = child if task == "probe" else None
                 if self._is_stopped:
@@ -74,14 +69,14 @@ class _Run:
         self.report.troubles.append(text)
         _say(text)
 
-    def _probe(self, names: Sequence[str] | None, found: dict[str, Any]) -> bool:
+    def _probe(self, names: Sequence[str] | None, backup: dict[str, Any]) -> bool:
         """Run probes until one breaks the child. Whether another child could go on from there."""
         begun, error = "", ""
-        for event in self._events("probe", names=names, found={}):
+        for event in self._events("probe", names=names, backup={}):
             self._left = self._left or {row[0]: Result(*row) for row in event.get("plan", ())}
             self.report.facts = {**event.get("facts", {}), **self.report.facts}
             self.report.settings_text = event.get("settings_text", self.report.settings_text)
-            found |= event.get("found", {})
+            backup |= event.get("backup", {})
             begun, error = event.get("begun", begun), error or event.get("error", "")
             if event.get("warning") and "warning" not in self.report.facts:
                 self.report.facts["warning"] = event["warning"]
@@ -100,10 +95,10 @@ class _Run:
             self._trouble(f"The run broke off: {error}")
         return False
 
-    def _restore(self, found: dict[str, Any]) -> bool:
-        if not found:
+    def _restore(self, backup: dict[str, Any]) -> bool:
+        if not backup:
             return True
-        events = list(self._events("restore", found=found))
+        events = list(self._events("restore", backup=backup))
         if not (is_restored := any(event.get("restored") for event in events)):
             why = "; ".join(event["error"] for event in events if "error" in event)
             self._trouble(f"The world could not be restored, so restart the simulator. {why}")
@@ -111,11 +106,11 @@ class _Run:
 
     def run(self, names: Sequence[str] | None) -> None:
         while True:
-            found: dict[str, Any] = {}
+            backup: dict[str, Any] = {}
             try:
-                can_go_on = self._probe(names, found)
+                can_go_on = self._probe(names, backup)
             finally:
-                is_restored = self._restore(found)
+                is_restored = self._restore(backup)
             if not (can_go_on and is_restored and (names := list(self._left))):
                 break
         for result in list(self._left.values()):
@@ -129,7 +124,7 @@ def run_probes(
     names: Sequence[str] | None = None,
     timeout_s: float = TIMEOUT_S,
 ) -> Report:
-    """Call it on the main thread. `timeout_s` is for one call or tick; a probe may take six times that."""
+    """Run the probes, on the main thread. `timeout_s` is for one call; a probe may take six times that."""
     for simulator, port in (("CARLA", carla_port), ("AirSim", airsim_port)):
         if not 0 < port < 65536:
             raise ConfigError(f"{simulator}'s port must be from 1 to 65535, not {port}")
@@ -143,9 +138,9 @@ def run_probes(
 
 
 def probe_simulator(host: str, carla_port: int, airsim_port: int, report: Path) -> int:
-    """0 if every assumption that could be probed held, else 1."""
+    """Run all probes and write the report. Returns 0 if every probed assumption held, else 1."""
     try:
-        report.touch(exist_ok=False)  # now, so that a bad path is not found out after minutes of probing
+        report.touch(exist_ok=False)  # now, so that a bad path is not noticed after minutes of probing
         report.unlink()
     except FileExistsError:
         raise ConfigError(

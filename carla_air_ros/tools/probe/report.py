@@ -41,6 +41,8 @@ def _own_facts() -> dict[str, str]:
 
 @dataclass
 class Report:
+    """The results of one run, and the set-up in which they were measured."""
+
     facts: dict[str, str] = field(default_factory=_own_facts)
     settings_text: str = ""
     results: list[Result] = field(default_factory=list)

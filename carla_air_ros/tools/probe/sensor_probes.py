@@ -7,7 +7,7 @@ import numpy as np
 
 from carla_air_ros import frames
 from carla_air_ros.geo import Fix, Geography, reference_of
-from carla_air_ros.tools.probe.bench import STEP_S, Bench, gap, in_map, transform
+from carla_air_ros.tools.probe.fixture import STEP_S, Fixture, gap, in_map, transform
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, at_least, at_most, near, probe
 
 _WIDTH, _HEIGHT, _FOV_DEG = 128, 64, 80.0
@@ -26,16 +26,16 @@ def _bgra(image: Any) -> Any:
     missing_samples=near(0),
     time_error_ms=at_most(0.001),
 )
-def sample_frames(bench: Bench) -> Figures:
-    pose = transform(bench.above_site(3), pitch=-40)
-    feeds = {"camera": bench.sensor("camera.rgb", pose, **_LENS)}
-    feeds |= {kind: bench.sensor(kind, pose) for kind in ("lidar.ray_cast", "other.radar", "other.gnss")}
+def sample_frames(fixture: Fixture) -> Figures:
+    pose = transform(fixture.above_site(3), pitch=-40)
+    feeds = {"camera": fixture.sensor("camera.rgb", pose, **_LENS)}
+    feeds |= {kind: fixture.sensor(kind, pose) for kind in ("lidar.ray_cast", "other.radar", "other.gnss")}
     missing: Figures = {}
     errors_s = []
     for _ in range(8):
-        snapshot = bench.tick()
+        snapshot = fixture.tick()
         for kind, feed in feeds.items():
-            if f"{kind}_missing" not in missing and feed.has(snapshot.frame, bench.timeout_s / 4):
+            if f"{kind}_missing" not in missing and feed.has(snapshot.frame, fixture.timeout_s / 4):
                 errors_s.append(abs(feed.at(snapshot).timestamp - snapshot.timestamp.elapsed_seconds))
             else:
                 missing[f"{kind}_missing"] = 1
@@ -51,18 +51,20 @@ def sample_frames(bench: Bench) -> Figures:
     f"Depth images and camera_info will not fit the lidar or TF. {REPORT_IT}",
     off_road_m=at_most(0.1),
 )
-def depth_coding(bench: Bench) -> Figures:
-    camera = bench.sensor("camera.depth", transform(bench.above_site(5), pitch=-90), **_LENS)
+def depth_coding(fixture: Fixture) -> Figures:
+    camera = fixture.sensor("camera.depth", transform(fixture.above_site(5), pitch=-90), **_LENS)
     focal_px = _WIDTH / 2 / math.tan(math.radians(_FOV_DEG / 2))
     down, right = (
         np.indices((_HEIGHT, _WIDTH)).reshape(2, -1).T + 0.5 - (_HEIGHT / 2, _WIDTH / 2)
     ).T / focal_px
     errors_m = []
     for height_m in (3.0, 2.2):  # an image that is a tick late shows the other height
-        camera.actor.set_transform(transform(bench.above_site(height_m), 25, -60, bench.site.rotation.yaw))
-        image = camera.at(bench.tick())
+        camera.actor.set_transform(
+            transform(fixture.above_site(height_m), 25, -60, fixture.site.rotation.yaw)
+        )
+        image = camera.at(fixture.tick())
         depth_m = _bgra(image) @ (65536, 256, 1, 0) * 1000 / (2**24 - 1)
-        errors_m.append(bench.off_road_m(image, np.stack([depth_m, depth_m * right, -depth_m * down], 1)))
+        errors_m.append(fixture.off_road_m(image, np.stack([depth_m, depth_m * right, -depth_m * down], 1)))
     return {"off_road_m": np.max(errors_m)}
 
 
@@ -72,9 +74,11 @@ def depth_coding(bench: Bench) -> Figures:
     f"tags if settings.json has SegmentationSettings: set its InitMethod to None. Else: {REPORT_IT}",
     share_road=at_least(0.5),
 )
-def semantic_tags(bench: Bench) -> Figures:
-    camera = bench.sensor("camera.semantic_segmentation", transform(bench.above_site(2), pitch=-90), **_LENS)
-    return {"share_road": np.isin(_bgra(camera.at(bench.tick()))[:, 2], _ROAD_TAGS).mean()}
+def semantic_tags(fixture: Fixture) -> Figures:
+    camera = fixture.sensor(
+        "camera.semantic_segmentation", transform(fixture.above_site(2), pitch=-90), **_LENS
+    )
+    return {"share_road": np.isin(_bgra(camera.at(fixture.tick()))[:, 2], _ROAD_TAGS).mean()}
 
 
 @probe(
@@ -83,19 +87,21 @@ def semantic_tags(bench: Bench) -> Figures:
     off_road_m=at_most(0.1),
     velocity_of_expected=near(1, 0.1),
 )
-def radar_signs(bench: Bench) -> Figures:
+def radar_signs(fixture: Fixture) -> Figures:
     sink_m_s = 2.0
-    poses = [transform(bench.above_site(3 - sink_m_s * STEP_S * n), 40, -50, 20) for n in range(4)]
-    radar = bench.sensor("other.radar", poses[0], horizontal_fov=50, vertical_fov=50, points_per_second=4000)
+    poses = [transform(fixture.above_site(3 - sink_m_s * STEP_S * n), 40, -50, 20) for n in range(4)]
+    radar = fixture.sensor(
+        "other.radar", poses[0], horizontal_fov=50, vertical_fov=50, points_per_second=4000
+    )
     for pose in poses[1:]:
         radar.actor.set_transform(pose)
-        sample = radar.at(bench.tick())
+        sample = radar.at(fixture.tick())
     velocity, azimuth, altitude, range_m = np.frombuffer(sample.raw_data, "<f4").reshape(-1, 4).T
     level = np.cos(altitude)
     rays = np.stack([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(altitude)], 1)
     expected = sink_m_s * rays @ np.array(sample.transform.get_matrix())[2, :3]
     return {
-        "off_road_m": bench.off_road_m(sample, rays * range_m[:, None]),
+        "off_road_m": fixture.off_road_m(sample, rays * range_m[:, None]),
         "velocity_of_expected": np.median(velocity / expected) if len(rays) else math.nan,
     }
 
@@ -107,14 +113,14 @@ def radar_signs(bench: Bench) -> Figures:
     f"misreads. Otherwise: {REPORT_IT}",
     error_per_100_m=at_most(1),
 )
-def gnss_sign(bench: Bench) -> Figures:
+def gnss_sign(fixture: Fixture) -> Figures:
     """The limit grows with the distance from the origin, since older servers take the Earth for a sphere."""
-    geography = Geography(reference_of(bench.map.to_opendrive()))
-    receiver = bench.sensor("other.gnss", transform(bench.above_site(2)))
-    places, fixed = bench.above_site(2) + np.array([(0, 0, 0), (0, 100, 0), (70, 100, 30)]), []
+    geography = Geography(reference_of(fixture.map.to_opendrive()))
+    receiver = fixture.sensor("other.gnss", transform(fixture.above_site(2)))
+    places, fixed = fixture.above_site(2) + np.array([(0, 0, 0), (0, 100, 0), (70, 100, 30)]), []
     for place in places:
         receiver.actor.set_transform(transform(place))
-        fix = receiver.at(bench.tick())
+        fix = receiver.at(fixture.tick())
         fixed.append(geography.position_in_map(Fix(fix.latitude, fix.longitude, fix.altitude)))
     north_per_y = (fixed[1][1] - fixed[0][1]) / 100
     errors_m = np.linalg.norm(fixed - places * (1, math.copysign(1, north_per_y), 1), axis=1)
@@ -130,11 +136,11 @@ def gnss_sign(bench: Bench) -> Figures:
     position_error_m=at_most(0.02),
     attitude_error_deg=at_most(0.2),
 )
-def relative_mount(bench: Bench) -> Figures:
-    car, mount = bench.car(), transform((1.5, -0.4, 2.3), 5, -20, 70)
-    sensor = bench.sensor("other.gnss", transform((0, 0, 2)), car)
+def relative_mount(fixture: Fixture) -> Figures:
+    car, mount = fixture.car(), transform((1.5, -0.4, 2.3), 5, -20, 70)
+    sensor = fixture.sensor("other.gnss", transform((0, 0, 2)), car)
     sensor.actor.set_transform(mount)
-    snapshot = bench.tick()
+    snapshot = fixture.tick()
     expected = frames.compose(in_map(snapshot.find(car.id).get_transform()), in_map(mount))
     error_m, error_deg = gap(in_map(sensor.at(snapshot).transform), expected)
     return {"position_error_m": error_m, "attitude_error_deg": error_deg}

@@ -4,11 +4,12 @@ import carla
 import numpy as np
 
 from carla_air_ros import frames
+from carla_air_ros.aerial.airsim_types import camera_pose_of
 from carla_air_ros.frames import Pose
 from carla_air_ros.rig.cameras import ANGLE_KEYS, CameraSpec
 from carla_air_ros.rpc import RemoteError
-from carla_air_ros.tools.probe.air import DEPTH_PLANAR, SENSOR_GETTERS, camera_ned, image_request
-from carla_air_ros.tools.probe.bench import Bench, gap, transform
+from carla_air_ros.tools.probe.airsim_client import DEPTH_PLANAR, SENSOR_GETTERS, image_request
+from carla_air_ros.tools.probe.fixture import Fixture, gap, transform
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, Skip, at_most, near, probe
 
 _MOST_CAMERAS, _FAR_M = 4, 200.0
@@ -23,36 +24,36 @@ _AS_LISTED = {"wrong_sizes": near(0), "position_error_m": at_most(0.02), "attitu
     missing_sensors=near(0),
     unexpected_sensors=near(0),
 )
-def listed_sensors(bench: Bench) -> Figures:
+def listed_sensors(fixture: Fixture) -> Figures:
     def has(kind: str, name: str, vehicle: str) -> bool:
         try:
-            bench.air.call(SENSOR_GETTERS[kind], name, vehicle)
+            fixture.air.call(SENSOR_GETTERS[kind], name, vehicle)
         except RemoteError:
             return False
         return True
 
-    vehicles, _ = bench.tick_for(bench.air.send("listVehicles"))
-    drones = [drone for name, drone in bench.settings.drones.items() if name in vehicles]
+    vehicles, _ = fixture.tick_for(fixture.air.send("listVehicles"))
+    drones = [drone for name, drone in fixture.airsim_settings.drones.items() if name in vehicles]
     missing = unexpected = 0
     for drone in drones:
         missing += sum(not has(sensor.kind, sensor.name, drone.name) for sensor in drone.sensors)
         other_kinds = SENSOR_GETTERS.keys() - {sensor.kind for sensor in drone.sensors}
         unexpected += sum(has(kind, "", drone.name) for kind in other_kinds)  # "" is the first of its kind
     return {
-        "missing_vehicles": len(bench.settings.drones) - len(drones),
+        "missing_vehicles": len(fixture.airsim_settings.drones) - len(drones),
         "missing_sensors": missing,
         "unexpected_sensors": unexpected,
     }
 
 
-def _looks(bench: Bench, cameras: list[CameraSpec], external: bool = False) -> list[tuple[Pose, int]]:
+def _looks(fixture: Fixture, cameras: list[CameraSpec], external: bool = False) -> list[tuple[Pose, int]]:
     """Each camera's pose in NED, and how many of its images have another size than the bridge expects."""
     looks = []
     for camera in cameras:
         requests = [image_request(camera.name, capture.image_type) for capture in camera.captures]
-        images = bench.fresh_images(*requests, external=external)
+        images = fixture.fresh_images(*requests, external=external)
         sizes = [((i["width"], i["height"]), c) for i, c in zip(images, camera.captures, strict=True)]
-        looks.append((camera_ned(images[0]), sum(size != (c.width, c.height) for size, c in sizes)))
+        looks.append((camera_pose_of(images[0]), sum(size != (c.width, c.height) for size, c in sizes)))
     return looks
 
 
@@ -78,12 +79,12 @@ def _figures(looks: list[tuple[Pose, int]], expected_ned: list[Pose]) -> Figures
     f"Its images will be dropped, or not fit its TF. Give it its whole pose, Width and Height. {REPORT_IT}",
     **_AS_LISTED,
 )
-def listed_cameras(bench: Bench) -> Figures:
-    fixed = [camera for camera in bench.drone_spec.cameras if not camera.is_stabilized]
+def listed_cameras(fixture: Fixture) -> Figures:
+    fixed = [camera for camera in fixture.drone_spec.cameras if not camera.is_stabilized]
     looks, expected_ned = [], []
     for camera in _with_images(fixed, "fixed camera on the default drone"):
-        looks += _looks(bench, [camera])
-        expected_ned.append(frames.compose(bench.air.pawn_ned(), frames.frd_from_flu_pose(camera.mount)))
+        looks += _looks(fixture, [camera])
+        expected_ned.append(frames.compose(fixture.air.pawn_ned(), frames.frd_from_flu_pose(camera.mount)))
     return _figures(looks, expected_ned)
 
 
@@ -92,17 +93,17 @@ def listed_cameras(bench: Bench) -> Figures:
     f"Its TF, which follows the images' poses, will not be as settings.json asks. {REPORT_IT}",
     angle_error_deg=at_most(5),
 )
-def gimbal(bench: Bench) -> Figures:
-    steady = [camera for camera in bench.drone_spec.cameras if len(camera.held_rad) == len(ANGLE_KEYS)]
+def gimbal(fixture: Fixture) -> Figures:
+    steady = [camera for camera in fixture.drone_spec.cameras if len(camera.held_rad) == len(ANGLE_KEYS)]
     cameras = _with_images(steady, "camera on the default drone whose Gimbal holds all three angles")
-    bench.hover(60, yaw_deg=-35)
+    fixture.hover(60, yaw_deg=-35)
     for _ in range(20):  # a Stabilization below 1 closes a part of the gap at each tick
-        bench.tick()
+        fixture.tick()
     errors_rad = [
         frames.angle_between(
             pose.orientation, frames.quaternion_from_rpy(*(camera.held_rad[key] for key in ANGLE_KEYS))
         )
-        for camera, (pose, _) in zip(cameras, _looks(bench, cameras), strict=True)
+        for camera, (pose, _) in zip(cameras, _looks(fixture, cameras), strict=True)
     ]
     return {"angle_error_deg": np.degrees(max(errors_rad))}
 
@@ -113,19 +114,19 @@ def gimbal(bench: Bench) -> Figures:
     **_AS_LISTED,
     depth_of_ray=near(1, 0.05),
 )
-def external_cameras(bench: Bench) -> Figures:
+def external_cameras(fixture: Fixture) -> Figures:
     """Where the replies' NED frame lies shows only in what a camera sees, so CARLA casts the same ray."""
-    cameras = _with_images(bench.settings.external_cameras, "external camera")
-    looks = _looks(bench, cameras, external=True)
+    cameras = _with_images(fixture.airsim_settings.external_cameras, "external camera")
+    looks = _looks(fixture, cameras, external=True)
     figures = _figures(looks, [frames.frd_from_flu_pose(camera.mount) for camera in cameras])
-    (image,) = bench.fresh_images(image_request(cameras[0].name, DEPTH_PLANAR), external=True)
+    (image,) = fixture.fresh_images(image_request(cameras[0].name, DEPTH_PLANAR), external=True)
     depths_m = np.reshape(image["image_data_float"], (image["height"], image["width"]))
     row, column = (np.array(depths_m.shape) - 1) // 2
     centre_m = depths_m[row : depths_m.shape[0] - row, column : depths_m.shape[1] - column].mean()
     mirror, mount = (1, -1, 1), cameras[0].mount
     start = transform(np.multiply(mount.position, mirror)).location
     axis = carla.Vector3D(*np.multiply(frames.rotate(mount.orientation, (1, 0, 0)), mirror).tolist())
-    hit = bench.world.project_point(start, axis, _FAR_M)
+    hit = fixture.world.project_point(start, axis, _FAR_M)
     ray_m = hit.location.distance(start) if hit else _FAR_M
     return {**figures, "depth_of_ray": min(centre_m, _FAR_M) / ray_m}
 

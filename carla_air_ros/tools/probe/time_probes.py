@@ -8,35 +8,36 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from carla_air_ros.aerial.airsim_types import vector_of
+from carla_air_ros.aerial.hold import HoldState
 from carla_air_ros.aerial.server_threads import ServerThreads
 from carla_air_ros.aerial.stepper import Stepper
-from carla_air_ros.recovery_journal import RecoveryJournal
 from carla_air_ros.timing.time_map import Anchor
-from carla_air_ros.tools.probe.air import PICTURE, values_of
-from carla_air_ros.tools.probe.bench import QUIET_S, STEP_S, Bench, transform
+from carla_air_ros.tools.probe.airsim_client import IMAGE_CALL
+from carla_air_ros.tools.probe.fixture import QUIET_S, STEP_S, Fixture, transform
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, at_least, at_most, near, probe
 
 PHYSICS_STEP_S = 0.003
-_CUES, _STEPS = 5, 12
+_TICK_REQUESTS, _STEPS = 5, 12
 # As float32 values, all but the first are shorter than as doubles.
 _STEPS_S = (STEP_S, 0.02, 0.005)
 _NO_LOCKSTEP = f"Leave lockstep off. {REPORT_IT}"
 
 
 @contextmanager
-def _snapshots(bench: Bench) -> Iterator["queue.SimpleQueue[Any]"]:
+def _snapshots(fixture: Fixture) -> Iterator["queue.SimpleQueue[Any]"]:
     arrived: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    callback = bench.world.on_tick(arrived.put)
+    callback = fixture.world.on_tick(arrived.put)
     try:
         yield arrived
     finally:
-        bench.world.remove_on_tick(callback)
+        fixture.world.remove_on_tick(callback)
 
 
-def _cue(bench: Bench, arrived: "queue.SimpleQueue[Any]", within_s: float) -> Any:
+def _request_tick(fixture: Fixture, arrived: "queue.SimpleQueue[Any]", within_s: float) -> Any:
     """Tick as the bridge does. None if no snapshot comes."""
-    after = bench.world.get_snapshot().frame
-    bench.client.apply_batch([], True)
+    after = fixture.world.get_snapshot().frame
+    fixture.client.apply_batch([], True)
     try:
         while (snapshot := arrived.get(timeout=within_s)).frame <= after:
             pass
@@ -53,20 +54,20 @@ def _cue(bench: Bench, arrived: "queue.SimpleQueue[Any]", within_s: float) -> An
     extra_frames=near(0),
     step_error_ms=at_most(0.01),
 )
-def tick_cue(bench: Bench) -> Figures:
+def tick_cue(fixture: Fixture) -> Figures:
     unanswered, extra, errors_s = 0, 0, []
     for step_s in _STEPS_S:
-        with bench.stepping_by(step_s), _snapshots(bench) as arrived:
-            first, answered = bench.tick(), 0
-            while answered < _CUES and _cue(bench, arrived, bench.timeout_s):
+        with fixture.stepping_by(step_s), _snapshots(fixture) as arrived:
+            first, answered = fixture.tick(), 0
+            while answered < _TICK_REQUESTS and _request_tick(fixture, arrived, fixture.timeout_s):
                 answered += 1
-                bench.await_idle()  # so that the next cue does not hide a second frame
+                fixture.await_idle()  # so that the next request does not hide a second tick
             time.sleep(QUIET_S / 2)
-            last = bench.world.get_snapshot()
-        unanswered += _CUES - answered
+            last = fixture.world.get_snapshot()
+        unanswered += _TICK_REQUESTS - answered
         extra += last.frame - first.frame - answered
         elapsed_s = last.timestamp.elapsed_seconds - first.timestamp.elapsed_seconds
-        errors_s.append(abs(elapsed_s - answered * step_s) / _CUES)
+        errors_s.append(abs(elapsed_s - answered * step_s) / _TICK_REQUESTS)
     return {"unanswered_cues": unanswered, "extra_frames": extra, "step_error_ms": 1000 * max(errors_s)}
 
 
@@ -77,13 +78,13 @@ def tick_cue(bench: Bench) -> Figures:
     rate_of_expected=near(1, 0.15),
     carla_frames=near(0),
 )
-def own_clock(bench: Bench) -> Figures:
-    frame = bench.tick().frame
-    air_s, wall_s = bench.air.now_s(), time.monotonic()
+def own_clock(fixture: Fixture) -> Figures:
+    tick_id = fixture.tick().frame
+    air_s, wall_s = fixture.air.now_s(), time.monotonic()
     time.sleep(2 * QUIET_S)
-    rate = (bench.air.now_s() - air_s) / (time.monotonic() - wall_s)
-    frames = bench.world.get_snapshot().frame - frame
-    return {"rate_of_expected": rate / bench.settings.clock_speed, "carla_frames": frames}
+    rate = (fixture.air.now_s() - air_s) / (time.monotonic() - wall_s)
+    ticks = fixture.world.get_snapshot().frame - tick_id
+    return {"rate_of_expected": rate / fixture.airsim_settings.clock_speed, "carla_frames": ticks}
 
 
 @probe(
@@ -93,37 +94,27 @@ def own_clock(bench: Bench) -> Figures:
     clock_moved_ms=near(0),
     snapshots_in_pause=near(0),
 )
-def pause(bench: Bench) -> Figures:
-    bench.require_pausing()
-    air, started = bench.air, time.monotonic()
-    bench.tick()
+def pause(fixture: Fixture) -> Figures:
+    fixture.require_pausing()
+    air, started = fixture.air, time.monotonic()
+    fixture.tick()
     quiet_s = QUIET_S + 3 * (time.monotonic() - started)
     air.call("simPause", True)
     time.sleep(10 * PHYSICS_STEP_S)  # a step may be under way
     is_paused, air_s = air.call("simIsPaused"), air.now_s()
-    with _snapshots(bench) as arrived:
-        heard = _cue(bench, arrived, quiet_s) is not None
+    with _snapshots(fixture) as arrived:
+        heard = _request_tick(fixture, arrived, quiet_s) is not None
     moved_s = air.now_s() - air_s
-    bench.await_idle()
+    fixture.await_idle()
     air.call("simPause", False)
     air.let_run(PHYSICS_STEP_S)
-    bench.tick()
+    fixture.tick()
     return {"reports_paused": is_paused, "clock_moved_ms": 1000 * moved_s, "snapshots_in_pause": heard}
 
 
-def _anchor(bench: Bench, snapshot: Any) -> Anchor:
-    air_ns = bench.air.call("getMultirotorState", "")["timestamp"]
+def _anchor(fixture: Fixture, snapshot: Any) -> Anchor:
+    air_ns = fixture.air.call("getMultirotorState", "")["timestamp"]
     return Anchor(air_ns, round(snapshot.timestamp.elapsed_seconds * 1e9))
-
-
-class _NoLedger(RecoveryJournal):
-    """A ledger that writes nothing, since the probes' parent process restores the pause."""
-
-    def __init__(self) -> None:
-        self.entries = {}
-
-    def note(self, **entries: Any) -> None:
-        self.entries.update(entries)
 
 
 @probe(
@@ -135,54 +126,55 @@ class _NoLedger(RecoveryJournal):
     image_from_pawn_m=at_most(0.05),
     flown_m=at_least(0.5),
 )
-def lockstep(bench: Bench) -> Figures:
-    bench.require_pausing()
-    air = bench.air
-    bench.images(*PICTURE[1])
-    bench.hover(60)
-    bench.put_drone(transform(bench.above_site(60)), (3.0, 1.0, 0.0))
-    first = bench.tick()
-    threads = ServerThreads(air, len(bench.settings.drones))
-    stepper = Stepper(air, threads, bench.settings.clock_speed, _NoLedger())
+def lockstep(fixture: Fixture) -> Figures:
+    fixture.require_pausing()
+    air = fixture.air
+    fixture.images(*IMAGE_CALL[1])
+    fixture.hover(60)
+    fixture.put_drone(transform(fixture.above_site(60)), (3.0, 1.0, 0.0))
+    first = fixture.tick()
+    threads = ServerThreads(air, len(fixture.airsim_settings.drones))
+    # The pause needs no journal, since the probes' parent process restores it.
+    stepper = Stepper(air, threads, HoldState(), fixture.airsim_settings.clock_speed, lambda _: None)
     stepper.hold(True)
     time.sleep(10 * PHYSICS_STEP_S)
-    start = last = _anchor(bench, first)
-    start_ned, started = values_of(air.physics()["position"]), time.monotonic()
+    start = last = _anchor(fixture, first)
+    start_ned, started = vector_of(air.physics()["position"]), time.monotonic()
     skews_s, lags_m, arms_m = [], [], []
-    with _snapshots(bench) as arrived:
+    with _snapshots(fixture) as arrived:
         for _ in range(_STEPS):
             stepper.advance(*stepper.plan(last, round(STEP_S * 1e9)), renders_to_come=1)
-            picture = air.send(*PICTURE)
+            picture = air.send(*IMAGE_CALL)
             air.call("ping")
-            if (snapshot := _cue(bench, arrived, bench.timeout_s)) is None:
+            if (snapshot := _request_tick(fixture, arrived, fixture.timeout_s)) is None:
                 break
             image = air.wait(picture)
             stepper.finish()
-            bench.await_idle()
-            last = _anchor(bench, snapshot)
+            fixture.await_idle()
+            last = _anchor(fixture, snapshot)
             skews_s.append(abs(last.air_ns - start.air_ns - last.stamp_ns + start.stamp_ns) / 1e9)
             pawn_ned = air.pawn_ned().position
-            lags_m.append(math.dist(pawn_ned, values_of(air.physics()["position"])))
-            arms_m.append(math.dist(pawn_ned, values_of(image[0]["camera_position"])))
+            lags_m.append(math.dist(pawn_ned, vector_of(air.physics()["position"])))
+            arms_m.append(math.dist(pawn_ned, vector_of(image[0]["camera_position"])))
     speed = len(skews_s) * STEP_S / (time.monotonic() - started)
-    flown_m = math.dist(start_ned, values_of(air.physics()["position"]))
+    flown_m = math.dist(start_ned, vector_of(air.physics()["position"]))
     stepper.hold(False)
     return {
         "steps": len(skews_s),
         "median_skew_ms": 1000 * statistics.median(skews_s or [math.nan]),
         "worst_skew_ms": 1000 * max(skews_s, default=math.nan),
         "pawn_from_physics_m": max(lags_m, default=math.nan),
-        "image_from_pawn_m": _arm_change_m(bench, arms_m),
+        "image_from_pawn_m": _arm_change_m(fixture, arms_m),
         "flown_m": flown_m,
         "real_time_factor": speed,
     }
 
 
-def _arm_change_m(bench: Bench, arms_m: list[float]) -> float:
+def _arm_change_m(fixture: Fixture, arms_m: list[float]) -> float:
     """An image of another tick lies at another distance from the body than one taken at rest."""
-    bench.hover(60)
-    (image,), _ = bench.images(*PICTURE[1])
-    at_rest_m = math.dist(bench.air.pawn_ned().position, values_of(image["camera_position"]))
+    fixture.hover(60)
+    (image,), _ = fixture.images(*IMAGE_CALL[1])
+    at_rest_m = math.dist(fixture.air.pawn_ned().position, vector_of(image["camera_position"]))
     return max((abs(arm_m - at_rest_m) for arm_m in arms_m), default=math.nan)
 
 

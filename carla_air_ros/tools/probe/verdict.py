@@ -11,10 +11,12 @@ REPORT_IT = "Attach the report to a bug."
 
 
 class Skip(Exception):
-    """This world does not allow the measurement."""
+    """Raised by a probe when this world does not allow its measurement."""
 
 
 class Result(NamedTuple):
+    """The outcome of one probe."""
+
     name: str
     status: str
     claim: str
@@ -43,7 +45,10 @@ def _wanted(low: float, high: float) -> str:
 
 
 class Probe(NamedTuple):
-    """A figure without limits is only reported. `advice` says what is affected, and what to do."""
+    """One assumption about the simulator, and the measurement that tests it.
+
+    A figure without limits is only reported. `advice` says what a failure affects, and what to do.
+    """
 
     name: str
     claim: str

@@ -1,7 +1,7 @@
 """The child process that talks to the simulator: `carla` can abort or freeze whichever process imports it.
 
 It reads a job from stdin, and writes events, one JSON object a line. SIGALRM, which needs no GIL, ends it
-when a step overruns. It never cleans up after a failure: a fresh child does, by the `found` events.
+when a step overruns. It never cleans up after a failure: a fresh child does, by the `backup` events.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ import carla
 import numpy as np
 
 from carla_air_ros import protocol_version
-from carla_air_ros.aerial.stepper import step_refusal
+from carla_air_ros.aerial.hold import step_refusal
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.rig import settings
 from carla_air_ros.rpc import Connection, RemoteError
@@ -26,16 +26,16 @@ from carla_air_ros.tools.probe import (
     control_probes,
     drivetrain_probes,
     flight_probes,
-    found,
     frame_probes,
     image_probes,
     lidar_probes,
     sensor_probes,
     settings_probes,
     time_probes,
+    world_backup,
 )
-from carla_air_ros.tools.probe.air import Air
-from carla_air_ros.tools.probe.bench import Bench
+from carla_air_ros.tools.probe.airsim_client import AirSimClient
+from carla_air_ros.tools.probe.fixture import Fixture
 from carla_air_ros.tools.probe.verdict import FAIL, PASS, Probe, Result, Skip
 
 _FAMILIES = (
@@ -48,6 +48,8 @@ _ENROLMENTS, _CALLS_BEFORE_CONNECTING = 3, 4
 
 
 class Worker:
+    """One job in the child process: to run probes, or to restore the world from a backup."""
+
     def __init__(self, job: dict[str, Any]) -> None:
         self._job, self._timeout_s = job, job["timeout_s"]
         self._carla = (job["host"], job["carla_port"], self._timeout_s)
@@ -55,11 +57,11 @@ class Worker:
         self._events = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # the carla module prints
         # To CARLA. They stay open, since a connection that closes can end another one's synchronous mode.
-        self._held: list[Connection] = []
+        self._connections: list[Connection] = []
         self.is_orphan = False
 
     def emit(self, **event: Any) -> None:
-        self._job["found"] |= event.get("found", {})
+        self._job["backup"] |= event.get("backup", {})
         try:
             print(json.dumps(event), file=self._events, flush=True)
         except BrokenPipeError:
@@ -69,11 +71,11 @@ class Worker:
         signal.setitimer(signal.ITIMER_REAL, TIMEOUTS_PER_STEP * self._timeout_s)
 
     def _refuse_if_held(self) -> None:
-        """On a plain socket, since a paused world gives the carla module no snapshot to start with."""
+        """Refuse a world in synchronous mode. This uses a plain socket, as the carla module needs a tick."""
         host, port, _ = self._carla
         try:
-            self._held.append(Connection(*self._carla))
-            ((_, (is_synchronous, *_)),) = self._held[0].call(
+            self._connections.append(Connection(*self._carla))
+            ((_, (is_synchronous, *_)),) = self._connections[0].call(
                 "get_episode_settings", protocol_version.WANTS_REPLY
             )
         except (OSError, RemoteError, ValueError, TypeError) as error:
@@ -87,29 +89,32 @@ class Worker:
             )
 
     def _connect(self) -> Any:
-        """CARLA-Air gives a client a turn of its own when a connection arrives right after its calls."""
+        """Connect the carla module.
+
+        CARLA-Air gives a client a turn of its own when a connection arrives right after its calls.
+        """
         host, port, timeout_s = self._carla
         client = carla.Client(host, port, 2)
         client.set_timeout(timeout_s)
         for _ in range(_ENROLMENTS):
             for _ in range(_CALLS_BEFORE_CONNECTING):
                 client.get_server_version()
-            self._held.append(Connection(*self._carla))
-            self._held[-1].call("version", protocol_version.WANTS_REPLY)
+            self._connections.append(Connection(*self._carla))
+            self._connections[-1].call("version", protocol_version.WANTS_REPLY)
         return client
 
-    def open(self) -> Bench:
+    def open(self) -> Fixture:
         self._refuse_if_held()
         try:
-            air = Air(*self._airsim)
+            air = AirSimClient(*self._airsim)
             text, version = air.call("getSettingsString"), air.call("getServerVersion")
         except (OSError, RemoteError) as error:
             raise ConfigError(
                 f"no AirSim answers at {self._airsim[0]}:{self._airsim[1]}: {error}. "
                 "Its port can open minutes after CARLA's"
             ) from None
-        warning = protocol_version.require_match(*self._carla, self._held[0])
-        dialects = protocol_version.examine(*self._carla, self._held[0])
+        warning = protocol_version.require_match(*self._carla, self._connections[0])
+        dialects = protocol_version.examine(*self._carla, self._connections[0])
         parsed = settings.parse(text, "AirSim's settings")
         client = self._connect()
         facts = {
@@ -120,88 +125,91 @@ class Worker:
         self.emit(facts=facts, settings_text=text, warning=warning)
         # An external autopilot pauses the physics for each of its own steps.
         is_flown = any(spec.has_external_autopilot for spec in parsed.drones.values())
-        was = {"is_paused": not is_flown and air.call("simIsPaused"), "may_pause": not step_refusal(parsed)}
+        backup = {
+            "is_paused": not is_flown and air.call("simIsPaused"),
+            "may_pause": not step_refusal(parsed),
+        }
         if not parsed.drone(parsed.default_drone).has_external_autopilot:
-            was["drone"] = found.note_drone(air)
-        self.emit(found=was)
-        if was["is_paused"]:
+            backup["drone"] = world_backup.save_drone(air)
+        self.emit(backup=backup)
+        if backup["is_paused"]:
             air.call("simPause", False)
-        bench = Bench(client, air, parsed, self._job["mark"], lambda **more: self.emit(found=more))
-        actors, world_settings = bench.world.get_actors(), found.note_settings(bench.world)
+        fixture = Fixture(client, air, parsed, self._job["mark"], lambda **more: self.emit(backup=more))
+        actors, world_settings = fixture.world.get_actors(), world_backup.save_settings(fixture.world)
         counts = ", ".join(
             f"{len(actors.filter(f'{kind}.*'))} {kind}s" for kind in ("vehicle", "walker", "sensor")
         )
-        facts = {"map": bench.map.name, "actors": counts, "world settings": json.dumps(world_settings)}
-        self.emit(facts=facts, found={"settings": world_settings})
-        bench.take_over()
-        return bench
+        facts = {"map": fixture.map.name, "actors": counts, "world settings": json.dumps(world_settings)}
+        self.emit(facts=facts, backup={"settings": world_settings})
+        fixture.take_over()
+        return fixture
 
-    def attempt(self, bench: Bench, probe: Probe) -> Result:
+    def attempt(self, fixture: Fixture, probe: Probe) -> Result:
         self.allow_a_step()
         try:
             with np.errstate(all="ignore"):
-                result = probe.judge({key: float(value) for key, value in probe.measure(bench).items()})
+                result = probe.judge({key: float(value) for key, value in probe.measure(fixture).items()})
         except Skip as reason:
             result = probe.skipped(str(reason))
-        if not bench.world.get_settings().synchronous_mode:
+        if not fixture.world.get_settings().synchronous_mode:
             raise RuntimeError(
                 "another client switched synchronous mode off, as auto_traffic.py does at its start"
             )
-        bench.clear()
+        fixture.clear()
         return result
 
     def probe(self) -> None:
         names = self._job["names"]
         chosen = [probe for probe in PROBES if names is None or probe.name in names]
         self.emit(plan=[probe.failed("") for probe in chosen])
-        bench = self.open()
+        fixture = self.open()
         for probe in chosen:
             self.emit(begun=probe.name)
             if self.is_orphan:
                 return
-            if (result := self.attempt(bench, probe)).status == FAIL:
+            if (result := self.attempt(fixture, probe)).status == FAIL:
                 # Traffic, or a hiccup of the machine, spoils one try; a false assumption spoils both.
-                bench.move_on()
-                if (second := self.attempt(bench, probe)).status == PASS:
+                fixture.change_site()
+                if (second := self.attempt(fixture, probe)).status == PASS:
                     result = second._replace(
                         measured=f"{second.measured}; a first try gave {result.measured}"
                     )
             self.emit(result=result)
         # CARLA-Air keeps this mode for each connection, so it is best given up by the one that took it.
-        found.apply_settings(bench.world, self._job["found"]["settings"])
+        world_backup.apply_settings(fixture.world, self._job["backup"]["settings"])
 
     def restore(self) -> None:
-        """Each simulator is restored, even if the other is gone."""
+        """Restore each simulator, even if the other is gone."""
         self.allow_a_step()
-        was, troubles, air = self._job["found"], [], None
+        backup, errors, air = self._job["backup"], [], None
         try:
-            air = Air(*self._airsim)
-            if was.get("may_pause"):
+            air = AirSimClient(*self._airsim)
+            if backup.get("may_pause"):
                 air.call("simPause", False)
         except (OSError, RemoteError) as error:
-            troubles.append(f"AirSim: {error}")
+            errors.append(f"AirSim: {error}")
             air = None
         try:
-            if "settings" in was:
-                found.restore_world(
+            if "settings" in backup:
+                world_backup.restore_world(
                     self._connect(),
-                    air if was["may_pause"] else None,
-                    was["settings"],
+                    air if backup["may_pause"] else None,
+                    backup["settings"],
                     self._job["mark"],
                     self._timeout_s,
                 )
         except (OSError, RemoteError, RuntimeError) as error:
-            troubles.append(f"CARLA: {error}")
+            errors.append(f"CARLA: {error}")
         try:
             if air is not None:
-                found.restore_fovs(air, was.get("fovs_deg", {}))
-                if "drone" in was:
-                    found.restore_drone(air, was["drone"], was["is_paused"])
-                elif was.get("is_paused"):
+                world_backup.restore_fovs(air, backup.get("fovs_deg", {}))
+                if "drone" in backup:
+                    world_backup.restore_drone(air, backup["drone"], backup["is_paused"])
+                elif backup.get("is_paused"):
                     air.call("simPause", True)
         except (OSError, RemoteError) as error:
-            troubles.append(f"AirSim: {error}")
-        self.emit(error="; ".join(troubles)) if troubles else self.emit(restored=True)
+            errors.append(f"AirSim: {error}")
+        self.emit(error="; ".join(errors)) if errors else self.emit(restored=True)
 
 
 def main() -> None:
@@ -209,7 +217,7 @@ def main() -> None:
     worker = Worker(job)
     worker.allow_a_step()
     try:
-        getattr(worker, job["task"])()
+        worker.probe() if job["task"] == "probe" else worker.restore()
     except ConfigError as error:
         worker.emit(refusal=str(error))
     except Exception as error:

@@ -7,9 +7,9 @@ import sys
 from carla_air_ros.tools.probe.worker import PROBES, Worker
 
 worker = Worker(json.loads(sys.argv[1]))
-bench = worker.open()
-worker.emit(ready=bench.origin_in_map)
+fixture = worker.open()
+worker.emit(ready=fixture.origin_in_map)
 for line in sys.stdin:
-    bench.move_on()
-    worker.emit(result=worker.attempt(bench, next(probe for probe in PROBES if probe.name == line.strip())))
+    fixture.change_site()
+    worker.emit(result=worker.attempt(fixture, next(probe for probe in PROBES if probe.name == line.strip())))
 os._exit(0)

@@ -169,7 +169,7 @@ FAULTS = [
 def measure(sandbox):
     with contextlib.closing(Proxy(sandbox)) as proxy:
         ports = {"carla_port": proxy.carla_port, "airsim_port": proxy.airsim_port}
-        job = {"host": HOST, **ports, "timeout_s": 8, "mark": "probe_test", "found": {}}
+        job = {"host": HOST, **ports, "timeout_s": 8, "mark": "probe_test", "backup": {}}
         command = [sys.executable, Path(__file__).with_name("one_by_one.py"), json.dumps(job)]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
 

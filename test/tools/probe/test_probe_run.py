@@ -15,10 +15,11 @@ from pathlib import Path
 import carla
 import pytest
 
+from carla_air_ros.aerial.airsim_types import pose_of
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
 from carla_air_ros.sandbox import Sandbox
-from carla_air_ros.tools.probe.air import Air, pose_of
+from carla_air_ros.tools.probe.airsim_client import AirSimClient
 from carla_air_ros.tools.probe.main import probe_simulator, run_probes
 from carla_air_ros.tools.probe.worker import PROBES
 from support.proxy import HOST, Fault, Proxy
@@ -29,7 +30,7 @@ class Witness:
 
     def __init__(self, sandbox):
         self.address = (HOST, sandbox.carla_port, sandbox.airsim_port)
-        self.air = Air(HOST, sandbox.airsim_port, 20)
+        self.air = AirSimClient(HOST, sandbox.airsim_port, 20)
         self.client = carla.Client(HOST, sandbox.carla_port, 1)
         self.client.set_timeout(20)
         self.world = self.client.get_world()

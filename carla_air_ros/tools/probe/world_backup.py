@@ -5,10 +5,11 @@ from typing import Any
 
 import carla
 
+from carla_air_ros.aerial.airsim_types import pose_of, vector_of
 from carla_air_ros.frames import ZERO
-from carla_air_ros.tools.probe.air import Air, pose_of, values_of
+from carla_air_ros.tools.probe.airsim_client import AirSimClient
 
-_BORROWED = (
+_CHANGED_SETTINGS = (
     *("synchronous_mode", "fixed_delta_seconds", "no_rendering_mode"),
     *("max_substep_delta_time", "max_substeps"),
 )
@@ -17,7 +18,7 @@ _PAUSE_FOLLOWS_S = 0.1
 _TRAFFIC_MANAGER_CYCLE_S = 0.25
 
 
-def note_drone(air: Air) -> dict[str, Any]:
+def save_drone(air: AirSimClient) -> dict[str, Any]:
     state = air.call("getMultirotorState", "")
     return {
         "has_api_control": air.call("isApiControlEnabled", ""),
@@ -26,9 +27,9 @@ def note_drone(air: Air) -> dict[str, Any]:
     }
 
 
-def note_settings(world: Any) -> dict[str, Any]:
+def save_settings(world: Any) -> dict[str, Any]:
     settings = world.get_settings()
-    return {name: getattr(settings, name) for name in _BORROWED}
+    return {name: getattr(settings, name) for name in _CHANGED_SETTINGS}
 
 
 def apply_settings(world: Any, values: dict[str, Any]) -> None:
@@ -39,7 +40,7 @@ def apply_settings(world: Any, values: dict[str, Any]) -> None:
 
 
 def destroy(actors: list[Any]) -> None:
-    """Between synchronous ticks. Another client's Traffic Manager aborts if a car goes while it reads it."""
+    """Destroy actors between synchronous ticks. A Traffic Manager aborts if a car goes while it reads it."""
     if any(isinstance(actor, carla.Vehicle) for actor in actors):
         time.sleep(_TRAFFIC_MANAGER_CYCLE_S)
     for actor in sorted(actors, key=lambda actor: -actor.id):  # sensors before their cars
@@ -50,15 +51,15 @@ def destroy(actors: list[Any]) -> None:
 
 
 def restore_world(
-    client: Any, air: Air | None, settings: dict[str, Any], mark: str, timeout_s: float
+    client: Any, air: AirSimClient | None, settings: dict[str, Any], mark: str, timeout_s: float
 ) -> None:
     world = client.get_world()
     if world.get_settings().synchronous_mode and air is not None:
-        # A simContinueForTime that was cut off ends at the next frame, and pauses the game once more.
-        frame = air.send("listVehicles")
+        # A simContinueForTime that was cut off ends at the next tick, and pauses the game once more.
+        next_tick = air.send("listVehicles")
         air.call("ping")
         client.apply_batch([], True)
-        air.answers(frame, air.timeout_s)
+        air.answers(next_tick, air.timeout_s)
         time.sleep(_PAUSE_FOLLOWS_S)
         air.call("simPause", False)
     apply_settings(world, settings)
@@ -72,16 +73,16 @@ def restore_world(
             apply_settings(world, settings)
 
 
-def restore_fovs(air: Air, fovs_deg: dict[str, float]) -> None:
-    """Each call needs a frame, so the world must be running."""
+def restore_fovs(air: AirSimClient, fovs_deg: dict[str, float]) -> None:
+    """Restore the fields of view. Each call needs a tick, so the world must be running."""
     for camera, fov_deg in fovs_deg.items():
         air.wait(air.send_fov(camera, fov_deg))
 
 
-def restore_drone(air: Air, drone: dict[str, Any], is_paused: bool) -> None:
-    """A command that another client had given cannot be brought back, so the drone hovers instead."""
+def restore_drone(air: AirSimClient, drone: dict[str, Any], is_paused: bool) -> None:
+    """Put the drone back. Another client's command cannot be restored, so the drone hovers instead."""
     hovers = drone["has_api_control"] and drone["is_flying"]
-    pose_ned, velocity_ned = pose_of(drone["kinematics"]), values_of(drone["kinematics"]["linear_velocity"])
+    pose_ned, velocity_ned = pose_of(drone["kinematics"]), vector_of(drone["kinematics"]["linear_velocity"])
     air.call("cancelLastTask", "")
     if hovers:
         air.take_control()
@@ -93,6 +94,6 @@ def restore_drone(air: Air, drone: dict[str, Any], is_paused: bool) -> None:
     air.take_control(drone["has_api_control"])
     air.end_moves()
     if is_paused:
-        air.answers(air.send("listVehicles"), air.timeout_s)  # a frame, which moves the visible drone
+        air.answers(air.send("listVehicles"), air.timeout_s)  # a tick, which moves the visible drone
         air.call("simPause", True)
         air.place(pose_ned, ZERO if hovers else velocity_ned)

@@ -21,8 +21,8 @@ _LENGTH_BYTES = {0xC4: 1, 0xC5: 2, 0xC6: 4, 0xDC: 2, 0xDD: 4}
 _SHORT_ARRAY = 0x90
 
 
-class ImageLink(Socket):
-    """One thread may request while another reads."""
+class ImageConnection(Socket):
+    """A connection to AirSim for images. One thread may request while another reads."""
 
     def __init__(self, host: str, port: int, timeout_s: float) -> None:
         super().__init__(host, port, timeout_s)
@@ -33,14 +33,14 @@ class ImageLink(Socket):
         self.is_acknowledged = threading.Event()
 
     def request(self, requests: list[Struct], vehicle: str, is_external: bool = False) -> None:
-        """The answer to a ping behind it tells that the server has the request."""
+        """Request images. The answer to a ping behind the request shows that the server has it."""
         self.is_acknowledged.clear()
         _, call = self._request("simGetImages", (requests, vehicle, is_external))
         self._ping_id, ping = self._request("ping", ())
         self._socket.sendall(call + ping)
 
     def read(self, size: int) -> bytes:
-        """At least one byte, for the unpacker."""
+        """Read at least one byte, for the unpacker."""
         if not self._ahead:
             self._ahead = memoryview(self._socket.recv(4096))
             self._acknowledge()

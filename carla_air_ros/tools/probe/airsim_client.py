@@ -1,43 +1,23 @@
-"""AirSim's side of the probes: its structs, and the few commands that they give."""
+"""AirSim's side of the probes: the few commands that they give.
+
+The bridge's `airsim_types` only names the fields of AirSim's structs. It converts no axes or units, so
+using it assumes nothing that a probe tests.
+"""
 
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
 
+from carla_air_ros.aerial.airsim_types import Struct, pose_of, to_kinematics, vector_of
 from carla_air_ros.frames import ZERO, Pose, Vector
-from carla_air_ros.geo import Fix
 from carla_air_ros.rpc import Connection
 
-Struct = dict[str, Any]
 SCENE, DEPTH_PLANAR, DEPTH_PERSPECTIVE = 0, 1, 2
 SENSOR_GETTERS = {
     **{kind: f"get{kind.capitalize()}Data" for kind in ("imu", "gps", "magnetometer", "barometer", "lidar")},
     "distance": "getDistanceSensorData",
 }
 POLL_S = 0.002
-_KEYS = ("x_val", "y_val", "z_val", "w_val")
-
-
-def values_of(struct: Struct) -> Any:
-    """A vector, or a quaternion."""
-    return tuple(struct[key] for key in _KEYS if key in struct)
-
-
-def pose_of(struct: Struct) -> Pose:
-    return Pose(values_of(struct["position"]), values_of(struct["orientation"]))
-
-
-def camera_ned(image: Struct) -> Pose:
-    return Pose(values_of(image["camera_position"]), values_of(image["camera_orientation"]))
-
-
-def fix_of(struct: Struct) -> Fix:
-    return Fix(struct["latitude"], struct["longitude"], struct["altitude"])
-
-
-def _struct(values: tuple) -> Struct:
-    return dict(zip(_KEYS, map(float, values), strict=False))
 
 
 def image_request(camera: str, image_type: int, compress: bool = False) -> Struct:
@@ -50,10 +30,10 @@ def image_request(camera: str, image_type: int, compress: bool = False) -> Struc
     }
 
 
-PICTURE = ("simGetImages", [image_request("back_center", SCENE)], "", False)
+IMAGE_CALL = ("simGetImages", [image_request("back_center", SCENE)], "", False)
 
 
-class Air(Connection):
+class AirSimClient(Connection):
     """A connection to AirSim, on which every call is about the default drone."""
 
     def __init__(self, host: str, port: int, timeout_s: float) -> None:
@@ -68,18 +48,16 @@ class Air(Connection):
         return self.call("simGetGroundTruthKinematics", "")
 
     def velocity_ned(self) -> Vector:
-        return values_of(self.physics()["linear_velocity"])
+        return vector_of(self.physics()["linear_velocity"])
 
     def pawn_ned(self) -> Pose:
         return pose_of(self.call("simGetVehiclePose", ""))
 
     def place(self, pose_ned: Pose, velocity_ned: Vector = ZERO) -> None:
-        state = dict.fromkeys(("angular_velocity", "linear_acceleration", "angular_acceleration"), ZERO)
-        vectors = {**state, **pose_ned._asdict(), "linear_velocity": velocity_ned}
-        self.call("simSetKinematics", {key: _struct(value) for key, value in vectors.items()}, True, "")
+        self.call("simSetKinematics", to_kinematics(pose_ned, velocity_ned), True, "")
 
     def teleport(self, pose_ned: Pose, velocity_ned: Vector = ZERO) -> None:
-        """With the physics running. A contact that it has yet to respond to would put the drone back."""
+        """Place the drone while the physics runs. A pending collision would put it back, so this retries."""
         for _ in range(3):
             self.place(pose_ned, velocity_ned)
             if not self.call("simGetCollisionInfo", "")["has_collided"]:
@@ -87,18 +65,18 @@ class Air(Connection):
             self.let_run(0.01)
 
     def take_control(self, is_taken: bool = True) -> None:
-        """Taking it a second time would idle the motors."""
+        """Switch API control on or off. Switching it on a second time would idle the motors."""
         if self.call("isApiControlEnabled", "") != is_taken:
             self.call("enableApiControl", is_taken, "")
 
     def send_move(self, velocity_ned: Vector = ZERO, yaw_rate_deg_s: float = 0.0) -> Future:
-        """The call holds one of the server's few threads until it is cancelled."""
+        """Start a move. The call holds one of the server's few threads until it is cancelled."""
         yaw = {"is_rate": True, "yaw_or_rate": float(yaw_rate_deg_s)}
         self._moves.append(self.send("moveByVelocity", *map(float, velocity_ned), 600.0, 0, yaw, ""))
         return self._moves[-1]
 
     def end_moves(self) -> None:
-        """A cancel misses a move that has not begun, so it is repeated. The drone then holds its place."""
+        """End all moves; the drone then hovers. A cancel is repeated, as it misses a move yet to begin."""
 
         def have_ended() -> bool:
             if not all(move.done() for move in self._moves):
@@ -109,7 +87,7 @@ class Air(Connection):
         self._moves.clear()
 
     def fly(self, velocity_ned: Vector = ZERO, yaw_rate_deg_s: float = 0.0) -> Future:
-        """Until the next command. Moves that overlap can queue on a lock, and take every thread."""
+        """Fly until the next command. Moves that overlap can queue on a lock, and take every thread."""
         self.end_moves()
         return self.send_move(velocity_ned, yaw_rate_deg_s)
 
@@ -127,7 +105,7 @@ class Air(Connection):
     def send_fov(self, camera: str, fov_deg: float) -> Future:
         return self.send("simSetCameraFov", camera, float(fov_deg), "", False)
 
-    def answers(self, call: Any, within_s: float) -> bool:
+    def answers(self, call: Future, within_s: float) -> bool:
         try:
             self.wait(call, within_s)
         except TimeoutError:

@@ -13,12 +13,13 @@ import carla
 import numpy as np
 
 from carla_air_ros import frames
-from carla_air_ros.aerial.stepper import step_refusal
+from carla_air_ros.aerial.airsim_types import Struct
+from carla_air_ros.aerial.hold import step_refusal
 from carla_air_ros.frames import ZERO, Pose, Vector
-from carla_air_ros.rig.settings import DroneSpec, SensorSpec, Settings
-from carla_air_ros.tools.probe.air import Air, Struct
-from carla_air_ros.tools.probe.found import apply_settings, destroy
+from carla_air_ros.rig.settings import AirSimSettings, DroneSpec, SensorSpec
+from carla_air_ros.tools.probe.airsim_client import AirSimClient
 from carla_air_ros.tools.probe.verdict import Skip
+from carla_air_ros.tools.probe.world_backup import apply_settings, destroy
 
 STEP_S = 0.05
 # How long something must fail to happen before it counts as not happening.
@@ -48,12 +49,12 @@ def in_map(pose: Any) -> Pose:
 
 
 def gap(a: Pose, b: Pose) -> tuple[float, float]:
-    """In metres and degrees."""
+    """The distance and the angle between two poses, in metres and degrees."""
     return math.dist(a.position, b.position), math.degrees(frames.angle_between(a.orientation, b.orientation))
 
 
-class Feed:
-    """A sensor, and its samples by frame."""
+class SensorSamples:
+    """A sensor, and its samples by tick id."""
 
     def __init__(self, actor: Any, timeout_s: float) -> None:
         self.actor, self._timeout_s = actor, timeout_s
@@ -61,15 +62,15 @@ class Feed:
         self._arriving: queue.SimpleQueue[Any] = queue.SimpleQueue()
         actor.listen(self._arriving.put)
 
-    def has(self, frame: int, within_s: float) -> bool:
+    def has(self, tick_id: int, within_s: float) -> bool:
         deadline = time.monotonic() + within_s
-        while max(self.samples, default=-1) < frame:
+        while max(self.samples, default=-1) < tick_id:
             try:
                 sample = self._arriving.get(timeout=max(deadline - time.monotonic(), 0.0))
             except queue.Empty:
                 break
             self.samples[sample.frame] = sample
-        return frame in self.samples
+        return tick_id in self.samples
 
     def at(self, snapshot: Any) -> Any:
         if not self.has(snapshot.frame, self._timeout_s):
@@ -77,22 +78,29 @@ class Feed:
         return self.samples[snapshot.frame]
 
 
-class Bench:
+class Fixture:
     """The simulator under a probe's control.
 
     Another process cleans up after it: by `mark`, the `role_name` of all that it spawns, and by what a probe
-    passes to `note_found` before it changes it.
+    passes to `save_backup` before it changes it.
     """
 
-    def __init__(self, client: Any, air: Air, settings: Settings, mark: str, note_found: Callable) -> None:
-        self.note_found = note_found
-        self.client, self.air, self.settings, self._mark = client, air, settings, mark
+    def __init__(
+        self,
+        client: Any,
+        air: AirSimClient,
+        airsim_settings: AirSimSettings,
+        mark: str,
+        save_backup: Callable,
+    ) -> None:
+        self.save_backup = save_backup
+        self.client, self.air, self.airsim_settings, self._mark = client, air, airsim_settings, mark
         self.timeout_s = air.timeout_s
         self.world = client.get_world()
         self.map = self.world.get_map()
         self._blueprints = self.world.get_blueprint_library()
         self._spawned: list[Any] = []
-        self._spoilt_sites: list[Any] = []
+        self._rejected_sites: list[Any] = []
         self._records: dict[Callable, Any] = {}
         self._is_drone_out = False
 
@@ -104,31 +112,31 @@ class Bench:
         self._settle()
 
     def _settle(self) -> None:
-        """The frame that waits has the old step, so the first cue after a change can make two frames."""
+        """Tick twice after a change of step: the first request can also make a tick with the old step."""
         self.tick()
         self.tick()
 
     def tick(self) -> Any:
-        self.await_idle()  # or the cue could overtake a command
+        self.await_idle()  # or the tick request could overtake a command
         self.world.tick(self.timeout_s)
         self.await_idle()
         return self.world.get_snapshot()
 
     def await_idle(self) -> None:
-        """The game thread serves CARLA's calls between frames, so the last frame is over after one."""
+        """Wait until the last tick is over. The game thread serves CARLA's calls only between ticks."""
         self.world.get_settings()
 
     @contextmanager
     def stepping_by(self, step_s: float) -> Iterator[None]:
-        """No longer than its float32 value, as the bridge sets it."""
+        """Use another step for a while. As in the bridge, it is no longer than its float32 value."""
         apply_settings(self.world, {"fixed_delta_seconds": min(step_s, float(np.float32(step_s)))})
         self._settle()
         yield
         apply_settings(self.world, {"fixed_delta_seconds": STEP_S})
         self._settle()
 
-    def record(self, take: Callable[["Bench"], Record]) -> Record:
-        """A manoeuvre that several probes look at is made once."""
+    def record(self, take: Callable[["Fixture"], Record]) -> Record:
+        """The result of a manoeuvre, which is made only once even if several probes look at it."""
         if take not in self._records:
             self._records[take] = take(self)
         return self._records[take]
@@ -150,7 +158,7 @@ class Bench:
 
         for point in sorted(self.map.get_spawn_points(), key=room_m, reverse=True):
             x, y, z = xyz(point.location)
-            if any(math.dist((x, y), spoilt[:2]) < _SITES_APART_M for spoilt in self._spoilt_sites):
+            if any(math.dist((x, y), rejected[:2]) < _SITES_APART_M for rejected in self._rejected_sites):
                 continue
             spots = _SITE_RADIUS_M * np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)]) + (x, y)
             heights = [self._ground_z(spot[0], spot[1], z) for spot in spots.tolist()]
@@ -167,11 +175,11 @@ class Bench:
         heights_m = np.abs(points @ row[:3] + row[3] - self.site.location.z)
         return float(np.median(heights_m)) if len(points) else math.nan
 
-    def move_on(self) -> None:
+    def change_site(self) -> None:
         """Forget the site and what was recorded there: a car may have come by."""
         self._records.clear()
         if "site" in vars(self):
-            self._spoilt_sites = [xyz(vars(self).pop("site").location), *self._spoilt_sites[:1]]
+            self._rejected_sites = [xyz(vars(self).pop("site").location), *self._rejected_sites[:1]]
 
     # CARLA's actors
 
@@ -183,12 +191,12 @@ class Bench:
         return self._spawned[-1]
 
     def car(self) -> Any:
-        """At rest on the site, in neutral."""
+        """Spawn a car at rest on the site, in neutral."""
         pose = transform(self.above_site(0.3), yaw=self.site.rotation.yaw)
         try:
             car = self.spawn("vehicle.tesla.model3", pose)
         except RuntimeError:  # the traffic has got there first
-            self.move_on()
+            self.change_site()
             car = self.spawn(
                 "vehicle.tesla.model3", transform(self.above_site(0.3), yaw=self.site.rotation.yaw)
             )
@@ -202,9 +210,9 @@ class Bench:
         car.apply_control(carla.VehicleControl(manual_gear_shift=True, gear=1))
         self.tick()
 
-    def sensor(self, kind: str, pose: Any, parent: Any = None, **attributes: Any) -> Feed:
-        """Returns once its stream delivers."""
-        feed = Feed(self.spawn(f"sensor.{kind}", pose, parent, **attributes), self.timeout_s)
+    def sensor(self, kind: str, pose: Any, parent: Any = None, **attributes: Any) -> SensorSamples:
+        """Spawn a sensor, and tick until its stream delivers."""
+        feed = SensorSamples(self.spawn(f"sensor.{kind}", pose, parent, **attributes), self.timeout_s)
         deadline, wait_s = time.monotonic() + self.timeout_s, _WARM_UP_WAIT_S / 8
         while not feed.samples:
             if time.monotonic() > deadline:
@@ -232,14 +240,14 @@ class Bench:
 
     @property
     def drone_spec(self) -> DroneSpec:
-        return self.settings.drone(self.settings.default_drone)
+        return self.airsim_settings.drone(self.airsim_settings.default_drone)
 
-    def require_own_pilot(self) -> None:
+    def require_simple_flight(self) -> None:
         if self.drone_spec.has_external_autopilot:
             raise Skip("PX4 or ArduPilot flies the default drone, and nothing else may command it")
 
     def require_pausing(self) -> None:
-        if refusal := step_refusal(self.settings):
+        if refusal := step_refusal(self.airsim_settings):
             raise Skip(refusal)
 
     def drone_in_map(self, snapshot: Any) -> Pose:
@@ -256,7 +264,7 @@ class Bench:
 
     def put_drone(self, pose: Any, velocity_ned: Vector = ZERO, yaw_rate_deg_s: float = 0.0) -> None:
         """Teleport it to a `carla.Transform`, from where it flies on at this velocity."""
-        self.require_own_pilot()
+        self.require_simple_flight()
         pose_ned = frames.ned_from_map_pose(in_map(pose), self.origin_in_map)
         if not self._is_drone_out:
             self.air.take_control()
@@ -266,14 +274,14 @@ class Bench:
         self.air.teleport(pose_ned, velocity_ned)
 
     def hover(self, height_m: float, yaw_deg: float = 0.0) -> None:
-        """The second teleport makes up for the sag while the motors start."""
+        """Make the drone hover over the site. A second teleport undoes the sag while the motors start."""
         for _ in range(2):
             self.put_drone(transform(self.above_site(height_m), yaw=yaw_deg))
             self.air.let_run(0.2)
         self.tick()
 
     def height_m(self, position_ned: Vector) -> float:
-        """Above the site."""
+        """The height of a position above the site."""
         return self.origin_in_map[2] - position_ned[2] - self.site.location.z
 
     def air_sensor(self, kind: str) -> SensorSpec:
@@ -292,7 +300,7 @@ class Bench:
         return snapshots
 
     def tick_for(self, call: Future) -> tuple[Any, list[Any]]:
-        """The reply to a call that waits for a frame, and the snapshots of the ticks that passed."""
+        """The reply to a call that waits for a tick, and the snapshots of the ticks that passed."""
         self.air.call("ping")
         snapshots = self.tick_until(lambda wait_s: self.air.answers(call, wait_s))
         return call.result(), snapshots

@@ -1,0 +1,73 @@
+"""The AirSim calls that command one drone."""
+
+import math
+
+from carla_air_ros import frames
+from carla_air_ros.aerial import airsim_types
+from carla_air_ros.aerial.drone_state import DroneState
+from carla_air_ros.aerial.guidance import Setpoint
+from carla_air_ros.aerial.moves import MoveSender
+from carla_air_ros.frames import Motion
+from carla_air_ros.recovery_journal import RecoveryJournal
+from carla_air_ros.rpc import Call, Connection
+
+_MAX_DEGREE_OF_FREEDOM = 0  # AirSim's DrivetrainType in which the heading is independent of the velocity
+
+
+def move_call(setpoint: Setpoint, air_s: float) -> Call:
+    """The call that flies a setpoint for some seconds of AirSim's time. It lacks the vehicle's name."""
+    velocity = map(float, frames.ned_from_map_vector(setpoint.velocity))
+    yaw_deg = math.degrees(frames.ned_from_map_yaw(setpoint.yaw))
+    yaw_mode = {"is_rate": setpoint.yaw_is_rate, "yaw_or_rate": yaw_deg}
+    return ("moveByVelocity", *velocity, air_s, _MAX_DEGREE_OF_FREEDOM, yaw_mode)
+
+
+class DroneClient:
+    """One drone's side of AirSim's API, in `map`: API control, moves and teleports."""
+
+    def __init__(
+        self, drone: DroneState, rpc: Connection, moves: MoveSender, journal: RecoveryJournal
+    ) -> None:
+        self._drone, self._rpc, self._moves, self._journal = drone, rpc, moves, journal
+        self._name = drone.spec.name
+        self._is_armed = False
+
+    def take_control(self) -> None:
+        name, journal = self._name, self._journal
+        has_control = self._rpc.call("isApiControlEnabled", name)  # another client may have switched it off
+        if not (has_control and self._is_armed):
+            journal.note(had_control={name: has_control, **journal.entries.get("had_control", {})})
+            if not has_control:  # asking again would cut the throttle
+                self._rpc.call("enableApiControl", True, name)
+            self._is_armed = self._rpc.call("armDisarm", True, name)
+
+    def release_control(self) -> None:
+        """Leave the drone to whoever had it before this run, and before any dead run that it followed."""
+        if (had_control := self._journal.entries.get("had_control", {}).get(self._name)) is not None:
+            self._rpc.call("cancelLastTask", self._name)
+            if not had_control:  # enabling it again would end AirSim's position hold
+                self._rpc.call("enableApiControl", False, self._name)
+
+    def replace_move(self, move: Call | None) -> None:
+        self._moves.replace({} if move is None else {self._name: move})
+
+    def cancel_moves(self) -> None:
+        """End the bridge's move, and that of any other client."""
+        self._moves.end([self._name])
+        self._rpc.call("cancelLastTask", self._name)
+
+    def clear_collision(self) -> int:
+        """Clear a collision that the physics has not been told of. Returns AirSim's time of the last one."""
+        return self._rpc.call("simGetCollisionInfo", self._name)["time_stamp"]
+
+    def now_air_ns(self) -> int:
+        return self._rpc.call("getMultirotorState", self._name)["timestamp"]
+
+    def teleport(self, motion: Motion) -> None:
+        body_rate = frames.unrotate(motion.pose.orientation, motion.angular_velocity)
+        kinematics = airsim_types.to_kinematics(
+            frames.ned_from_map_pose(motion.pose, self._drone.origin_in_map),
+            frames.ned_from_map_vector(motion.velocity),
+            frames.frd_from_flu_vector(body_rate),
+        )
+        self._rpc.call("simSetKinematics", kinematics, True, self._name)

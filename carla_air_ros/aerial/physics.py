@@ -1,0 +1,103 @@
+"""Runs the physics of all drones: freely, or held and advanced one step at a time."""
+
+import contextlib
+
+from carla_air_ros.aerial.context import AerialContext
+from carla_air_ros.aerial.fleet import Fleet
+from carla_air_ros.aerial.sensors.image_scheduler import ImageScheduler
+from carla_air_ros.aerial.stepper import Stepper
+from carla_air_ros.aerial.tick import AirTick
+from carla_air_ros.rpc import Call
+from carla_air_ros.timing.time_map import Anchor
+
+
+class PhysicsControl:
+    """Orders the pauses, the steps and the drones' move calls, which all wait for each other in AirSim."""
+
+    def __init__(self, context: AerialContext, fleet: Fleet, images: ImageScheduler) -> None:
+        self._log = context.ros.log
+        self._rpc, self._moves, self._hold = context.rpc, context.moves, context.hold
+        self._fleet, self._images, journal = fleet, images, context.journal
+        self._stepper = Stepper(
+            context.rpc,
+            context.threads,
+            context.hold,
+            context.airsim_settings.clock_speed,
+            lambda paused: journal.note(paused=paused),
+        )
+        if journal.entries.get("paused"):
+            self._stepper.expect_old_pause()
+
+    @property
+    def lost_s(self) -> float:
+        """The time that the physics has lost in steps, and will never make up."""
+        return self._stepper.lost_ns / 1e9
+
+    def hold(self, held: bool) -> None:
+        if held and self._hold.refusal:
+            self._log.warn(f"The drones fly on during a pause: {self._hold.refusal}.", key="pause")
+        if self._stepper.hold(held):
+            self.restart_moves()
+
+    def restart_moves(self) -> None:
+        """Send each drone's move anew, or end all moves if the physics is held."""
+        if self._hold.is_held:
+            self._moves.end_all()  # a move cannot end by itself while the physics is held
+        else:
+            self._send_moves()
+
+    def _send_moves(self, span_s: float | None = None) -> None:
+        moves: dict[str, Call] = {}
+        for drone in self._fleet:
+            if (move := drone.controller.next_move(span_s)) is not None:
+                moves[drone.state.spec.name] = move
+        if moves:
+            self._moves.replace(moves)
+            if span_s is not None:
+                self._rpc.call("ping")  # the moves have begun before the physics does
+
+    def step(self, last: AirTick | None, step_s: float) -> None:
+        """Advance the physics to the time of the coming tick."""
+        self.hold(True)
+        anchor = Anchor(last.air_ns, last.stamp_ns) if last else None
+        air_ns, target_ns = self._stepper.plan(anchor, round(step_s * 1e9))
+        self._send_moves((target_ns - air_ns) / 1e9)
+        renders = self._images.renders_to_come()
+        if last is not None:
+            self._images.request_early(last)
+        self._stepper.advance(air_ns, target_ns, renders)
+        self._moves.end_all()
+        for drone in self._fleet:
+            drone.controller.after_step()
+
+    def before_reading(self) -> None:
+        """Complete the step that waited for this tick, so that the state can be read."""
+        self._stepper.finish()
+        self._stepper.end_old_pause(ticks_passed=1)
+
+    def on_tick(self, now_s: float, step_s: float) -> None:
+        """Give the controllers the new state, and renew the moves unless they wait for a step."""
+        for drone in self._fleet:
+            drone.controller.on_tick(now_s, step_s)
+        if not self._hold.is_held:
+            self._send_moves()
+
+    def idle(self, has_ground_node: bool) -> None:
+        self._stepper.end_old_pause(ticks_passed=0)
+        if self._hold.is_held and not has_ground_node:
+            self.hold(False)
+        for drone in self._fleet:
+            drone.controller.send_new_order()
+
+    def end_old_pause(self) -> None:
+        """End a pause of a dead run that the ground node found. It may have used another AirSim address."""
+        self._stepper.expect_old_pause()
+        self.hold(False)
+        self._stepper.end_old_pause(ticks_passed=0)
+
+    def restore(self) -> None:
+        """Let the physics run freely, with no move of the bridge's."""
+        with contextlib.suppress(TimeoutError):
+            self._stepper.finish(timeout_s=1.0)
+        self._stepper.hold(False)
+        self._moves.end_all()
