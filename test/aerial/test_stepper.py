@@ -1,0 +1,57 @@
+"""Holding and stepping AirSim's physics: the calls, the crash notes, and the one `HoldState`."""
+
+from carla_air_ros.aerial.hold import HoldState
+from carla_air_ros.aerial.server_threads import ServerThreads
+from carla_air_ros.aerial.stepper import Stepper
+
+MS = 1_000_000
+
+
+def stepper_of(server, hold, note_paused=lambda _: None, clock_speed=1.0):
+    return Stepper(server.rpc, ServerThreads(server.rpc, 1), hold, clock_speed, note_paused)
+
+
+def test_a_pause_is_noted_before_it_begins_and_until_it_has_ended(server):
+    events, hold = [], HoldState()
+    server.answers["simPause"] = lambda paused: events.append(f"simPause {paused}")
+    stepper = stepper_of(server, hold, events.append)
+    assert stepper.hold(True) and not stepper.hold(True)
+    assert hold.is_held and not hold.wait_until_running(0)
+    assert stepper.hold(False)
+    assert not hold.is_held and hold.wait_until_running(0)
+    assert events == [True, "simPause True", True, True, "simPause False", False]
+
+
+def test_drones_that_cannot_be_held_are_never_paused(server):
+    hold = HoldState(refusal="PX4 flies it")
+    stepper = stepper_of(server, hold)
+    stepper.hold(True)
+    assert hold.is_requested and not hold.is_held and hold.wait_until_running(0)
+    stepper.hold(False)
+    assert not hold.is_requested and server.take_calls() == []
+
+
+def test_a_dead_runs_pause_is_ended_until_two_ticks_have_passed(server):
+    notes = []
+    stepper = stepper_of(server, HoldState(), notes.append)
+    stepper.expect_old_pause()
+    for ticks_passed in (0, 1, 0, 1, 0, 1):
+        stepper.end_old_pause(ticks_passed)
+    assert server.take_calls() == [("simPause", False)] * 4
+    assert notes == [True, True, True, False]
+
+
+def test_a_span_that_falls_short_is_followed_by_another_for_the_rest(server):
+    hold, clock, runs_ms, is_running = HoldState(), {"timestamp": 900 * MS}, [12, 18], []
+
+    def run(_):
+        clock["timestamp"] += runs_ms.pop(0) * MS
+        is_running.append(hold.wait_until_running(0))
+
+    server.answers |= {"getMultirotorState": clock, "simContinueForTime": run}
+    stepper = stepper_of(server, hold, clock_speed=2.0)
+    stepper.hold(True)
+    stepper.advance(*stepper.plan(None, 30 * MS), renders_to_come=1)
+    spans_s = [call[1] for call in server.take_calls() if call[0] == "simContinueForTime"]
+    assert spans_s == [0.015, 0.009]  # of wall time
+    assert is_running == [True, True] and not hold.wait_until_running(0)
