@@ -25,7 +25,7 @@ def main():
             client.apply_batch_sync([carla.command.DestroyActor(actor.id) for actor in (*sensors, car)])
             sizes.append(psutil.Process().memory_info().rss)
     settled = sizes[CYCLES // 10 :]
-    print(f"{(settled[-1] - settled[0]) / (len(settled) - 1) / 1e3:.1f} kB a cycle")
+    print(f"{(settled[-1] - settled[0]) / (len(settled) - 1) / 1e3:.1f} kB per cycle")
 
 
 if __name__ == "__main__":

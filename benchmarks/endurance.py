@@ -38,6 +38,8 @@ EXPECTED = ("INFO", "InMemoryMap", "twists", "Samples were dropped")
 
 
 class Client:
+    """A plain ROS node that spawns a car, reads its sensors, and deletes it."""
+
     def __init__(self):
         self.node, self.heard, self.now_s = rclpy.create_node("endurance"), set(), 0.0
         self._executor = rclpy.executors.SingleThreadedExecutor()

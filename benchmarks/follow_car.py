@@ -13,7 +13,7 @@ import psutil
 from gymnasium.utils.env_checker import check_env
 from matplotlib.figure import Figure
 
-LEAST_STEPS_A_SECOND, LEAST_RATIO = 60, 3
+LEAST_STEPS_PER_S, LEAST_RATIO = 60, 3
 SAME_START = (0.01, 0.05, 0.02, 0.25)  # the traffic's pedals outlast a reset by one tick
 
 
@@ -60,8 +60,8 @@ def speed(env, _):
     steps = sum(len(episode(env, follower, seed)) for seed in range(3))
     rate = steps / (time.perf_counter() - began)
     print(f"{rate:.0f} steps/s over {steps} steps, resets included: {rate / 20:.1f} times real time")
-    print(f"{1000 * (cpu_s() - began_cpu_s) / steps:.1f} ms of CPU a step, in all of its processes")
-    return rate >= LEAST_STEPS_A_SECOND
+    print(f"{1000 * (cpu_s() - began_cpu_s) / steps:.1f} ms of CPU per step, in all of its processes")
+    return rate >= LEAST_STEPS_PER_S
 
 
 def _footprint():

@@ -12,6 +12,8 @@ START = {"x": -20, "y": -6.75, "z": 0.0}
 
 @dataclass(frozen=True)
 class Load:
+    """One run's rig, simulator and readers."""
+
     objects: list
     topics: str = EVERYTHING  # what the reader reads
     verb: str = "carla_node"

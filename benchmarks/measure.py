@@ -27,6 +27,8 @@ EDGE_MESSAGES = 2
 
 @dataclass
 class Result:
+    """The figures of one run."""
+
     ticks_per_s: float
     cpu_ms: float  # for each tick, of the bridge and its children
     sandbox_cpu_ms: float

@@ -97,7 +97,7 @@ def whole_rig(sandbox, traffic):
     cpu_ms = 1000 * (sum(process.cpu_times()[:2]) - before_s) / TICKS
     rate = TICKS / (time.monotonic() - start)
     print(
-        f"default rig, drone camera, {traffic} other cars: {cpu_ms:.1f} ms of CPU a tick, {rate:.1f} ticks/s"
+        f"default rig, drone camera, {traffic} other cars: {cpu_ms:.1f} ms of CPU per tick, {rate:.1f} ticks/s"
     )
     return sensors
 

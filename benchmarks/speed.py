@@ -38,6 +38,8 @@ def show(*cells, heading=False):
 
 
 class Benchmark:
+    """The parts of the benchmark. Each prints a table, and some keep figures for the plot."""
+
     def __init__(self, seconds, rounds, is_brief):
         self.seconds, self.rounds, self.is_brief = seconds, rounds, is_brief
         self.bars, self.curves = {}, {}
@@ -65,7 +67,7 @@ class Benchmark:
         return result.ticks_per_s
 
     def rigs(self):
-        heads = ("rig", "CPU ms a tick", "floor", "ratio", "target", "ratio to rcl's floor", "lost")
+        heads = ("rig", "CPU ms per tick", "floor", "ratio", "target", "ratio to rcl's floor", "lost")
         delays = ("delay ms, median", "99th", "of images, median")
         show(*heads, *delays, "peak MB", "most ticks/s", "floor", heading=True)
         for name, (load, target) in list(RIGS.items())[: 1 if self.is_brief else None]:
@@ -96,7 +98,7 @@ class Benchmark:
             (read(0, ".*Scene"), {"floor": "rclpy"}),
             (read(0, ".*Scene"), {"floor": "rcl"}),
         )
-        show("a drone's image at 720p", "CPU ms an image", "times the floor", heading=True)
+        show("a drone's image at 720p", "CPU ms per image", "times the floor", heading=True)
         costs = {}
         for name, result, idle_ms in (
             ("floor", floor, 0),
@@ -128,7 +130,7 @@ class Benchmark:
 
     def whole(self):
         """The default rig and the default drone, with everything read."""
-        heads = ("nodes", "frames", "ticks/s", "CPU ms a tick: bridge", "sandbox", "reader")
+        heads = ("nodes", "frames", "ticks/s", "CPU ms per tick: bridge", "sandbox", "reader")
         show(*heads, "odometry ms, median", "99th", "drone images Hz", "IMU Hz", "peak MB", heading=True)
         for nodes, verb in (("together", "bridge"), ("apart", "carla_node airsim_node")):
             for frames, options in (("repeated", ("--repeat-frames",)), ("rendered", ())):
@@ -162,7 +164,7 @@ class Benchmark:
             show(name, result.ticks_per_s, round(result.peak_mb))
 
     def scaling(self):
-        show("load", "amounts", "CPU ms a tick", "ticks/s", "most lost", heading=True)
+        show("load", "amounts", "CPU ms per tick", "ticks/s", "most lost", heading=True)
         for name, (amounts, load_of) in SCALES.items():
             results = [measure.run(load_of(amount), self.seconds) for amount in amounts]
             self.curves[name] = amounts, [result.cpu_ms for result in results]
@@ -176,7 +178,7 @@ class Benchmark:
     def plot(self, file):
         figure = Figure(figsize=(12, 6.5), layout="constrained")
         grid = figure.add_gridspec(2, len(SCALES), height_ratios=(3, 2))
-        axes = figure.add_subplot(grid[0, :], ylabel="CPU ms a tick, at 20 ticks/s")
+        axes = figure.add_subplot(grid[0, :], ylabel="CPU ms per tick, at 20 ticks/s")
         for number, (label, colour) in enumerate((("bridge", "C0"), ("floor", "0.7"))):
             places = [index + 0.3 * number for index in range(len(self.bars))]
             bars = axes.bar(
@@ -194,7 +196,7 @@ class Benchmark:
         axes.set_xticks([place + 0.15 for place in places], list(self.bars))
         axes.legend()
         for column, (name, (amounts, costs)) in enumerate(self.curves.items()):
-            axes = figure.add_subplot(grid[1, column], xlabel=name, ylabel="CPU ms a tick")
+            axes = figure.add_subplot(grid[1, column], xlabel=name, ylabel="CPU ms per tick")
             axes.plot(amounts, costs, "o-")
             axes.set(xlim=0, ylim=0)
         figure.savefig(file, dpi=80)
@@ -204,7 +206,7 @@ def attach(pids, port, seconds, rounds):
     """A bridge that someone else started, against a sandbox on this machine."""
     world = carla.Client("127.0.0.1", port, 1).get_world()
     results = [measure.watch(world, pids, loads.EVERYTHING, seconds) for _ in range(rounds)]
-    show("CPU ms a tick", "ticks/s", "lost", "delay ms, median", "99th", "peak MB", heading=True)
+    show("CPU ms per tick", "ticks/s", "lost", "delay ms, median", "99th", "peak MB", heading=True)
     figures = [
         (r.cpu_ms, r.ticks_per_s, 100 * r.lost, r.delay_ms(50), r.delay_ms(99), r.peak_mb) for r in results
     ]

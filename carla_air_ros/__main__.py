@@ -33,7 +33,10 @@ def _usage() -> str:
 
 
 def _imported(verb: str) -> Callable[[list[str]], int]:
-    """Ctrl+C ends it at once: inside an import, KeyboardInterrupt can turn into any other error."""
+    """Import a verb's main function.
+
+    Ctrl+C ends the process at once: inside an import, KeyboardInterrupt can turn into any other error.
+    """
     module, function = VERBS[verb][0].split(":")
     if verb in _ENDED_BY_SIGNAL:
         for number in (signal.SIGINT, signal.SIGTERM):  # until the verb has its own handlers

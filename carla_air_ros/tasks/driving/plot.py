@@ -25,7 +25,7 @@ _STYLES: dict[str, dict] = {
 
 
 def check_free(path: Path) -> None:
-    """Only an earlier plot of ours may be replaced."""
+    """Refuse a path that exists, unless it is an earlier plot of ours."""
     if os.path.lexists(path):
         try:
             with path.open("rb") as file:

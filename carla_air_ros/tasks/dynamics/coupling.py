@@ -61,7 +61,10 @@ class Coupling:
         return self._node.call(f"{self._prefix}lockstep", "std_srvs/srv/SetBool", {"data": is_on}, *timeout_s)
 
     def _leave(self) -> None:
-        """A bridge that waits for a state answers no call, until the state's publisher is gone."""
+        """Give the car back to CARLA.
+
+        A bridge that waits for a state answers no call, until the state's publisher is gone.
+        """
         self._node.node.destroy_publisher(self._node.publisher(f"{self._prefix}state", _ODOMETRY))
         self._answered_ns = 0
         if not self._is_refused:  # else another model may have the car

@@ -88,7 +88,10 @@ def _header(variables: list[_Variable], token: str) -> str:
 
 
 def _refusals(wrapper: Path, fmi: int) -> str:
-    """An importer may look up every function of the standard, so those that the model has no use for fail."""
+    """C stubs for the FMI functions that the model lacks.
+
+    An importer may look up every function of the standard, so those that the model has no use for fail.
+    """
     every = re.findall(r"FMI\d_Export \w+TYPE\s+(\w+);", (_HEADERS / f"fmi{fmi}Functions.h").read_text())
     own = re.findall(r"(fmi\d\w+)\(", wrapper.read_text())
     return "".join(

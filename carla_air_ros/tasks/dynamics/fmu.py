@@ -26,7 +26,7 @@ class ModelFailure(BridgeError):
 
 
 def _log(*arguments: Any) -> None:
-    """The message comes last in both standards."""
+    """Print a log message of the model. It is the last argument in both standards."""
     print(f"the model says: {(arguments[-1] or b'').decode(errors='replace')}", file=sys.stderr)
 
 

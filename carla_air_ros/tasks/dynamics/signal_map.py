@@ -75,7 +75,10 @@ class _Loader(yaml.BaseLoader):
         return values
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        """A few aliases of aliases can stand for more than any memory holds."""
+        """Refuse an alias of a list or a mapping.
+
+        A few aliases of aliases can stand for more than any memory holds.
+        """
         is_alias, mark = self.check_event(yaml.AliasEvent), self.get_mark()
         node = super().compose_node(parent, index)
         if is_alias and not isinstance(node, yaml.ScalarNode):

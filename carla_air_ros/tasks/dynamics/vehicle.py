@@ -151,7 +151,7 @@ class FmuVehicle:
         return count
 
     def start(self, car: Pose) -> None:
-        """Begin anew, with the model's first position and heading laid on these. Its up stays up."""
+        """Restart the model, and align its first position and heading with the car's. Its z stays up."""
         if self._steps:
             self._fmu.start(self._settings)
             self._steps = 0

@@ -84,7 +84,10 @@ class Guidance:
     def _sideways(
         self, error: np.ndarray, aim_velocity: np.ndarray, own_velocity: np.ndarray, yaw_rate: float
     ) -> np.ndarray:
-        """The lag turns a command's excess over the velocity into an acceleration, so it asks for one."""
+        """The horizontal velocity to command.
+
+        The lag turns a command's excess over the velocity into an acceleration, so it asks for one.
+        """
         if self._aim_velocity is not None:
             measured = (aim_velocity - self._aim_velocity) / self._step_s
             share = self._step_s / (self._step_s + _SMOOTHING_S)

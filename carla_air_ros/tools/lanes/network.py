@@ -84,7 +84,10 @@ def _lane(waypoints: list[Any], is_pavement: bool) -> Lane:
 
 
 def _lanes(carla_map: Any, opendrive: str) -> Iterator[Lane]:
-    """CARLA's own list of waypoints has no pavements, and skips short sections."""
+    """Sample every driving lane and pavement.
+
+    CARLA's own list of waypoints has no pavements, and skips short sections.
+    """
     for road in ElementTree.fromstring(opendrive).iterfind("road"):
         sections = road.findall("lanes/laneSection")
         ends_m = [float(section.attrib["s"]) for section in sections[1:]] + [float(road.attrib["length"])]
@@ -145,7 +148,7 @@ class LaneNetwork:
 
     @functools.cached_property
     def start_points(self) -> list[StartPoint]:
-        """One for every 4 m of each driving lane, in a fixed order."""
+        """A start point for every 4 m of each driving lane, in a fixed order."""
         waypoints = self._carla_map.generate_waypoints(_START_SPACING_M)
         found = []
         for waypoint in sorted(waypoints, key=lambda w: (w.road_id, w.lane_id, w.s)):

@@ -69,7 +69,7 @@ class Dataset:
             raise ValueError(f"{self._path} has no stream '{stream}'{hint}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A data loader's worker opens the file anew."""
+        """Pickle only the path and the streams, so that a data loader's worker opens the file anew."""
         return type(self), (self._path, self.streams)
 
     def frames_of(self, stream: str) -> np.ndarray:

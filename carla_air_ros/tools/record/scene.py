@@ -86,7 +86,10 @@ class _MovingBoxes:
         self._boxes = np.empty(0, BOX_3D)  # with their centres in their bodies
 
     def _learn(self, objects: Objects, markers: Sample) -> bool:
-        """An object gives its body's origin. Only its marker tells where the box lies on that body."""
+        """Find where each box lies on its body. Return False if a marker is missing.
+
+        An object gives its body's origin. Only its marker tells where the box lies on that body.
+        """
         poses = {marker.id: pose_of(marker.pose) for marker in markers.stream.decode(markers.raw).markers}
         if not poses.keys() >= set(objects.ids.tolist()):
             return False

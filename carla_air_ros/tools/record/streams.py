@@ -92,7 +92,10 @@ def _name(topic: str, type_name: str, is_command: bool) -> str:
 
 
 def _settled_topics(node: ClientNode, objects: dict[str, Any]) -> dict[str, str]:
-    """Discovery has no end that one could wait for, so it counts as over when nothing new has come."""
+    """The bridge's topics and their types, once discovery is over.
+
+    Discovery has no end that one could wait for, so it counts as over when nothing new has come.
+    """
     sensors = [
         f"carla/{path}(/.*)?" for path, entry in objects.items() if entry["type"].startswith("sensor.")
     ]
@@ -106,7 +109,10 @@ def _settled_topics(node: ClientNode, objects: dict[str, Any]) -> dict[str, str]
 
 
 def discover(node: ClientNode, objects: dict[str, Any], sensors: str | None) -> list[Stream]:
-    """`sensors` is a pattern of the sensors' topics, or None for all. The rest is always recorded."""
+    """The streams to record.
+
+    `sensors` is a pattern of the sensors' topics, or None for all. The rest is always recorded.
+    """
     streams: dict[str, Stream] = {}
 
     def add(topic: str, type_name: str, timing: Timing, period_s: float = 0.0) -> None:

@@ -92,7 +92,10 @@ class WeatherHook(RecordingHook):
         recorder.catch_up(EXPOSURE_TICKS - 1)
 
     def prepare(self, recorder: Recorder) -> dict[str, Any]:
-        """Brightness is compared before the vehicles set off, since on the move it depends on the view."""
+        """Measure each camera's brightness in each preset.
+
+        Brightness is compared before the vehicles set off, since on the move it depends on the view.
+        """
         objects = self._simulation.describe()["objects"]
         kinds = {f"carla/{path}/image": entry["type"] for path, entry in objects.items()}
         cameras = [s for s in recorder.streams if kinds.get(s.topic) == "sensor.camera.rgb"]
