@@ -25,7 +25,7 @@ from sensor_msgs.msg import Image
 from carla_air_ros.ground.client import convert
 from carla_air_ros.rig import objects
 from carla_air_ros.ros import rcl_publish
-from carla_air_ros.ros.buffer_pool import scratch
+from carla_air_ros.ros.buffer_pool import borrow_buffer
 from carla_air_ros.ros.fastdds_profile import use_large_shared_memory
 
 EMPTY = serialize_message(Image())
@@ -37,7 +37,7 @@ def publish(publisher, seconds, buffer):
     head = b"".join((EMPTY[:4], stamp, EMPTY[12:-4], struct.pack("<I", len(buffer))))
     if sys.argv[1] == "rclpy":
         return publisher.publish(b"".join((head, buffer)))
-    with scratch(len(head) + len(buffer)) as message:
+    with borrow_buffer(len(head) + len(buffer)) as message:
         message[: len(head)], message[len(head) :] = np.frombuffer(head, "u1"), np.frombuffer(buffer, "u1")
         rcl_publish.publish(publisher, message)
 

@@ -45,18 +45,18 @@ def median_ms(work):
 
 
 def compare(width, height):
-    frame = Engine(Options(), load_settings(None)).frame
-    pose = frame.level.roads.spawn_points[0] @ make_pose((0, 0, 2))
-    right, up = np.broadcast_arrays(*View(frame, pose, width, height, 90).slopes())
+    scene = Engine(Options(), load_settings(None)).scene
+    pose = scene.level.roads.spawn_points[0] @ make_pose((0, 0, 2))
+    right, up = np.broadcast_arrays(*View(scene, pose, width, height, 90).slopes())
     rays = np.stack([np.ones_like(up), right, up], axis=-1).reshape(-1, 3) @ pose[:3, :3].T
     rays = rays.astype(np.float32)  # not of unit length, so that their ranges are planar depths
 
     def rasterise():
-        frame.memo.clear()
-        return View(frame, pose, width, height, 90).depth(1000).ravel()
+        scene.memo.clear()
+        return View(scene, pose, width, height, 90).depth(1000).ravel()
 
     def cast():
-        return frame.level.rays.cast(pose[:3, 3], rays)[0]
+        return scene.level.rays.cast(pose[:3, 3], rays)[0]
 
     agree = np.isclose(rasterise(), np.minimum(cast(), 1000), rtol=1e-3).mean()
     print(
@@ -97,7 +97,7 @@ def whole_rig(sandbox, traffic):
     cpu_ms = 1000 * (sum(process.cpu_times()[:2]) - before_s) / TICKS
     rate = TICKS / (time.monotonic() - start)
     print(
-        f"default rig, drone camera, {traffic} other cars: {cpu_ms:.1f} ms of CPU per tick, {rate:.1f} ticks/s"
+        f"default rig, drone camera, {traffic} other cars: {cpu_ms:.1f} CPU ms per tick, {rate:.1f} ticks/s"
     )
     return sensors
 

@@ -79,8 +79,6 @@ class Engine:
         self._start_episode(self._build_level(self.maps.first))
         self._map_changed = False
 
-    frame = property(lambda self: self.scene)  # the old name, until benchmarks/renderers.py has switched
-
     def _build_level(self, name: str) -> tuple[Level, Array]:
         text = self.maps.text(name)
         roads = Roads(name, text)
