@@ -5,7 +5,7 @@ from typing import Any
 from carla_air_ros.ground.client import convert
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.sensors.base import Sensor
-from carla_air_ros.messages.motion import range_publisher
+from carla_air_ros.messages.motion import RangePublisher
 from carla_air_ros.names import MAP
 from carla_air_ros.ros.endpoints import EndpointGroup
 
@@ -50,7 +50,10 @@ class Obstacle(EventSensor):
     """The obstacle sensor. It reports the distance to the nearest obstacle ahead."""
 
     def set_up(self, group: EndpointGroup) -> None:
-        self.publisher = range_publisher(group, "", self.entity.path)
+        self._range = RangePublisher(group, "", self.entity.path)
+        self.publisher = self._range.publisher
 
     def publish(self, tick: Tick, data: Any) -> None:
-        self.publisher.publish_values(*tick.stamp, 0.0, self.entity.number("distance"), data.distance)
+        self._range.publish(
+            tick.stamp, data.distance, min_range_m=0.0, max_range_m=self.entity.number("distance")
+        )

@@ -8,12 +8,12 @@ import numpy as np
 
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose
-from carla_air_ros.geo import METRES_PER_DEGREE
+from carla_air_ros.geo import METRES_PER_DEGREE, Fix
 from carla_air_ros.ground.client import convert
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.client.state_buffer import ExternalMotion
 from carla_air_ros.ground.sensors.base import Sensor
-from carla_air_ros.messages.motion import covariance, fix_publisher, header
+from carla_air_ros.messages.motion import ImuPublisher, NavSatFixPublisher
 from carla_air_ros.ros.endpoints import EndpointGroup
 
 # The accelerometer is a second difference of position, so a start or a teleport invalidates two samples.
@@ -62,15 +62,8 @@ class Imu(Sensor):
         x, y, z = (number(f"noise_gyro_bias_{axis}") for axis in "xyz")
         self._bias = np.array([frames.ros_from_carla_rate((x, y, z)), frames.ZERO])
         self._rng = _rng(self)
-        fixed = {
-            **header(group, self.entity.path),
-            "orientation_covariance": covariance([0.0] * 3),
-            "angular_velocity_covariance": covariance((self._stddev[_GYROSCOPE] ** 2).tolist()),
-        }
-        slots = ("orientation", "angular_velocity", "linear_acceleration", "linear_acceleration_covariance")
-        self.publisher = group.create_publisher("", "sensor_msgs/msg/Imu").with_template(
-            fixed, ("header.stamp", *slots)
-        )
+        self._imu = ImuPublisher(group, "", self.entity.path, (self._stddev[_GYROSCOPE] ** 2).tolist())
+        self.publisher = self._imu.publisher
         self._positions: collections.deque[tuple[float, frames.Vector]] = collections.deque(maxlen=3)
         self._invalid_samples, self._last_tick_id = INVALID_SAMPLES, -1
 
@@ -93,8 +86,8 @@ class Imu(Sensor):
                 if external_motion
                 else self._measured(tick, pose, data)
             )
-            force_covariance = covariance((self._stddev[_ACCELEROMETER] ** 2 + rounding).tolist())
-            self.publisher.publish_values(*tick.stamp, *pose.orientation, *rate, *force, *force_covariance)
+            force_variances = (self._stddev[_ACCELEROMETER] ** 2 + rounding).tolist()
+            self._imu.publish(tick.stamp, pose.orientation, rate, force, force_variances)
 
     def _measured(self, tick: Tick, pose: Pose, data: Any) -> _ImuSample:
         gyro = data.gyroscope
@@ -146,12 +139,13 @@ class Gnss(Sensor):
     """The GNSS receiver. The bridge computes the fix and its noise, since CARLA's swaps north and south."""
 
     def set_up(self, group: EndpointGroup) -> None:
-        self.publisher = fix_publisher(group, "", self.entity.path)
+        self._fix = NavSatFixPublisher(group, "", self.entity.path)
+        self.publisher = self._fix.publisher
         axes = ("lon", "lat", "alt")
         east_deg, north_deg, up_m = (self.entity.number(f"noise_{axis}_stddev") for axis in axes)
         cos_latitude = math.cos(math.radians(self.context.connection.geography.origin.latitude_deg))
         stddev_m = (east_deg * METRES_PER_DEGREE * cos_latitude, north_deg * METRES_PER_DEGREE, up_m)
-        self._covariance = covariance([metres**2 for metres in stddev_m])
+        self._variances_enu_m2 = [metres**2 for metres in stddev_m]
         self._bias, self._stddev = (
             np.array([self.entity.number(f"noise_{axis}_{kind}") for axis in ("lat", "lon", "alt")])
             for kind in ("bias", "stddev")
@@ -161,4 +155,4 @@ class Gnss(Sensor):
     def publish(self, tick: Tick, data: Any) -> None:
         fix = self.context.connection.geography.fix(convert.vector_of(data.transform.location))
         noisy = self._rng.normal(self._bias + fix, np.abs(self._stddev))
-        self.publisher.publish_values(*tick.stamp, 0, *noisy.tolist(), *self._covariance)
+        self._fix.publish(tick.stamp, Fix(*noisy.tolist()), self._variances_enu_m2)

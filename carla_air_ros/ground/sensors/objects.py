@@ -74,7 +74,8 @@ class _BodyArraySensor(ActorPlugin):
             self._rows = Rows(container, self.slots, list(self._elements.values()))
             self.on_bodies_changed(bodies)
         motion = tick.motions(entities.mover_ids)[self._shown]
-        self.publisher.publish_message(self._rows.pack(tick.stamp, self.columns(tick, motion)))
+        stamp = tick.stamp if self.slots else ()  # a `MarkerArray` has no header
+        self.publisher.publish_message(self._rows.pack(stamp, self.columns(tick, motion)))
 
 
 class Objects(_BodyArraySensor):
