@@ -15,7 +15,7 @@ from sandbox import raw_carla
 from carla_air_ros.ground.sensors.wide_angle import NoRosModel, calibrate
 from carla_air_ros.rig import kinds
 from carla_air_ros.sandbox import Sandbox
-from support.ros import pixels
+from support.ros import make, pixels
 from support.system import System, moved, true_matrix
 from support.tree import Tree
 
@@ -182,6 +182,11 @@ def test_the_bridge_publishes_all_five_with_a_camera_info_and_tf_that_fit_the_im
         corners = corners_of((0, 0, BOX_HALF_HEIGHT_M), (0.33, 0.33, BOX_HALF_HEIGHT_M))
         boxes = {p.id: moved(np.linalg.inv(tree.of(image)) @ true_matrix(p), corners) for p in props}
         assert "panorama: camera_info is uncalibrated" in system.log
+        misspelt = [make("diagnostic_msgs/msg/KeyValue", {"key": "camera_model", "value": "kannala_brandt"})]
+        refusal = system.ros.call(
+            "/carla/spawn_object", {"type": INSTANCES, "id": "x", "attributes": misspelt}
+        )
+        assert "must be one of perspective, " in refusal.error_string
     fields = {"distortion_model": info.distortion_model, "k": info.k, "d": info.d}
     errors = outline_errors_px(pixels(image), boxes, fields)
     assert len(errors) == len(TARGETS) and np.abs(errors).max() < 0.6
