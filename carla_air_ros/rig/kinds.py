@@ -169,7 +169,7 @@ _CARLA_ROWS = (
         "sensor.camera.rgb.wide_angle_lens",
         "wide_angle.WideAngleCamera",
         _CAMERA_TOPICS,
-        "This is the [wide-angle](#wide-angle-cameras) version of the colour camera.",
+        "The [wide-angle](#wide-angle-cameras) colour image has the encoding `bgra8`.",
         needs_carla_air=True,
         ranges=_WIDE_ANGLE_RANGES,
         choices=_WIDE_ANGLE_CHOICES,
@@ -188,7 +188,7 @@ _CARLA_ROWS = (
         "sensor.camera.semantic_segmentation.wide_angle_lens",
         "wide_angle.WideAngleSemanticCamera",
         _CAMERA_TOPICS,
-        "This is the wide-angle version of the semantic segmentation camera.",
+        "The wide-angle image has the same pixel format as `sensor.camera.semantic_segmentation`.",
         needs_carla_air=True,
         ranges=_WIDE_ANGLE_RANGES,
         choices=_WIDE_ANGLE_CHOICES,
@@ -197,7 +197,7 @@ _CARLA_ROWS = (
         "sensor.camera.instance_segmentation.wide_angle_lens",
         "wide_angle.WideAngleLosslessCamera",
         _CAMERA_TOPICS,
-        "This is the wide-angle version of the instance segmentation camera.",
+        "The wide-angle image has the same pixel format as `sensor.camera.instance_segmentation`.",
         needs_carla_air=True,
         ranges=_WIDE_ANGLE_RANGES,
         choices=_WIDE_ANGLE_CHOICES,
@@ -206,7 +206,7 @@ _CARLA_ROWS = (
         "sensor.camera.normals.wide_angle_lens",
         "wide_angle.WideAngleLosslessCamera",
         _CAMERA_TOPICS,
-        "This is the wide-angle version of the normals camera.",
+        "The wide-angle image has the same pixel format as `sensor.camera.normals`.",
         needs_carla_air=True,
         ranges=_WIDE_ANGLE_RANGES,
         choices=_WIDE_ANGLE_CHOICES,
@@ -340,7 +340,7 @@ _CARLA_ROWS = (
         "sensor.pseudo.opendrive_map",
         "pseudo.OpenDriveMap",
         {"": "std_msgs/String"},
-        "The message is the town's road network, as OpenDRIVE text.",
+        "The map message is the town's road network, as OpenDRIVE text.",
         timing=Timing.STATE,
     ),
     CarlaKind(
@@ -428,8 +428,8 @@ _AIRSIM_ROWS = (
         "polled.Environment",
         "environment",
         "airsim_interfaces/Environment",
-        "The message has the drone's position and the gravity vector in the frame `<drone>/odom_ned`. "
-        "The message also has the drone's geographic position, and the air's pressure, temperature and "
+        "`environment` has the drone's position and the gravity vector in the frame `<drone>/odom_ned`. "
+        "`environment` also has the drone's geographic position, and the air's pressure, temperature and "
         "density.",
     ),
     AirSimKind(

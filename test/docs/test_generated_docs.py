@@ -53,14 +53,14 @@ def test_the_topics_page_lists_every_sensor_kind():
         topics = [f"`{f'<id>/{name}'.rstrip('/')}` ({type_name})" for name, type_name in kind.topics.items()]
         parent = {"OPTIONAL": "optional", "REQUIRED": "required", "VEHICLE": "a vehicle"}[kind.parent.name]
         parent += "" if kind.works_on_drone else "; not on the drone"
-        note = " This sensor needs CARLA-Air's own `carla` module." if kind.needs_carla_air else ""
+        note = f" `{kind.type_id}` needs CARLA-Air's own `carla` module." if kind.needs_carla_air else ""
         return (f"`{kind.type_id}`", "<br>".join(topics) or "none", parent, kind.description + note)
 
     def aerial(kind):
         topic = f"{kind.topic}/<name>" if kind.sensor_type else kind.topic
         source = f"`SensorType` {kind.sensor_type}" if kind.sensor_type else "on every drone"
         source += "; on a drone by default" if kind.is_default else ""
-        frame = " The sensor's frame is `<drone>/<name>`." if kind.has_mount else ""
+        frame = f" The {kind.name} sensor's frame is `<drone>/<name>`." if kind.has_mount else ""
         return (f"`{topic}` ({kind.message_type})", source, kind.description + frame)
 
     rows = map(ground, kinds.CARLA_KINDS.values())

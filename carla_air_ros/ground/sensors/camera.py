@@ -113,7 +113,6 @@ class EventCamera(Camera):
     """The event camera (DVS). It publishes its events both as a cloud and as an image."""
 
     encoding, compression = "bgr8", "png"
-    is_periodic = False
     _SENT = point_type(13, x=("<u2", 0), y=("<u2", 2), t=("<i8", 4), pol=("u1", 12))
     _PUBLISHED = point_type(13, x=("<u2", 0), y=("<u2", 2), t=("<f8", 4), pol=("i1", 12))
 

@@ -10,11 +10,7 @@ from carla_air_ros.names import MAP
 from carla_air_ros.ros.endpoints import EndpointGroup
 
 
-class EventSensor(Sensor):
-    is_periodic = False
-
-
-class Collision(EventSensor):
+class Collision(Sensor):
     """The collision sensor. Its impulse stays in the axes of `map`, as in `carla_ros_bridge`."""
 
     def set_up(self, group: EndpointGroup) -> None:
@@ -30,7 +26,7 @@ class Collision(EventSensor):
         )
 
 
-class LaneInvasion(EventSensor):
+class LaneInvasion(Sensor):
     """The sensor that reports the lane markings that its vehicle crosses."""
 
     def set_up(self, group: EndpointGroup) -> None:
@@ -46,7 +42,7 @@ class LaneInvasion(EventSensor):
         )
 
 
-class Obstacle(EventSensor):
+class Obstacle(Sensor):
     """The obstacle sensor. It reports the distance to the nearest obstacle ahead."""
 
     def set_up(self, group: EndpointGroup) -> None:

@@ -72,7 +72,7 @@ class Imu(Sensor):
         return True  # if it stopped, the positions that the server differentiates would be out of date
 
     def publish(self, tick: Tick, data: Any) -> None:
-        if self._last_tick_id <= self.entity.root.teleported_after_tick_id < tick.id:
+        if self.entity.root.was_teleported_between(self._last_tick_id, tick.id):
             self._invalid_samples = INVALID_SAMPLES
         self._last_tick_id = tick.id
         pose = convert.pose_of(data.transform)

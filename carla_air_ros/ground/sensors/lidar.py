@@ -74,7 +74,7 @@ class Lidar(Sensor):
         last, self._last = self._last, tick
         if last is not None:
             has_gap = self.is_resumed or (self.speaks_at_every(tick) and tick.id > last.id + 1)
-            if has_gap or last.id <= self.entity.root.teleported_after_tick_id < tick.id:
+            if has_gap or self.entity.root.was_teleported_between(last.id, tick.id):
                 self._sweeps.forget()
         elif turns < 1 - ROUNDING and not self.speaks_at_every(tick):
             ros.warn(

@@ -7,7 +7,8 @@ from carla_air_ros import frames
 from carla_air_ros.frames import Pose
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.context import GroundContext
-from carla_air_ros.ground.entities import ActorPlugin, Entity
+from carla_air_ros.ground.entities import Entity
+from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.ground.sensors.static_markers import parked_markers, scenery_markers
 from carla_air_ros.messages.motion import header
 from carla_air_ros.names import MAP

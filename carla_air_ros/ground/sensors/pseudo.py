@@ -13,8 +13,8 @@ from carla_air_ros.ground.client import convert
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.client.trigger_volume import trigger_volume
 from carla_air_ros.ground.context import GroundContext
-from carla_air_ros.ground.entities import ActorPlugin, Entity
-from carla_air_ros.ground.vehicles.commands import VehicleCommands
+from carla_air_ros.ground.entities import Entity
+from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.messages.motion import OdometryPublisher
 from carla_air_ros.names import MAP
 from carla_air_ros.ros.endpoints import EndpointGroup
@@ -24,6 +24,8 @@ from carla_air_ros.ros.publisher import latched_qos
 
 class Odometry(ActorPlugin):
     """Publishes the ground-truth odometry of its parent."""
+
+    is_urgent = True
 
     def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
         self._body = entity.parent or entity
@@ -128,19 +130,13 @@ class Control(ActorPlugin):
 
     def _move(self, pose: Pose) -> None:
         self._mount = pose
-        self._target.actor.set_transform(convert.to_transform(pose))
-        if self._target.parent is None:
-            self._target.teleported_after_tick_id = self._context.tick.id
-        if self._target.is_body:
-            self._target.placed = self._target.motion(self._context.tick)._replace(pose=pose)
+        self._target.move(self._context.tick, pose)
 
     def _set_velocity(self, twist: Any) -> None:
         target, linear, angular = self._target, vector_of(twist.linear), vector_of(twist.angular)
         if not target.is_body:  # a sensor has no physics, so the bridge moves it at each tick
             self._twist = (linear, angular) if any((*linear, *angular)) else None
-        elif not any(
-            isinstance(plugin, VehicleCommands) and plugin.is_overridden for plugin in target.plugins
-        ):
+        elif not any(plugin.is_overridden for plugin in target.plugins):
             heading = target.motion(self._context.tick).pose.orientation
             target.actor.set_target_velocity(convert.to_vector(frames.rotate(heading, linear)))
             target.actor.set_target_angular_velocity(convert.to_rate_deg_s(frames.rotate(heading, angular)))

@@ -35,7 +35,7 @@ class Radar(Sensor):
             return None
         last_tick_id, position = last
         is_next = tick.id == last_tick_id + 1
-        if is_next and self.entity.root.teleported_after_tick_id != last_tick_id:
+        if is_next and not self.entity.root.was_teleported_between(last_tick_id, tick.id):
             return frames.ZERO
         motion = self.entity.carried_motion(tick)
         if motion is None or (self.speaks_at_every(tick) and not is_next):
