@@ -162,7 +162,7 @@ class Fleet:
         for drone in self:
             if not drone.state.spec.has_external_autopilot:  # a teleport would ruin its estimate
                 drone.controller.place(Motion(drone.state.start))
-            drone.cameras.reset_gimbals()
+            drone.cameras.gimbals.reset()
 
     def restore(self) -> None:
         """Give back API control, and restore the cameras' fields of view."""

@@ -75,7 +75,7 @@ class FleetCommands:
             raise BadInput(f"the frame '{frame}' is neither {name} nor {name}/base_frd")
         if frame != name:
             orientation = frames.flu_from_frd_pose(Pose(orientation=orientation)).orientation
-        drone.cameras.aim(command.camera_name, orientation)
+        drone.cameras.gimbals.aim(command.camera_name, orientation)
 
     def _create_goal_services(self, suffix: str) -> None:
         def go(drone: Drone, position_in_map: Vector, yaw_ned: float) -> dict[str, bool]:

@@ -70,7 +70,7 @@ class SessionDiagnostics:
         warning = ""
         if rates and min(rates.values()) < IMU_SHORTFALL * self._imu_rate:
             warning = (
-                f"A drone's IMU gives {min(rates.values()):.0f} samples a second, short of "
+                f"A drone's IMU gives {min(rates.values()):.0f} samples per second, short of "
                 f"{self._imu_rate:g}. Lower imu_rate or AirSim's ClockSpeed, or free a processor core."
             )
         return StatusReport("imu", rates, warning)

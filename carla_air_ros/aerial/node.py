@@ -35,7 +35,7 @@ def _resolved(address: str) -> str:
 
 
 class AirSimNode(BridgeNode[AerialParameters]):
-    """Bridges AirSim, and reconnects by itself. The options are those of `rclpy.node.Node`.
+    """The node that bridges AirSim. It reconnects by itself. Its options are those of `rclpy.node.Node`.
 
     `ground` is a `CarlaNode` of the same process. Without it, the ground node of the same namespace is
     reached over ROS. A bad parameter raises `ConfigError` at once; bad settings raise it from `spin`.

@@ -12,13 +12,13 @@ from carla_air_ros.aerial.context import AerialContext
 from carla_air_ros.aerial.sensors.camera import Camera
 from carla_air_ros.aerial.sensors.camera_parent import CameraParent
 from carla_air_ros.aerial.sensors.field_of_view import FieldOfView
+from carla_air_ros.aerial.sensors.gimbals import Gimbals
 from carla_air_ros.aerial.sensors.image_connection import ImageConnection
 from carla_air_ros.aerial.sensors.image_stream import ImageStream
 from carla_air_ros.aerial.server_threads import Use
 from carla_air_ros.aerial.tick import AirTick
-from carla_air_ros.frames import Pose, Quaternion
+from carla_air_ros.frames import Pose
 from carla_air_ros.messages.tf import Transform
-from carla_air_ros.ros.fields import BadInput
 from carla_air_ros.rpc import RemoteError
 from carla_air_ros.timing.follow import MAX_WAITING_TICKS
 from carla_air_ros.workers import start_thread
@@ -65,10 +65,7 @@ class CameraSet:
         self._is_awaited = False
         self._next_stamp_ns = 0
         self._misses = 0
-        self._last: AirTick | None = None
-        self._aims: dict[Camera, Quaternion] = {}
-        self._aiming: dict[Camera, Future] = {}
-        self._original_aims: dict[Camera, Quaternion] = {}  # as they were before the first command
+        self.gimbals = Gimbals(context.ros.log, context.threads, parent, self._cameras)
 
     def subscribed_streams(self) -> dict[ImageStream, Camera]:
         return {s: c for s, c in self._streams.items() if c.is_ready and s.publishers.has_image_subscribers}
@@ -113,8 +110,7 @@ class CameraSet:
 
     def on_tick(self, tick: AirTick) -> list[Transform]:
         """Return the transforms of the idle cameras. The others send theirs with each image, as measured."""
-        self._send_aims()
-        self._last = tick
+        self.gimbals.on_tick(tick)
         with self._publishing:
             for camera in self._cameras:
                 camera.update_fov()
@@ -209,40 +205,6 @@ class CameraSet:
         self._misses += 1
         is_moved = is_sure or self._misses >= MISSES_UNTIL_MOVED
         return ticks[0] if ticks and is_moved else None
-
-    def aim(self, camera_name: str, orientation_in_body: Quaternion) -> None:
-        camera = next((c for c in self._cameras if camera_name in (c.spec.name, c.token)), None)
-        if camera is None:
-            raise BadInput(f"AirSim's settings list no camera '{camera_name}' on {self.parent.name}")
-        if camera.spec.is_stabilized:
-            self._original_aims[camera] = camera.stabilized(self.parent.start, camera.spec.held_rad)
-            body = self.parent.pose_at(self._last) if self._last else self.parent.start
-            heading = frames.quaternion_from_rpy(0.0, 0.0, frames.yaw_of(body.orientation))
-            self._aims[camera] = frames.multiply(heading, orientation_in_body)
-            self._context.ros.log.warn(
-                f"{camera.frame} has a Gimbal, so it now keeps its heading in map when the drone turns",
-                key=camera.frame,
-                period_s=1e9,
-            )
-        else:
-            self._original_aims.setdefault(camera, camera.mount.orientation)
-            self._aims[camera] = orientation_in_body
-        self._send_aims()
-
-    def _send_aims(self) -> None:
-        """Send each camera's latest gimbal command, one at a time: it holds a server thread until a tick."""
-        for camera in [c for c, call in self._aiming.items() if call.done()]:
-            if error := self._aiming.pop(camera).exception():
-                self._context.ros.log.warn(f"{camera.frame}: {error}", key="gimbal")
-        for camera in [c for c in self._aims if c not in self._aiming]:
-            pose = airsim_types.to_pose(camera.turn(self._aims.pop(camera)))
-            call = ("simSetCameraPose", camera.spec.name, pose, *self.parent.address)
-            self._aiming[camera] = self._context.threads.submit(*call)
-
-    def reset_gimbals(self) -> None:
-        self._aims = dict(self._original_aims)
-        self._original_aims.clear()
-        self._send_aims()
 
     def restore_fovs(self) -> None:
         """Restore the original fields of view. The server sets them at its next tick."""
