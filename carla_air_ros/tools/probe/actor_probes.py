@@ -41,7 +41,7 @@ def walker_box(fixture: Fixture) -> Figures:
     speed_under_ai_m_s=at_most(0.01),
 )
 def walker_ways(fixture: Fixture) -> Figures:
-    """The AI itself can abort the client, so this makes the calls that it would."""
+    # The AI itself can abort the client, so this makes the calls that it would.
     car = fixture.car()
     hits: list[Any] = []
     pose, body = car.get_transform(), car.bounding_box

@@ -13,6 +13,7 @@ from carla_air_ros.frames import ZERO, Pose, Vector
 from carla_air_ros.rpc import Connection
 
 SCENE, DEPTH_PLANAR, DEPTH_PERSPECTIVE = 0, 1, 2
+# The kinds of sensors that are probed. The probes leave out any other kind of `AIRSIM_KINDS`.
 SENSOR_GETTERS = {
     **{kind: f"get{kind.capitalize()}Data" for kind in ("imu", "gps", "magnetometer", "barometer", "lidar")},
     "distance": "getDistanceSensorData",

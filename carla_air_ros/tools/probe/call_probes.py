@@ -26,7 +26,8 @@ def free_calls(fixture: Fixture) -> Figures:
         (name, "") for name in (*per_drone, "simGetGroundTruthEnvironment", "simGetCollisionInfo")
     ]
     calls += [("getSettingsString",), ("simIsPaused",), ("isApiControlEnabled", "")]
-    calls += [(SENSOR_GETTERS[sensor.kind], sensor.name, "") for sensor in fixture.drone_spec.sensors]
+    sensors = [sensor for sensor in fixture.drone_spec.sensors if sensor.kind in SENSOR_GETTERS]
+    calls += [(SENSOR_GETTERS[sensor.kind], sensor.name, "") for sensor in sensors]
     for call in calls:
         if not air.answers(air.send(*call), fixture.timeout_s / 5):
             waited[f"{call[0]}_waited"] = 1
@@ -62,7 +63,7 @@ def blocking_calls(fixture: Fixture) -> Figures:
     answers_with_one_thread_left=near(1),
 )
 def server_threads(fixture: Fixture) -> Figures:
-    """The calls wait for a tick, which goes to CARLA's server, so even a full server is freed again."""
+    # The calls wait for a tick, which goes to CARLA's server, so even a full server is freed again.
     air, threads = fixture.air, len(fixture.airsim_settings.drones) + SPARE_THREADS
     air.end_moves()
     fixture.tick()

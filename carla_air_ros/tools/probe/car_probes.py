@@ -47,7 +47,7 @@ def _drive(fixture: Fixture) -> list[Moment]:
 
 
 def _yaw_rate_deg_s(moments: list[Moment]) -> float:
-    """Over the last ticks, from the poses alone."""
+    """The yaw rate over the last ticks, from the poses alone."""
     return _turned_deg(moments[-_LAST_TICKS - 1 :]) / (_LAST_TICKS * STEP_S) or math.nan
 
 
@@ -145,7 +145,7 @@ def tilted_gyroscope(fixture: Fixture) -> Figures:
     noise_m_s2=(0.15, 1.2),
 )
 def imu_rounding(fixture: Fixture) -> Figures:
-    """The car moves at a constant velocity, so all that its IMU feels along x is noise."""
+    # The car moves at a constant velocity, so all that its IMU feels along x is noise.
     car = fixture.car()
     car.set_simulate_physics(False)
     imu = fixture.sensor("other.imu", transform(), car)

@@ -98,7 +98,7 @@ class Touchdown(NamedTuple):
 
 
 def _tick_through(fixture: Fixture, air_s: float) -> None:
-    """Unreal finds a collision only in a frame."""
+    """Tick while the physics runs for a while, since Unreal finds a collision only at a tick."""
     end_s = fixture.air.now_s() + air_s
 
     def tick() -> bool:
@@ -166,7 +166,7 @@ def landing_and_lift_off(fixture: Fixture) -> Figures:
     pawn_above_road_m=(-0.2, 0.4),
 )
 def ground_clamp(fixture: Fixture) -> Figures:
-    """The road is the one roof that every town has."""
+    # The road is the one roof that every town has.
     fixture.hover(3)
     fixture.put_drone(transform(fixture.above_site(-4)))
     fixture.tick()

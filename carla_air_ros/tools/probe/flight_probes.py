@@ -48,13 +48,13 @@ def _rows(fixture: Fixture, kind: str) -> list[Struct]:
 
 
 def _mean(rows: list[Struct], values: Any) -> Any:
-    """Over time, since a busy machine samples unevenly."""
+    """The mean over time, since a busy machine samples unevenly."""
     values, spans = np.array(values), np.diff([row["s"] for row in rows])
     return np.average((values[1:] + values[:-1]) / 2, axis=0, weights=spans)
 
 
 def _turn_error_rad_s(rows: list[Struct], body_rates: list[Any]) -> float:
-    """Against the change of attitude from each row to the next."""
+    """How far the mean body rate is from the change of attitude between the rows."""
     turned = np.zeros(3)
     for before, after in zip(rows, rows[1:], strict=False):
         *axis, w = frames.multiply(frames.inverse(before["orientation"]), after["orientation"])

@@ -52,7 +52,7 @@ class _RawImage(Socket):
 
 
 def _tint(pixels: Any) -> Any:
-    """The first channel less the third, coarsely and as a share, so that exposure matters little."""
+    """The first channel minus the third, coarsely and as a share, so that exposure matters little."""
     coarse = cv2.resize(pixels, (8, 6), interpolation=cv2.INTER_AREA).astype(float)
     return (coarse[..., 0] - coarse[..., 2]) / (coarse[..., 0] + coarse[..., 2] + 10)
 
@@ -65,7 +65,7 @@ def _tint(pixels: Any) -> Any:
     bgr_error_of_rgb_error=at_most(0.7),
 )
 def colour_order(fixture: Fixture) -> Figures:
-    """The oracle is a CARLA camera. AirSim's PNG is none, since it is made from the same pixels."""
+    # The oracle is a CARLA camera. AirSim's PNG is none, since it is made from the same pixels.
     fixture.hover(15)
     (image,) = fixture.fresh_images(image_request("back_center", SCENE))
     width, height = image["width"], image["height"]
@@ -157,7 +157,7 @@ def _reported_fov_deg(fixture: Fixture) -> float:
 
 
 def _rendered_fov_deg(fixture: Fixture) -> float:
-    """A ray's length over its planar depth gives its angle, whatever it hits."""
+    """The field of view of the depth images. A ray's length over its planar depth gives its angle."""
     images = fixture.fresh_images(
         *(image_request(_DOWNWARDS, kind) for kind in (DEPTH_PLANAR, DEPTH_PERSPECTIVE))
     )

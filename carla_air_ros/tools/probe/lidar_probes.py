@@ -39,13 +39,13 @@ def _from_behind_deg(points: Any) -> Any:
 
 
 def _share_within(slices: list[tuple[float, Any]]) -> float:
-    """Of points in their slice, which is given by the angle at which it begins."""
+    """The share of points that lie in their slice. A slice is given by the angle at which it begins."""
     past_deg = np.concatenate([_from_behind_deg(points) - start_deg for start_deg, points in slices])
     return np.count_nonzero((past_deg + 0.5) % 360 < _SLICE_DEG) / (len(past_deg) or math.nan)
 
 
 def _scans(fixture: Fixture) -> list[tuple[Any, Any]]:
-    """More than a turn: each sample, and its points."""
+    """Each sample and its points, for more than one turn of the lidar."""
     lidar = _lidar(fixture, "ray_cast", **_NO_DROPS)
     return [(scan, _points(scan)) for scan in (lidar.at(fixture.tick()) for _ in range(7))]
 
@@ -57,7 +57,7 @@ def _scans(fixture: Fixture) -> list[tuple[Any, Any]]:
     share_of_rays=(0.9, 1.0),
 )
 def lidar_slices(fixture: Fixture) -> Figures:
-    """By the points alone, since this lidar's header has no angle."""
+    # By the points alone, since this lidar's header has no angle.
     scans = fixture.record(_scans)
     clouds = [points for _, points in scans]
     shares = [

@@ -114,7 +114,7 @@ def radar_signs(fixture: Fixture) -> Figures:
     error_per_100_m=at_most(1),
 )
 def gnss_sign(fixture: Fixture) -> Figures:
-    """The limit grows with the distance from the origin, since older servers take the Earth for a sphere."""
+    # The limit grows with the distance from the origin, since older servers take the Earth for a sphere.
     geography = Geography(reference_of(fixture.map.to_opendrive()))
     receiver = fixture.sensor("other.gnss", transform(fixture.above_site(2)))
     places, fixed = fixture.above_site(2) + np.array([(0, 0, 0), (0, 100, 0), (70, 100, 30)]), []

@@ -36,7 +36,8 @@ def listed_sensors(fixture: Fixture) -> Figures:
     drones = [drone for name, drone in fixture.airsim_settings.drones.items() if name in vehicles]
     missing = unexpected = 0
     for drone in drones:
-        missing += sum(not has(sensor.kind, sensor.name, drone.name) for sensor in drone.sensors)
+        sensors = [sensor for sensor in drone.sensors if sensor.kind in SENSOR_GETTERS]
+        missing += sum(not has(sensor.kind, sensor.name, drone.name) for sensor in sensors)
         other_kinds = SENSOR_GETTERS.keys() - {sensor.kind for sensor in drone.sensors}
         unexpected += sum(has(kind, "", drone.name) for kind in other_kinds)  # "" is the first of its kind
     return {
@@ -115,7 +116,7 @@ def gimbal(fixture: Fixture) -> Figures:
     depth_of_ray=near(1, 0.05),
 )
 def external_cameras(fixture: Fixture) -> Figures:
-    """Where the replies' NED frame lies shows only in what a camera sees, so CARLA casts the same ray."""
+    # Where the replies' NED frame lies shows only in what a camera sees, so CARLA casts the same ray.
     cameras = _with_images(fixture.airsim_settings.external_cameras, "external camera")
     looks = _looks(fixture, cameras, external=True)
     figures = _figures(looks, [frames.frd_from_flu_pose(camera.mount) for camera in cameras])

@@ -171,7 +171,7 @@ def lockstep(fixture: Fixture) -> Figures:
 
 
 def _arm_change_m(fixture: Fixture, arms_m: list[float]) -> float:
-    """An image of another tick lies at another distance from the body than one taken at rest."""
+    """How far the camera's distance from the body differs from that at rest, as for another tick's image."""
     fixture.hover(60)
     (image,), _ = fixture.images(*IMAGE_CALL[1])
     at_rest_m = math.dist(fixture.air.pawn_ned().position, vector_of(image["camera_position"]))
