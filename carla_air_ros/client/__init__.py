@@ -9,33 +9,28 @@
 docs/python-api.md is the reference.
 """
 
-from carla_air_ros.client.car_and_drone import BEHIND_M, LEAST_HEIGHT_M, CarAndDrone, station_of
+from carla_air_ros.client.car_and_drone import BEHIND_M as BEHIND_M
+from carla_air_ros.client.car_and_drone import LEAST_HEIGHT_M as LEAST_HEIGHT_M
+from carla_air_ros.client.car_and_drone import CarAndDrone, station_of
 from carla_air_ros.client.connection import connect
-from carla_air_ros.client.decoding import cloud_array, image_array, motion_of, raw_stamp_ns, stamp_ns
+from carla_air_ros.client.decoding import cloud_array, image_array, motion_of, stamp_ns
+from carla_air_ros.client.decoding import raw_stamp_ns as raw_stamp_ns
 from carla_air_ros.client.local_sandbox import SandboxConfig
-from carla_air_ros.client.node import (
-    ATTACH_S,
-    DISCOVERY_S,
-    EXIT_TIMEOUT_S,
-    LATCHED,
-    TIMEOUT_S,
-    ClientNode,
-    required_type,
-)
+from carla_air_ros.client.node import ATTACH_S as ATTACH_S
+from carla_air_ros.client.node import DISCOVERY_S as DISCOVERY_S
+from carla_air_ros.client.node import EXIT_TIMEOUT_S as EXIT_TIMEOUT_S
+from carla_air_ros.client.node import LATCHED, ClientNode
+from carla_air_ros.client.node import TIMEOUT_S as TIMEOUT_S
+from carla_air_ros.client.node import required_type as required_type
 from carla_air_ros.client.objects import ObjectDecoder, Objects
 from carla_air_ros.client.sensor import Sensor
 from carla_air_ros.client.sensor_owner import SensorOwner, mount
 from carla_air_ros.client.simulation import Simulation, weather_presets
 from carla_air_ros.client.vehicles import Car, Drone, Entity, Waypoint
 
+# The public names. The others above are for this package's own tools and tasks.
 __all__ = [
-    "ATTACH_S",
-    "BEHIND_M",
-    "DISCOVERY_S",
-    "EXIT_TIMEOUT_S",
     "LATCHED",
-    "LEAST_HEIGHT_M",
-    "TIMEOUT_S",
     "Car",
     "CarAndDrone",
     "ClientNode",
@@ -53,8 +48,6 @@ __all__ = [
     "image_array",
     "motion_of",
     "mount",
-    "raw_stamp_ns",
-    "required_type",
     "stamp_ns",
     "station_of",
     "weather_presets",

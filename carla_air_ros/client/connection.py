@@ -57,7 +57,9 @@ def connect(
         if config is not None:
             if not is_claimed and node.spin_until(lambda: node.topics("clock"), DISCOVERY_S):
                 raise ConfigError(
-                    "a simulation already runs here. Leave out --sandbox, or set another ROS_DOMAIN_ID."
+                    f"a simulation already runs here, in ROS domain {variables['ROS_DOMAIN_ID']}. "
+                    "Leave out --sandbox (in Python, sandbox), or set another ROS_DOMAIN_ID "
+                    "(in Python, domain_id)."
                 )
             node.checks.append(exit_stack.enter_context(start_sandbox(config, namespace, variables)).check)
         if not node.spin_until(node.client(*DESCRIBE).service_is_ready, START_S if config else ATTACH_S):

@@ -80,7 +80,11 @@ class ClientNode:
         self._context = rclpy.Context()
         self._context.init(args=[], domain_id=domain_id)
         self._node: Node | None = rclpy.create_node(
-            name, context=self._context, namespace=namespace, start_parameter_services=False
+            name,
+            context=self._context,
+            namespace=namespace,
+            start_parameter_services=False,
+            enable_rosout=False,
         )
         self._executor = SingleThreadedExecutor(context=self._context)
         self._executor.add_node(self.node)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from rclpy.serialization import deserialize_message
 
+from carla_air_ros.client.control import BridgeControl
 from carla_air_ros.client.decoding import cloud_array, image_array, raw_stamp_ns
 from carla_air_ros.client.node import LATCHED, POLL_S, MessageQueue, required_type
 from carla_air_ros.client.objects import ObjectDecoder
-from carla_air_ros.client.session import Session
 
 EVENTS_KEPT = 1000
 # A step is answered after its samples are published, so these waits cover only the transport. The short one
@@ -34,16 +34,18 @@ class Schedule(NamedTuple):
 class Sensor:
     """A sensor's topic. The simulator runs the sensor only from `enable` or the first `read` on."""
 
-    def __init__(self, session: Session, name: str, topic: str, type_name: str, schedule: Schedule) -> None:
+    def __init__(
+        self, bridge: BridgeControl, name: str, topic: str, type_name: str, schedule: Schedule
+    ) -> None:
         self.name, self.topic, self.type_name = name, topic, type_name
         self.prefix = topic.removesuffix("/image").removesuffix(name) + name.split("/")[0]
         self.stamp_ns: int | None = None  # of the sample that was read last, if it has a header
-        self._session, self._schedule = session, schedule
+        self._bridge, self._schedule = bridge, schedule
         self._decoder = ObjectDecoder() if type_name == ObjectDecoder.TYPE_NAME else None
         self._queue: MessageQueue | None = None
         self._raw: bytes | None = None
         self._is_from_before_reset = self._is_unwanted = False
-        self._steps_unseen = 0  # the session's step count when the sensor came on, or at the last reset
+        self._steps_unseen = 0  # `_step_count` when the sensor came on, or at the last reset
 
     @property
     def is_enabled(self) -> bool:
@@ -54,8 +56,8 @@ class Sensor:
         if self._queue is None:
             schedule = self._schedule
             qos = LATCHED if schedule.is_latched else EVENTS_KEPT if schedule.is_event else 1
-            self._queue = self._session.node.queue(self.topic, self.type_name, qos)
-            self._steps_unseen = self._session._step_count
+            self._queue = self._bridge.node.queue(self.topic, self.type_name, qos)
+            self._steps_unseen = self._bridge._step_count
 
     def disable(self) -> None:
         """Switch the sensor off, so that it costs no time in a step."""
@@ -67,7 +69,7 @@ class Sensor:
     def _on_reset(self) -> None:
         if self._queue is not None and not self._schedule.is_latched:
             self._take()
-            self._is_from_before_reset, self._steps_unseen = True, self._session._step_count
+            self._is_from_before_reset, self._steps_unseen = True, self._bridge._step_count
 
     def read(self) -> Any:
         """The last tick's sample as a plain value. See `SensorOwner.read`."""
@@ -112,18 +114,18 @@ class Sensor:
         self._take()
         if self._raw is None or self._is_from_before_reset:
             return False
-        if not self._session._was_paused or (stamp_ns := self._raw_stamp_ns()) is None:
+        if not self._bridge._was_paused or (stamp_ns := self._raw_stamp_ns()) is None:
             return True
-        return self._session.time_ns - stamp_ns <= self._schedule.oldest_s * 1e9
+        return self._bridge.time_ns - stamp_ns <= self._schedule.oldest_s * 1e9
 
     def _await_sample(self) -> None:
-        session, node, schedule = self._session, self._session.node, self._schedule
+        bridge, node, schedule = self._bridge, self._bridge.node, self._schedule
         if schedule.is_latched and node.spin_until(self._has_sample, LONG_WAIT_S, POLL_S):
             return
         # A latched message is worth no tick in a world that someone else has paused.
-        if (schedule.is_latched and not session._has_paused) or not session.is_paused:
+        if (schedule.is_latched and not bridge._has_paused) or not bridge.is_paused:
             node.wait(self._has_sample, f"a sample on {self.topic}", period_s=POLL_S)
-        elif session._step_count == self._steps_unseen:  # no tick has been made for this sensor
+        elif bridge._step_count == self._steps_unseen:  # no tick has been made for this sensor
             self._step_for_sample()
         elif schedule.oldest_s > 0 and (self._raw is None or self._is_from_before_reset):
             if not node.spin_until(self._has_sample, SHORT_WAIT_S, POLL_S):
@@ -137,7 +139,7 @@ class Sensor:
             )
 
     def _step_for_sample(self) -> None:
-        session = self._session
-        session.step()
-        if not session.node.spin_until(self._has_sample, FIRST_WAIT_S, POLL_S):
-            session.step_until(self._has_sample, f"a sample on {self.topic}")
+        bridge = self._bridge
+        bridge.step()
+        if not bridge.node.spin_until(self._has_sample, FIRST_WAIT_S, POLL_S):
+            bridge.step_until(self._has_sample, f"a sample on {self.topic}")

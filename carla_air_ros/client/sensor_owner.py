@@ -8,9 +8,9 @@ from typing import Any
 from rclpy.qos import DurabilityPolicy
 
 from carla_air_ros import frames
+from carla_air_ros.client.control import BridgeControl
 from carla_air_ros.client.node import AERIAL_NODE, DISCOVERY_S, EXIT_TIMEOUT_S, TIMEOUT_S, of_bridge
 from carla_air_ros.client.sensor import Schedule, Sensor
-from carla_air_ros.client.session import Session
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
 from carla_air_ros.names import suggestion
@@ -37,7 +37,7 @@ def unknown_name(owner: str, kind: str, name: object, known: Sequence[str]) -> C
 
 
 def spawn_object(
-    session: Session,
+    bridge: BridgeControl,
     type_id: str,
     name: str,
     pose: Pose | None,
@@ -53,29 +53,29 @@ def spawn_object(
         "random_pose": pose is None,
         "attach_to": parent_id,
     }
-    answer = session.node.call_async("carla/spawn_object", "carla_msgs/srv/SpawnObject", request)
+    answer = bridge.node.call_async("carla/spawn_object", "carla_msgs/srv/SpawnObject", request)
 
     def destroy() -> None:
-        if session.node.spin_until(answer.done, EXIT_TIMEOUT_S) and answer.result().id >= 0:
-            destroy_object(session, answer.result().id, EXIT_TIMEOUT_S)
+        if bridge.node.spin_until(answer.done, EXIT_TIMEOUT_S) and answer.result().id >= 0:
+            destroy_object(bridge, answer.result().id, EXIT_TIMEOUT_S)
 
-    session.on_exit(destroy)  # before the answer, since Ctrl+C may come meanwhile
-    session.node.wait(answer.done, f"the bridge to spawn '{name}'")
+    bridge.on_exit(destroy)  # before the answer, since Ctrl+C may come meanwhile
+    bridge.node.wait(answer.done, f"the bridge to spawn '{name}'")
     if answer.result().id < 0:
         raise ConfigError(f"could not spawn '{name}': {answer.result().error_string}")
     return answer.result().id
 
 
-def destroy_object(session: Session, object_id: int, timeout_s: float = TIMEOUT_S) -> bool:
+def destroy_object(bridge: BridgeControl, object_id: int, timeout_s: float = TIMEOUT_S) -> bool:
     service = ("carla/destroy_object", "carla_msgs/srv/DestroyObject")
-    return session.node.call(*service, {"id": object_id}, timeout_s).success
+    return bridge.node.call(*service, {"id": object_id}, timeout_s).success
 
 
 class SensorOwner:
     """What sensors are mounted on: a car, a drone, or the world itself."""
 
-    def __init__(self, session: Session, name: str = "") -> None:
-        self.name, self._session = name, session
+    def __init__(self, bridge: BridgeControl, name: str = "") -> None:
+        self.name, self._bridge = name, bridge
         self._sensors: dict[str, Sensor] = {}
         self._spawned_ids: dict[str, int] = {}
         self._keeps_all_on = False
@@ -91,7 +91,7 @@ class SensorOwner:
 
     def _search(self) -> None:
         """Add the topics that the bridge publishes under this owner's name."""
-        node, described = self._session.node, self._session.describe()["objects"]
+        node, described = self._bridge.node, self._bridge.describe()["objects"]
         prefix = f"(?:carla|{AERIAL_NODE})/{self.name}/" if self.name else "carla/"
         if self._unenabled is None:
             self._unenabled = []
@@ -114,7 +114,7 @@ class SensorOwner:
                     schedule = self._aerial_schedule(name, type_name)
                 else:
                     schedule = self._ground_schedule(described.get(self._path(name.split("/")[0]), {}))
-                self._sensors[name] = Sensor(self._session, name, topic, type_name, schedule)
+                self._sensors[name] = Sensor(self._bridge, name, topic, type_name, schedule)
                 if not (schedule.is_latched or _EXTRA_TOPICS.fullmatch(name)):
                     self._unenabled.append(self._sensors[name])
 
@@ -129,7 +129,7 @@ class SensorOwner:
 
     def _aerial_schedule(self, name: str, type_name: str) -> Schedule:
         if type_name.endswith("Image"):
-            period_s = self._session.parameter("update_airsim_img_response_every_n_sec", AERIAL_NODE)
+            period_s = self._bridge.parameter("update_airsim_img_response_every_n_sec", AERIAL_NODE)
             return Schedule(self._waiting_s(float(period_s)))
         # AirSim's other sensors keep rates of their own.
         return Schedule(
@@ -138,7 +138,7 @@ class SensorOwner:
 
     def _waiting_s(self, period_s: float) -> float:
         """The longest time from one sample's tick to the tick before the next sample's."""
-        step_s = self._session.step_s
+        step_s = self._bridge.step_s
         ticks = math.ceil(period_s / step_s - 1e-3) if step_s else 1
         return (ticks - 0.75) * step_s if ticks > 1 else 0.0
 
@@ -186,7 +186,7 @@ class SensorOwner:
             self._search()
             return self._known(name)
 
-        return self._known(name) or self._session.node.spin_until(search, timeout_s)
+        return self._known(name) or self._bridge.node.spin_until(search, timeout_s)
 
     def sensor(self, name: str) -> Sensor:
         if (found := self._find(name, DISCOVERY_S)) is None:
@@ -206,13 +206,13 @@ class SensorOwner:
 
     def add_sensor(self, type_id: str, name: str, pose: Pose | None = None, **attributes: object) -> Sensor:
         """Spawn a CARLA sensor or pseudo sensor here. It is destroyed when the connection ends."""
-        session, kind = self._session, kinds.CARLA_KINDS.get(type_id)
+        bridge, kind = self._bridge, kinds.CARLA_KINDS.get(type_id)
         if type_id.startswith(kinds.BODY_PREFIXES) or (
             kind and (not kind.topics or type_id == kinds.CONTROL)
         ):
             raise ConfigError(f"'{type_id}' publishes nothing, so it cannot be added as a sensor")
         self._spawned_ids[name] = spawn_object(
-            session, type_id, name, pose or Pose(), self.actor_id, attributes
+            bridge, type_id, name, pose or Pose(), self.actor_id, attributes
         )
         return self._await_sensor(name)
 
@@ -223,13 +223,13 @@ class SensorOwner:
             self._search()
             return next((s for key, s in sorted(self._sensors.items()) if key.split("/")[0] == name), None)
 
-        return self._session.node.wait(search, f"the topic carla/{self._path(name)}")
+        return self._bridge.node.wait(search, f"the topic carla/{self._path(name)}")
 
     def require_sensor(
         self, type_id: str, name: str, pose: Pose | None = None, **attributes: object
     ) -> Sensor:
         """The sensor of this name as it is, or else a new one, as from `add_sensor`."""
-        if not self._session.node.topics(f"carla/{re.escape(self._path(name))}(/.*)?"):
+        if not self._bridge.node.topics(f"carla/{re.escape(self._path(name))}(/.*)?"):
             try:
                 return self.add_sensor(type_id, name, pose, **attributes)
             except ConfigError as error:
@@ -241,7 +241,7 @@ class SensorOwner:
         """Destroy a sensor that `add_sensor` or `require_sensor` has spawned."""
         if name not in self._spawned_ids:
             raise unknown_name(self.name or "the world", "added sensor", name, sorted(self._spawned_ids))
-        destroy_object(self._session, self._spawned_ids[name])
+        destroy_object(self._bridge, self._spawned_ids[name])
         self._drop(name)
 
     def _drop(self, name: str) -> None:
@@ -249,4 +249,4 @@ class SensorOwner:
         del self._spawned_ids[name]
         self._forget(name)
         topics = f"carla/{self._path(name)}(/.*)?"
-        self._session.node.wait(lambda: not self._session.node.topics(topics), f"the end of {name}'s topics")
+        self._bridge.node.wait(lambda: not self._bridge.node.topics(topics), f"the end of {name}'s topics")

@@ -5,11 +5,11 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from carla_air_ros.client.control import BridgeControl
 from carla_air_ros.client.node import AERIAL_NODE, ATTACH_S, DISCOVERY_S, ClientNode, required_type
 from carla_air_ros.client.objects import Objects
 from carla_air_ros.client.sensor import Sensor
 from carla_air_ros.client.sensor_owner import SensorOwner, spawn_object, unknown_name
-from carla_air_ros.client.session import Session
 from carla_air_ros.client.transforms import TF_MESSAGE, TransformListener
 from carla_air_ros.client.vehicles import Car, Drone, Entity, check_numbers, check_pose
 from carla_air_ros.errors import BridgeError, ConfigError
@@ -26,7 +26,7 @@ def weather_presets() -> list[str]:
     return [name for name in dir(weather) if isinstance(getattr(weather, name), weather)]
 
 
-class Simulation(Session):
+class Simulation(BridgeControl):
     """A connection to a running bridge, as `connect` gives it."""
 
     def __init__(self, node: ClientNode, exit_stack: contextlib.ExitStack, is_own: bool) -> None:

@@ -4,10 +4,10 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.serialization import deserialize_message
 
 from carla_air_ros import frames
+from carla_air_ros.client.control import BridgeControl
 from carla_air_ros.client.decoding import stamp_ns
 from carla_air_ros.client.node import DISCOVERY_S, POLL_S, required_type
 from carla_air_ros.client.sensor_owner import unknown_name
-from carla_air_ros.client.session import Session
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
 from carla_air_ros.ros.fields import quaternion_of, vector_of
@@ -19,14 +19,14 @@ MESSAGES_KEPT = 100
 class TransformListener:
     """Keeps the newest transform of each frame. Messages are decoded only when a transform is asked for."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, bridge: BridgeControl) -> None:
+        self._bridge = bridge
         latched = QoSProfile(depth=MESSAGES_KEPT, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        self._static = session.node.queue("tf_static", TF_MESSAGE, latched)
-        self._moving = session.node.queue("tf", TF_MESSAGE, MESSAGES_KEPT)
+        self._static = bridge.node.queue("tf_static", TF_MESSAGE, latched)
+        self._moving = bridge.node.queue("tf", TF_MESSAGE, MESSAGES_KEPT)
         self._in_parent: dict[str, tuple[str, Pose]] = {}
         self._newest_ns = -1
-        self._steps_unseen = session._step_count
+        self._steps_unseen = bridge._step_count
 
     def _take(self) -> bool:
         """Say whether the last tick's transforms are here."""
@@ -35,7 +35,7 @@ class TransformListener:
                 pose = Pose(vector_of(item.transform.translation), quaternion_of(item.transform.rotation))
                 self._in_parent[item.child_frame_id] = (item.header.frame_id, pose)
                 self._newest_ns = max(self._newest_ns, stamp_ns(item))
-        return self._newest_ns >= (self._session.time_ns if self._session._was_paused else 1)
+        return self._newest_ns >= (self._bridge.time_ns if self._bridge._was_paused else 1)
 
     def _in_root(self, frame: str) -> tuple[str, Pose]:
         pose = Pose()
@@ -47,14 +47,14 @@ class TransformListener:
         return frame, pose
 
     def lookup(self, target_frame: str, source_frame: str) -> Pose:
-        session = self._session
+        bridge = self._bridge
 
         def is_known() -> bool:
             return self._take() and self._in_root(target_frame)[0] == self._in_root(source_frame)[0]
 
-        if not self._take() and session._step_count == self._steps_unseen and session.is_paused:
-            session.step()  # the bridge publishes /tf only at a tick, and only to those who listened then
-        session.node.spin_until(is_known, 3 * DISCOVERY_S, POLL_S)
+        if not self._take() and bridge._step_count == self._steps_unseen and bridge.is_paused:
+            bridge.step()  # the bridge publishes /tf only at a tick, and only to those who listened then
+        bridge.node.spin_until(is_known, 3 * DISCOVERY_S, POLL_S)
         known = {*self._in_parent, *(parent for parent, _ in self._in_parent.values())}
         for frame in (target_frame, source_frame):
             if frame not in known:

@@ -5,10 +5,10 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from carla_air_ros.client.control import BridgeControl
 from carla_air_ros.client.decoding import motion_of
 from carla_air_ros.client.node import AERIAL_NODE, of_bridge, required_type
 from carla_air_ros.client.sensor_owner import SensorOwner
-from carla_air_ros.client.session import Session
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.frames import ZERO, Motion, Pose, Vector
 from carla_air_ros.rig import kinds
@@ -42,8 +42,8 @@ class Waypoint(NamedTuple):
 class Entity(SensorOwner):
     """A body in the world: a vehicle, a walker or a prop."""
 
-    def __init__(self, session: Session, name: str, actor_id: int | None = None) -> None:
-        super().__init__(session, name)
+    def __init__(self, bridge: BridgeControl, name: str, actor_id: int | None = None) -> None:
+        super().__init__(bridge, name)
         self._actor_id = actor_id
         self._publishers: dict[str, Callable[[Any], None]] = {}
         self._last_topic = ""
@@ -52,7 +52,7 @@ class Entity(SensorOwner):
         return f"{type(self).__name__}({self.name!r})"
 
     def _described(self) -> dict[str, Any]:
-        return self._session.describe()["objects"].get(self.name, {})
+        return self._bridge.describe()["objects"].get(self.name, {})
 
     @property
     def actor_id(self) -> int:
@@ -66,14 +66,14 @@ class Entity(SensorOwner):
     @property
     def frame(self) -> str:
         """The name of the body's TF frame."""
-        return self._session._frame_names.public(self.name)
+        return self._bridge._frame_names.public(self.name)
 
     @property
     def motion(self) -> Motion:
         """The pose and the rates in `map`, at the last tick or as teleported since."""
-        if not self._session.has_simulation_interfaces:
+        if not self._bridge.has_simulation_interfaces:
             return motion_of(self.read("odometry"))
-        state = self._session.request("get_entity_state", {"entity": self.name}).state
+        state = self._bridge.request("get_entity_state", {"entity": self.name}).state
         rates = (state.twist.linear, state.twist.angular, state.acceleration.linear)
         return Motion(pose_of(state.pose), *map(vector_of, rates))
 
@@ -87,19 +87,19 @@ class Entity(SensorOwner):
         check_pose("teleport", pose)
         check_numbers("teleport", *velocity)
         state = {"pose": pose, "twist": {"linear": tuple(velocity)}}
-        self._session.request("set_entity_state", {"entity": self.name, "state": state})
+        self._bridge.request("set_entity_state", {"entity": self.name, "state": state})
 
     def destroy(self) -> None:
         """Remove a body that the bridge has spawned, with its sensors. AirSim cannot remove a drone."""
-        self._session.request("delete_entity", {"entity": self.name})
+        self._bridge.request("delete_entity", {"entity": self.name})
         self._keeps_all_on = False
         self._forget()
 
     def _command(self, topic: str, type_name: str, fields: dict[str, Any]) -> None:
         if topic not in self._publishers:
-            self._publishers[topic] = self._session.command_publisher(topic, type_name)
+            self._publishers[topic] = self._bridge.command_publisher(topic, type_name)
         if self._last_topic not in ("", topic):  # the latest command wins, but topics have no common order
-            self._session.flush()
+            self._bridge.flush()
         self._last_topic = topic
         self._publishers[topic](fields)
 
@@ -107,11 +107,11 @@ class Entity(SensorOwner):
 class Car(Entity):
     """A car that takes commands. A speed command lasts for the bridge's `command_timeout`."""
 
-    def __init__(self, session: Session, name: str) -> None:
-        super().__init__(session, name)
-        self._prefix, node = f"carla/{name}", session.node.node
+    def __init__(self, bridge: BridgeControl, name: str) -> None:
+        super().__init__(bridge, name)
+        self._prefix, node = f"carla/{name}", bridge.node.node
         topic = f"{node.get_namespace().rstrip('/')}/{self._prefix}/cmd_vel_stamped"
-        session.node.wait(lambda: of_bridge(node.get_subscriptions_info_by_topic(topic)), f"{name}'s topics")
+        bridge.node.wait(lambda: of_bridge(node.get_subscriptions_info_by_topic(topic)), f"{name}'s topics")
         self._may_have_autopilot = self.has_autopilot
 
     @property
@@ -174,17 +174,17 @@ class Car(Entity):
 class Drone(Entity):
     """A drone. A velocity command lasts for the bridge's `command_timeout`, and the drone then hovers."""
 
-    def __init__(self, session: Session, name: str, is_default: bool) -> None:
-        super().__init__(session, name)
+    def __init__(self, bridge: BridgeControl, name: str, is_default: bool) -> None:
+        super().__init__(bridge, name)
         self._prefix, self._is_default = f"{AERIAL_NODE}/{name}", is_default
         # The bridge offers this after the drone's topics, so those have been discovered too.
-        landing = session.node.node.create_client(required_type(_TRIGGER), f"{self._prefix}/land_trigger")
-        session.node.wait(landing.service_is_ready, f"{name}'s topics")
-        session.node.node.destroy_client(landing)
+        landing = bridge.node.node.create_client(required_type(_TRIGGER), f"{self._prefix}/land_trigger")
+        bridge.node.wait(landing.service_is_ready, f"{name}'s topics")
+        bridge.node.node.destroy_client(landing)
 
     def _described(self) -> dict[str, Any]:
         """Until a tick has told the ground node the drone's name, it lists the actor under another."""
-        described = self._session.describe()["objects"].values() if self._is_default else ()
+        described = self._bridge.describe()["objects"].values() if self._is_default else ()
         return next((item for item in described if item["type"] == kinds.DRONE), {})
 
     def set_velocity(
@@ -193,7 +193,7 @@ class Drone(Entity):
         """Track a velocity in `map` or, with `in_body`, forward, left and up from the drone's heading."""
         check_numbers("set_velocity", x_m_s, y_m_s, z_m_s, yaw_rate_rad_s)
         fields = {
-            "header": {"frame_id": "" if in_body else self._session.map_frame},
+            "header": {"frame_id": "" if in_body else self._bridge.map_frame},
             "twist": {"linear": (x_m_s, y_m_s, z_m_s), "angular": {"z": yaw_rate_rad_s}},
         }
         self._command(f"{self._prefix}/cmd_vel_stamped", _TWIST, fields)
@@ -207,10 +207,10 @@ class Drone(Entity):
         self._manoeuvre("land")
 
     def _manoeuvre(self, name: str) -> None:
-        session = self._session
-        answer = session.node.call_async(f"{self._prefix}/{name}_trigger", _TRIGGER)
-        session.flush()
-        session.run_until(answer.done, math.inf)  # the bridge has a time limit of its own
+        bridge = self._bridge
+        answer = bridge.node.call_async(f"{self._prefix}/{name}_trigger", _TRIGGER)
+        bridge.flush()
+        bridge.run_until(answer.done, math.inf)  # the bridge has a time limit of its own
         if not answer.result().success:
             raise BridgeError(f"{self.name}'s {name} failed: {answer.result().message}")
 
@@ -227,7 +227,7 @@ class Drone(Entity):
         def distance_m() -> float:
             return math.dist(self.pose.position, pose.position)
 
-        if wait and not self._session.run_until(lambda: distance_m() <= tolerance_m, timeout_s):
+        if wait and not self._bridge.run_until(lambda: distance_m() <= tolerance_m, timeout_s):
             raise BridgeError(
                 f"{self.name} is still {distance_m():.1f} m from its goal after {timeout_s:g} s"
             )

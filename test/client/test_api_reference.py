@@ -21,6 +21,8 @@ SPANS = re.findall(r"`([^`]+)`", re.sub(r"```.*?```", "", PAGE, flags=re.DOTALL)
 NAMED = {word for span in SPANS for word in re.findall(r"\w+", span)}
 # Only the client makes these, so their constructors are private.
 HANDLES = (client.Simulation, client.Entity, client.Car, client.Drone, client.Sensor, client.SensorOwner)
+# Members for this package's own tools. They are not on the page, and so are private.
+INTERNAL = {"is_own", "exit_stack", "checks", "queue", "prefix"}
 
 
 def members(cls):
@@ -46,7 +48,11 @@ def public_api():
             found += (
                 members(value) if not issubclass(value, Exception) and "Node" not in value.__name__ else []
             )
-    return [(name, value) for name, value in (*found, *members(client.ClientNode)) if name[0] != "_"]
+    return [
+        (name, value)
+        for name, value in (*found, *members(client.ClientNode))
+        if name[0] != "_" and name not in INTERNAL
+    ]
 
 
 def test_every_public_name_is_on_the_page():
@@ -85,3 +91,10 @@ def test_every_function_is_shown_with_its_parameters():
 )
 def test_the_code_runs(block):
     exec(block, {})
+
+
+@pytest.mark.long
+def test_the_readmes_loop_runs_as_written():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    exec(next(block for block in blocks if "connect(" in block), names := {})
+    assert names["image"].shape == (600, 800, 4) and isinstance(names["where"], frames.Pose)

@@ -43,8 +43,12 @@ def _service_type(service: str) -> str:
     return f"simulation_interfaces/srv/{service.title().replace('_', '')}"
 
 
-class Session:
-    """The half of `Simulation` that knows nothing of vehicles: services, commands, pausing and stepping."""
+class BridgeControl:
+    """The half of `Simulation` that knows nothing of vehicles: services, commands, pausing and stepping.
+
+    Here and in the client's other classes, a leading underscore hides a member from users. The modules of
+    this package do use each other's underscored members, such as `_step_count` and `_was_paused`.
+    """
 
     def __init__(self, node: ClientNode, exit_stack: contextlib.ExitStack, is_own: bool) -> None:
         self.node, self.exit_stack, self.is_own = node, exit_stack, is_own
