@@ -70,6 +70,7 @@ class Template:
         self._head, self._tail = data[:end], data[end:]
         runs: list[list] = []  # of adjacent numbers: offset, first value, format
         numbers = [number for slot in slots for number in layout.numbers[slot]]
+        self._count, self._name = len(numbers), type(prototype).__name__
         for index, (offset, code) in enumerate(numbers):
             if runs and runs[-1][0] + struct.calcsize(runs[-1][2]) == offset:
                 runs[-1][2] += code
@@ -86,6 +87,8 @@ class Template:
 
     def pack(self, values: Sequence[Any]) -> bytes:
         """`values` are the numbers under each slot in turn."""
+        if len(values) != self._count:
+            raise ValueError(f"this {self._name} takes {self._count} values, not {len(values)}")
         head = bytearray(self._head)
         for pack_into, offset, part in self._runs:
             pack_into(head, offset, *values[part])

@@ -13,7 +13,7 @@ from rclpy.qos import QoSProfile
 from carla_air_ros.names import FrameNames
 from carla_air_ros.ros.command_order import CommandSubscriptions
 from carla_air_ros.ros.executor_calls import ExecutorCalls
-from carla_air_ros.ros.fields import BadInput, check_numbers, fill
+from carla_air_ros.ros.fields import BadInput, Fields, check_numbers, fill
 from carla_air_ros.ros.logger import ThrottledLogger
 from carla_air_ros.ros.optional_types import OptionalTypes
 from carla_air_ros.ros.publisher import LazyPublisher, reliable_qos
@@ -124,7 +124,11 @@ class EndpointGroup:
             self.ros.commands.add(subscription)
 
     def create_service(
-        self, name: str, type_name: str, answer: Callable[[Any], Any], refusal: Callable[[Exception], Any]
+        self,
+        name: str,
+        type_name: str,
+        answer: Callable[[Any], Fields | concurrent.futures.Future],
+        refusal: Callable[[Exception], Fields],
     ) -> None:
         """Offer a service without blocking the executor.
 

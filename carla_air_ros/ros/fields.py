@@ -3,6 +3,7 @@
 import functools
 import importlib
 import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from carla_air_ros.frames import Pose, Quaternion, Vector
@@ -12,6 +13,8 @@ Fields = dict[str, Any]  # a message's values by field name, as `fill` takes the
 
 # Far beyond any world or vehicle, yet sums and squares stay finite in the simulators' float32.
 MAX_MAGNITUDE = 1e9
+# Everyone knows the order of these types' fields.
+_VALUE_TYPES = {"Vector3", "Point", "Quaternion", "Pose", "Transform", "Time", "Duration", "ColorRGBA"}
 
 
 class BadInput(Exception):
@@ -43,10 +46,13 @@ def field_types(message_type: Any) -> dict[str, tuple[str, str]]:
     return fields
 
 
-def fill(message: Any, values: Any) -> Any:
-    """Set fields from nested dicts. A tuple stands for a message's first fields, in order."""
+def fill(message: Any, values: Fields | Sequence[Any]) -> Any:
+    """Set a message's fields from nested dicts of field names, and return the message.
+
+    A vector, quaternion, pose, time or colour may also be a sequence of all its values, in order.
+    """
     types = field_types(message.__class__)
-    for name, value in values.items() if isinstance(values, dict) else zip(types, values, strict=False):
+    for name, value in values.items() if isinstance(values, dict) else _named(message, values):
         element, shape = types[name]
         if "/" in element and shape == "one":
             fill(getattr(message, name), value)
@@ -61,7 +67,17 @@ def fill(message: Any, values: Any) -> Any:
     return message
 
 
-def build(type_name: str, values: Any) -> Any:
+def _named(message: Any, values: Sequence[Any]) -> Iterable[tuple[str, Any]]:
+    kind, names = type(message).__name__, field_types(message.__class__)
+    if kind not in _VALUE_TYPES:
+        raise TypeError(f"a {kind} is given as a dict of its fields: {', '.join(names)}")
+    if len(values) != len(names):
+        raise ValueError(f"a {kind} has the {len(names)} values {', '.join(names)}, not {len(values)}")
+    return zip(names, values, strict=True)
+
+
+def build(type_name: str, values: Fields) -> Any:
+    """Make a message of this type with `fill`."""
     return fill(find_type(type_name)(), values)
 
 
@@ -83,7 +99,7 @@ def vector_of(message: Any) -> Vector:
 
 
 def quaternion_of(message: Any) -> Quaternion:
-    """Normalised. All zeros, as an unset field of other client libraries has, is no rotation."""
+    """The normalised quaternion. All zeros, as an unset field in some libraries has, means no rotation."""
     norm = math.hypot(message.x, message.y, message.z, message.w)
     if norm < 1e-9:
         return Pose().orientation
@@ -95,5 +111,5 @@ def pose_of(message: Any) -> Pose:
 
 
 def seconds_of(message: Any) -> float:
-    """Of a Time or a Duration."""
+    """The seconds of a Time or a Duration."""
     return message.sec + message.nanosec / 1e9

@@ -14,7 +14,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from carla_air_ros.ros import rcl_publish
 from carla_air_ros.ros.buffer_pool import borrow_buffer
 from carla_air_ros.ros.cdr import Template
-from carla_air_ros.ros.fields import fill
+from carla_air_ros.ros.fields import Fields, fill
 from carla_air_ros.ros.throttle import Throttle
 
 
@@ -49,7 +49,7 @@ class LazyPublisher:
         except InvalidHandle:
             return False
 
-    def with_template(self, fixed: Any, slots: Sequence[str], blob: str | None = None) -> "LazyPublisher":
+    def with_template(self, fixed: Fields, slots: Sequence[str], blob: str | None = None) -> "LazyPublisher":
         """Prepare the packed fast path: the fields that never change, and the names of those that do."""
         if self.type is not None:
             self._template = Template(fill(self.type(), fixed), slots, blob)
@@ -83,7 +83,7 @@ class LazyPublisher:
             self.sent += is_sent
             self.dropped += not is_sent
 
-    def publish(self, fields: Any) -> None:
+    def publish(self, fields: Fields) -> None:
         """Publish a message that is given by field name, as `fill` takes it."""
         if self.ros_publisher is not None:
             self.publish_message(fill(self.type(), fields))

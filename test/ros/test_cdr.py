@@ -76,7 +76,7 @@ def test_an_image_and_a_cloud(stamp, frame, text, payload):
     for message in decodings(with_blob(image, stamp, blob), "sensor_msgs/msg/Image"):
         assert (*header_of(message), message.encoding, message.step) == (stamp, frame, text, 7)
         assert bytes(message.data) == payload
-    fixed = {**header, "fields": [(text, 12, 7, 1)], "is_dense": True}
+    fixed = {**header, "fields": [{"name": text, "offset": 12, "datatype": 7, "count": 1}], "is_dense": True}
     cloud = Template(build("sensor_msgs/PointCloud2", fixed), ("header.stamp", "width", "row_step"), "data")
     for message in decodings(with_blob(cloud, (*stamp, 3, 5), blob), "sensor_msgs/msg/PointCloud2"):
         assert (message.fields[0].name, message.fields[0].offset, message.width, message.row_step) == (
@@ -91,7 +91,10 @@ def test_an_image_and_a_cloud(stamp, frame, text, payload):
 @quick
 @given(stamps, st.lists(st.tuples(names, names, doubles(7)), max_size=5))
 def test_transforms_of_any_alignment(stamp, edges):
-    prototypes = [build("geometry_msgs/TransformStamped", ({"frame_id": a}, b)) for a, b, _ in edges]
+    prototypes = [
+        build("geometry_msgs/TransformStamped", {"header": {"frame_id": a}, "child_frame_id": b})
+        for a, b, _ in edges
+    ]
     rows = Rows(
         build("tf2_msgs/TFMessage", {}), (), [Element(p, ("header.stamp", "transform")) for p in prototypes]
     )
@@ -107,9 +110,11 @@ def test_transforms_of_any_alignment(stamp, edges):
 @given(names, st.lists(st.tuples(names, doubles(3)), min_size=1, max_size=5))
 def test_rows_are_read_back_from_what_rclpy_packs(frame, poses):
     def pose(name, position=(0, 0, 0)):
-        return build("geometry_msgs/PoseStamped", ({"frame_id": name}, (position,)))
+        return build(
+            "geometry_msgs/PoseStamped", {"header": {"frame_id": name}, "pose": {"position": position}}
+        )
 
-    path = build("nav_msgs/Path", ({"frame_id": frame},))
+    path = build("nav_msgs/Path", {"header": {"frame_id": frame}})
     rows = Rows(path, (), [Element(pose(name), ("pose.position",)) for name, _ in poses])
     path.poses = [pose(*both) for both in poses]
     assert rows.unpack(serialize_message(path))["pose.position"].tolist() == [place for _, place in poses]
@@ -133,3 +138,21 @@ def test_markers(stamp, cubes):
 def test_a_slot_that_the_type_lacks_is_refused():
     with pytest.raises(ValueError, match="pose.twist"):
         Template(build("nav_msgs/Odometry", {}), ("pose.twist",))
+
+
+@pytest.mark.parametrize("count", [4, 6])
+def test_a_wrong_count_of_packed_values_is_refused(count):
+    template = Template(build("geometry_msgs/PointStamped", {}), ("header.stamp", "point"))
+    with pytest.raises(ValueError, match=f"takes 5 values, not {count}"):
+        template.pack([1] * count)
+
+
+@pytest.mark.parametrize("values", [(1, 2), (1, 2, 3, 4)])
+def test_a_wrong_count_of_a_vectors_values_is_refused(values):
+    with pytest.raises(ValueError, match=f"x, y, z, not {len(values)}"):
+        build("geometry_msgs/Twist", {"linear": values})
+
+
+def test_other_messages_are_filled_only_by_field_name():
+    with pytest.raises(TypeError, match="stamp, frame_id"):
+        build("geometry_msgs/PointStamped", {"header": ((1, 2), "map")})
