@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-Vector = tuple[Any, Any, Any]
-Quaternion = tuple[Any, Any, Any, Any]
+Vector = tuple[float, float, float]
+Quaternion = tuple[float, float, float, float]
 
 ZERO: Vector = (0.0, 0.0, 0.0)
 UNROTATED: Quaternion = (0.0, 0.0, 0.0, 1.0)

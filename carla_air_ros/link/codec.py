@@ -59,7 +59,7 @@ def _make_decoder(kind: Any) -> _Decoder:
         return lambda items: tuple(map(decoder(arguments[0]), _checked(items, list)))
     if origin is tuple:
         return _sequence(arguments, lambda *items: items)
-    if kind in (float, Any):  # `frames` annotates a vector's numbers as Any
+    if kind is float:
         return lambda value: _checked(value, (int, float))
     if issubclass(kind, enum.Enum):
         return kind

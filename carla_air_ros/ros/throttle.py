@@ -18,15 +18,12 @@ class Throttle:
     """Drops a node's large messages on topics that are slow to send. Any thread may use it."""
 
     def __init__(self) -> None:
-        self.is_allowed = True
         # The node sets this. It is true while the world waits for every sample, and nothing may be dropped.
         self.is_lossless: Callable[[], bool] = lambda: False
         self._resume_at: dict[str, float] = {}
 
     def holds_back(self, topic: str) -> bool:
-        return (
-            self.is_allowed and time.monotonic() < self._resume_at.get(topic, 0.0) and not self.is_lossless()
-        )
+        return time.monotonic() < self._resume_at.get(topic, 0.0) and not self.is_lossless()
 
     def note(self, topic: str, size_bytes: int, cpu_s: float, was_slow: bool) -> bool:
         """Record a send, and return whether it was slow. Two slow sends in a row start throttling."""
