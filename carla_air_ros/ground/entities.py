@@ -46,7 +46,7 @@ class Entity:
     group: EndpointGroup | None = None
     # Only the methods of this class change these two.
     placed: Motion | None = None  # what it was set to since the last tick
-    teleported_after_tick_id: int = field(default=-1, init=False)
+    _teleported_after_tick_id: int = field(default=-1, init=False)
 
     @functools.cached_property
     def path(self) -> str:
@@ -130,10 +130,10 @@ class Entity:
 
     def note_teleport(self, last: Tick) -> None:
         """Remember that it was teleported after this tick."""
-        self.teleported_after_tick_id = last.id
+        self._teleported_after_tick_id = last.id
 
     def was_teleported_between(self, earlier_tick_id: int, later_tick_id: int) -> bool:
-        return earlier_tick_id <= self.teleported_after_tick_id < later_tick_id
+        return earlier_tick_id <= self._teleported_after_tick_id < later_tick_id
 
     def end_tick(self) -> None:
         """Forget where it was placed, once a snapshot shows that."""

@@ -10,7 +10,6 @@ from carla_air_ros.frames import Motion, Quaternion, Vector
 from carla_air_ros.geo import Fix
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import Stamp
-from carla_air_ros.ros.publisher import LazyPublisher
 
 # Ground truth has no error, but to consumers a covariance of zero means "unknown", and filters divide by it.
 LEAST_VARIANCE = 1e-6
@@ -138,46 +137,3 @@ class RangePublisher:
                 "range": range_m,
             }
         )
-
-
-def imu_publisher(
-    group: EndpointGroup,
-    name: str,
-    frame: str,
-    gyro_variances: Sequence[float],
-    accel_variances: Sequence[float],
-) -> LazyPublisher:
-    """Stamp, orientation in `map`, angular velocity, specific force."""
-    fixed = {
-        **header(group, frame),
-        "orientation_covariance": covariance([0.0] * 3),
-        "angular_velocity_covariance": covariance(gyro_variances),
-        "linear_acceleration_covariance": covariance(accel_variances),
-    }
-    slots = ("header.stamp", "orientation", "angular_velocity", "linear_acceleration")
-    return group.create_publisher(name, "sensor_msgs/msg/Imu").with_template(fixed, slots)
-
-
-def fix_publisher(group: EndpointGroup, name: str, frame: str) -> LazyPublisher:
-    """Stamp, status (0 with a fix, -1 without), latitude, longitude, altitude, covariance in m² (ENU)."""
-    gps, diagonal_known = 1, 2
-    fixed = {**header(group, frame), "status": {"service": gps}, "position_covariance_type": diagonal_known}
-    slots = ("header.stamp", "status.status", "latitude", "longitude", "altitude", "position_covariance")
-    return group.create_publisher(name, "sensor_msgs/msg/NavSatFix").with_template(fixed, slots)
-
-
-def magnetic_field_publisher(
-    group: EndpointGroup, name: str, frame: str, variance_tesla2: float
-) -> LazyPublisher:
-    """Stamp, field in tesla."""
-    fixed = {**header(group, frame), "magnetic_field_covariance": covariance([variance_tesla2] * 3, 1e-18)}
-    publisher = group.create_publisher(name, "sensor_msgs/msg/MagneticField")
-    return publisher.with_template(fixed, ("header.stamp", "magnetic_field"))
-
-
-def range_publisher(group: EndpointGroup, name: str, frame: str) -> LazyPublisher:
-    """Stamp, least range, greatest range, range."""
-    infrared = 1
-    publisher = group.create_publisher(name, "sensor_msgs/msg/Range")
-    slots = ("header.stamp", "min_range", "max_range", "range")
-    return publisher.with_template({**header(group, frame), "radiation_type": infrared}, slots)
