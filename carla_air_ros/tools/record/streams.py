@@ -56,7 +56,7 @@ class Stream:
 
 
 def _image_period_s(node: ClientNode) -> float:
-    request = (["update_airsim_img_response_every_n_sec"],)
+    request = {"names": ["update_airsim_img_response_every_n_sec"]}
     values = node.call("airsim_node/get_parameters", "rcl_interfaces/srv/GetParameters", request).values
     return max((value.double_value or value.integer_value for value in values), default=0.0)
 
