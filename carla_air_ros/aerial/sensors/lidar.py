@@ -1,5 +1,7 @@
 """AirSim's lidar. It scans between ticks, so its points are moved to where the sensor is at the tick."""
 
+from typing import Any
+
 import numpy as np
 
 from carla_air_ros import frames
@@ -31,6 +33,7 @@ class Lidar(PolledSensor):
         if self._is_local:
             given_in = frames.compose(given_in, airsim_types.pose_of(sample["pose"]))
         sensor = frames.compose(self.drone.motion.pose, self.spec.mount)
-        x, y, z = numbers[: len(numbers) // 3 * 3].reshape(-1, 3).T  # an empty scan holds one number
-        points = frames.compose(frames.relative(sensor, given_in), frames.Pose((x, y, z))).position
+        # Arrays of x, y and z stand in for one point's numbers. An empty scan holds one number.
+        columns: Any = tuple(numbers[: len(numbers) // 3 * 3].reshape(-1, 3).T)
+        points = frames.compose(frames.relative(sensor, given_in), frames.Pose(columns)).position
         self._cloud.publish(tick.stamp, np.stack(points, axis=1).astype("<f4"))
