@@ -75,6 +75,6 @@ class FrameNames:
         return self._own.get(public, public)
 
     def is_external(self, own: str) -> bool:
-        """Whether another node publishes the edge from this frame's parent."""
+        """Whether another node publishes the transform from this frame's parent."""
         self.unmatched.discard(own)
         return own in self._external

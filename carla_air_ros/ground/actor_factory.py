@@ -35,7 +35,7 @@ class ActorFactory:
         for item in spec.walk():
             if item.type_id not in (*kinds.PSEUDO, kinds.DRONE):
                 for warning in blueprint_for(item, self._context.connection.blueprints, random.Random(0))[1]:
-                    self._context.ros.warn(warning)
+                    self._context.ros.log.warn(warning)
 
     def spawn(self, spec: ObjectSpec, parent: Entity | None, origin: Origin) -> Entity:
         """Spawn an object with all its children, or nothing if one of them fails."""

@@ -69,7 +69,7 @@ class ActorTracker:
                 entity.is_seen = True
             elif entity.is_seen or tick.id > entity.first_tick_id + SPAWN_GRACE_TICKS:
                 if entity.origin is Origin.RIG:
-                    self._context.ros.warn(
+                    self._context.ros.log.warn(
                         f"another client has destroyed {entity.path}; its topics are closed"
                     )
                 self._factory.remove(entity)

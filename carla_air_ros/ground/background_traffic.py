@@ -99,5 +99,5 @@ def spawn_background(context: GroundContext, actor_factory: ActorFactory) -> Non
         ("walkers", parameters.traffic_walkers, _walkers),
     ):
         if wanted and (spawned := spawn(context, actor_factory, wanted)) < wanted:
-            context.ros.warn(f"traffic_{kind} is {wanted}, but the map had room for only {spawned}")
+            context.ros.log.warn(f"traffic_{kind} is {wanted}, but the map had room for only {spawned}")
     context.traffic_manager.wait(for_start=True)  # so that one seed gives one run

@@ -99,7 +99,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
 
     def _serve(self, port: RpcPort, undo: contextlib.ExitStack) -> None:
         ros, p = self._ros, self._params
-        journal = RecoveryJournal("carla", f"{p.host}:{p.port}", ros.warn)
+        journal = RecoveryJournal("carla", f"{p.host}:{p.port}", ros.log.warn)
         undo.callback(lambda: journal.close(is_settled="episode" not in journal.entries))
         server = connection.CarlaConnection(ros, p, port, journal, self._release_drones)
         context = GroundContext(

@@ -29,4 +29,6 @@ def add_plugins(context: GroundContext, entity: Entity) -> None:
     if entity.type_id in _SENSOR_PLUGINS:
         entity.plugins = [_SENSOR_PLUGINS[entity.type_id](context, entity, group)]
     elif entity.actor and entity.type_id.startswith("sensor."):
-        context.ros.warn(f"{entity.path} gets no topic: the bridge does not know the type {entity.type_id}")
+        context.ros.log.warn(
+            f"{entity.path} gets no topic: the bridge does not know the type {entity.type_id}"
+        )

@@ -35,7 +35,7 @@ def _subscribe(
         try:
             callback(message.data)
         except ValueError as error:
-            group.ros.warn(f"{PREFIX}/{name}: dropped a message: {error}", key=f"{PREFIX}/{name}")
+            group.ros.log.warn(f"{PREFIX}/{name}: dropped a message: {error}", key=f"{PREFIX}/{name}")
 
     group.subscribe(name, _STRING, on_message, latched_qos(1) if latched else reliable_qos(_DEPTH))
 

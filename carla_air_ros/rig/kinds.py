@@ -48,7 +48,7 @@ class CarlaKind:
     # The drone's actor is moved outside CARLA's physics, so it has no rates and obeys no command.
     works_on_drone: bool = True
     # The bridge applies `sensor_tick` itself, because the server would give the sensor a wrong time step.
-    is_thinned_by_bridge: bool = False
+    is_rate_limited_by_bridge: bool = False
     needs_carla_air: bool = False  # CARLA 0.9.16 lacks it
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # of number attributes
     choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of text attributes
@@ -217,7 +217,7 @@ _CARLA_ROWS = (
         _LIDAR_TOPICS,
         "Each lidar point has the fields `x`, `y`, `z`, `intensity`, `ring` and `time`. "
         "The topic `scan` exists only if the lidar has one channel.",
-        is_thinned_by_bridge=True,
+        is_rate_limited_by_bridge=True,
         ranges=_LIDAR_RANGES,
     ),
     CarlaKind(
@@ -226,7 +226,7 @@ _CARLA_ROWS = (
         _LIDAR_TOPICS,
         "Each semantic lidar point has the fields `x`, `y`, `z`, `CosAngle`, `ObjIdx`, `ObjTag`, `ring` and "
         "`time`. The topic `scan` exists only if the lidar has one channel.",
-        is_thinned_by_bridge=True,
+        is_rate_limited_by_bridge=True,
         ranges=_LIDAR_RANGES,
     ),
     CarlaKind(
@@ -237,7 +237,7 @@ _CARLA_ROWS = (
         "`ElevationAngle`. `Velocity` is negative when the target comes closer. `AzimuthAngle` is positive "
         "to the left. The bridge drops the first radar sample after you subscribe, because CARLA's "
         "velocities in that sample are invalid.",
-        is_thinned_by_bridge=True,
+        is_rate_limited_by_bridge=True,
         ranges={**_RAY_RANGES, "horizontal_fov": (0.01, 179), "vertical_fov": (0, 179)},
     ),
     CarlaKind(
@@ -249,7 +249,7 @@ _CARLA_ROWS = (
         "accelerations in those samples are invalid.",
         parent=Parent.REQUIRED,
         works_on_drone=False,
-        is_thinned_by_bridge=True,
+        is_rate_limited_by_bridge=True,
     ),
     CarlaKind(
         "sensor.other.gnss",
@@ -451,7 +451,7 @@ AIRSIM_KINDS = {kind.name: kind for kind in _AIRSIM_ROWS}
 SENSORS = tuple(kind.type_id for kind in _CARLA_ROWS if not kind.is_pseudo)
 PSEUDO = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_pseudo)
 CAMERAS = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_camera)
-THINNED_BY_BRIDGE = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_thinned_by_bridge)
+RATE_LIMITED_BY_BRIDGE = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_rate_limited_by_bridge)
 
 # The topics that belong to no sensor. A test compares these lists with a running bridge.
 # The recorder records the `COMMANDS`.
@@ -463,8 +463,10 @@ VEHICLE_COMMANDS = ("cmd_vel", "cmd_vel_stamped", "ackermann_cmd", "vehicle_cont
 VEHICLE_TOPICS = (
     *VEHICLE_COMMANDS,
     *("vehicle_status", "vehicle_info", "vehicle_control_cmd_manual", "vehicle_control_manual_override"),
-    *("enable_autopilot", "external_state", "external_start", "external_control"),
+    *("enable_autopilot", "external_state"),
 )
+# These exist only during external lockstep. A sensor may have such a name, and the lockstep is then refused.
+LOCKSTEP_TOPICS = ("external_start", "external_control")
 WALKER_TOPICS = ("walker_control_cmd",)
 DRONE_COMMANDS = ("cmd_vel", "cmd_vel_stamped", "goal_pose", "vel_cmd_body_frame", "vel_cmd_world_frame")
 BODY_FRAMES = ("odom", "odom_ned", "base_frd")
@@ -484,16 +486,20 @@ def _topics_of(type_id: str | None) -> tuple[str, ...]:
     return {"vehicle": VEHICLE_TOPICS, "walker": WALKER_TOPICS}.get(type_id.split(".")[0], ())
 
 
+def has_topic_at_id(type_id: str) -> bool:
+    """Whether an object's path is itself a topic. A camera has only topics below its path."""
+    return "" in _topics_of(type_id)
+
+
 def reserved_names(type_id: str, parent_type_id: str | None) -> set[str]:
     """The ids that would give an object a topic or a frame that the bridge already uses under this parent.
 
     A camera may be called `status`, for example, since `status/image` does not clash with `status`.
     """
-    has_topic_at_id = "" in _topics_of(type_id)
     reserved = set()
     for topic in filter(None, _topics_of(parent_type_id)):
         name, _, rest = topic.partition("/")
-        if has_topic_at_id or rest:
+        if has_topic_at_id(type_id) or rest:
             reserved.add(name)
     if type_id not in PSEUDO and parent_type_id not in SENSORS:
         reserved.update(BODY_FRAMES if parent_type_id else (MAP,))

@@ -59,7 +59,7 @@ class Diagnostics:
         subjects = [*self._diagnose(), self._topics()]
         for report in subjects:
             if report.warning and not report.is_logged:
-                self._ros.warn(report.warning, key=report.subject, period_s=LOG_PERIOD_S)
+                self._ros.log.warn(report.warning, key=report.subject, period_s=LOG_PERIOD_S)
         if self._publisher.has_subscribers:
             status = [self._status(report) for report in subjects]
             self._publisher.publish({"header": {"stamp": stamp_of(self.stamp_ns)}, "status": status})

@@ -37,8 +37,6 @@ class NodeInterface:
         self.commands = CommandSubscriptions()
         self.throttle = Throttle()
         self.publishers: dict[LazyPublisher, None] = {}  # an ordered set
-        self.warn, self.info, self.fail = self.log.warn, self.log.info, self.executor.fail
-        self.report_left_out = self.types.report_left_out
 
     def group(self, prefix: str = "") -> "EndpointGroup":
         return EndpointGroup(self, prefix)
@@ -112,7 +110,7 @@ class EndpointGroup:
                 check_numbers(message)
                 callback(message)
             except BadInput as error:
-                self.ros.warn(f"{topic}: dropped a message: {error}", key=topic)
+                self.ros.log.warn(f"{topic}: dropped a message: {error}", key=topic)
 
         def on_message(message: Any) -> None:
             if is_request:
@@ -150,7 +148,7 @@ class EndpointGroup:
             outcome.add_done_callback(lambda _: ros.executor.post(lambda: ready.set_result(True)))
             await ready
             if isinstance(error := outcome.exception(), Exception):
-                ros.warn(f"{full_name}: {error}", key=full_name)
+                ros.log.warn(f"{full_name}: {error}", key=full_name)
                 return fill(response, refusal(error))
             return fill(response, outcome.result())
 

@@ -31,7 +31,7 @@ class BridgeNode(Node, Generic[P]):
         except ConfigError:
             self.destroy_node()
             raise
-        self._thread = start_thread(node_name, self._run, self._ros.fail)
+        self._thread = start_thread(node_name, self._run, self._ros.executor.fail)
 
     def _set_up(self) -> None:
         """Check what can be checked without the simulator."""

@@ -81,8 +81,10 @@ def test_each_airsim_kind_has_the_topic_of_its_row(system):
 def test_the_reserved_names_are_exactly_the_bridges_own_topics(system, parent, prefix):
     children = {"car", "walker", *map(name_of, system.kinds)}
     own = {topic for topic in offered(system, prefix) if topic.split("/")[0] not in children}
-    assert kinds.reserved_names("sensor.pseudo.objects", parent) == own
-    for name in own:
+    in_lockstep = set(kinds.LOCKSTEP_TOPICS if parent == CAR else ())
+    reserved = kinds.reserved_names("sensor.pseudo.objects", parent)
+    assert reserved | in_lockstep == own
+    for name in reserved:
         with pytest.raises(ConfigError, match="one of the bridge's own topics"):
             parse(entry("sensor.other.gnss", name, parent))
 
@@ -95,6 +97,7 @@ def test_the_reserved_names_are_exactly_the_bridges_own_topics(system, parent, p
         ("sensor.other.gnss", "external_state", WALKER),
         ("sensor.other.gnss", "external_lockstep", CAR),  # that is a service
         ("sensor.other.gnss", "describe", None),
+        ("sensor.other.gnss", "external_start", CAR),  # the release took it; external lockstep is refused
     ],
 )
 def test_a_name_that_clashes_with_nothing_stays_free(type_id, name, parent):

@@ -69,6 +69,6 @@ def blueprint_for(spec: ObjectSpec, library: Any, rng: random.Random) -> tuple[A
         if meant := suggestion(key, [attribute.id for attribute in blueprint], cutoff=0.85):
             raise ConfigError(problem + meant)
         warnings.append(f"{problem}, so it is ignored")
-    if kind and kind.is_thinned_by_bridge:
+    if kind and kind.is_rate_limited_by_bridge:
         blueprint.set_attribute("sensor_tick", "0")
     return blueprint, warnings

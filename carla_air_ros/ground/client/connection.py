@@ -45,12 +45,12 @@ class CarlaConnection:
         if doubt := protocol_version.require_match(
             parameters.host, parameters.port, parameters.timeout, port.first
         ):
-            ros.warn(doubt)
+            ros.log.warn(doubt)
         self.client = carla.Client(parameters.host, parameters.port)
         self.client.set_timeout(parameters.timeout)
         server, client = self.client.get_server_version(), self.client.get_client_version()
         if server != client and not hasattr(carla.VehicleControl, "timestamp"):  # CARLA-Air's are git hashes
-            ros.warn(f"the server's version is {server} and the carla module's {client}; going on")
+            ros.log.warn(f"the server's version is {server} and the carla module's {client}; going on")
         self.world = self.client.get_world()
         self._claim(journal)
         for _ in range(0 if parameters.passive else CLIENT_REGISTRATIONS):
@@ -70,7 +70,7 @@ class CarlaConnection:
         try:
             return reference_of(self.map.to_opendrive())
         except ValueError as error:
-            self._ros.warn(f"the map's geoReference cannot be used ({error}); fixes are about 0° N, 0° E")
+            self._ros.log.warn(f"the map's geoReference cannot be used ({error}); fixes are about 0° N, 0° E")
             return Reference()
 
     def _claim(self, journal: RecoveryJournal) -> None:
@@ -91,9 +91,11 @@ class CarlaConnection:
                     0 if entries.get("settings", {}).get("synchronous_mode", True) else TICKS_TO_SETTLE
                 ):
                     world.wait_for_tick(self._parameters.timeout)
-                self._ros.warn(f"an earlier run died: removed its {count} actors, and restored the settings")
+                self._ros.log.warn(
+                    f"an earlier run died: removed its {count} actors, and restored the settings"
+                )
             elif world_changes.restore_after_map_load(world, entries):
-                self._ros.warn("an earlier run died before the map was changed: restored the settings")
+                self._ros.log.warn("an earlier run died before the map was changed: restored the settings")
 
     @property
     def is_same_episode(self) -> bool:

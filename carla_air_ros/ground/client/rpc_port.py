@@ -57,7 +57,7 @@ class RpcPort:
                 if self._held and not isinstance(error, ConnectionError):
                     raise
                 self.close()
-                ros.warn(f"{self._waiting} ({error})", key="waiting", period_s=10.0)
+                ros.log.warn(f"{self._waiting} ({error})", key="waiting", period_s=10.0)
                 ros.work_queue.run_until(time.monotonic() + RETRY_S)
         return False
 
@@ -72,7 +72,7 @@ class RpcPort:
         while not (answer.done() or ros.work_queue.closed):
             if time.monotonic() > asked_at + LOADING_AFTER_S:
                 text = f"{self._waiting} (it is still loading, which can take minutes)"
-                ros.warn(text, key="loading", period_s=30.0)
+                ros.log.warn(text, key="loading", period_s=30.0)
             self.first.receive(RETRY_S)
             ros.work_queue.run_until(0.0)
         return answer.done()

@@ -119,7 +119,7 @@ class TrafficManager:
                 self._lose("has ended")
 
     def _lose(self, reason: str) -> None:
-        self._ros.warn(f"the Traffic Manager {reason}; it will be started again")
+        self._ros.log.warn(f"the Traffic Manager {reason}; it will be started again")
         self.close(grace_s=0.0)
         self._waiting, self._driven = self._waiting | self._driven, set()
         self._may_start_at = time.monotonic() + RESTART_PAUSE_S

@@ -18,9 +18,11 @@ MAX_WAITING_SAMPLES = 4
 MAX_LATE_TICKS = 20
 
 
-def thinned_period_s(entity: Entity) -> float:
+def bridge_period_s(entity: Entity) -> float:
     """The `sensor_tick` that the bridge keeps in the server's place, or 0."""
-    return float(entity.asked.get("sensor_tick", 0)) if entity.type_id in kinds.THINNED_BY_BRIDGE else 0.0
+    return (
+        float(entity.asked.get("sensor_tick", 0)) if entity.type_id in kinds.RATE_LIMITED_BY_BRIDGE else 0.0
+    )
 
 
 class Sensor(ActorPlugin):
@@ -37,7 +39,7 @@ class Sensor(ActorPlugin):
         # A sensor that reports only events cannot be waited for.
         self.is_periodic = kinds.CARLA_KINDS[entity.type_id].timing is not kinds.Timing.EVENT
         self.period_s = entity.number("sensor_tick")  # the server's
-        self.pace = Pace(thinned_period_s(entity))
+        self.pace = Pace(bridge_period_s(entity))
         self.is_resumed = False  # whether this sample is the first after a time without subscribers
         self._is_listening = False
         self._waiting: collections.deque[Any] = collections.deque()
@@ -61,7 +63,7 @@ class Sensor(ActorPlugin):
     def has_subscribers(self) -> bool:
         return self.publisher.has_subscribers
 
-    def speaks_at_every(self, tick: Tick) -> bool:
+    def samples_at_every(self, tick: Tick) -> bool:
         return self.period_s <= tick.step_s * (1 + ROUNDING)
 
     def poll(self) -> None:
@@ -71,7 +73,7 @@ class Sensor(ActorPlugin):
         if wanted:
             self._done_tick_id, self._done_at_s = self.context.tick.id, None
             self._counted_tick_id = self.context.tick.id + (not self.context.parameters.ticks)
-            self._worker = self._worker or Worker(self.entity.path, self.context.ros.fail)
+            self._worker = self._worker or Worker(self.entity.path, self.context.ros.executor.fail)
             self.entity.actor.listen(self._arrive)
             self.context.samples.note_new_stream()
         else:
@@ -99,7 +101,7 @@ class Sensor(ActorPlugin):
             self._worker.post(self._handle)
 
     def _count_missing(self, tick_id: int) -> None:
-        if tick_id > self._counted_tick_id and self.is_periodic and self.speaks_at_every(self.context.tick):
+        if tick_id > self._counted_tick_id and self.is_periodic and self.samples_at_every(self.context.tick):
             self.publisher.dropped += tick_id - self._counted_tick_id
             self._counted_tick_id = tick_id
 
@@ -124,7 +126,7 @@ class Sensor(ActorPlugin):
             return True
         if self._is_overdue or not self.is_periodic:
             return False
-        if self.speaks_at_every(tick):
+        if self.samples_at_every(tick):
             return True
         least_gap_s = self.period_s * (1 - ROUNDING)
         return self._done_at_s is not None and tick.seconds >= self._done_at_s + least_gap_s

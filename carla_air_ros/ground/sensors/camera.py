@@ -59,7 +59,7 @@ class Camera(Sensor):
         if changed := [
             k for k, value in _DEFAULT_LENS.items() if abs(entity.number(k, value) - value) > 1e-6
         ]:
-            self.context.ros.warn(
+            self.context.ros.log.warn(
                 f"{entity.path}: camera_info does not describe what {', '.join(changed)} do to the image. "
                 "Calibrate the camera, or leave those out."
             )

@@ -96,7 +96,7 @@ class Imu(Sensor):
         if parent and (body := tick.motion(self.entity.root.id)):
             noise = frames.subtract(rate, _noiseless_rate(parent, pose.orientation))
             rate = frames.add(frames.unrotate(pose.orientation, body.angular_velocity), noise)
-        if self.speaks_at_every(tick):
+        if self.samples_at_every(tick):
             return _ImuSample(
                 rate, convert.vector_of(data.accelerometer), rounding_variances(pose, tick.step_s)
             )

@@ -65,7 +65,7 @@ class Lidar(Sensor):
         turns, path, ros = self._turns_hz * tick.step_s, self.entity.path, self.context.ros
         rays = int(np.float32(self._points_hz * tick.step_s) / self._channels + 0.5)
         if not rays:
-            ros.warn(
+            ros.log.warn(
                 f"{path} casts no ray in so short a tick; raise its points_per_second",
                 key=path,
                 period_s=60.0,
@@ -73,11 +73,11 @@ class Lidar(Sensor):
             return None
         last, self._last = self._last, tick
         if last is not None:
-            has_gap = self.is_resumed or (self.speaks_at_every(tick) and tick.id > last.id + 1)
+            has_gap = self.is_resumed or (self.samples_at_every(tick) and tick.id > last.id + 1)
             if has_gap or self.entity.root.was_teleported_between(last.id, tick.id):
                 self._sweeps.forget()
-        elif turns < 1 - ROUNDING and not self.speaks_at_every(tick):
-            ros.warn(
+        elif turns < 1 - ROUNDING and not self.samples_at_every(tick):
+            ros.log.warn(
                 f"{path} turns only when it samples, so its sweeps are slow; spawn it without sensor_tick"
             )
         counts = np.fromiter(map(data.get_point_count, range(self._channels)), int)

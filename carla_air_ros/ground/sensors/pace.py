@@ -1,4 +1,4 @@
-"""Thins a sensor's samples to its `sensor_tick`."""
+"""Limits a sensor's rate to its `sensor_tick`."""
 
 # Steps are float32, so ten of 0.01 s are a little short of 0.1 s.
 ROUNDING = 1e-5

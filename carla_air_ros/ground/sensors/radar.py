@@ -38,7 +38,7 @@ class Radar(Sensor):
         if is_next and not self.entity.root.was_teleported_between(last_tick_id, tick.id):
             return frames.ZERO
         motion = self.entity.carried_motion(tick)
-        if motion is None or (self.speaks_at_every(tick) and not is_next):
+        if motion is None or (self.samples_at_every(tick) and not is_next):
             return None
         assumed = frames.scale(frames.subtract(pose.position, position), 1 / tick.step_s)
         return frames.unrotate(pose.orientation, frames.subtract(assumed, motion.velocity))

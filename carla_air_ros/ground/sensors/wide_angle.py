@@ -111,7 +111,7 @@ class WideAngleCamera(camera.Camera):
         try:
             return WideAngleOptics(width, height, calibrate(self.entity.attributes, self.entity.baseline_m))
         except NoRosModel as cause:
-            self.context.ros.warn(f"{self.entity.path}: camera_info is uncalibrated (K is zero): {cause}")
+            self.context.ros.log.warn(f"{self.entity.path}: camera_info is uncalibrated (K is zero): {cause}")
             return WideAngleOptics(width, height, {})
 
 
@@ -128,7 +128,7 @@ class WideAngleDepthCamera(WideAngleCamera, camera.DepthCamera):
 
     def set_up(self, group: EndpointGroup) -> None:
         super().set_up(group)
-        self.context.ros.warn(
+        self.context.ros.log.warn(
             f"{self.entity.path}: CARLA-Air's source does not say along which direction a wide-angle camera "
             'measures depth. See "Wide-angle cameras" in docs/topics.md.'
         )

@@ -6,7 +6,7 @@ from typing import Any
 from carla_air_ros.ground.client.weather import WEATHER_FIELDS
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity
-from carla_air_ros.ground.sensors.base import thinned_period_s
+from carla_air_ros.ground.sensors.base import bridge_period_s
 from carla_air_ros.messages.commands import failure
 from carla_air_ros.rig import kinds
 from carla_air_ros.ros.fields import Fields
@@ -35,7 +35,7 @@ class DescribeService:
         return {"success": True, "message": json.dumps(description)}
 
     def _object(self, entity: Entity) -> dict[str, Any]:
-        period_s = thinned_period_s(entity)
+        period_s = bridge_period_s(entity)
         withheld = {"sensor_tick": str(period_s)} if period_s else {}
         return {
             "type": entity.type_id,

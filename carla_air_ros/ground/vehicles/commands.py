@@ -57,7 +57,9 @@ class VehicleCommands(ActorPlugin):
     def forbid_autopilot(self, is_forbidden: bool) -> None:
         """Keep the autopilot off. It sees no speed of a car without physics, and would hold full throttle."""
         if is_forbidden and self._context.traffic_manager.drives(self._entity.id):
-            self._context.ros.warn(f"{self._entity.name} is fed an external state, so its autopilot is off")
+            self._context.ros.log.warn(
+                f"{self._entity.name} is fed an external state, so its autopilot is off"
+            )
             self._set_autopilot(False)
         self._is_autopilot_forbidden = is_forbidden
 

@@ -15,6 +15,7 @@ from carla_air_ros.ground.vehicles.controls import control_fields
 from carla_air_ros.messages.commands import failure
 from carla_air_ros.messages.motion import OdometryPublisher
 from carla_air_ros.names import MAP
+from carla_air_ros.rig import kinds
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import BadInput, Fields, check_numbers, pose_of, stamp_of, vector_of
 from carla_air_ros.ros.publisher import latched_qos, reliable_qos
@@ -67,7 +68,7 @@ class ExternalState(ActorPlugin):
             self._drop(f"{MAX_WAITING_STATES} states wait for a tick already")
 
     def _drop(self, cause: object) -> None:
-        self._context.ros.warn(f"{self._topic}: dropped a message: {cause}", key=self._topic)
+        self._context.ros.log.warn(f"{self._topic}: dropped a message: {cause}", key=self._topic)
 
     def _accept(self, message: Any) -> None:
         try:
@@ -104,10 +105,16 @@ class ExternalState(ActorPlugin):
             return failure("the bridge does not tick; use passive:=false synchronous_mode:=true")
         elif self._lockstep is not None:
             return failure(f"another model moves {self._entity.name}")
+        elif taken := [name for name in kinds.LOCKSTEP_TOPICS if name in self._topics_of_sensors()]:
+            return failure(f"{self._entity.name} has a sensor called {taken[0]}; give that sensor another id")
         else:
             self._forget()
             self._lockstep = _Lockstep(self._context, self._entity, self._has_publisher())
         return {"success": True}
+
+    def _topics_of_sensors(self) -> set[str]:
+        sensors = self._entity.children.values()
+        return {sensor.name for sensor in sensors if kinds.has_topic_at_id(sensor.type_id)}
 
     def request_state(self, last: Tick) -> None:
         """All cars ask before any of them waits, because one model may move several."""
@@ -139,7 +146,7 @@ class ExternalState(ActorPlugin):
         deadline = time.monotonic() + timeout_s
         while not self._buffer.reaches(self._tick_ns):
             if self._is_over(deadline):
-                self._context.ros.warn(
+                self._context.ros.log.warn(
                     f"{self._topic}: no state came in {timeout_s:g} s; the physics takes over"
                 )
                 return False

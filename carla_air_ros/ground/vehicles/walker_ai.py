@@ -24,7 +24,7 @@ class WalkerAi(ActorPlugin):
 
     def __init__(self, context: GroundContext, walker: Entity) -> None:
         self._walker_id = walker.id
-        context.ros.warn(
+        context.ros.log.warn(
             "another client leads walkers by CARLA's walker AI, as CARLA-Air's auto_traffic.py does. "
             "Cameras and objects show them, but lidar and radar miss them, and nothing collides with them. "
             "End that client, and use traffic_walkers:=N",

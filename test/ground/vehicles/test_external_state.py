@@ -180,6 +180,14 @@ def test_a_reset_ends_the_feed(system):
     assert falls(system)
 
 
+def test_lockstep_is_refused_while_a_sensor_has_one_of_its_topics(system):
+    request = {"type": "sensor.other.gnss", "id": "external_control", "attach_to": system.actor().id}
+    spawned = system.ros.call("/carla/spawn_object", request)
+    refusal = system.ros.call(LOCKSTEP, {"data": True})
+    assert system.ros.call("/carla/destroy_object", {"id": spawned.id}).success
+    assert not refusal.success and "a sensor called external_control" in refusal.message
+
+
 def test_in_lockstep_a_tick_brings_its_pedals_and_waits_for_its_state(system):
     ros = system.ros
     assert ros.call(LOCKSTEP, {"data": True}).success
