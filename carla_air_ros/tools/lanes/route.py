@@ -19,6 +19,7 @@ MOST_OFF_LANE_M = 10.0
 _LEAST_TURN_RAD = math.radians(35)
 _SEARCHED_POINTS = 30
 _LOOK_AHEAD_M, _LOOK_AHEAD_S = 3.0, 0.6  # of a car that takes velocity commands
+_MOST_LOOK_AHEAD_M = 6.0  # with more, the car cuts the corners of junctions
 
 
 class Command(enum.Enum):
@@ -152,7 +153,7 @@ class RouteProgress:
 
     def velocity_command(self, car: Pose, speed_m_s: float) -> tuple[float, float]:
         """The speed and the yaw rate that keep a car on the route. Both are 0 shortly before its end."""
-        ahead_m = _LOOK_AHEAD_M + _LOOK_AHEAD_S * speed_m_s
+        ahead_m = min(_LOOK_AHEAD_M + _LOOK_AHEAD_S * speed_m_s, _MOST_LOOK_AHEAD_M)
         if self.left_m <= ahead_m:
             return 0.0, 0.0
         position = np.array(car.position)
