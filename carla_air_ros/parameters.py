@@ -42,7 +42,8 @@ class CommonParameters:
         False, "If true, the message type of the `cmd_vel` topics is `TwistStamped` instead of `Twist`."
     )
     frame_renames: Texts = _parameter(
-        (), "A list of new names for TF frames. Each item has the form `old=new`: `ego_vehicle=base_link`."
+        (),
+        "A list of new names for TF frames. Each item has the form `old=new`, as in `ego_vehicle=base_link`.",
     )
     external_frames: Texts = _parameter(
         (),

@@ -293,8 +293,8 @@ _CARLA_ROWS = (
         "sensor.pseudo.odom",
         "pseudo.Odometry",
         {"": "nav_msgs/Odometry"},
-        "The odometry is the ground truth of the parent. Its pose is in `map`, and its twist is in the "
-        "parent's own frame.",
+        "The odometry is the ground truth of the parent. The odometry's pose is in `map`, and its twist is "
+        "in the parent's own frame.",
         parent=Parent.REQUIRED,
         works_on_drone=False,
     ),
@@ -347,8 +347,8 @@ _CARLA_ROWS = (
         CONTROL,
         "pseudo.Control",
         {"set_transform": "geometry_msgs/Pose", "set_target_velocity": "geometry_msgs/Twist"},
-        "The bridge subscribes to the two topics of a control, and moves the control's parent. "
-        "[Commands](commands.md) describes both topics.",
+        "The bridge subscribes to `set_transform` and `set_target_velocity`, and moves the object to which "
+        "the `actor.pseudo.control` is attached. [Commands](commands.md) describes both topics.",
         timing=Timing.COMMAND,
         parent=Parent.REQUIRED,
     ),
@@ -396,7 +396,7 @@ _AIRSIM_ROWS = (
         "polled.Magnetometer",
         "magnetometer",
         "sensor_msgs/MagneticField",
-        "The magnetic field is in tesla. North is along the y axis of `map`.",
+        "The magnetic field is in tesla. North is along the +y axis of `map`.",
         max_silence_s=0.03,
         is_default=True,
     ),
@@ -406,8 +406,8 @@ _AIRSIM_ROWS = (
         "polled.Distance",
         "distance",
         "sensor_msgs/Range",
-        "The distance is +inf if the target is beyond the maximum range, or less than 1 m before it. "
-        "The distance is -inf if the target is closer than the minimum range.",
+        "The distance is +inf if the target is in the last metre of the sensor's range, or beyond that "
+        "range. The distance is -inf if the target is closer than the minimum range.",
         max_silence_s=0.03,
         has_mount=True,
     ),
@@ -439,8 +439,8 @@ _AIRSIM_ROWS = (
         "collision",
         "geometry_msgs/PointStamped",
         "Each message is a point of impact in `map`, stamped with the tick of the collision. A collision "
-        "message arrives one tick after its stamp, or four ticks after it if the contact does not stop "
-        "the drone.",
+        "message arrives one tick after its stamp, or four ticks after its stamp if the contact does not "
+        "stop the drone.",
         timing=Timing.EVENT,
     ),
 )
