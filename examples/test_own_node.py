@@ -1,6 +1,7 @@
 """A test of your own node, against a sandbox and a bridge that only this test can see.
 
 Run: scripts/env python -m pytest examples/test_own_node.py
+The file conftest.py in this folder loads the fixture.
 """
 
 import math
@@ -9,8 +10,6 @@ from pathlib import Path
 
 import pytest
 import rclpy
-
-pytest_plugins = ["carla_air_ros.pytest_plugin"]
 
 # In your own package, this is an ordinary import.
 DriveAhead = runpy.run_path(str(Path(__file__).with_name("plain_node.py")))["DriveAhead"]

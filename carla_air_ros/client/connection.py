@@ -6,7 +6,15 @@ from collections.abc import Iterator
 
 from carla_air_ros.client import domains
 from carla_air_ros.client.local_sandbox import Document, SandboxConfig, start_sandbox
-from carla_air_ros.client.node import AERIAL_NODE, ATTACH_S, DESCRIBE, DISCOVERY_S, START_S, ClientNode
+from carla_air_ros.client.node import (
+    AERIAL_NODE,
+    ATTACH_S,
+    DESCRIBE,
+    DISCOVERY_S,
+    GROUND_NODE,
+    START_S,
+    ClientNode,
+)
 from carla_air_ros.client.simulation import Simulation
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.names import as_namespace
@@ -28,6 +36,13 @@ def _await_drones(node: ClientNode) -> None:
     ticks = node.queue(f"{AERIAL_NODE}/time_reference", "sensor_msgs/msg/TimeReference", 1)
     node.wait(ticks.take, "the bridge to connect to AirSim", START_S)
     ticks.close()
+
+
+def _other_bridges(node: ClientNode) -> str:
+    """A sentence that names the namespaces in which bridges do run, or nothing."""
+    nodes = node.node.get_node_names_and_namespaces()
+    found = {space for name, space in nodes if name == GROUND_NODE} - {node.node.get_namespace()}
+    return f" There is a bridge in the namespace {', '.join(sorted(found))}." if found else ""
 
 
 @contextlib.contextmanager
@@ -64,7 +79,8 @@ def connect(
             node.checks.append(exit_stack.enter_context(start_sandbox(config, namespace, variables)).check)
         if not node.spin_until(node.client(*DESCRIBE).service_is_ready, START_S if config else ATTACH_S):
             raise BridgeError(
-                f"found no bridge with a simulator in the namespace {node.node.get_namespace()}. "
+                f"found no bridge with a simulator in the namespace {node.node.get_namespace()}."
+                f"{_other_bridges(node)} "
                 f"Start one in ROS_DOMAIN_ID {variables['ROS_DOMAIN_ID']}, or add --sandbox (in Python, "
                 "sandbox=True)."
             )

@@ -57,6 +57,7 @@ class BridgeControl:
         self._was_paused = False  # when the bridge was last asked or told
         self._clock = node.queue("clock", "rosgraph_msgs/msg/Clock", 1)
         self._time_ns = 0
+        self._spawned_ids: set[int] = set()  # of the objects to destroy when the connection ends
         self._has_paused = self._has_commanded = False
         state_type = _service_type("get_simulation_state")
         self.has_simulation_interfaces = find_type(state_type) is not None and node.spin_until(

@@ -127,12 +127,16 @@ class Sensor:
             node.wait(self._has_sample, f"a sample on {self.topic}", period_s=POLL_S)
         elif bridge._step_count == self._steps_unseen:  # no tick has been made for this sensor
             self._step_for_sample()
-        elif schedule.oldest_s > 0 and (self._raw is None or self._is_from_before_reset):
+        elif (schedule.oldest_s > 0 or schedule.has_gaps) and (
+            self._raw is None or self._is_from_before_reset
+        ):
             if not node.spin_until(self._has_sample, SHORT_WAIT_S, POLL_S):
                 self._raw = None  # its first is not due yet
         elif not node.spin_until(
             self._has_sample, SHORT_WAIT_S if schedule.has_gaps else LONG_WAIT_S, POLL_S
         ):
+            if self._is_from_before_reset:
+                self._raw = None
             instead = "None" if self._raw is None else "the sample before"
             warnings.warn(
                 f"{self.topic} has no sample of the last tick, so read gives {instead}", stacklevel=4

@@ -8,6 +8,7 @@ from typing import Any
 from rclpy.qos import DurabilityPolicy
 
 from carla_air_ros import frames
+from carla_air_ros.client.arguments import check_pose
 from carla_air_ros.client.control import BridgeControl
 from carla_air_ros.client.node import AERIAL_NODE, DISCOVERY_S, EXIT_TIMEOUT_S, TIMEOUT_S, of_bridge
 from carla_air_ros.client.sensor import Schedule, Sensor
@@ -55,18 +56,27 @@ def spawn_object(
     }
     answer = bridge.node.call_async("carla/spawn_object", "carla_msgs/srv/SpawnObject", request)
 
+    was_answered = False
+
     def destroy() -> None:
-        if bridge.node.spin_until(answer.done, EXIT_TIMEOUT_S) and answer.result().id >= 0:
+        if (
+            bridge.node.spin_until(answer.done, EXIT_TIMEOUT_S)
+            and answer.result().id >= 0
+            and (not was_answered or answer.result().id in bridge._spawned_ids)
+        ):
             destroy_object(bridge, answer.result().id, EXIT_TIMEOUT_S)
 
     bridge.on_exit(destroy)  # before the answer, since Ctrl+C may come meanwhile
     bridge.node.wait(answer.done, f"the bridge to spawn '{name}'")
     if answer.result().id < 0:
         raise ConfigError(f"could not spawn '{name}': {answer.result().error_string}")
+    bridge._spawned_ids.add(answer.result().id)
+    was_answered = True
     return answer.result().id
 
 
 def destroy_object(bridge: BridgeControl, object_id: int, timeout_s: float = TIMEOUT_S) -> bool:
+    bridge._spawned_ids.discard(object_id)
     service = ("carla/destroy_object", "carla_msgs/srv/DestroyObject")
     return bridge.node.call(*service, {"id": object_id}, timeout_s).success
 
@@ -207,6 +217,8 @@ class SensorOwner:
     def add_sensor(self, type_id: str, name: str, pose: Pose | None = None, **attributes: object) -> Sensor:
         """Spawn a CARLA sensor or pseudo sensor here. It is destroyed when the connection ends."""
         bridge, kind = self._bridge, kinds.CARLA_KINDS.get(type_id)
+        if pose is not None:
+            check_pose("add_sensor", pose)
         if type_id.startswith(kinds.BODY_PREFIXES) or (
             kind and (not kind.topics or type_id == kinds.CONTROL)
         ):

@@ -5,13 +5,14 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from carla_air_ros.client.arguments import check_numbers, check_pose
 from carla_air_ros.client.control import BridgeControl
 from carla_air_ros.client.node import AERIAL_NODE, ATTACH_S, DISCOVERY_S, ClientNode, required_type
 from carla_air_ros.client.objects import Objects
 from carla_air_ros.client.sensor import Sensor
 from carla_air_ros.client.sensor_owner import SensorOwner, spawn_object, unknown_name
 from carla_air_ros.client.transforms import TF_MESSAGE, TransformListener
-from carla_air_ros.client.vehicles import Car, Drone, Entity, check_numbers, check_pose
+from carla_air_ros.client.vehicles import Car, Drone, Entity
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.frames import Pose
 from carla_air_ros.rig import kinds
@@ -59,11 +60,14 @@ class Simulation(BridgeControl):
         scopes = required_type("simulation_interfaces/srv/ResetSimulation").Request
         self.request("reset_simulation", {"scope": scopes.SCOPE_STATE if keep_spawned else scopes.SCOPE_ALL})
         if not keep_spawned:
+            self._spawned_ids.clear()
             self._objects, left = None, self.entity_names()
             for name in self._entities.keys() - left:
-                self._entities.pop(name)._forget()
+                self._entities.pop(name)._on_removed()
         for owner in (self.world, *self._entities.values()):
             owner._on_reset(keep_spawned)
+        if self._transforms is not None:
+            self._transforms.on_reset()
 
     def entity_names(self, pattern: str = "") -> list[str]:
         """The names of the vehicles, walkers, props and drones that a regular expression finds."""

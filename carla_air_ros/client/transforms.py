@@ -37,6 +37,11 @@ class TransformListener:
                 self._newest_ns = max(self._newest_ns, stamp_ns(item))
         return self._newest_ns >= (self._bridge.time_ns if self._bridge._was_paused else 1)
 
+    def on_reset(self) -> None:
+        """Treat the transforms in hand as out of date, so that a lookup waits for the next tick's."""
+        self._take()
+        self._newest_ns, self._steps_unseen = -1, self._bridge._step_count
+
     def _in_root(self, frame: str) -> tuple[str, Pose]:
         pose = Pose()
         for _ in self._in_parent:  # bounded, since another node's transform could close a loop

@@ -1,10 +1,11 @@
 """The client's handles on cars, drones and other bodies."""
 
 import math
-import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from carla_air_ros import frames
+from carla_air_ros.client.arguments import check_numbers, check_pose
 from carla_air_ros.client.control import BridgeControl
 from carla_air_ros.client.decoding import motion_of
 from carla_air_ros.client.node import AERIAL_NODE, of_bridge, required_type
@@ -12,23 +13,11 @@ from carla_air_ros.client.sensor_owner import SensorOwner
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.frames import ZERO, Motion, Pose, Vector
 from carla_air_ros.rig import kinds
-from carla_air_ros.ros.fields import MAX_MAGNITUDE, pose_of, stamp_of, vector_of
+from carla_air_ros.ros.fields import pose_of, stamp_of, vector_of
 
 MOST_WAYPOINTS = 10_000
+HEADING_TOLERANCE_RAD = 0.05
 _TWIST, _TRIGGER = "geometry_msgs/msg/TwistStamped", "std_srvs/srv/Trigger"
-
-
-def check_numbers(what: str, *values: object) -> None:
-    """The bridge would drop the command, and only its log would say so."""
-    for value in values:
-        if not isinstance(value, numbers.Real) or not abs(float(value)) <= MAX_MAGNITUDE:
-            raise ConfigError(f"{what} needs finite numbers up to {MAX_MAGNITUDE:g}, not {value!r}")
-
-
-def check_pose(what: str, pose: Pose) -> None:
-    if not isinstance(pose, Pose) or (len(pose.position), len(pose.orientation)) != (3, 4):
-        raise ConfigError(f"{what} needs a frames.Pose, such as Pose((1.0, 2.0, 3.0)), not {pose!r}")
-    check_numbers(what, *pose.position, *pose.orientation)
 
 
 class Waypoint(NamedTuple):
@@ -47,6 +36,7 @@ class Entity(SensorOwner):
         self._actor_id = actor_id
         self._publishers: dict[str, Callable[[Any], None]] = {}
         self._last_topic = ""
+        self._is_removed = False
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -92,10 +82,16 @@ class Entity(SensorOwner):
     def destroy(self) -> None:
         """Remove a body that the bridge has spawned, with its sensors. AirSim cannot remove a drone."""
         self._bridge.request("delete_entity", {"entity": self.name})
-        self._keeps_all_on = False
+        self._on_removed()
+
+    def _on_removed(self) -> None:
+        self._bridge._spawned_ids -= {self._actor_id, *self._spawned_ids.values()}
+        self._keeps_all_on, self._is_removed = False, True
         self._forget()
 
     def _command(self, topic: str, type_name: str, fields: dict[str, Any]) -> None:
+        if self._is_removed:
+            raise ConfigError(f"'{self.name}' has been removed by destroy() or by reset()")
         if topic not in self._publishers:
             self._publishers[topic] = self._bridge.command_publisher(topic, type_name)
         if self._last_topic not in ("", topic):  # the latest command wins, but topics have no common order
@@ -163,6 +159,8 @@ class Car(Entity):
     ) -> None:
         """Set CARLA's own controls, which stay as set. A positive `steer` is to the right, as in CARLA."""
         check_numbers("set_pedals", throttle, brake, steer)
+        if not (0 <= throttle <= 1 and 0 <= brake <= 1 and -1 <= steer <= 1):
+            raise ConfigError("set_pedals needs throttle and brake from 0 to 1, and steer from -1 to 1")
         fields = {
             "header": {"stamp": stamp_of(stamp_ns)},
             **{"throttle": throttle, "brake": brake, "steer": steer},
@@ -219,17 +217,26 @@ class Drone(Entity):
     ) -> None:
         """Fly straight to a position and heading in `map`, and stay there. Nothing is avoided.
 
-        With `wait`, return when the drone is within `tolerance_m`. A paused world is stepped meanwhile.
+        With `wait`, return when the drone is within `tolerance_m` and has the heading. A paused world is
+        stepped meanwhile.
         """
         check_pose("go_to", pose)
         self._command(f"{self._prefix}/goal_pose", "geometry_msgs/msg/PoseStamped", {"pose": pose})
 
-        def distance_m() -> float:
-            return math.dist(self.pose.position, pose.position)
+        def errors() -> tuple[float, float]:
+            now = self.pose
+            turn_rad = frames.yaw_of(pose.orientation) - frames.yaw_of(now.orientation)
+            return math.dist(now.position, pose.position), abs(math.remainder(turn_rad, math.tau))
 
-        if wait and not self._bridge.run_until(lambda: distance_m() <= tolerance_m, timeout_s):
+        def has_arrived() -> bool:
+            distance_m, turn_rad = errors()
+            return distance_m <= tolerance_m and turn_rad <= HEADING_TOLERANCE_RAD
+
+        if wait and not self._bridge.run_until(has_arrived, timeout_s):
+            distance_m, turn_rad = errors()
             raise BridgeError(
-                f"{self.name} is still {distance_m():.1f} m from its goal after {timeout_s:g} s"
+                f"{self.name} is still {distance_m:.1f} m from its goal after {timeout_s:g} s, "
+                f"and its heading is off by {turn_rad:.2f} rad"
             )
 
     def follow(self, waypoints: Sequence[Waypoint]) -> None:

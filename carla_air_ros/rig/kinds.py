@@ -245,7 +245,7 @@ _CARLA_ROWS = (
         "inertial.Imu",
         {"": "sensor_msgs/Imu"},
         "A level IMU at rest reads +9.81 m/s² on its z axis. The IMU's orientation is relative to `map`. "
-        "The bridge drops the first two IMU samples after a start or a teleport, because CARLA's "
+        "The bridge drops the first two IMU samples after a start, a reset or a teleport, because CARLA's "
         "accelerations in those samples are invalid.",
         parent=Parent.REQUIRED,
         works_on_drone=False,

@@ -26,7 +26,7 @@ def python(*arguments, **variables):
 
 
 def test_each_example_is_run_here():
-    names = [path.name for path in EXAMPLES.glob("*.py")]
+    names = [path.name for path in EXAMPLES.glob("*.py") if path.name != "conftest.py"]
     assert names and all(f'"{name}"' in Path(__file__).read_text() for name in names)
 
 
@@ -50,7 +50,9 @@ def test_several_drones():
 
 
 def test_own_node():
-    assert "1 passed" in python("-m", "pytest", "-p", "no:cacheprovider", EXAMPLES / "test_own_node.py")
+    assert "1 passed" in python(
+        "-m", "pytest", "-p", "no:cacheprovider", "--strict-markers", EXAMPLES / "test_own_node.py"
+    )
 
 
 def test_read_recording():

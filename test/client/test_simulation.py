@@ -23,6 +23,7 @@ SENSORS = [
     | {"points_per_second": 20000, "range": 30},
     {"type": "sensor.other.radar", "id": "radar", "spawn_point": {"x": 2, "z": 1}},
     {"type": "sensor.other.collision", "id": "collision"},
+    {"type": "sensor.other.imu", "id": "imu"},
 ]
 RIG = {"objects": [{"type": "vehicle.tesla.model3", "id": "ego_vehicle", "sensors": SENSORS}]}
 SETTINGS = """{"SimMode": "Multirotor", "ClockSpeed": 50, "Vehicles": {"SimpleFlight": {"VehicleType":
@@ -193,6 +194,10 @@ def test_flying(sim, truth):
     goal = Pose(tuple(ground + (2, -1, 4)), frames.quaternion_from_rpy(0, 0, math.pi / 2))
     drone.go_to(goal)
     assert position() == pytest.approx(goal.position, abs=0.21)
+    for yaw_rad in (2.4, math.pi / 2):  # on the spot
+        drone.go_to(goal._replace(orientation=frames.quaternion_from_rpy(0, 0, yaw_rad)))
+        x, y = truth.matrix(sim, "airsim.drone")[:2, 0]
+        assert math.atan2(y, x) == pytest.approx(yaw_rad, abs=0.06)
     drone.follow([Waypoint(2.0, goal._replace(position=tuple(ground + (2, -1, 6))))])
     sim.run_for(3.0)
     assert position() - ground == pytest.approx((2, -1, 6), abs=0.4)
@@ -269,6 +274,26 @@ def test_what_is_spawned_shows_in_objects_and_frames_and_goes_with_the_client(at
     )
 
 
+def test_nothing_from_before_a_reset_is_given_after_it(sim, truth):
+    car = sim.car(sensors=["imu"])
+    sim.pause()
+    spare = sim.spawn_car("vehicle.audi.tt", "spare", Pose((300.0, 200.0, 0.5)))
+    for _ in range(4):
+        car.set_velocity(4.0, 0.4)
+        sim.step(8)
+    driven = sim.transform("world", "base_link")
+    assert car.read("imu").angular_velocity.z > 0.1
+    sim.reset()
+    after = sim.transform("world", "base_link")
+    assert as_matrix(after) == pytest.approx(truth.matrix(sim, "ego_vehicle"), abs=1e-4)
+    assert math.dist(after.position, driven.position) > 1
+    assert car.read("imu") is None
+    sim.step(2)
+    assert abs(car.read("imu").angular_velocity.z) < 0.01
+    with pytest.raises(ConfigError, match="'spare' has been removed"):
+        spare.set_velocity(1.0)
+
+
 def test_weather(sim, truth):
     sim.set_weather("WetSunset", fog_density=12.5)
     sim.set_weather(cloudiness=33)
@@ -295,6 +320,8 @@ def test_mistakes_are_named(sim):
         "publishes nothing": lambda: car.add_sensor("sensor.pseudo.tf", "tf"),
         "finite numbers .* not nan": lambda: car.set_velocity(math.nan),
         "needs a frames.Pose": lambda: drone.go_to((1, 2, 3)),
+        "add_sensor needs a frames.Pose": lambda: car.add_sensor("sensor.camera.rgb", "x", (1, 0, 2)),
+        "brake from 0 to 1": lambda: car.set_pedals(throttle=50),
         "must increase": lambda: drone.follow([Waypoint(1, Pose()), Waypoint(1, Pose())]),
         "whole number": lambda: sim.step(0.5),
         "cannot change the seed from 3 to 4": lambda: sim.reset(seed=4),

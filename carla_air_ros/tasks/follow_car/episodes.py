@@ -92,6 +92,8 @@ class Episodes:
         car.teleport(frames.compose(start, Pose((0.0, 0.0, 0.01))))
         drone.teleport(rules.viewpoint(start))
         self._began_ns = simulation.step()
+        if self._camera is not None and self._camera.read() is None:  # CARLA-Air drops an image now and then
+            self._began_ns = simulation.step()
         car.set_autopilot(True)
         observation = self._observe()
         return observation, rules.evaluate(observation, has_collided=False)[2]

@@ -89,7 +89,7 @@ class Recorder:
         objects = self.simulation.describe()["objects"]
         for car in (name for name, entry in objects.items() if "autopilot" in entry):
             self.simulation.car(car, sensors=()).require_sensor("sensor.pseudo.odom", "odometry")
-        self.streams = discover(self._node, objects, sensors)
+        self.streams = discover(self._node, objects, self.simulation.drone_names(), sensors)
         self.aligner = self.simulation.exit_stack.enter_context(
             contextlib.closing(Aligner(self._node, self.streams, self.is_stepping))
         )

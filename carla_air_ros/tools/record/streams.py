@@ -8,7 +8,7 @@ from typing import Any
 from rclpy.qos import DurabilityPolicy
 from rclpy.serialization import deserialize_message
 
-from carla_air_ros.client import ATTACH_S, DISCOVERY_S, ClientNode, required_type
+from carla_air_ros.client import ATTACH_S, DISCOVERY_S, TIMEOUT_S, ClientNode, required_type
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.rig import kinds
 from carla_air_ros.rig.kinds import Timing
@@ -91,7 +91,14 @@ def _name(topic: str, type_name: str, is_command: bool) -> str:
     return f"{group}/{topic.split('/', 1)[1].removesuffix('/image')}"
 
 
-def _settled_topics(node: ClientNode, objects: dict[str, Any]) -> dict[str, str]:
+def _has_unnamed_publisher(node: ClientNode) -> bool:
+    """DDS reports a publisher first, and the name of its node later."""
+    topics = map(node.node.resolve_topic_name, node.topics(f"{_BRIDGE}/.*"))
+    offers = (offer for topic in topics for offer in node.node.get_publishers_info_by_topic(topic))
+    return any(offer.node_name == "_NODE_NAME_UNKNOWN_" for offer in offers)
+
+
+def _settled_topics(node: ClientNode, objects: dict[str, Any], drones: list[str]) -> dict[str, str]:
     """The bridge's topics and their types, once discovery is over.
 
     Discovery has no end that one could wait for, so it counts as over when nothing new has come.
@@ -99,16 +106,20 @@ def _settled_topics(node: ClientNode, objects: dict[str, Any]) -> dict[str, str]
     sensors = [
         f"carla/{path}(/.*)?" for path, entry in objects.items() if entry["type"].startswith("sensor.")
     ]
-    for topic in (CLOCK, STATUS, TF, PARKED):
+    # An aerial node in a process of its own can be discovered much later than the ground node.
+    for topic in (CLOCK, STATUS, TF, PARKED, *(f"airsim_node/{drone}/odometry" for drone in drones)):
         node.wait(functools.partial(node.topics, topic), f"the topic {topic}")
     node.spin_until(lambda: all(map(node.topics, sensors)), ATTACH_S)  # other clients' may have no topics
     found: dict[str, str] = {}
     while node.spin_until(lambda: node.topics().keys() - found.keys(), DISCOVERY_S):
         found.update(node.topics())
+    node.spin_until(lambda: not _has_unnamed_publisher(node), TIMEOUT_S)
     return node.topics(f"{_CONTEXT}|{_BRIDGE}/.*")
 
 
-def discover(node: ClientNode, objects: dict[str, Any], sensors: str | None) -> list[Stream]:
+def discover(
+    node: ClientNode, objects: dict[str, Any], drones: list[str], sensors: str | None
+) -> list[Stream]:
     """The streams to record.
 
     `sensors` is a pattern of the sensors' topics, or None for all. The rest is always recorded.
@@ -124,7 +135,7 @@ def discover(node: ClientNode, objects: dict[str, Any], sensors: str | None) -> 
             streams[name] = Stream(topic, type_name, name, timing, period_s)
 
     ros_node = node.node
-    for topic, type_name in _settled_topics(node, objects).items():
+    for topic, type_name in _settled_topics(node, objects, drones).items():
         offers = ros_node.get_publishers_info_by_topic(ros_node.resolve_topic_name(topic))
         if not re.fullmatch(f"{_CONTEXT}|{_MODEL_OUTPUTS}", topic) and (
             type_name.endswith(_LEFT_OUT)

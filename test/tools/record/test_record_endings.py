@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -128,3 +129,18 @@ def test_ctrl_c_during_the_imports_prints_no_traceback(tmp_path):
         assert any("numpy" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.stderr.read() and process.wait() == 130
+
+
+@pytest.mark.long
+def test_an_aerial_node_that_is_discovered_late_is_waited_for(record, tmp_path):
+    with System(RIG, {}, apart=True) as system:
+        system.ros.wait(lambda: "SimpleFlight" in system.ros.do("/get_entities").entities)
+        aerial = system.programs[1].process
+        aerial.send_signal(signal.SIGSTOP)
+        (suspension := threading.Timer(9.0, aerial.send_signal, [signal.SIGCONT])).start()
+        try:
+            record(system.domain_id, "--ticks", 3, "--no-step", "--no-drive", "--output", "late.h5").exits()
+        finally:
+            suspension.join()
+    with Dataset(tmp_path / "late.h5") as dataset:
+        assert {"dynamics/SimpleFlight/odometry", "sensors/SimpleFlight/imu/imu"} <= set(dataset.streams)
