@@ -112,7 +112,7 @@ def test_a_signal_while_carla_hangs_says_that_the_world_is_not_restored():
 def test_death_in_mid_tick_with_the_traffic_manager_on_and_a_restart():
     with System(rig="nav2", traffic_vehicles=3, real_time_factor=0) as system:
         children = psutil.Process(system.programs[0].process.pid).children()
-        assert any("traffic_process" in " ".join(child.cmdline()) for child in children)
+        assert any("traffic_manager_process" in " ".join(child.cmdline()) for child in children)
         system.run(2.0)
         os.kill(system.sandbox.pid, signal.SIGKILL)
         assert f"lost CARLA at localhost:{system.sandbox.carla_port}" in system.exits(1)
@@ -197,7 +197,9 @@ def test_another_client_destroys_our_car():
 def test_the_traffic_manager_dies_and_is_started_again():
     with System(rig="empty", traffic_vehicles=1, real_time_factor=0) as system:
         bridge = psutil.Process(system.programs[0].process.pid)
-        next(child for child in bridge.children() if "traffic_process" in " ".join(child.cmdline())).kill()
+        next(
+            child for child in bridge.children() if "traffic_manager_process" in " ".join(child.cmdline())
+        ).kill()
         system.ros.wait(lambda: "the Traffic Manager has ended" in system.log)
         system.ros.do("/reset_simulation")
         car, lanes = system.actor("traffic_1"), system.world.get_map()

@@ -103,6 +103,7 @@ def test_it_lands_on_the_middle_of_a_turning_cars_roof_and_leaves_the_world_as_f
 def test_sigterm_in_flight_gives_back_the_autopilot_and_lets_the_world_play(system):
     ros = system.ros
     ros.send(f"{CAR}/enable_autopilot", {"data": True})
+    ros.wait(lambda: '"autopilot": true' in ros.call("/carla/describe").message)
     system.play()
     with land(system.domain_id) as process:
         assert "take-off" in process.stdout.readline()
