@@ -66,10 +66,12 @@ class StatePublisher:
                 context.ros.log.warn(f"{topic}: {error}", key=topic, period_s=60.0)
         if self._origin.has_subscribers:
             latitude, longitude, altitude = ground.origin
-            self._origin.publish({"latitude": latitude, "longitude": longitude, "altitude": altitude})
+            self._origin.publish_packed({"latitude": latitude, "longitude": longitude, "altitude": altitude})
         if self._time.has_subscribers:
             time_ref = stamp_of(tick.air_ns)
-            self._time.publish({"header": {"stamp": tick.stamp}, "time_ref": time_ref, "source": "AirSim"})
+            self._time.publish_packed(
+                {"header": {"stamp": tick.stamp}, "time_ref": time_ref, "source": "AirSim"}
+            )
         return tick
 
     def _send_for_each(self, method: str, airsim_names: list[str]) -> dict[str, Future]:

@@ -24,7 +24,7 @@ class WorldStatus:
     def publish_status(self, tick: Tick, is_running: bool) -> None:
         if self._status.has_subscribers:
             world_settings = self._connection.world_settings
-            self._status.publish(
+            self._status.publish_packed(
                 {
                     "frame": tick.id,
                     "fixed_delta_seconds": world_settings.fixed_delta_seconds or 0.0,

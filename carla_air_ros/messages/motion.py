@@ -89,7 +89,7 @@ class NavSatFixPublisher:
         self, stamp: Stamp, fix: Fix, variances_enu_m2: Sequence[float] = frames.ZERO, has_fix: bool = True
     ) -> None:
         status = NavSatStatus.STATUS_FIX if has_fix else NavSatStatus.STATUS_NO_FIX
-        self.publisher.publish(
+        self.publisher.publish_packed(
             {
                 **header(self._group, self._frame, stamp),
                 "status": {"status": status, "service": NavSatStatus.SERVICE_GPS},
@@ -111,7 +111,7 @@ class MagneticFieldPublisher:
         self.publisher = group.create_publisher(name, "sensor_msgs/msg/MagneticField")
 
     def publish(self, stamp: Stamp, field_tesla: Vector) -> None:
-        self.publisher.publish(
+        self.publisher.publish_packed(
             {
                 **header(self._group, self._frame, stamp),
                 "magnetic_field": field_tesla,
@@ -128,7 +128,7 @@ class RangePublisher:
         self.publisher = group.create_publisher(name, "sensor_msgs/msg/Range")
 
     def publish(self, stamp: Stamp, range_m: float, min_range_m: float, max_range_m: float) -> None:
-        self.publisher.publish(
+        self.publisher.publish_packed(
             {
                 **header(self._group, self._frame, stamp),
                 "radiation_type": Range.INFRARED,

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,29 @@ def latched_qos(depth: int = 10) -> QoSProfile:
     return QoSProfile(depth=depth, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
+def _flatten(fields: Fields, layout: list, numbers: list) -> None:
+    """Collect a message's numbers in order. The field names, texts and lengths go into `layout`."""
+    layout += fields
+    for value in fields.values():
+        if isinstance(value, dict):
+            _flatten(value, layout, numbers)
+        elif isinstance(value, tuple | list):
+            layout.append(len(value))
+            numbers += value
+        elif isinstance(value, str):
+            layout.append(value)
+        else:
+            numbers.append(value)
+
+
+def _number_paths(fields: Fields, prefix: str = "") -> Iterator[str]:
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            yield from _number_paths(value, f"{prefix}{name}.")
+        elif not isinstance(value, str):
+            yield prefix + name
+
+
 class LazyPublisher:
     """A publisher whose owner asks `has_subscribers` before making a message. Any thread may use it.
 
@@ -40,6 +63,7 @@ class LazyPublisher:
         self.sent = 0
         self.dropped = 0
         self._template: Template | None = None
+        self._packed: tuple[list, Template] | None = None  # the last layout of `publish_packed`
 
     @property
     def has_subscribers(self) -> bool:
@@ -87,6 +111,20 @@ class LazyPublisher:
         """Publish a message that is given by field name, as `fill` takes it."""
         if self.ros_publisher is not None:
             self.publish_message(fill(self.type(), fields))
+
+    def publish_packed(self, fields: Fields) -> None:
+        """As `publish`, but faster, for a message of every tick. It may not hold a sequence of messages.
+
+        The message is built once. After that, only its numbers are packed while the rest stays the same.
+        """
+        if self.ros_publisher is None:
+            return
+        layout: list = []
+        numbers: list = []
+        _flatten(fields, layout, numbers)
+        if self._packed is None or self._packed[0] != layout:
+            self._packed = layout, Template(fill(self.type(), fields), list(_number_paths(fields)))
+        self.publish_message(self._packed[1].pack(numbers))
 
     def publish_message(self, message: Any) -> None:
         if (publisher := self.ros_publisher) is None:

@@ -34,7 +34,7 @@ class Environment(PolledSensor):
     def publish(self, tick: AirTick, sample: Struct) -> None:
         drone, pose = self.drone, self.drone.motion.pose
         latitude, longitude, altitude = drone.geography.fix(pose.position)
-        self.publisher.publish(
+        self.publisher.publish_packed(
             {
                 "header": self.header(tick.stamp),
                 "position": frames.relative(drone.ned_frame, pose).position,
@@ -54,7 +54,7 @@ class Barometer(PolledSensor):
 
     def publish(self, tick: AirTick, sample: Struct) -> None:
         values = {key: sample[key] for key in ("altitude", "pressure", "qnh")}
-        self.publisher.publish({"header": self.header(tick.stamp), **values})
+        self.publisher.publish_packed({"header": self.header(tick.stamp), **values})
 
 
 class Magnetometer(PolledSensor):

@@ -5,7 +5,6 @@ from typing import Any
 
 import carla
 from rclpy.serialization import serialize_message
-from std_msgs.msg import Float32
 
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose, Vector
@@ -46,7 +45,7 @@ class Speedometer(ActorPlugin):
     def on_tick(self, tick: Tick) -> None:
         if self._publisher.has_subscribers and (motion := self._body.carried_motion(tick)):
             forward_m_s, _, _ = frames.unrotate(motion.pose.orientation, motion.velocity)
-            self._publisher.publish_message(Float32(data=float(forward_m_s)))
+            self._publisher.publish_packed({"data": forward_m_s})
 
 
 class OpenDriveMap(ActorPlugin):

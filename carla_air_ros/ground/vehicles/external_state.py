@@ -132,7 +132,7 @@ class ExternalState(ActorPlugin):
             lockstep.has_started, self._buffer = True, ExternalStateBuffer()
             lockstep.start.publish(last.stamp, self._entity.motion(last))
         pedals = control_fields(self._commands.controls.current)
-        lockstep.control.publish({"header": {"stamp": stamp_of(self._tick_ns)}, **pedals})
+        lockstep.control.publish_packed({"header": {"stamp": stamp_of(self._tick_ns)}, **pedals})
 
     def _is_over(self, deadline: float) -> bool:
         return self._context.ros.work_queue.closed or time.monotonic() > deadline

@@ -67,7 +67,7 @@ class VehicleStatus(ActorPlugin):
         if self.chassis is None and (physics := self.controls.read_physics()) is not None:
             self._describe(physics, motion.pose)
         if self._status.has_subscribers:
-            self._status.publish(
+            self._status.publish_packed(
                 {
                     **header(self._group, MAP, tick.stamp),
                     "velocity": math.hypot(*motion.velocity),
