@@ -1,5 +1,6 @@
 """Publishers of odometry and of the small sensors. `publisher` is each one's `LazyPublisher`."""
 
+import functools
 from collections.abc import Sequence
 
 from rclpy.qos import QoSProfile
@@ -21,6 +22,12 @@ def covariance(variances: Sequence[float], least: float = LEAST_VARIANCE) -> lis
     matrix = [0.0] * len(variances) ** 2
     matrix[:: len(variances) + 1] = [max(variance, least) for variance in variances]
     return matrix
+
+
+@functools.lru_cache(maxsize=64)
+def _cached_covariance(*variances: float) -> list[float]:
+    """Most sensors have the same variances at every sample. The result must not be changed."""
+    return covariance(variances)
 
 
 def header(group: EndpointGroup, frame: str, stamp: Stamp = (0, 0)) -> dict:
@@ -74,7 +81,7 @@ class ImuPublisher:
         accel_variances: Sequence[float],
     ) -> None:
         self.publisher.publish_values(
-            *stamp, *orientation, *angular_velocity, *specific_force, *covariance(accel_variances)
+            *stamp, *orientation, *angular_velocity, *specific_force, *_cached_covariance(*accel_variances)
         )
 
 
@@ -96,7 +103,7 @@ class NavSatFixPublisher:
                 "latitude": fix.latitude_deg,
                 "longitude": fix.longitude_deg,
                 "altitude": fix.altitude_m,
-                "position_covariance": covariance(variances_enu_m2),
+                "position_covariance": _cached_covariance(*variances_enu_m2),
                 "position_covariance_type": NavSatFix.COVARIANCE_TYPE_DIAGONAL_KNOWN,
             }
         )

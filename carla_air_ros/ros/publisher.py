@@ -30,13 +30,16 @@ def _flatten(fields: Fields, layout: list, numbers: list) -> None:
     """Collect a message's numbers in order. The field names, texts and lengths go into `layout`."""
     layout += fields
     for value in fields.values():
-        if isinstance(value, dict):
+        kind = type(value)
+        if kind is float or kind is int:  # first, since most values are
+            numbers.append(value)
+        elif kind is dict:
             _flatten(value, layout, numbers)
-        elif isinstance(value, tuple | list):
+        elif kind is str:
+            layout.append(value)
+        elif isinstance(value, (tuple, list)):
             layout.append(len(value))
             numbers += value
-        elif isinstance(value, str):
-            layout.append(value)
         else:
             numbers.append(value)
 
