@@ -116,6 +116,7 @@ class _Listener:
         self.spin(COSTLY_WALL_S, has_enough)
         self._recorded_types = {topics.TF}  # the busiest topic is the furthest behind
         self.spin(SETTLING_S / 2)
+        self._survey()  # for the QoS of nodes that were discovered late
 
 
 def listen(namespace: str, duration_s: float, checker: Checker) -> None:
