@@ -228,7 +228,12 @@ def test_a_start_undoes_what_a_killed_bridge_left(path, tmp_path):
         floating.set_simulate_physics(False)
         world.set_weather(carla.WeatherParameters.HardRainNoon)
         world.wait_for_tick()
-        world.apply_settings(carla.WorldSettings(**ground["applied"]))
+        # By a client that then ends, as the killed bridge has: CARLA-Air waits for a living one's ticks.
+        dead_client = (
+            f"import carla, os; world = carla.Client('127.0.0.1', {sandbox.carla_port}).get_world(); "
+            f"world.apply_settings(carla.WorldSettings(**{ground['applied']})); os._exit(0)"
+        )
+        subprocess.run([sys.executable, "-c", dead_client], check=True, timeout=60)
         with contextlib.closing(Connection("127.0.0.1", sandbox.airsim_port, 30.0)) as airsim:
             airsim.call("enableApiControl", True, "SimpleFlight")
             airsim.call("simPause", True)
