@@ -68,7 +68,8 @@ def air_ground(dataset, resident_mb):
     yield from alignment(dataset, EACH_TICK)
     counts = collections.Counter(dataset.frames_of(f"{DRONE}/imu/imu"))
     yield f"the drone's IMU in {len(counts):,} ticks, {counts.total():,} samples", len(counts) == len(dataset)
-    is_walker = dataset[-1]["scene/boxes_3d"]["boxes"]["class"] == WALKER
+    boxes = dataset[-1]["scene/boxes_3d"]["boxes"]
+    is_walker = boxes["class"][boxes["id"] < 2**29] == WALKER  # the higher ids are the town's parked cars
     cars, walkers = (~is_walker).sum() - 1, is_walker.sum()
     yield f"among {cars} other vehicles and {walkers} walkers", (cars, walkers) == (30, 10)
     if len(resident_mb) >= 20:
