@@ -6,7 +6,7 @@ import time
 from carla_air_ros.ground.actor_tracker import ActorTracker
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.tick_driver import TickDriver
-from carla_air_ros.ros.diagnostics import StatusReport
+from carla_air_ros.ros.diagnostics import TOO_SLOW, Level, StatusReport
 
 WINDOW_REPORTS = 5
 SLOW_SHARE = 0.9
@@ -34,8 +34,9 @@ class DiagnosticTask:
         p, driver, node = self._context.parameters, self._driver, self._context.ros.node
         (wall_then, then_s), (wall_now, now_s) = self._marks[0], self._marks[-1]
         factor = (now_s - then_s) / (wall_now - wall_then) if wall_now > wall_then else 0.0
-        warning = ""
+        warning, level = "", Level.WARN
         if driver.is_stalled:
+            level = Level.ERROR
             warning = (
                 f"CARLA at {p.host}:{p.port} answers, but makes no tick. Another client may have paused "
                 "AirSim, or has ticked CARLA-Air, which then waits for it; end that client. If there is "
@@ -45,11 +46,11 @@ class DiagnosticTask:
             warning = "Another node publishes the clock too. End it, or give this bridge a namespace."
         elif p.ticks and not p.lockstep and is_settled and factor < SLOW_SHARE * p.real_time_factor:
             warning = (
-                f"The world runs at {factor:.2f} times real time, short of {p.real_time_factor:g}. Read "
-                "fewer or smaller sensors, raise fixed_delta_seconds, or use lockstep:=true."
+                f"{TOO_SLOW}The world runs at {factor:.2f} times real time, and real_time_factor asks for "
+                f"{p.real_time_factor:g}. Read fewer or smaller sensors, or raise fixed_delta_seconds."
             )
         values = {"real_time_factor": factor, "frame": self._context.tick.id, "paused": not driver.is_running}
-        return StatusReport("clock", values, warning)
+        return StatusReport("clock", values, warning, level=level)
 
     def _rig(self) -> StatusReport:
         drones, warning = self._context.link.fleet_info.drones, ""

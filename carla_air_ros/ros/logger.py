@@ -6,6 +6,9 @@ from rclpy.node import Node
 
 WARNING_PERIOD_S = 5.0
 MAX_WARNING_KEYS = 1000
+# A launch file starts the simulator and the nodes together, and the simulator needs longer.
+START_S = 30.0
+WAITING_PERIOD_S = 10.0
 
 
 class ThrottledLogger:
@@ -14,17 +17,28 @@ class ThrottledLogger:
     def __init__(self, node: Node) -> None:
         self._logger = node.get_logger()
         self._warned_at: dict[str, float] = {}
+        self._started_at = time.monotonic()
 
     def info(self, text: str) -> None:
         self._logger.info(text)
 
     def warn(self, text: str, key: str | None = None, period_s: float = WARNING_PERIOD_S) -> None:
         """Log a warning. Warnings with the same `key` are logged at most once per period."""
-        if key is not None:
-            now = time.monotonic()
-            if now < self._warned_at.get(key, -period_s) + period_s:
-                return
-            if len(self._warned_at) > MAX_WARNING_KEYS:
-                self._warned_at.clear()
-            self._warned_at[key] = now
-        self._logger.warning(text)
+        if key is None or self._is_due(key, period_s):
+            self._logger.warning(text)
+
+    def waiting(self, text: str, remedy: str) -> None:
+        """Say that the node waits for a simulator. That is no warning while the simulator may be starting."""
+        if time.monotonic() > self._started_at + START_S:
+            self.warn(f"{text}. {remedy}", key="waiting", period_s=WAITING_PERIOD_S)
+        elif self._is_due("starting", START_S):
+            self.info(text)
+
+    def _is_due(self, key: str, period_s: float) -> bool:
+        now = time.monotonic()
+        if now < self._warned_at.get(key, -period_s) + period_s:
+            return False
+        if len(self._warned_at) > MAX_WARNING_KEYS:
+            self._warned_at.clear()
+        self._warned_at[key] = now
+        return True

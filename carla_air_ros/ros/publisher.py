@@ -14,6 +14,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from carla_air_ros.ros import rcl_publish
 from carla_air_ros.ros.buffer_pool import borrow_buffer
 from carla_air_ros.ros.cdr import Template
+from carla_air_ros.ros.drops import REFUSED_BY_MIDDLEWARE, SLOW_TO_SEND, DropCause, DropCounter
 from carla_air_ros.ros.fields import Fields, fill
 from carla_air_ros.ros.throttle import Throttle
 
@@ -64,7 +65,7 @@ class LazyPublisher:
         self.type: Any = publisher.msg_type if publisher else None
         self.topic = publisher.topic_name if publisher else ""
         self.sent = 0
-        self.dropped = 0
+        self.drops = DropCounter()
         self._template: Template | None = None
         self._packed: tuple[list, Template] | None = None  # the last layout of `publish_packed`
 
@@ -75,6 +76,18 @@ class LazyPublisher:
             return publisher is not None and publisher.get_subscription_count() > 0
         except InvalidHandle:
             return False
+
+    def drop(self, cause: DropCause, count: int = 1) -> None:
+        """Count samples that were due on this topic and are not published. `Diagnostics` warns of them."""
+        self.drops.add(cause, count)
+
+    @property
+    def dropped(self) -> int:
+        return self.drops.total
+
+    @dropped.setter
+    def dropped(self, total: int) -> None:
+        self.drop(DropCause("of an unknown cause", "", is_too_slow=True), total - self.drops.total)
 
     def with_template(self, fixed: Fields, slots: Sequence[str], blob: str | None = None) -> "LazyPublisher":
         """Prepare the packed fast path: the fields that never change, and the names of those that do."""
@@ -98,7 +111,7 @@ class LazyPublisher:
         if (publisher := self.ros_publisher) is None or self._template is None:
             return
         if self._throttle.holds_back(self.topic):
-            self.dropped += 1
+            self.drop(SLOW_TO_SEND)
             return
         with borrow_buffer(self._template.size(size)) as message, contextlib.suppress(InvalidHandle):
             self._template.pack_around(values, message)
@@ -107,8 +120,10 @@ class LazyPublisher:
             is_sent = rcl_publish.publish(publisher, message)
             cpu_s = time.thread_time() - before_s
             self._was_slow = self._throttle.note(self.topic, len(message), cpu_s, self._was_slow)
-            self.sent += is_sent
-            self.dropped += not is_sent
+            if is_sent:
+                self.sent += 1
+            else:
+                self.drop(REFUSED_BY_MIDDLEWARE)
 
     def publish(self, fields: Fields) -> None:
         """Publish a message that is given by field name, as `fill` takes it."""
@@ -137,4 +152,4 @@ class LazyPublisher:
                 publisher.publish(message)
                 self.sent += 1
             except rclpy_implementation.RCLError:  # a reliable writer that is full
-                self.dropped += 1
+                self.drop(REFUSED_BY_MIDDLEWARE)

@@ -1,0 +1,44 @@
+"""Why samples are dropped, and the count of each cause."""
+
+import collections
+import threading
+from typing import NamedTuple
+
+
+class DropCause(NamedTuple):
+    """One reason for dropping a sample. The code that sees a cause defines it."""
+
+    seen: str  # a clause that follows "because"
+    remedy: str  # whole sentences, without lockstep: `Diagnostics` adds that where it is possible
+    is_too_slow: bool = False  # something fell behind the ticks, and lockstep would have waited for it
+
+
+SLOW_TO_SEND = DropCause(
+    "sending them took ten times longer than usual",
+    "End or resume any suspended subscriber of these topics.",
+    is_too_slow=True,
+)
+REFUSED_BY_MIDDLEWARE = DropCause(
+    "the ROS middleware refused to send them",
+    "Look for a reliable subscriber that has stopped reading, and end it or make it best effort.",
+)
+
+
+class DropCounter:
+    """The dropped samples of one topic. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self._recent: collections.Counter[DropCause] = collections.Counter()
+        self._lock = threading.Lock()
+
+    def add(self, cause: DropCause, count: int) -> None:
+        with self._lock:
+            self.total += count
+            self._recent[cause] += count
+
+    def take_recent(self) -> dict[DropCause, int]:
+        """Return the counts since the last call."""
+        with self._lock:
+            recent, self._recent = self._recent, collections.Counter()
+        return +recent
