@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
-from support.relay import Relay
+from support.proxy import Proxy
 from support.ros import ns, xyz
 from support.system import CAR, DRONE, System, matrix, true_matrix
 
@@ -32,15 +32,15 @@ def stopped(pid):
 def test_the_ground_runs_while_airsims_port_is_still_closed():
     with (
         System(rig="nav2", start=False) as system,
-        contextlib.closing(Relay(system.sandbox.airsim_port)) as relay,
+        contextlib.closing(Proxy(system.sandbox)) as proxy,
     ):
-        relay.close()
-        system.launch(host_port=relay.port)
+        proxy.close_airsim()
+        system.launch(host_port=proxy.airsim_port)
         car = system.ros.listen(f"{CAR}/odometry")
         system.ros.wait(
-            lambda: len(car) > 20 and f"waiting for AirSim at localhost:{relay.port}" in system.log
+            lambda: len(car) > 20 and f"waiting for AirSim at localhost:{proxy.airsim_port}" in system.log
         )
-        relay.open()
+        proxy.open_airsim()
         assert ns(system.ros.one(f"{DRONE}/odometry")) > ns(car[20])
 
 
@@ -52,9 +52,9 @@ def test_the_ground_runs_while_airsims_port_is_still_closed():
 def test_airsim_alone_goes_away_and_comes_back(options):
     with (
         System(rig="nav2", start=False, **options) as system,
-        contextlib.closing(Relay(system.sandbox.airsim_port)) as relay,
+        contextlib.closing(Proxy(system.sandbox)) as proxy,
     ):
-        system.start(host_port=relay.port)
+        system.start(host_port=proxy.airsim_port)
         ros, car, drone = (
             system.ros,
             system.ros.listen(f"{CAR}/odometry"),
@@ -62,14 +62,14 @@ def test_airsim_alone_goes_away_and_comes_back(options):
         )
         ros.listen(f"{DRONE}/front_center/Scene", keep=ns)
         ros.wait(lambda: car and len(drone) > 5)
-        relay.close()
-        ros.wait(lambda: f"lost AirSim at localhost:{relay.port}" in system.log)
+        proxy.close_airsim()
+        ros.wait(lambda: f"lost AirSim at localhost:{proxy.airsim_port}" in system.log)
         if options:  # the pause of the last step freezes CARLA too
             ros.wait(lambda: "makes no tick" in system.log or ns(car[-1]) > ns(drone[-1]) + 1e9)
         else:
             ros.wait(lambda: ns(car[-1]) > ns(drone[-1]) + 1e9)
         count = len(drone)
-        relay.open()
+        proxy.open_airsim()
         ros.wait(lambda: len(drone) > count + 10 and system.log.count("NED origin is at") == 2)
         system.pause()
         (odometry,) = system.capture(drone)
