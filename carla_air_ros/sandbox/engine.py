@@ -236,9 +236,7 @@ class Engine:
 
     def _measure(self, job: _MeasurementJob) -> list[_StreamMessage]:
         sensor, capture, mount, measure = job
-        payloads = sensor.repeated or measure()
-        if self.options.repeat_frames and sensor.is_rendered:
-            sensor.repeated = payloads
+        payloads = sensor.repeat(measure) if self.options.repeat_frames and sensor.is_rendered else measure()
         head = (
             carla_types.SENSOR_TYPES[sensor.description.type_id],
             capture.scene.tick_id,

@@ -210,6 +210,13 @@ def test_repeated_frames_ignore_the_scene(fresh):
     after = sim.read(camera)
     assert after.transform != before.transform and bytes(after.raw_data) == bytes(before.raw_data)
 
+    # At 5 Hz a turn takes four ticks, and all four parts must be repeated in their order.
+    lidar = sim.sensor("lidar.ray_cast", at(FIELD + (0, 0, 2)), rotation_frequency=5, points_per_second=20000)
+    parts = [bytes(sim.read(lidar).raw_data) for _ in range(12)]
+    middles = [np.frombuffer(part, "<f4").reshape(-1, 4)[:, :2].mean(axis=0) @ (1, 1j) for part in parts]
+    assert np.angle(np.divide(middles[1:], middles[:-1]), deg=True) == pytest.approx(90, abs=15)
+    assert parts[4:8] == parts[8:]
+
 
 def test_airsims_port_can_open_late():
     with Sandbox(options=["--airsim-delay", 3600]) as sandbox:

@@ -122,8 +122,8 @@ def test_unknown_and_bad_calls_get_errors_and_do_no_harm(sim):
     ]:
         with pytest.raises(RuntimeError, match=cause):
             sim.air(*call)
-    with pytest.raises(RuntimeError, match="start_recorder"):
-        sim.client.start_recorder("drive.log")
+    with pytest.raises(RuntimeError, match="get_names_of_all_objects"):
+        sim.world.get_names_of_all_objects()
     with pytest.raises(RuntimeError, match="image_size_x must be between"):
         sim.sensor("camera.rgb", at((0, 0, 0)), image_size_x=0)
     (response,) = sim.client.apply_batch_sync([carla.command.DestroyActor(999999)])

@@ -19,6 +19,7 @@ SENSORS: dict[str, type[sensor.Sensor]] = {
     "sensor.camera.depth": cameras.DepthCamera,
     "sensor.camera.semantic_segmentation": cameras.SemanticCamera,
     "sensor.camera.instance_segmentation": cameras.InstanceCamera,
+    "sensor.camera.cosmos_visualization": cameras.CosmosCamera,
     "sensor.camera.normals": cameras.NormalsCamera,
     "sensor.camera.optical_flow": cameras.FlowCamera,
     "sensor.camera.dvs": cameras.EventCamera,
@@ -35,6 +36,17 @@ SENSORS: dict[str, type[sensor.Sensor]] = {
     "sensor.other.gnss": sensor.Gnss,
     "sensor.other.collision": sensor.CollisionSensor,
 }
+_RIGID, _SPRING_ARM, _SPRING_ARM_GHOST = 0, 1, 2
+
+
+def _on_spring_arm(transform: list[Any], attachment: int) -> list[Any]:
+    """The pose at which a spring arm rests: the child's rotation counts from the direction to its parent."""
+    if attachment not in (_SPRING_ARM, _SPRING_ARM_GHOST):
+        raise Refusal(f"the attachment type {attachment} would crash CARLA")
+    (x, y, z), angles = finite(transform, 2, 3).tolist()
+    pitch, yaw = math.atan2(-z, math.hypot(x, y)), math.atan2(-y, -x) if x or y else 0.0
+    end = make_pose((x, y, z + 0.3 * (attachment == _SPRING_ARM)), math.degrees(pitch), math.degrees(yaw))
+    return carla_types.transform(end @ make_pose((0, 0, 0), *angles))
 
 
 class _Calls:
@@ -74,9 +86,10 @@ class ActorCalls(_Calls):
         return self._spawn(description, transform, None)
 
     def spawn_actor_with_parent(
-        self, description: list[Any], transform: list[Any], parent: int, *_: Any
+        self, description: list[Any], transform: list[Any], parent: int, attachment: int = _RIGID, *_: Any
     ) -> list[Any]:
-        """Every attachment is rigid."""
+        if attachment != _RIGID:
+            transform = _on_spring_arm(transform, attachment)
         return self._spawn(description, transform, self._find(parent, Actor))
 
     def _spawn(self, sent: list[Any], transform: list[Any], parent: Actor | None) -> list[Any]:
@@ -182,6 +195,15 @@ class VehicleCalls(_Calls):
 
     def set_actor_autopilot(self, actor_id: int, enabled: bool) -> None:
         self._find(actor_id, Vehicle)  # the Traffic Manager, in the client, does the driving
+
+    def open_vehicle_door(self, actor_id: int, door: int) -> None:
+        self._find(actor_id, Vehicle)  # as in CARLA, nothing happens to a model without `has_dynamic_doors`
+
+    def close_vehicle_door(self, actor_id: int, door: int) -> None:
+        self._find(actor_id, Vehicle)
+
+    def show_vehicle_debug_telemetry(self, actor_id: int, enabled: bool) -> None:
+        self._find(actor_id, Vehicle)  # CARLA shows it only in the server's window
 
     def get_physics_control(self, actor_id: int) -> list[Any]:
         vehicle = self._find(actor_id, Vehicle)

@@ -17,6 +17,7 @@ class Attribute(NamedTuple):
     value: str
     recommended: tuple[str, ...] = ()
     modifiable: bool = True
+    only_recommended: bool = False  # a hint that neither the client nor the server enforces
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ VEHICLES = {
     "vehicle.mini.cooper_s": Model("car", 3.81, 1.97, 1.48, 2.46, 1130, "40,130,90"),
     "vehicle.nissan.patrol": Model("car", 4.6, 1.93, 1.85, 2.8, 2355, "226,226,220"),
     "vehicle.toyota.prius": Model("car", 4.51, 2.01, 1.52, 2.82, 1775, "90,160,210"),
+    "vehicle.dodge.charger_2020": Model("car", 5.01, 1.88, 1.53, 3.05, 1920, "150,156,164"),
     "vehicle.mercedes.sprinter": Model("van", 5.92, 1.99, 2.56, 3.66, 2500, "240,240,236"),
     "vehicle.carlamotors.carlacola": Model("truck", 5.2, 2.61, 2.47, 3.2, 5500, "190,50,40"),
     "vehicle.carlamotors.european_hgv": Model("truck", 7.9, 2.9, 3.4, 4.6, 9000, "60,64,72", axles=3),
@@ -89,6 +91,7 @@ def _walker(number: int) -> dict[str, Attribute]:
         **_attributes(role_name="pedestrian", is_invincible=True),
         **_attributes(False, age="adult", gender=("male", "female")[number % 2], generation=2),
         **_attributes(False, can_use_wheelchair=False),
+        "use_wheelchair": Attribute(BOOL, "false", ("false",), only_recommended=True),
     }
 
 
@@ -132,6 +135,7 @@ _SENSORS = {
     "camera.depth": _CAMERA,
     "camera.semantic_segmentation": _CAMERA,
     "camera.instance_segmentation": _CAMERA,
+    "camera.cosmos_visualization": _CAMERA,
     "camera.normals": _CAMERA,
     "camera.optical_flow": _CAMERA,
     "camera.dvs": _CAMERA | _FILM | _EVENTS,

@@ -69,6 +69,21 @@ class InstanceCamera(Camera):
         return view.paint(np.stack([capture.scene.tags, instances & 0xFF, instances >> 8], axis=1), 4)
 
 
+class CosmosCamera(Camera):
+    """The camera that shows a few classes on black, as the control input of NVIDIA's Cosmos.
+
+    CARLA draws lines and the edges of boxes. This one fills each object with the colour of its class.
+    """
+
+    def render(self, view: View, capture: Capture) -> Array:
+        colours = np.zeros((max(Tag) + 1, 3))
+        colours[[Tag.CAR, Tag.TRUCK, Tag.BUS, Tag.MOTORCYCLE, Tag.BICYCLE]] = 255, 0, 0
+        colours[Tag.PEDESTRIAN], colours[Tag.ROAD_LINE] = (0, 255, 0), (98, 183, 249)
+        colours[Tag.POLE], colours[Tag.TRAFFIC_LIGHT] = (66, 40, 144), (252, 157, 155)
+        faces = colours[capture.scene.tags]
+        return view.showing(faces.sum(axis=1) > 0).paint(faces, 4)
+
+
 class NormalsCamera(Camera):
     """The camera that shows surface normals."""
 

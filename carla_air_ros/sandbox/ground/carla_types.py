@@ -30,6 +30,7 @@ SENSOR_TYPES = {
     "sensor.camera.rgb": 13,
     "sensor.camera.semantic_segmentation": 14,
     "sensor.camera.instance_segmentation": 15,
+    "sensor.camera.cosmos_visualization": 16,
     "sensor.camera.rgb.wide_angle_lens": 18,
     "sensor.camera.depth.wide_angle_lens": 19,
     "sensor.camera.normals.wide_angle_lens": 20,
@@ -51,6 +52,8 @@ BATCH_CALLS = dict(
     )
 )  # fmt: skip
 DEFAULT_SETTINGS = [False, False, [False], True, 0.01, 10, 0.0, True, 3000.0, 2000.0, True]
+# An offset from the centre of the car's mesh. Each real car has its own in an asset, so this value is ours.
+_CENTRE_OF_MASS_M = [0.0, 0.0, -0.3]
 DVS_EVENT = np.dtype([("x", "<u2"), ("y", "<u2"), ("t", "<i8"), ("polarity", "?")])
 SEMANTIC_POINT = np.dtype([("xyz", "<f4", 3), ("cosine", "<f4"), ("actor_id", "<u4"), ("tag", "<u4")])
 
@@ -106,7 +109,7 @@ def definitions(left_out: tuple[str, ...]) -> list[Any]:
             uid,
             name,
             name.replace(".", ","),
-            [[key, *attribute, False] for key, attribute in attributes.items()],
+            [[key, *attribute] for key, attribute in attributes.items()],
         ]
         for uid, (name, attributes) in enumerate(LIBRARY.items(), 1)
         if name not in left_out
@@ -164,8 +167,8 @@ def physics(vehicle: Vehicle) -> list[Any]:
     fields = list(
         own.as_sent
         or [
-            own.torque_curve, 15000.0, 1.0, 0.15, 2.0, 0.35, True, 0.0, 10.0, 9.0, [[1.0, 0.5, 0.65]],
-            own.mass, own.drag, [0.0, 0.0, 0.0], own.steering_curve, wheels, False,
+            own.torque_curve, 15000.0, 1.0, 0.15, 2.0, 0.35, True, 0.5, 10.0, 9.0, [[1.0, 0.5, 0.65]],
+            own.mass, own.drag, _CENTRE_OF_MASS_M, own.steering_curve, wheels, False,
         ]
     )  # fmt: skip
     fields[15] = [[*wheel[:9], at] for wheel, at in zip(wheels, (100 * positions).tolist(), strict=True)]

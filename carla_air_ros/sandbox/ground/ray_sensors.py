@@ -35,6 +35,10 @@ class SemanticLidar(Sensor):
     def _angle_deg(self) -> float:
         return float(self._angle_rad * (np.float32(180) / np.float32(math.pi)))
 
+    @property
+    def phase(self) -> float:
+        return self._angle_deg / self.values["horizontal_fov"]
+
     def _sweep(self, capture: Capture) -> tuple[Array, Array, Array]:
         """This tick's part of a turn, all from one pose: rays in the sensor's frame, ranges and faces."""
         values, fov = self.values, self.values["horizontal_fov"]

@@ -1,7 +1,9 @@
 """What all of CARLA's sensors share, and those that need no rays: IMU, GNSS and collision."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from .actors import Actor, Description
 from .world import World
 
 Payload = list[Any]
+_LONGEST_CYCLE = 100  # samples that --repeat-frames keeps of one sensor
 
 
 class Capture(NamedTuple):
@@ -38,7 +41,8 @@ class Sensor(Actor):
         super().__init__(description, mount)
         self.values = values
         self.random = np.random.default_rng([seed, abs(values.get("noise_seed", 0))])
-        self.repeated: list[Payload] | None = None
+        self._samples: deque[tuple[float, list[Payload]]] = deque(maxlen=_LONGEST_CYCLE)  # with their phases
+        self._cycle: Iterator[list[Payload]] | None = None
         self._period_s = values.get("sensor_tick", 0.0)
         self._elapsed_s = self.measured_at_s = 0.0
         self._last_pose: Array | None = None
@@ -68,6 +72,23 @@ class Sensor(Actor):
 
     def measure(self, capture: Capture) -> list[Payload]:
         raise NotImplementedError
+
+    @property
+    def phase(self) -> float:
+        """The share of a turn at which the next sample begins. It is 0 for a sensor that does not turn."""
+        return 0.0
+
+    def repeat(self, measure: Callable[[], list[Payload]]) -> list[Payload]:
+        """For --repeat-frames: measure until a phase comes again, and from then on repeat those samples."""
+        if self._cycle:
+            return next(self._cycle)
+        phase, payloads = self.phase, measure()
+        if payloads:
+            self._samples.append((phase, payloads))
+            phases, samples = zip(*self._samples, strict=True)
+            if same := [n for n, old in enumerate(phases) if abs(math.remainder(old - self.phase, 1)) < 1e-5]:
+                self._cycle = itertools.cycle(samples[same[-1] :])
+        return payloads
 
     def noise(self, pattern: str, axes: Any) -> Array:
         spread = [abs(self.values.get(f"noise_{pattern.format(axis, 'stddev')}", 0.0)) for axis in axes]

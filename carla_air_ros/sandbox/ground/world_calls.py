@@ -84,6 +84,28 @@ class WorldCalls:
     def copy_opendrive_to_file(self, text: str, parameters: list[Any]) -> None:
         self._engine.maps.uploaded = text
 
+    def load_map_layer(self, layers: int) -> None:
+        """Nothing happens, as in those of CARLA's towns that have no layers."""
+
+    def unload_map_layer(self, layers: int) -> None:
+        """Nothing happens, as in those of CARLA's towns that have no layers."""
+
+    def start_recorder(self, name: str, *_: Any) -> str:
+        """Answers as CARLA does when it cannot write the file."""
+        print(
+            f"sandbox: {name[:80]!a} is not written: the sandbox does not have CARLA's recorder", flush=True
+        )
+        return ""
+
+    def stop_recorder(self) -> None:
+        pass
+
+    def replay_file(self, name: str, *_: Any) -> str:
+        """Answers as CARLA does when it cannot read the file: with a text, and no error."""
+        answer = f"{name[:80]!a} is not replayed: the sandbox does not have CARLA's recorder"
+        print(f"sandbox: {answer}", flush=True)
+        return answer
+
     def query_lights_state(self, client: str) -> list[Any]:
         return []  # street lamps that a client could switch
 
