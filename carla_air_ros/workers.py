@@ -1,11 +1,17 @@
 """Hands work from one thread to another."""
 
+import collections
+import math
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
+
+MAX_OVERRUN_S = 0.01
+# Long jobs get a quarter of the time. They hold the GIL, which the other threads need too.
+SLICE_GAP_S, GAP_PER_SLICE = 0.006, 3
 
 
 def finished(value: Any = None) -> Future:
@@ -41,6 +47,9 @@ class WorkQueue:
 
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[tuple[Callable[..., Any], tuple]] = queue.SimpleQueue()
+        self._long_jobs: collections.deque[Iterator[None]] = collections.deque()
+        self._slice_ended_at = 0.0
+        self.rounds = 0  # how often `run_until` has returned, which it does at least once for each tick
         self.closed = False
 
     def post(self, job: Callable[..., Any], *arguments: Any) -> None:
@@ -66,17 +75,51 @@ class WorkQueue:
         self.closed = True
         self.post(lambda: None)
 
+    def add_long_job(self, steps: Iterator[None]) -> None:
+        """Have a generator run in short slices, between the other jobs. Only the owner may call this."""
+        self._long_jobs.append(steps)
+
+    def finish_long_jobs(self) -> None:
+        self._continue_long_jobs(math.inf)
+
+    def _continue_long_jobs(self, until: float) -> None:
+        while self._long_jobs and not self.closed:
+            if next(self._long_jobs[0], StopIteration) is StopIteration:
+                self._long_jobs.popleft()
+            if time.monotonic() >= until:
+                break
+
+    def _run_slice(self) -> float:
+        """Give the long jobs their share of the time, if it is due. Returns the seconds until it next is."""
+        if not self._long_jobs:
+            return math.inf
+        if (gap_s := (now := time.monotonic()) - self._slice_ended_at) < SLICE_GAP_S:
+            return SLICE_GAP_S - gap_s
+        self._continue_long_jobs(now + min(gap_s / GAP_PER_SLICE, MAX_OVERRUN_S))
+        self._slice_ended_at = time.monotonic()
+        return SLICE_GAP_S
+
     def run_until(self, deadline: float, done: Callable[[], bool] = lambda: False) -> None:
-        """Run the jobs that wait, then new ones until `done()`, closing, or a time of the monotonic clock."""
+        """Run the jobs that wait, then new ones until `done()`, closing, or a time of the monotonic clock.
+
+        Jobs that wait are left for the next call if they take too long, so that they cannot delay a tick.
+        """
+        overrun_at = max(deadline, time.monotonic() + MAX_OVERRUN_S)
         for _ in range(self._jobs.qsize()):
             job, arguments = self._jobs.get()
             job(*arguments)
+            if time.monotonic() > overrun_at and not self.closed:
+                break
+        next_slice_s = self._run_slice()
         while not self.closed and not done() and (remaining_s := deadline - time.monotonic()) > 0:
             try:
-                job, arguments = self._jobs.get(timeout=remaining_s)
+                job, arguments = self._jobs.get(timeout=min(remaining_s, next_slice_s))
             except queue.Empty:
-                return
-            job(*arguments)
+                pass
+            else:
+                job(*arguments)
+            next_slice_s = self._run_slice()
+        self.rounds += 1
 
 
 def start_thread(name: str, work: Callable[[], None], fail: Callable[[Exception], None]) -> threading.Thread:

@@ -1,7 +1,8 @@
 """A node's publishers, subscriptions and services, for use from threads other than the executor's."""
 
 import concurrent.futures
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import rclpy.publisher
@@ -11,14 +12,24 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile
 
 from carla_air_ros.names import FrameNames
-from carla_air_ros.ros.command_order import CommandSubscriptions
+from carla_air_ros.ros.command_queue import (
+    MAX_BYTES,
+    MAX_WAITING,
+    SETPOINTS_KEPT,
+    Callback,
+    CommandQueue,
+    CommandTopic,
+)
+from carla_air_ros.ros.command_reader import CommandReader, NotForExecutor
 from carla_air_ros.ros.executor_calls import ExecutorCalls
-from carla_air_ros.ros.fields import BadInput, Fields, check_numbers, fill
+from carla_air_ros.ros.fields import BadInput, Fields, check_numbers, decode_message, fill
 from carla_air_ros.ros.logger import ThrottledLogger
 from carla_air_ros.ros.optional_types import OptionalTypes
 from carla_air_ros.ros.publisher import LazyPublisher, reliable_qos
 from carla_air_ros.ros.throttle import Throttle
-from carla_air_ros.workers import WorkQueue
+from carla_air_ros.workers import WorkQueue, failed
+
+MAX_OPEN_REQUESTS = 100  # for each service
 
 
 class NodeInterface:
@@ -34,7 +45,8 @@ class NodeInterface:
         self.log = ThrottledLogger(node)
         self.executor = ExecutorCalls(node)
         self.types = OptionalTypes(self.log)
-        self.commands = CommandSubscriptions()
+        self.command_queue = CommandQueue(work_queue)
+        self.commands = CommandReader(node, self.command_queue, self.executor.fail)
         self.throttle = Throttle()
         self.publishers: dict[LazyPublisher, None] = {}  # an ordered set
 
@@ -54,9 +66,10 @@ class EndpointGroup:
         self.frame_id = ros.frame_names.public
         self._publishers: list[LazyPublisher] = []
         self._destroyers: list[Callable[[], Any]] = []
-        self._closed = False
+        self._command_topics: list[CommandTopic] = []
         # rclpy's groups never forget a member, so these endpoints get their own, which go with them.
-        self._commands, self._requests = MutuallyExclusiveCallbackGroup(), ReentrantCallbackGroup()
+        self._messages, self._requests = MutuallyExclusiveCallbackGroup(), ReentrantCallbackGroup()
+        self._commands = NotForExecutor()
 
     def _name(self, name: str) -> str:
         return "/".join(filter(None, (self.prefix, name)))
@@ -77,16 +90,41 @@ class EndpointGroup:
         return publisher
 
     def subscribe(self, name: str, type_name: str, on_message: Callable[[Any], None], qos: QoSProfile) -> Any:
-        """Subscribe to a topic. `on_message` runs on the executor."""
+        """Subscribe to a topic that is not a command. `on_message` runs on the executor."""
         topic, node = self._name(name), self.ros.node
         if (message_type := self.ros.types.find(type_name, topic)) is None:
             return None
         subscription = node.create_subscription(
-            message_type, topic, on_message, qos, callback_group=self._commands
+            message_type, topic, on_message, qos, callback_group=self._messages
         )
-        self._destroyers.append(lambda: self.ros.commands.discard(subscription))
         self._destroyers.append(lambda: node.destroy_subscription(subscription))
         return subscription
+
+    def subscribe_setpoint(
+        self,
+        name: str,
+        type_name: str,
+        callback: Callable[[Any], None],
+        target: Callable[[Any], Hashable] | None = None,
+        **options: Any,
+    ) -> None:
+        """Subscribe to a command that replaces the one before it. Of those that wait, the latest is handled.
+
+        `callback` runs in the work queue, and may raise `BadInput`. If the topic serves several targets,
+        `target` says which a message is for. The options are those of `subscribe_serialized`.
+        """
+        on_data = functools.partial(self.ros.command_queue.add_setpoint, callback, target)
+        qos = None if target else reliable_qos(SETPOINTS_KEPT)
+        self.subscribe_serialized(name, type_name, on_data, qos=qos, **options)
+
+    def subscribe_event(self, name: str, type_name: str, callback: Callback, **options: Any) -> None:
+        """Subscribe to a command of which every message counts. They wait in order, in a bounded queue.
+
+        `callback` runs in the work queue, and may raise `BadInput`. If it has much to do, it is a generator,
+        and becomes a long job. The options are those of `subscribe_serialized`.
+        """
+        on_data = functools.partial(self.ros.command_queue.add_event, callback)
+        self.subscribe_serialized(name, type_name, on_data, **options)
 
     def subscribe_command(
         self,
@@ -96,30 +134,44 @@ class EndpointGroup:
         qos: QoSProfile | None = None,
         is_request: bool = False,
     ) -> None:
-        """Subscribe to a command. `callback` runs in the work queue, and may raise `BadInput`.
+        """The old name of `subscribe_event`."""
+        self.subscribe_event(name, type_name, callback, qos=qos, is_request=is_request)
 
-        A message with NaN or an absurd number is dropped. With `is_request`, the message is handled after
-        all commands that arrived before it, as a service request is.
+    def subscribe_serialized(
+        self,
+        name: str,
+        type_name: str,
+        on_data: Callable[[CommandTopic, bytes], None],
+        qos: QoSProfile | None = None,
+        max_bytes: int = MAX_BYTES,
+        decode: Callable[[bytes], Any] | None = None,
+        is_request: bool = False,
+    ) -> CommandTopic:
+        """Subscribe to a command's bytes. `on_data` runs outside the work queue, and may raise `BadInput`.
+
+        A message above `max_bytes` is dropped unread. `decode` replaces `decode_message`, for large messages.
+        With `is_request`, a message is handled after all commands that arrived before it, as a request is.
         """
-        topic = self._name(name)
+        ros, full_name = self.ros, self._name(name)
+        message_type = ros.types.find(type_name, full_name)
+        # DDS drops messages in silence, so it keeps more than the queue, which warns.
+        qos = qos or reliable_qos(MAX_WAITING + 1)
+        decode = decode or functools.partial(decode_message, message_type)
+        topic = CommandTopic(full_name, decode, on_data, ros.log.warn, qos.depth, max_bytes, is_request)
+        if message_type is None:
+            return topic
 
-        def run(message: Any) -> None:
-            if self._closed:
-                return
-            try:
-                check_numbers(message)
-                callback(message)
-            except BadInput as error:
-                self.ros.log.warn(f"{topic}: dropped a message: {error}", key=topic)
+        def on_message(data: bytes) -> None:  # for an executor that ignores callback groups
+            if topic.has_legal_size(data):
+                topic.receive(data)
 
-        def on_message(message: Any) -> None:
-            if is_request:
-                self.ros.commands.take_waiting()
-            self.ros.work_queue.post(run, message)
-
-        subscription = self.subscribe(name, type_name, on_message, qos or reliable_qos())
-        if subscription is not None and not is_request:
-            self.ros.commands.add(subscription)
+        subscription = ros.node.create_subscription(
+            message_type, full_name, on_message, qos, callback_group=self._commands, raw=True
+        )
+        self._command_topics.append(topic)
+        self._destroyers.append(lambda: ros.node.destroy_subscription(subscription))
+        ros.commands.add(topic, subscription)
+        return topic
 
     def create_service(
         self,
@@ -141,12 +193,20 @@ class EndpointGroup:
             check_numbers(request)
             return answer(request)
 
+        open_requests: set[concurrent.futures.Future] = set()
+
         async def respond(request: Any, response: Any) -> Any:
-            ros.commands.take_waiting()
-            ready = rclpy.task.Future(executor=ros.node.executor)
-            outcome: concurrent.futures.Future = ros.work_queue.submit(run, request)
-            outcome.add_done_callback(lambda _: ros.executor.post(lambda: ready.set_result(True)))
-            await ready
+            if len(open_requests) >= MAX_OPEN_REQUESTS:
+                cause = f"{MAX_OPEN_REQUESTS} requests wait already. Wait for their responses, and call again"
+                outcome = failed(BadInput(cause))
+            else:
+                ros.commands.take_waiting()
+                ready = rclpy.task.Future(executor=ros.node.executor)
+                outcome = ros.work_queue.submit(run, request)
+                open_requests.add(outcome)
+                outcome.add_done_callback(lambda _: ros.executor.post(lambda: ready.set_result(True)))
+                await ready
+                open_requests.remove(outcome)
             if isinstance(error := outcome.exception(), Exception):
                 ros.log.warn(f"{full_name}: {error}", key=full_name)
                 return fill(response, refusal(error))
@@ -158,7 +218,9 @@ class EndpointGroup:
         self._destroyers.append(lambda: node.executor.create_task(node.destroy_service, service))
 
     def close(self) -> None:
-        self._closed = True
+        for topic in self._command_topics:
+            topic.is_closed = True
+            self.ros.commands.discard(topic)
         for publisher in self._publishers:
             ros_publisher, publisher.ros_publisher = publisher.ros_publisher, None
             del self.ros.publishers[publisher]
@@ -166,4 +228,4 @@ class EndpointGroup:
                 self.ros.node.destroy_publisher(ros_publisher)
         for destroy in self._destroyers:
             self.ros.executor.post(destroy)  # the executor may be waiting on these endpoints
-        self._publishers, self._destroyers = [], []
+        self._publishers, self._command_topics, self._destroyers = [], [], []

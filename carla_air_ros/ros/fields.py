@@ -6,6 +6,9 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from rclpy.impl.implementation_singleton import rclpy_implementation
+from rclpy.serialization import deserialize_message
+
 from carla_air_ros.frames import Pose, Quaternion, Vector
 
 Stamp = tuple[int, int]  # seconds and nanoseconds
@@ -92,6 +95,16 @@ def check_numbers(message: Any, path: str = "") -> None:
                 check_numbers(item, f"{path}{name}.")
             elif not abs(item) <= MAX_MAGNITUDE:
                 raise BadInput(f"{path}{name} is {item}")
+
+
+def decode_message(message_type: Any, data: bytes) -> Any:
+    """The message in these bytes, if `check_numbers` accepts it."""
+    try:
+        message = deserialize_message(data, message_type)
+    except (rclpy_implementation.RMWError, UnicodeError):
+        raise BadInput(f"its bytes are not a {message_type.__name__} as this ROS defines it") from None
+    check_numbers(message)
+    return message
 
 
 def vector_of(message: Any) -> Vector:

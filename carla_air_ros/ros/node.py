@@ -31,6 +31,7 @@ class BridgeNode(Node, Generic[P]):
         except ConfigError:
             self.destroy_node()
             raise
+        self._ros.commands.start()
         self._thread = start_thread(node_name, self._run, self._ros.executor.fail)
 
     def _set_up(self) -> None:
@@ -47,6 +48,7 @@ class BridgeNode(Node, Generic[P]):
 
     def destroy_node(self) -> Any:
         if self._thread is not None:
+            self._ros.commands.close()
             self._ros.work_queue.close()
             self._thread.join(2 * self._params.timeout)
         return super().destroy_node()

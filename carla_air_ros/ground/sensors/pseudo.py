@@ -122,10 +122,10 @@ class Control(ActorPlugin):
         self._context, self._target = context, entity.parent or entity
         self._mount = self._target.pose
         self._twist: tuple[Vector, Vector] | None = None
-        group.subscribe_command(
+        group.subscribe_setpoint(
             "set_transform", "geometry_msgs/msg/Pose", lambda pose: self._move(pose_of(pose))
         )
-        group.subscribe_command("set_target_velocity", "geometry_msgs/msg/Twist", self._set_velocity)
+        group.subscribe_setpoint("set_target_velocity", "geometry_msgs/msg/Twist", self._set_velocity)
 
     def _move(self, pose: Pose) -> None:
         self._mount = pose

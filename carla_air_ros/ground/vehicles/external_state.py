@@ -16,9 +16,10 @@ from carla_air_ros.messages.commands import failure
 from carla_air_ros.messages.motion import OdometryPublisher
 from carla_air_ros.names import MAP
 from carla_air_ros.rig import kinds
+from carla_air_ros.ros.command_queue import CommandTopic
 from carla_air_ros.ros.endpoints import EndpointGroup
-from carla_air_ros.ros.fields import BadInput, Fields, check_numbers, pose_of, stamp_of, vector_of
-from carla_air_ros.ros.publisher import latched_qos, reliable_qos
+from carla_air_ros.ros.fields import BadInput, Fields, pose_of, stamp_of, vector_of
+from carla_air_ros.ros.publisher import latched_qos
 
 MAX_WAITING_STATES = 1000
 MAX_AHEAD_S = 60.0
@@ -47,13 +48,10 @@ class ExternalState(ActorPlugin):
         self, context: GroundContext, entity: Entity, group: EndpointGroup, commands: VehicleCommands
     ) -> None:
         self._context, self._entity, self._commands = context, entity, commands
-        self._topic = f"{group.prefix}/external_state"
         # Not in the work queue, whose other jobs must not run while a tick waits for its state.
         self._arrived: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        qos = reliable_qos(MAX_WAITING_STATES)
-        subscription = group.subscribe("external_state", "nav_msgs/msg/Odometry", self._arrive, qos)
-        context.ros.commands.add(subscription)
-        self._resolved_topic: str = subscription.topic_name
+        self._topic = group.subscribe_serialized("external_state", "nav_msgs/msg/Odometry", self._arrive)
+        self._resolved_topic = context.ros.node.resolve_topic_name(self._topic.name)
         group.create_service("external_lockstep", "std_srvs/srv/SetBool", self._set_lockstep, failure)
         self._buffer = ExternalStateBuffer()
         self._lockstep: _Lockstep | None = None
@@ -61,23 +59,18 @@ class ExternalState(ActorPlugin):
         self._tick_ns = 0  # the coming one's
         self._is_active = False  # whether the coming tick has anything to do with external states
 
-    def _arrive(self, message: Any) -> None:
-        if self._arrived.qsize() < MAX_WAITING_STATES:
-            self._arrived.put(message)
-        else:
-            self._drop(f"{MAX_WAITING_STATES} states wait for a tick already")
-
-    def _drop(self, cause: object) -> None:
-        self._context.ros.log.warn(f"{self._topic}: dropped a message: {cause}", key=self._topic)
+    def _arrive(self, topic: CommandTopic, data: bytes) -> None:
+        if self._arrived.qsize() >= MAX_WAITING_STATES:
+            raise BadInput(f"{MAX_WAITING_STATES} states wait for a tick already")
+        self._arrived.put(topic.decode(data))
 
     def _accept(self, message: Any) -> None:
         try:
             self._buffer.add(self._state_of(message))
         except BadInput as error:
-            self._drop(error)
+            self._topic.drop(error)
 
     def _state_of(self, message: Any) -> State:
-        check_numbers(message)
         names, name = self._context.ros.frame_names, self._entity.name
         if names.own(message.header.frame_id) not in ("", MAP):
             raise BadInput(f"its frame is '{message.header.frame_id}', not '{names.public(MAP)}'")
@@ -147,9 +140,10 @@ class ExternalState(ActorPlugin):
         while not self._buffer.reaches(self._tick_ns):
             if self._is_over(deadline):
                 self._context.ros.log.warn(
-                    f"{self._topic}: no state came in {timeout_s:g} s; the physics takes over"
+                    f"{self._topic.name}: no state came in {timeout_s:g} s; the physics takes over"
                 )
                 return False
+            self._context.ros.commands.end_gap(self._topic)
             try:
                 self._accept(self._arrived.get(timeout=_WAIT_SLICE_S))
                 lockstep.had_publisher = True
