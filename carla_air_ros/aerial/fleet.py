@@ -53,7 +53,14 @@ class Fleet:
             default=self.default.name,
             frames=tuple(transform.child for transform in self.default.sensor_frames.static_transforms),
             step_refusal=self._context.hold.refusal,
+            controlled=self.controlled,
         )
+
+    @property
+    def controlled(self) -> tuple[str, ...]:
+        """AirSim's names of the drones whose API control this run, or a dead one, has switched on."""
+        had_control = self._context.journal.entries.get("had_control", {})
+        return tuple(name for name, had in had_control.items() if not had)
 
     def get(self, name: str) -> Drone:
         if name not in self.drones:

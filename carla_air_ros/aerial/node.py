@@ -132,8 +132,12 @@ class AirSimNode(BridgeNode[AerialParameters]):
             lambda entries: _resolved(entries["address"]) == _resolved(self._address)
         ):
             journal.note(**entries)
+        link = self._ground.link if self._ground else None
+        # A dead run's pause may be its successor's by now.
+        while journal.entries.get("paused") and link and link.is_displaced is None and not work_queue.closed:
+            work_queue.run_until(time.monotonic() + IDLE_PERIOD_S)
         try:
-            while not work_queue.closed:
+            while not work_queue.closed and not (link and link.is_displaced):
                 try:
                     if self._session is None:
                         self._connect()
@@ -148,13 +152,13 @@ class AirSimNode(BridgeNode[AerialParameters]):
                     self._lose(self._session, error)
                     work_queue.run_until(time.monotonic() + RETRY_S)
         finally:
+            is_displaced = bool(link and link.is_displaced)  # AirSim's state is then the other bridge's
             with contextlib.suppress(OSError, RemoteError):
-                if self._session is not None:
+                if self._session is not None and not is_displaced:
                     self._session.restore()
             self._end_session()
-            journal.close(
-                is_settled=not (journal.entries.get("paused") or journal.entries.get("had_control"))
-            )
+            is_restored = not (journal.entries.get("paused") or journal.entries.get("had_control"))
+            journal.close(is_settled=is_restored or is_displaced)
             work_queue.run_until(0.0)  # requests that are still waiting get their errors
 
     def _diagnose(self) -> list[StatusReport]:

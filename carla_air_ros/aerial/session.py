@@ -16,7 +16,7 @@ from carla_air_ros.aerial.state_publisher import StatePublisher
 from carla_air_ros.frames import Motion, Pose
 from carla_air_ros.geo import Geography
 from carla_air_ros.link.ends import AerialEnd
-from carla_air_ros.link.protocol import AerialApi, GroundTick, TickMode, TickReply
+from carla_air_ros.link.protocol import AerialApi, FleetInfo, GroundTick, TickMode, TickReply
 from carla_air_ros.ros.fields import BadInput
 from carla_air_ros.rpc import Connection
 from carla_air_ros.workers import start_thread
@@ -45,6 +45,7 @@ class Session(AerialApi):
         self._discovery = Discovery(threads, work_queue, fleet, self._register_drones)
         self._spawner = Spawner(threads, work_queue, fleet, self._register_drones)
         self._episode: int | None = None
+        self._announced = FleetInfo()
         self._heard_at = time.monotonic()
         start_thread("drone IMUs", self._imus.run, context.fail)
 
@@ -53,7 +54,9 @@ class Session(AerialApi):
     def hold(self, held: bool) -> None:
         self.physics.hold(held)
 
-    def end_old_pause(self) -> None:
+    def end_old_pause(self, controlled: tuple[str, ...]) -> None:
+        journal = self._context.journal
+        journal.note(had_control=journal.entries.get("had_control", {}) | dict.fromkeys(controlled, False))
         self.physics.end_old_pause()
 
     def prepare(self, step_s: float | None) -> None:
@@ -123,13 +126,19 @@ class Session(AerialApi):
         self._imus.set_imus([imu for drone in self.fleet for imu in drone.imus])
         self.physics.restart_moves()
         self._commands.update_endpoints()
-        self._link.announce(self.fleet.info)
+        self._announce()
+
+    def _announce(self) -> None:
+        self._announced = self.fleet.info
+        self._link.announce(self._announced)
 
     def idle(self) -> None:
         """Do what cannot wait for a tick, and notice a lost connection while no ticks come."""
         rpc = self._context.rpc
         rpc.receive()
         self.physics.idle(self._link.has_ground)
+        if self.fleet.drones and self.fleet.controlled != self._announced.controlled:
+            self._announce()
         if time.monotonic() > self._heard_at + PING_PERIOD_S:
             rpc.call("ping")
             self._heard_at = time.monotonic()

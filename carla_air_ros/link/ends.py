@@ -48,6 +48,8 @@ class GroundEnd:
         self._local_handler: Handler | None = None
         self._announced = FleetInfo()
         self.connections = 0  # how often the aerial node has connected to AirSim
+        # Whether another bridge owns the world in place of this one. None until CARLA has told.
+        self.is_displaced: bool | None = None
         self._pending: dict[int, tuple[Request, Future]] = {}
         # Replies to an earlier run must match nothing.
         self._numbers = itertools.count(int.from_bytes(os.urandom(5), "little"))

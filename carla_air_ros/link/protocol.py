@@ -54,6 +54,7 @@ class FleetInfo(NamedTuple):
     default: str = ""  # the one drone that has a CARLA actor
     frames: tuple[str, ...] = ()  # those that are fixed on the default drone
     step_refusal: str = ""  # why the drones cannot be stepped, if so
+    controlled: tuple[str, ...] = ()  # AirSim's names of the drones whose API control the bridge switched on
 
 
 class AerialApi(Protocol):
@@ -62,8 +63,8 @@ class AerialApi(Protocol):
     def hold(self, held: bool) -> None:
         """Stop the drones' physics, or let it run by itself."""
 
-    def end_old_pause(self) -> None:
-        """Unpause AirSim, which a run that died may have left paused."""
+    def end_old_pause(self, controlled: tuple[str, ...]) -> None:
+        """Unpause AirSim, which a run that died may have left paused, and inherit that run's API control."""
 
     def prepare(self, step_s: float | None) -> None:
         """Request the coming tick's images. With `step_s`, also hold the physics and advance it that far."""
@@ -113,8 +114,10 @@ class Hold(Request[None]):
 class EndOldPause(Request[None]):
     """A call of `AerialApi.end_old_pause`."""
 
+    controlled: tuple[str, ...] = ()
+
     def apply(self, aerial: AerialApi) -> None:
-        aerial.end_old_pause()
+        aerial.end_old_pause(self.controlled)
 
 
 @dataclass(frozen=True)

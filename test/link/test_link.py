@@ -13,7 +13,7 @@ from support.link import MOTION, POSE, TICK, linked
 FLEET = FleetInfo(True, ("Drone1", "Drone2"), "Drone1", ("Drone1/base_frd",), "its clock runs on")
 EXCHANGES = [  # a request, the call that it makes, and its reply
     (protocol.Hold(True), ("hold", True), None),
-    (protocol.EndOldPause(), ("end_old_pause",), None),
+    (protocol.EndOldPause(("Drone 1",)), ("end_old_pause", ("Drone 1",)), None),
     (protocol.Prepare(0.05), ("prepare", 0.05), None),
     (protocol.Prepare(None), ("prepare", None), None),
     (protocol.PublishTick(TICK, TickMode.STEPPED), ("aerial tick", TICK, TickMode.STEPPED), TickReply(False)),

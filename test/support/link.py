@@ -27,8 +27,8 @@ class RecordingAerial(AerialApi):
     def hold(self, held):
         self.calls.append(("hold", held))
 
-    def end_old_pause(self):
-        self.calls.append(("end_old_pause",))
+    def end_old_pause(self, controlled):
+        self.calls.append(("end_old_pause", controlled))
 
     def prepare(self, step_s):
         self.calls.append(("prepare", step_s))
