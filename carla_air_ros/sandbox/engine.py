@@ -80,8 +80,7 @@ class Engine:
         self._map_changed = False
 
     def _build_level(self, name: str) -> tuple[Level, Array]:
-        text = self.maps.text(name)
-        roads = Roads(name, text)
+        text, roads = self.maps.read(name)
         origin = np.array(self.options.ned_origin or _default_origin(roads))
         starts = [origin + vehicle.start[:3, 3] for vehicle in self.airsim_settings.vehicles]
         return Level(name, text, roads, starts, self.options.seed), origin
@@ -256,6 +255,8 @@ def _default_origin(roads: Roads) -> list[float]:
     """A NED origin high above open ground, so that the drone does not fall into traffic."""
     centres = np.concatenate([lane.centres for lane in roads.lanes])
     x, y = 23.5, -17.25
-    while np.hypot(centres[:, 0] - x, centres[:, 1] - y).min() < 8:
+    for _ in range(1000):  # a road may run along the very line of this search
+        if np.hypot(centres[:, 0] - x, centres[:, 1] - y).min() >= 8:
+            break
         x, y = x + 2.0, y - 3.0
     return [x, y, float(centres[:, 2].min()) + 24.5]

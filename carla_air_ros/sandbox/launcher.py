@@ -72,7 +72,9 @@ class Sandbox:
                 return
             lines.append(line)
         process.stdout.close()
-        raise RuntimeError("".join(lines).strip() or f"the sandbox ended with status {process.wait()}")
+        if (status := process.wait()) != 2:  # a refusal speaks for itself
+            lines.append(f"the sandbox ended with status {status} before it was ready")
+        raise RuntimeError("".join(lines).strip())
 
     def stop(self) -> None:
         """End the process and wait for it. Does nothing if there is none."""

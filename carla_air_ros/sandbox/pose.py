@@ -59,7 +59,8 @@ def finite(values: Any, *shape: int) -> Array:
     """
     array = np.array(values, dtype=float)
     if not (abs(array) <= MAX_MAGNITUDE).all():
-        raise Refusal(f"not finite, or beyond {MAX_MAGNITUDE:g}: {values}")
+        cause = f"beyond the limit of {MAX_MAGNITUDE:g}" if np.isfinite(array).all() else "not finite"
+        raise Refusal(f"a number is {cause}: {values}")
     if shape and array.reshape(shape).shape != array.shape:
         raise Refusal(f"not of the shape {shape}: {values}")
     return array

@@ -18,6 +18,13 @@ def spawn(target: Callable[..., object], *arguments: object) -> None:
     threading.Thread(target=target, args=arguments, daemon=True).start()
 
 
+def _cannot_listen(address: str, error: Exception) -> Refusal:
+    text = f"cannot listen on {address}: {getattr(error, 'strerror', error)}"
+    if getattr(error, "errno", None) == errno.EADDRINUSE:
+        text += "; end the program that uses this port, or choose another with --carla-port or --airsim-port"
+    return Refusal(text)
+
+
 def bind(host: str, port: int) -> socket.socket:
     """Reserve a port. Connections are refused until `accept` is called."""
     listener = socket.socket()
@@ -26,7 +33,7 @@ def bind(host: str, port: int) -> socket.socket:
         listener.bind((host, port))
     except (OSError, OverflowError) as error:
         listener.close()
-        raise Refusal(f"cannot listen on {host}:{port}: {getattr(error, 'strerror', error)}") from error
+        raise _cannot_listen(f"{host}:{port}", error) from error
     return listener
 
 
@@ -89,7 +96,7 @@ def accept(listener: socket.socket, serve: Callable[[Connection], None]) -> None
     try:
         listener.listen(128)
     except OSError as error:
-        raise Refusal(f"cannot listen on port {port}: {error.strerror}") from error
+        raise _cannot_listen(f"port {port}", error) from error
     spawn(loop)
 
 

@@ -3,7 +3,7 @@
 import carla
 import numpy as np
 import pytest
-from sandbox.clients import FIELD, at, bgra, xyz
+from sandbox.clients import FIELD, Rpc, at, bgra, xyz
 
 
 def test_every_walker_accepts_a_wheelchair_although_none_can_use_one(sim):
@@ -47,6 +47,13 @@ def test_a_camera_on_a_spring_arm_looks_at_its_parent(sim, attachment, lift_m):
     camera.destroy()
     assert xyz(pose.location) - xyz(car.get_location()) == pytest.approx(arm + (0, 0, lift_m), abs=1e-3)
     assert xyz(pose.get_forward_vector()) == pytest.approx(-arm / np.linalg.norm(arm), abs=1e-3)
+
+
+def test_a_destroyed_actor_has_an_empty_box_and_no_error(sim):
+    """The Traffic Manager asks for the boxes of the last tick's actors, and an error aborts its process."""
+    rpc = Rpc(sim.sandbox.carla_port)
+    with rpc.socket:
+        assert rpc("get_actor_bounding_box", [False], 999999) == [[1, [[0, 0, 0]] * 3 + [0]]]
 
 
 def test_map_layers_and_the_recorder_raise_no_error(sim):

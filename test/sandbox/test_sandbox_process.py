@@ -90,7 +90,7 @@ def test_a_bad_option_gets_one_line(flags, cause):
         ("--settings", '{"ClockSpeed": "fast"}', "ClockSpeed must be a number"),
         ("--settings", '{"Vehicles": {"a": {"VehicleType": "SimpleFlight", "X": NaN}}}', "cannot read NaN"),
         ("--map", "<OpenDRIVE/>", "no roads"),
-        ("--map", "Town01", "not usable OpenDRIVE"),
+        ("--map", "image: map.pgm\nresolution: 0.05", "input: this is not an OpenDRIVE"),
     ],
 )
 def test_a_bad_file_gets_one_line(tmp_path, flag, text, cause):

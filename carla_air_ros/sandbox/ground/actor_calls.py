@@ -76,7 +76,9 @@ class ActorCalls(_Calls):
         return [self._describe(actors[actor_id]) for actor_id in ids if actor_id in actors]
 
     def get_actor_bounding_box(self, actor_id: int) -> list[Any]:
-        return carla_types.box(self._find(actor_id, Actor))
+        """An unknown actor gets an empty box. An error would abort a Traffic Manager that lags a tick."""
+        actor = self._engine.world.actors.get(actor_id)
+        return carla_types.box(actor) if actor else [[0.0] * 3, [0.0] * 3, [0.0] * 3, 0]
 
     def is_actor_enabled_for_ros(self, actor_id: int) -> bool:
         self._find(actor_id, Actor)

@@ -136,7 +136,7 @@ class Gnss(Sensor):
     """The GNSS receiver."""
 
     def measure(self, capture: Capture) -> list[Payload]:
-        fix = capture.scene.level.roads.geography.fix(capture.pose[:3, 3])
+        fix = capture.scene.level.geography.fix(capture.pose[:3, 3])
         return [carla_types.packed(*(self.noise("{0}_{1}", ("lat", "lon", "alt")) + fix).tolist())]
 
 

@@ -16,8 +16,10 @@ class Geography:
     CARLA-Air reads a UTM reference and its offset, which the `carla` module on PyPI does not.
     """
 
-    def __init__(self, root: ElementTree.Element, carla_map: carla.Map) -> None:
-        self._map, self._utm = carla_map, None
+    def __init__(self, header: ElementTree.Element | None) -> None:
+        root = ElementTree.Element("OpenDRIVE")
+        root.extend([] if header is None else [header])
+        self._map, self._utm = carla.Map("header", ElementTree.tostring(root, "unicode")), None
         keys = dict(re.findall(r"\+(\w+)=?([^\s+]*)", root.findtext("header/geoReference") or ""))
         if keys.get("proj") == "utm":
             self._utm = Proj(proj="utm", zone=int(keys.get("zone", 31)), south="south" in keys, ellps="WGS84")

@@ -7,7 +7,8 @@ from embreex import mesh_construction, rtcore_scene
 
 from ..options import Refusal, read_file
 from ..pose import Array
-from . import town
+from . import opendrive, road_process, town
+from .geography import Geography
 from .mesh import Mesh, Tag, join, quads
 from .roads import Roads
 from .scenery import Scenery
@@ -40,6 +41,7 @@ class Level:
 
     def __init__(self, name: str, text: str, roads: Roads, keep_free: list[Array], seed: int) -> None:
         self.name, self.opendrive, self.roads = name, text, roads
+        self.geography = Geography(roads.header)
         self.scenery = Scenery(roads, keep_free, seed)
         self.terrain_z = min(float(lane.centres[:, 2].min()) for lane in roads.lanes) - 0.01
         square = np.array([[(-1, -1, 0), (1, -1, 0), (1, 1, 0), (-1, 1, 0)]]) * _TERRAIN_M
@@ -63,17 +65,26 @@ class MapCatalog:
         self.first = path.stem if path else town.NAME
         self._files = {file.stem: file for file in [*path.parent.glob("*.xodr"), path]} if path else {}
         self.uploaded: str | None = None
+        self._valid_upload: str | None = None
 
     def names(self) -> list[str]:
         return sorted({town.NAME, *self._files})
 
-    def text(self, name: str) -> str:
+    def read(self, name: str) -> tuple[str, Roads]:
+        """A map's OpenDRIVE text and its roads."""
         if name in self._files:
             data = read_file(self._files[name])
             utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-            return data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace").lstrip()
+            text = data.decode("utf-16" if utf16 else "utf-8-sig", errors="replace").lstrip()
+            with opendrive.inside(f"map {self._files[name]}"):
+                return text, road_process.build_roads(text)
         if name == town.NAME:
-            return town.opendrive()
+            return town.opendrive(), Roads(name, town.opendrive())
         if name == "OpenDriveMap" and self.uploaded is not None:
-            return self.uploaded
+            # An invalid map is forgotten, so that the running one can still be reloaded.
+            text, self.uploaded = self.uploaded, self._valid_upload
+            with opendrive.inside("the map that the client has sent"):
+                roads = road_process.build_roads(text)
+            self.uploaded = self._valid_upload = text
+            return text, roads
         raise Refusal(f"map '{name}' not found; the sandbox has {', '.join(self.names())}")

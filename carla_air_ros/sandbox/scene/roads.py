@@ -1,6 +1,8 @@
 """Road surfaces, marks, signals and spawn points from OpenDRIVE. `carla.Map` does the curves."""
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 from xml.etree import ElementTree
@@ -10,11 +12,15 @@ import numpy as np
 
 from ..options import Refusal
 from ..pose import Array, make_pose
+from . import opendrive
 from .geography import Geography
 from .mesh import Mesh, Tag, quads
 
 KERB_M = 0.15
 _STEP_M = 1.5
+_MAX_SPAWN_POINTS = 5000
+_MAX_WIDTH_M = 1000.0
+_MAX_JUNCTION_STEPS = 1000  # of 0.5 m
 _UP = np.array([0.0, 0.0, 1.0])
 _ASPHALT, _PAVING, _KERB = (84, 87, 94), (186, 180, 170), (205, 203, 198)
 
@@ -48,28 +54,36 @@ class Signal:
 
 
 class Roads:
-    """The road network of an OpenDRIVE file: lanes, meshes, signals and spawn points."""
+    """The road network of an OpenDRIVE file: lanes, meshes, signals and spawn points.
 
-    def __init__(self, name: str, text: str) -> None:
-        try:
-            root = ElementTree.fromstring(text)
-            if root.tag != "OpenDRIVE" or root.find("road") is None:
-                raise ValueError("it has no roads")
-            self.map = carla.Map(name, text)
-            self.geography = Geography(root, self.map)
-            self.lanes: list[Lane] = []
-            self.meshes: list[Mesh] = []
-            self.pavements: list[Array] = []  # (n, 2, 3) each: the inner and the outer edge
-            for road in root.iterfind("road"):
-                self._add_road(road)
-        except (ElementTree.ParseError, RuntimeError, ValueError, KeyError) as error:
-            raise Refusal(f"map {name} is not usable OpenDRIVE: {error}") from error
+    It holds only plain data, so that it can be pickled. `announce` is told each part before that is read.
+    """
+
+    def __init__(self, name: str, text: str, announce: Callable[[str], None] = lambda place: None) -> None:
+        root = opendrive.parse(text)
+        self.header = root.find("header")
+        self.lanes: list[Lane] = []
+        self.meshes: list[Mesh] = []
+        self.pavements: list[Array] = []  # (n, 2, 3) each: the inner and the outer edge
+        with _reading("the <header>", announce):
+            Geography(self.header).fix(np.zeros(3))
+        with _reading("the road network as a whole", announce):
+            carla_map = carla.Map(name, text)
+            carla_map.get_topology()  # as most clients will
+        for road in root.iterfind("road"):
+            with _reading(f"road {int(road.attrib['id'])}", announce):
+                self._add_road(carla_map, road)
         if not any(lane.kind == "driving" for lane in self.lanes):
-            raise Refusal(f"map {name} has no driving lane")
-        self.signals = self._signals()
-        self.spawn_points = self._spawn_points()
+            raise Refusal('no road has a lane with type="driving"')
+        signals: dict[str, Signal] = {}
+        for landmark in carla_map.get_all_landmarks():
+            with _reading(f"a signal of road {landmark.road_id}", announce):
+                _add_signal(carla_map, landmark, signals)
+        self.signals = [signals[key] for key in sorted(signals)]
+        with _reading("the spawn points", announce):
+            self.spawn_points = self._spawn_points()
 
-    def _add_road(self, road: ElementTree.Element) -> None:
+    def _add_road(self, carla_map: carla.Map, road: ElementTree.Element) -> None:
         sections = road.findall("lanes/laneSection")
         bounds = [float(section.attrib["s"]) for section in sections] + [float(road.attrib["length"])]
         for section, start, end in zip(sections, bounds, bounds[1:], strict=False):
@@ -77,7 +91,7 @@ class Roads:
             kinds = {int(lane.attrib["id"]): lane.get("type", "none") for lane in section.iterfind("*/lane")}
             kinds = {number: kind for number, kind in kinds.items() if number and kind != "none"}
             for number, kind in kinds.items():
-                found = [self.map.get_waypoint_xodr(int(road.attrib["id"]), number, s) for s in stations]
+                found = [carla_map.get_waypoint_xodr(int(road.attrib["id"]), number, s) for s in stations]
                 waypoints = [waypoint for waypoint in found if waypoint is not None]
                 if len(waypoints) > 1:
                     outermost = not any(other / number > 1 for other in kinds)
@@ -91,6 +105,11 @@ class Roads:
         for end, neighbour in ((0, 1), (-1, -2)):  # overlap the next section, or a crack would show
             centres[end] += 0.005 * (centres[end] - centres[neighbour])
         widths = np.array([waypoint.lane_width for waypoint in waypoints])
+        widest_m, farthest_m = np.abs(widths).max(), np.abs([centres, outward]).max()
+        if not widest_m <= _MAX_WIDTH_M:
+            raise Refusal(f"lane {waypoints[0].lane_id} gets {widest_m:g} m wide, over {_MAX_WIDTH_M:g} m")
+        if not farthest_m <= opendrive.MAX_NUMBER:
+            raise Refusal(f"lane {waypoints[0].lane_id} reaches the impossible coordinate {farthest_m:g} m")
         lane = Lane(centres, outward, widths, kind, in_junction, outermost)
         self.lanes.append(lane)
         keep = _bends(lane.edge(1)) | _bends(lane.edge(-1))
@@ -120,40 +139,52 @@ class Roads:
             colour = (240, 200, 70) if str(mark.color) == "Yellow" else (240, 240, 236)
             self.meshes.append(quads(paint, _UP, colour, Tag.ROAD_LINE))
 
-    def _signals(self) -> list[Signal]:
-        signals: dict[str, Signal] = {}
-        for landmark in self.map.get_all_landmarks():
-            if landmark.type not in ("1000001", "274"):
-                continue
-            at, limit = landmark.transform.location, landmark.value if landmark.type == "274" else None
-            for first, last in landmark.get_lane_validities():
-                for lane in set(range(min(first, last), max(first, last) + 1)) - {0}:
-                    waypoint = self.map.get_waypoint_xodr(landmark.road_id, lane, landmark.s)
-                    if waypoint is None or waypoint.lane_type != carla.LaneType.Driving:
-                        continue
-                    ahead = [waypoint, *waypoint.next(5.0), *waypoint.next(15.0)]
-                    junction = next(
-                        (f"junction {w.junction_id}" for w in ahead if w.is_junction), landmark.id
-                    )
-                    while waypoint.is_junction and (before := waypoint.previous(0.5)):
-                        waypoint = before[0]
-                    stop, yaw = waypoint.transform.location, waypoint.transform.rotation.yaw
-                    new = Signal(
-                        landmark.id, np.array([at.x, at.y, stop.z]), limit, junction, waypoint.lane_width
-                    )
-                    signals.setdefault(landmark.id, new).stops.append((stop.x, stop.y, stop.z, yaw))
-        return [signals[key] for key in sorted(signals)]
-
     def _spawn_points(self) -> list[Array]:
         lanes = [lane for lane in self.lanes if lane.kind == "driving" and not lane.in_junction]
         points: list[Array] = []
+        places = np.empty((0, 3))
         for lane in sorted(lanes, key=lambda lane: -len(lane.centres)):
             for index in range(7, len(lane.centres) - 7, 9) or [len(lane.centres) // 2]:
                 at, right = lane.centres[index] + 0.3 * _UP, lane.outward[index]
-                gaps = np.array([point[:3, 3] for point in points]).reshape(-1, 3) - at
+                gaps = places - at
                 if not ((np.abs(gaps @ right) < 2.5) & (np.linalg.norm(gaps, axis=1) < 10)).any():
                     points.append(make_pose(at, yaw=math.degrees(math.atan2(-right[0], right[1]))))
+                    places = np.vstack([places, at])
+                    if len(points) == _MAX_SPAWN_POINTS:
+                        return points
         return points
+
+
+@contextmanager
+def _reading(place: str, announce: Callable[[str], None]) -> Iterator[None]:
+    announce(place)
+    with opendrive.inside(place):
+        try:
+            yield
+        except (RuntimeError, ValueError, IndexError, OverflowError, MemoryError) as error:
+            raise Refusal(f"it cannot be read: {error!r}") from None
+
+
+def _add_signal(carla_map: carla.Map, landmark: Any, signals: dict[str, Signal]) -> None:
+    if landmark.type not in ("1000001", "274"):
+        return
+    at, limit = landmark.transform.location, landmark.value if landmark.type == "274" else None
+    if not np.abs([at.x, at.y, limit or 0]).max() <= opendrive.MAX_NUMBER:
+        raise Refusal(f"its position ({at.x:g}, {-at.y:g}) or its value {landmark.value:g} is impossible")
+    for first, last in landmark.get_lane_validities():
+        for lane in set(range(min(first, last), max(first, last) + 1)) - {0}:
+            waypoint = carla_map.get_waypoint_xodr(landmark.road_id, lane, landmark.s)
+            if waypoint is None or waypoint.lane_type != carla.LaneType.Driving:
+                continue
+            ahead = [waypoint, *waypoint.next(5.0), *waypoint.next(15.0)]
+            junction = next((f"junction {w.junction_id}" for w in ahead if w.is_junction), landmark.id)
+            for _ in range(_MAX_JUNCTION_STEPS):  # the roads of a junction can form a loop
+                if not (waypoint.is_junction and (before := waypoint.previous(0.5))):
+                    break
+                waypoint = before[0]
+            stop, yaw = waypoint.transform.location, waypoint.transform.rotation.yaw
+            new = Signal(landmark.id, np.array([at.x, at.y, stop.z]), limit, junction, waypoint.lane_width)
+            signals.setdefault(landmark.id, new).stops.append((stop.x, stop.y, stop.z, yaw))
 
 
 def _bends(line: Array) -> Array:

@@ -1,8 +1,9 @@
 """Buildings, trees, hedges, poles, signals and parked vehicles, placed by a seed beside any road network."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +19,8 @@ _WALLS = (
 )  # fmt: skip
 _STEEL, _GLASS = (84, 90, 96), (52, 70, 88)
 _PLAZA_M = 9.0  # kept free around each drone's start
+_MAX_STATIONS = 10_000  # 15 km of road edge
+_CELL_M = 50.0
 _ARM_HEIGHT_M, _CROWN_M = 5.9, (7.0, 10.5)
 _PARKED = (  # class, half sizes and paint
     (Tag.CAR, (2.2, 0.9, 0.72), (150, 156, 164)),
@@ -49,13 +52,15 @@ class Scenery:
         self.heads: list[Piece] = []
         self._random = np.random.default_rng(seed)
         self._plazas = np.array([(*at[:2], 0, _PLAZA_M, _PLAZA_M, 1e4, 0) for at in keep_free]).reshape(-1, 7)
-        self._paved = _outline(roads.lanes)
-        self._driven = _outline([lane for lane in roads.lanes if lane.kind == "driving"])
+        self._paved = _Outline(roads.lanes)
+        self._driven = _Outline([lane for lane in roads.lanes if lane.kind == "driving"])
         lights = [signal for signal in roads.signals if signal.speed_limit_kmh is None]
         for signal in lights:
             self._add_traffic_light(signal)
-        verges = [lane for lane in roads.lanes if lane.outermost and not lane.in_junction]
-        corners = [lane for lane in roads.lanes if lane.in_junction and lane.kind == "sidewalk"]
+        verges = _first_stations([lane for lane in roads.lanes if lane.outermost and not lane.in_junction])
+        corners = _first_stations(
+            [lane for lane in roads.lanes if lane.in_junction and lane.kind == "sidewalk"]
+        )
         for add, spacing in ((self._add_building, 3), (self._add_pole, 15), (self._add_tree, 6)):
             self._line(verges, spacing, add)
         for number, lane in enumerate(verges):
@@ -75,8 +80,8 @@ class Scenery:
         solid = _solid(pose, half)
         return not (kernels.overlaps(solid, self.solids) or kernels.overlaps(solid, self._plazas))
 
-    def _is_free(self, pose: Array, half: Array, margin_m: float, road: Array) -> bool:
-        return self._has_room(pose, half + margin_m) and not _covers(pose, half + margin_m, road)
+    def _is_free(self, pose: Array, half: Array, margin_m: float, road: "_Outline") -> bool:
+        return self._has_room(pose, half + margin_m) and not road.touches(pose, half + margin_m)
 
     def _add(self, tag: Tag, pose: Array, half: Array, colour: Colour) -> None:
         owner = len(self.pieces)
@@ -156,7 +161,7 @@ class Scenery:
             pose = verge @ make_pose((half_length + 0.4, shift, half_height - 0.05))
             half = np.array([half_length, 0.15, half_height])
             # So thin a thing would fit between the points that stand for a road.
-            if self._has_room(pose, half + 0.05) and not _covers(pose, half + (0, 0.9, 0), self._paved):
+            if self._has_room(pose, half + 0.05) and not self._paved.touches(pose, half + (0, 0.9, 0)):
                 self._add(Tag.VEGETATION, pose, half, (0.58 * green, green, 62.0))
                 return
 
@@ -204,12 +209,38 @@ def _solid(pose: Array, half: Array) -> Array:
     return np.array([*pose[:3, 3], *half, math.atan2(pose[1, 0], pose[0, 0])])
 
 
-def _covers(pose: Array, half: Array, points: Array) -> bool:
-    x, y = points[0] - pose[0, 3], points[1] - pose[1, 3]
-    near = np.abs(x * pose[0, 0] + y * pose[1, 0]) < half[0]
-    return bool((np.abs(x[near] * pose[0, 1] + y[near] * pose[1, 1]) < half[1]).any())
+def _first_stations(lanes: list[Lane]) -> list[Lane]:
+    """These lanes, cut off after `_MAX_STATIONS` in total, since placing n pieces takes n² steps."""
+    kept, left = [], _MAX_STATIONS
+    for lane in lanes:
+        if left > 0:
+            kept.append(
+                replace(
+                    lane, centres=lane.centres[:left], outward=lane.outward[:left], widths=lane.widths[:left]
+                )
+            )
+        left -= len(lane.centres)
+    return kept
 
 
-def _outline(lanes: list[Lane]) -> Array:
-    """x and y of points that cover these lanes, (2, n)."""
-    return np.concatenate([lane.edge(side) for lane in lanes for side in (-1, -0.33, 0.33, 1)]).T[:2].copy()
+class _Outline:
+    """Points that cover some lanes, sorted into square cells."""
+
+    def __init__(self, lanes: list[Lane]) -> None:
+        points = np.concatenate([lane.edge(side) for lane in lanes for side in (-1, -0.33, 0.33, 1)])[:, :2]
+        cells = (points // _CELL_M).astype(int)
+        order = np.lexsort(cells.T)
+        starts = np.flatnonzero(np.diff(cells[order], axis=0).any(axis=1)) + 1
+        self._cells = {tuple(cells[part[0]].tolist()): points[part].T for part in np.split(order, starts)}
+
+    def touches(self, pose: Array, half: Array) -> bool:
+        """Whether one of the points is under this box."""
+        (xx, xy, _, x), (yx, yy, _, y), _, _ = pose.tolist()
+        reach_m = math.hypot(half[0], half[1])
+        spans = (range(int((at - reach_m) // _CELL_M), int((at + reach_m) // _CELL_M) + 1) for at in (x, y))
+        for cell in itertools.product(*spans):
+            if (points := self._cells.get(cell)) is not None:
+                dx, dy = points[0] - x, points[1] - y
+                if ((np.abs(dx * xx + dy * yx) < half[0]) & (np.abs(dx * xy + dy * yy) < half[1])).any():
+                    return True
+        return False
