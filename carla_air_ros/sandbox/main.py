@@ -50,7 +50,7 @@ def _serve(options: Options) -> NoReturn:
 
     if options.parent_pid is not None:
         rpc.spawn(_exit_with_parent, options.parent_pid)
-    settings = load_settings(options.settings)
+    settings = load_settings(options.settings, options.airsim_port)
     carla_socket, stream_socket = rpc.bind_pair(options.host, options.carla_port)
     airsim_socket = rpc.bind(options.host, options.airsim_port)
 

@@ -1,6 +1,7 @@
 """The values of settings.json, read as strictly and as leniently as AirSim reads them."""
 
 import json
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from ..options import Refusal
@@ -9,8 +10,9 @@ from ..options import Refusal
 class JsonSection:
     """One object or list of settings.json, and its path for error messages. Wrong types are refused."""
 
-    def __init__(self, value: Any = None, place: str = "") -> None:
+    def __init__(self, value: Any = None, place: str = "", used: set[tuple[int, str]] | None = None) -> None:
         self.place = place
+        self._used = set() if used is None else used  # of the whole file: each read key, with its object's id
         self.is_present = isinstance(value, dict | list)  # anything else counts as left out
         self._value = value if self.is_present else {}
         self._keys: dict[str, Any] = value if isinstance(value, dict) else {}
@@ -23,6 +25,7 @@ class JsonSection:
 
     def _typed(self, key: str, default: Any, kind: Any, wanted: str) -> Any:
         value = self._keys.get(key, default)
+        self._used.add((id(self._keys), key))
         if not isinstance(value, kind):
             self.refuse(f"{key} must be {wanted}, not {json.dumps(value)[:40]}")
         return value
@@ -49,7 +52,7 @@ class JsonSection:
         self.refuse(f"{key} must be one of {', '.join(choices)}, not {given}")
 
     def check(self, numbers: str = "", flags: str = "", texts: str = "") -> None:
-        """Check the types of these keys, which are separated by spaces, without using them."""
+        """Check the types of these keys, which are separated by spaces, without using them now."""
         for key in numbers.split():
             self.number(key, 0)
         for key in flags.split():
@@ -58,7 +61,19 @@ class JsonSection:
             self.text(key)
 
     def section(self, key: str) -> "JsonSection":
-        return JsonSection(self._keys.get(key), f"{self.place}{key}: ")
+        self._used.add((id(self._keys), key))
+        return JsonSection(self._keys.get(key), f"{self.place}{key}: ", self._used)
+
+    def unread_keys(self) -> Iterator[tuple[str, str]]:
+        """The place and the name of each key that nothing has read, in the sections that have been read."""
+        if not self._keys:
+            for item in self.items():
+                yield from item.unread_keys()
+        for key in self._keys:
+            if (id(self._keys), key) not in self._used:
+                yield self.place, key
+            else:
+                yield from self.section(key).unread_keys()
 
     def entries(self) -> dict[str, "JsonSection"]:
         """The sections in an object, sorted by name."""
@@ -72,7 +87,7 @@ class JsonSection:
             self.refuse("this must be a list in square brackets, not an object")
         return [
             section
-            for section in (JsonSection(item, self.place) for item in self._value)
+            for section in (JsonSection(item, self.place, self._used) for item in self._value)
             if section.is_present
         ]
 

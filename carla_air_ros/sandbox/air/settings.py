@@ -2,10 +2,11 @@
 
 import json
 import sys
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..options import Refusal, read_file
+from ..options import Options, Refusal, read_file
 from ..pose import Array, make_pose
 from .camera import ANGLES, Camera
 from .json_section import JsonSection, parse
@@ -23,6 +24,10 @@ _SENSOR_NUMBERS = {
     DISTANCE: "MinDistance MaxDistance",
     LIDAR: "Range PointsPerSecond RotationsPerSecond "
     "VerticalFOVUpper VerticalFOVLower HorizontalFOVStart HorizontalFOVEnd",
+}
+_WITHOUT_EFFECT_ON_DATA = {  # comments, and what only changes Unreal's window
+    *("SeeDocsAt", "SettingdVersion", "SubWindows", "CameraDirector", "EngineSound", "DrawDebugPoints"),
+    *("EnableTrace", "SpeedUnitFactor", "SpeedUnitLabel"),
 }
 _STATES = ("Armed", "Inactive", "Unknown", "BeingArmed", "Active", "BeingDisarmed", "Disarmed")
 _BUILT_IN_CAMERAS = {  # in the order of their aliases, "0" to "4"
@@ -201,9 +206,10 @@ def _parse(text: str) -> AirSimSettings:
     )
 
 
-def _warnings(settings: AirSimSettings) -> list[str]:
-    """The ways in which CARLA-Air would treat this file differently from the sandbox."""
+def _warnings(settings: AirSimSettings, airsim_port: int) -> list[str]:
+    """The keys that have no effect here, and the ways in which CARLA-Air would fail on this file."""
     document, found = settings.document, []
+    ignored: defaultdict[str, list[str]] = defaultdict(list)  # keys by their place
     if not settings.vehicles:
         found.append("Vehicles: none is created, which would end CARLA-Air at its start")
     created = _created(document)
@@ -214,11 +220,21 @@ def _warnings(settings: AirSimSettings) -> list[str]:
                 found.append(
                     f"{section.place}CARLA-Air crashes on a camera without {missing}; 0 is used here"
                 )
-            found += [f"{section.place}the sandbox ignores {key}" for key in cameras[name].not_simulated]
+            ignored[section.place] += cameras[name].not_simulated
+    vehicles = document.section("Vehicles").entries().values()
+    switched_off = tuple(section.place for section in vehicles if not section.flag("AutoCreate", True))
+    for place, key in dict.fromkeys(document.unread_keys()):
+        if key not in _WITHOUT_EFFECT_ON_DATA and not place.startswith(switched_off):
+            ignored[place].append(key)
+    if airsim_port and document.number("ApiServerPort", airsim_port) != airsim_port:
+        found.append(f"the sandbox ignores ApiServerPort, and uses the port {airsim_port} of --airsim-port")
+    if not document.flag("EnableRpc", True):
+        ignored[""].append("EnableRpc")
+    found += [f"{place}the sandbox ignores {', '.join(keys)}" for place, keys in ignored.items() if keys]
     return found
 
 
-def load_settings(path: Path | None) -> AirSimSettings:
+def load_settings(path: Path | None, airsim_port: int = Options.airsim_port) -> AirSimSettings:
     data = read_file(path) if path else json.dumps(_DEFAULT, indent=2).encode()
     try:
         settings = _parse(data.decode(json.detect_encoding(data), "replace"))  # as Unreal reads text
@@ -226,6 +242,6 @@ def load_settings(path: Path | None) -> AirSimSettings:
         raise Refusal(f"{path} is not valid JSON: {error}") from error
     except Refusal as refusal:
         raise Refusal(f"{path}: {refusal}") from refusal
-    for warning in _warnings(settings):
+    for warning in _warnings(settings, airsim_port):
         print(f"warning: {path}: {warning}", file=sys.stderr)
     return settings
