@@ -12,7 +12,14 @@ from typing import Any
 
 from ament_index_python.packages import get_package_share_directory
 from launch import LaunchDescription
-from launch.actions import DeclareLaunchArgument, ExecuteProcess, LogInfo, OpaqueFunction, Shutdown
+from launch.actions import (
+    DeclareLaunchArgument,
+    ExecuteProcess,
+    GroupAction,
+    LogInfo,
+    OpaqueFunction,
+    Shutdown,
+)
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
@@ -125,15 +132,41 @@ SANDBOX_FLAGS = {
 }
 
 
-def read_arguments(context: Any) -> dict[str, Any]:
-    given = {}
+# ROS gives an included launch file all arguments of its parent, and does not say which were meant for it.
+SHARED_NAMES = ("map", "settings", "params_file", "namespace", "rviz", "host", "port", "timeout", "seed")
+ISOLATE = (
+    "If a parent launch file uses this name for something else, include bridge.launch.py in a GroupAction "
+    "with forwarding=False."
+)
+
+
+def why_ignored(name: str, text: str, has_sandbox: bool) -> str:
+    """Why a value cannot be meant for this file, if so. Nav2, for one, has an argument `map` too."""
+    if name in ("map", "settings") and not has_sandbox:
+        return "only the sandbox uses it, and the sandbox is off"
+    if name in ("map", "settings") and Path(text).suffix.lower() in (".yaml", ".yml"):
+        return f"it is a YAML file, and the sandbox needs {'OpenDRIVE' if name == 'map' else 'JSON'}"
+    return ""
+
+
+def read_arguments(context: Any) -> tuple[dict[str, Any], list[str]]:
+    """The checked values of the arguments that were given, and the lines to log about them."""
+    given: dict[str, Any] = {}
+    notes, shared = [], []
     for name, (read, _) in ARGUMENTS.items():
-        if text := LaunchConfiguration(name).perform(context):
-            try:
-                given[name] = read(text)
-            except ValueError as error:
-                raise ValueError(f"{name}:={text}: {error}") from None
-    return given
+        if not (text := LaunchConfiguration(name).perform(context)):
+            continue
+        if reason := why_ignored(name, text, given.get("sandbox", False)):
+            notes.append(f"{PACKAGE} ignores {name}:={text}, because {reason}")
+            continue
+        try:
+            given[name] = read(text)
+        except ValueError as error:
+            hint = f". {ISOLATE}" if name in SHARED_NAMES else ""
+            raise ValueError(f"{name}:={text}: {error}{hint}") from None
+        if name in SHARED_NAMES and text != DEFAULTS.get(name):
+            shared.append(f"{name}:={text}")
+    return given, [*notes, *([f"{PACKAGE} uses {' '.join(shared)}"] if shared else [])]
 
 
 def write_parameters(sections: dict[str, dict[str, Any]]) -> str:
@@ -181,7 +214,7 @@ def on_sandbox_exit(event: Any, context: Any) -> list[Any]:
     if context.is_shutdown:
         return []
     if event.returncode:
-        raise RuntimeError(f"the sandbox exited with code {event.returncode}")
+        raise RuntimeError(f"the sandbox exited with code {event.returncode}; its message is above")
     return [Shutdown(reason="the sandbox has finished")]
 
 
@@ -247,14 +280,12 @@ def rviz(given: dict[str, Any]) -> Node:
 
 
 def processes(context: Any) -> list[Any]:
-    given = read_arguments(context)
+    given, notes = read_arguments(context)
     # rviz2 first: where it is not installed, the launch then fails before anything has spawned.
     actions = [rviz(given)] if given.get("rviz") else []
     if given.get("sandbox"):
         actions.append(sandbox(given))
-    elif "map" in given or "settings" in given:
-        actions.append(LogInfo(msg="map and settings are ignored without sandbox:=true"))
-    return [*actions, *bridge(given)]
+    return [*(LogInfo(msg=note) for note in notes), *actions, *bridge(given)]
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -262,4 +293,5 @@ def generate_launch_description() -> LaunchDescription:
         DeclareLaunchArgument(name, default_value=DEFAULTS.get(name, ""), description=description)
         for name, (_, description) in ARGUMENTS.items()
     ]
-    return LaunchDescription([*declarations, OpaqueFunction(function=processes)])
+    # The group keeps these defaults from the parent launch file, where they would replace its own.
+    return LaunchDescription([GroupAction([*declarations, OpaqueFunction(function=processes)])])

@@ -16,9 +16,9 @@ def run_parser(tmp_path):
     if not resolve.exists():
         pytest.skip("play_launch is not installed: run scripts/env scripts/setup_play_launch")
 
-    def run(**arguments):
+    def run(file=LAUNCH_FILE, **arguments):
         words = [f"{name}:={value}" for name, value in arguments.items()]
-        command = [resolve, LAUNCH_FILE, *words, "-o", tmp_path / "model.yaml"]
+        command = [resolve, file, *words, "-o", tmp_path / "model.yaml"]
         variables = os.environ | {"TMPDIR": str(tmp_path), "CARLA_AIR_ROOT": ""}
         return subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
 
