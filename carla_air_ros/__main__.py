@@ -1,6 +1,7 @@
 """`python -m carla_air_ros VERB`, and the entry point behind `ros2 run carla_air_ros VERB`."""
 
 import importlib
+import importlib.util
 import os
 import signal
 import sys
@@ -8,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from carla_air_ros.errors import INTERRUPTED, BridgeError, ConfigError
+from carla_air_ros.names import suggestion
+from carla_air_ros.standard_streams import ignore_closed_pipes
 
 # Modules are imported on demand: the sandbox must start without ROS, and the bridge without the sandbox.
 VERBS = {
@@ -52,9 +55,11 @@ def _run(verb: str, arguments: list[str]) -> int:
     try:
         return int(_imported(verb)(arguments))
     except ModuleNotFoundError as error:
+        is_ros_missing = importlib.util.find_spec("rclpy") is None and verb != "sandbox"
+        remedy = "Source your ROS 2" if is_ros_missing else "Install that module"
         print(
-            f"{verb}: needs the Python module '{error.name}'. Source your ROS 2 and install the package's "
-            "dependencies, or use scripts/env, which sets up everything.",
+            f"{verb}: needs the Python module '{error.name}'. {remedy}, or use scripts/env, which sets up "
+            "everything.",
             file=sys.stderr,
         )
         return ConfigError.exit_code
@@ -65,6 +70,7 @@ def _run(verb: str, arguments: list[str]) -> int:
 
 def main() -> int:
     """Run the verb that the executable is named after, or else the one in the first argument."""
+    ignore_closed_pipes()
     program, *arguments = sys.argv
     if Path(program).name in VERBS:
         return _run(Path(program).name, arguments)
@@ -73,6 +79,8 @@ def main() -> int:
     if arguments in (["-h"], ["--help"]):
         print(_usage())
         return 0
+    if arguments:
+        print(f"there is no verb '{arguments[0]}'{suggestion(arguments[0], VERBS)}\n", file=sys.stderr)
     print(_usage(), file=sys.stderr)
     return ConfigError.exit_code
 
