@@ -84,7 +84,6 @@ def test_the_bridge_refuses_the_other_dialect_and_says_what_to_install(foreign):
     assert "Traceback" not in bridge.log
 
 
-@pytest.mark.long
 def test_the_bridge_warns_and_goes_on_when_the_probe_gets_no_answer(system):
     with relay_that_loses_the_probe(system.sandbox.carla_port) as port:
         system.launch(port=port, timeout=8.0)

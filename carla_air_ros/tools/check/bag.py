@@ -101,7 +101,7 @@ def _topics(path: Path) -> dict[str, Topic]:
         ours = [c for c in channels.values() if c.message_encoding == "cdr" and c.schema_id in schemas]
         if channels and not ours:
             encodings = ", ".join(sorted({channel.message_encoding for channel in channels.values()}))
-            raise ConfigError(f"{path} holds {encodings} messages, and none of ROS 2")
+            raise ConfigError(f"{path} holds {encodings} messages, but no ROS 2 messages")
         return {_absolute(c.topic): Topic(schemas[c.schema_id].name, _offers(c)) for c in ours}
 
 

@@ -33,7 +33,7 @@ def _faults(image: Any, info: Any) -> Iterator[str]:
     if image.encoding in ENCODINGS and pixels_of(image) is None:
         yield "has data that does not fit its size, step and encoding"
     if not (np.isfinite(k).all() and k[0, 0] > 0 and k[1, 1] > 0 and k[2, 2] == 1):
-        yield "has a K that is no pinhole camera's"
+        yield "has a K matrix that no pinhole camera has"
     elif (
         np.abs(k[:2, 2] - (info.width / 2, info.height / 2))
         > CENTRE_TOLERANCE * np.array([info.width, info.height])

@@ -114,18 +114,27 @@ class Checker:
         self._examine(self._windows[-1])
         self._windows = [Window()]
 
+    def _live_remedy(self) -> str:
+        if self.expected:
+            return "The topics exist, but are silent. Let the simulation play, and look at the bridge's log."
+        if any(name.endswith("/diagnostics") for name in self.topics):
+            return "A node publishes /diagnostics, but none publishes the clock. Look at the bridge's log."
+        return "Start the bridge. If it runs, give check the same ROS_DOMAIN_ID, RMW and --namespace."
+
     def _of_messages(self) -> list[Result]:
         results = []
         if self._undecodable:
             text = f"{listed(self._undecodable)}: some messages are not of the topic's type"
-            results.append(Result(FAIL, "messages", text, "Record again, with the same message packages."))
+            results.append(
+                Result(FAIL, "messages", text, "Use the message packages that their publisher uses.")
+            )
         elif self._count:
             results.append(
                 Result(PASS, "messages", f"{self._count} on {counted(len(self.received), 'topic')}")
             )
         else:
             remedy = (
-                "Start the bridge and let it play. Use its ROS_DOMAIN_ID, RMW and --namespace here."
+                self._live_remedy()
                 if self.is_live
                 else "Record a running bridge with `ros2 bag record -s mcap -a`, and check --namespace."
             )

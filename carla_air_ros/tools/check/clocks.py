@@ -57,7 +57,9 @@ class ClockCheck:
 
     def results(self) -> list[Result]:
         if not self._ticks:
-            return [Result(FAIL, "clock", "there is no /clock", "Run the ground node, and record /clock.")]
+            return [
+                Result(FAIL, "clock", "there is no /clock", "Run the ground node. A bag must include /clock.")
+            ]
         faults = []
         if self._jumps:
             remedy = "Run one publisher of /clock. After a restart or a map load, begin a new bag."
@@ -67,7 +69,7 @@ class ClockCheck:
             faults.append((f"stands still at {self._last_s:.3f} s", remedy))
         for topic, lead_s in sorted(self._offsets_s.items()):
             text = f"the stamps of {topic} are {lead_s:+.1f} s from the clock"
-            faults.append((text, "Set use_sim_time on the node that publishes it."))
+            faults.append((text, "Set use_sim_time:=true on the node that publishes this topic."))
         text = f"rose by {self._advanced_s:.1f} s in {self._ticks} ticks, and the stamps follow it"
         return [Result(FAIL, "clock", *fault) for fault in faults] or [Result(PASS, "clock", text)]
 
@@ -101,7 +103,8 @@ class SkewCheck:
         if abs(rate - 1) <= SKEW_TOLERANCE:
             return [Result(PASS, "skew", text)]
         remedy = (
-            "Use lockstep:=true, or keep real time: a lighter rig, and ClockSpeed and real_time_factor at 1."
+            "While the bridge runs, the status 'airsim_node: clock' in /diagnostics names the cause and its "
+            "remedy."
         )
         return [Result(FAIL, "skew", text, remedy)]
 
@@ -170,7 +173,7 @@ class RateCheck:
         for topic, timing in sorted(self._timings.items()):
             if timing.disordered:
                 text = f"{topic} repeated a stamp or went back {counted(timing.disordered, 'time')}"
-                results.append(Result(FAIL, "rates", text, "Run one publisher of it, and one bridge."))
+                results.append(Result(FAIL, "rates", text, "Let only one node publish this topic."))
             if timing.intervals < LEAST_INTERVALS:
                 brief += [topic] if topic in self._steady else []
                 continue
@@ -178,7 +181,7 @@ class RateCheck:
             silent_s, span_s = timing.silent_s + timing.stopped_s, timing.span_s + timing.stopped_s
             if silent_s > max(LEAST_SILENCE_S, MOST_SILENT_SHARE * span_s):
                 text = f"{topic} runs at {1 / timing.period_s:.3g} Hz, but was silent for {silent_s:.1f} s"
-                remedy = "Look for drops in /diagnostics. Read it reliably, or lower the load."
+                remedy = "Look for the cause in /diagnostics. If that shows no drops, subscribe reliably."
                 results.append(Result(FAIL, "rates", f"{text} of {span_s:.1f} s", remedy))
         if not results and not rates_hz:
             return [Result(SKIP, "rates", "needs a few messages of odometry, an IMU, a GNSS or a lidar")]

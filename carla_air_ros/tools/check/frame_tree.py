@@ -99,7 +99,7 @@ class TfCheck:
             return [Result(FAIL, "tf", "there are no transforms", _RECORD_TF)]
         faults = dict(self._faults)
         for what, count in (+self._unresolved).items():
-            remedy = "Set use_sim_time on every node that publishes, and record /tf throughout."
+            remedy = "Set use_sim_time:=true on every node that publishes. A bag needs /tf from start to end."
             faults[f"cannot place {what}, {counted(count, 'time')}"] = remedy
         for topic, counter in self._against_odometry.items():
             if counter.has_failed:

@@ -19,6 +19,9 @@ from carla_air_ros.tools.escort import start_escort
 DISCOVERY_S, SETTLING_S, TASK_PERIOD_S = 5.0, 1.0, 0.1
 # Costly topics are read until each has given so many messages, or for so long by the clock, or by the wall.
 COSTLY_MESSAGES, COSTLY_CLOCK_S, COSTLY_WALL_S = 8, 2.0, 20.0
+# DDS repeats a node's announcement every 3 s. The graph counts as complete once two could have been lost.
+COMPLETE_GRAPH_S = 6.5
+UNKNOWN_NODE = "_NODE_NAME_UNKNOWN_"  # rmw's name for the node of an endpoint that was announced first
 DEPTH, COSTLY_DEPTH = 2000, 20
 
 
@@ -31,6 +34,7 @@ class _Listener:
         self._counts: collections.Counter[str] = collections.Counter()
         self._recorded_types: set[str] = set()
         self.periodic_task: Callable[[], object] = lambda: None
+        self._started_at = time.monotonic()
         checker.is_live = True
 
     def spin(self, longest_s: float, is_done: Callable[[], object] = lambda: False) -> None:
@@ -116,7 +120,15 @@ class _Listener:
         self.spin(COSTLY_WALL_S, has_enough)
         self._recorded_types = {topics.TF}  # the busiest topic is the furthest behind
         self.spin(SETTLING_S / 2)
-        self._survey()  # for the QoS of nodes that were discovered late
+        self._recorded_types = set()
+        self.spin(self._started_at + COMPLETE_GRAPH_S - time.monotonic())
+        self.spin(DISCOVERY_S, self._knows_all_nodes)
+
+    def _knows_all_nodes(self) -> bool:
+        """Survey the graph again, for the QoS of nodes that were discovered late."""
+        self._survey()
+        endpoints = (e for topic in self._checker.topics.values() for e in (*topic.offers, *topic.requests))
+        return not any(UNKNOWN_NODE in name for name, _ in endpoints)
 
 
 def listen(namespace: str, duration_s: float, checker: Checker) -> None:

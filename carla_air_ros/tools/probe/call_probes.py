@@ -1,16 +1,22 @@
-"""Which of AirSim's calls wait, and how many of them its server can hold."""
+"""Which calls wait for a tick, and how many of them AirSim's server can hold."""
 
 import math
 import time
+from typing import Any
 
 import numpy as np
 
+from carla_air_ros.aerial.hold import step_refusal
 from carla_air_ros.aerial.server_threads import SPARE_THREADS
+from carla_air_ros.protocol_version import WANTS_REPLY
+from carla_air_ros.rpc import Connection
 from carla_air_ros.tools.probe.airsim_client import IMAGE_CALL, SENSOR_GETTERS
 from carla_air_ros.tools.probe.fixture import QUIET_S, Fixture
+from carla_air_ros.tools.probe.time_probes import PHYSICS_STEP_S
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, at_most, near, probe
 
 _BATCHES = 40
+_TABLE_PORT = 5  # beside the bridge's entries; no Traffic Manager listens on so low a port
 
 
 @probe(
@@ -91,4 +97,36 @@ def reply_delay(fixture: Fixture) -> Figures:
     return {"round_trip_ms": 1000 * np.quantile(spans_s, 0.25)}
 
 
-PROBES = [free_calls, blocking_calls, server_threads, reply_delay]
+@probe(
+    "CARLA's table of Traffic Managers keeps the first text for a port, for all clients, without a tick",
+    "The bridge cannot tell that another bridge ticks the world. Start only one bridge without "
+    f"passive:=true. {REPORT_IT}",
+    first_add_accepted=near(1),
+    second_add_accepted=near(0),
+    text_kept=near(1),
+    left_after_removal=near(0),
+)
+def owner_table(fixture: Fixture) -> Figures:
+    def ask(connection: Connection, method: str, argument: object) -> Any:
+        return connection.call(method, WANTS_REPLY, argument)[0][1]
+
+    (one, other), text = fixture.carla_connections[:2], "x" * 20_000
+    may_pause = not step_refusal(fixture.airsim_settings)
+    ask(one, "destroy_traffic_manager", _TABLE_PORT)  # a probe that was killed may have left it
+    if may_pause:
+        fixture.air.call("simPause", True)
+    figures = {
+        "first_add_accepted": ask(one, "add_traffic_manager_running", [text, _TABLE_PORT]),
+        "second_add_accepted": ask(other, "add_traffic_manager_running", ["other", _TABLE_PORT]),
+        "text_kept": ask(other, "get_traffic_manager_running", _TABLE_PORT)[0] == text,
+    }
+    ask(other, "destroy_traffic_manager", _TABLE_PORT)
+    figures["left_after_removal"] = len(ask(one, "get_traffic_manager_running", _TABLE_PORT)[0])
+    if may_pause:
+        fixture.air.call("simPause", False)
+        fixture.air.let_run(PHYSICS_STEP_S)
+        fixture.tick()
+    return figures
+
+
+PROBES = [free_calls, blocking_calls, server_threads, reply_delay, owner_table]

@@ -17,6 +17,7 @@ from carla_air_ros.aerial.airsim_types import Struct
 from carla_air_ros.aerial.hold import step_refusal
 from carla_air_ros.frames import ZERO, Pose, Vector
 from carla_air_ros.rig.settings import AirSimSettings, DroneSpec, SensorSpec
+from carla_air_ros.rpc import Connection
 from carla_air_ros.tools.probe.airsim_client import AirSimClient
 from carla_air_ros.tools.probe.verdict import Skip
 from carla_air_ros.tools.probe.world_backup import apply_settings, destroy
@@ -92,7 +93,9 @@ class Fixture:
         airsim_settings: AirSimSettings,
         mark: str,
         save_backup: Callable,
+        carla_connections: list[Connection],
     ) -> None:
+        self.carla_connections = carla_connections  # plain ones, beside that of the `carla` module
         self.save_backup = save_backup
         self.client, self.air, self.airsim_settings, self._mark = client, air, airsim_settings, mark
         self.timeout_s = air.timeout_s

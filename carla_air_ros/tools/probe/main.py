@@ -143,9 +143,7 @@ def probe_simulator(host: str, carla_port: int, airsim_port: int, report: Path) 
         report.touch(exist_ok=False)  # now, so that a bad path is not noticed after minutes of probing
         report.unlink()
     except FileExistsError:
-        raise ConfigError(
-            f"{report} exists already; remove it, or name another file for the report"
-        ) from None
+        raise ConfigError(f"{report} exists already; remove it, or name another file with --report") from None
     except (OSError, ValueError) as error:
         raise ConfigError(f"the report cannot be written: {error}") from None
     findings = run_probes(host, carla_port, airsim_port)

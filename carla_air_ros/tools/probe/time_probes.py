@@ -48,8 +48,8 @@ def _request_tick(fixture: Fixture, arrived: "queue.SimpleQueue[Any]", within_s:
 
 @probe(
     "apply_batch([], True) makes one tick of a fixed step that is no longer than its float32 value",
-    "This is how the bridge ticks. Stop other clients that tick; else run with passive:=true and tick from "
-    "your own client.",
+    "This is how the bridge ticks. Stop other clients that tick. If there are none, start the bridge with "
+    "passive:=true and tick from your own client.",
     unanswered_cues=near(0),
     extra_frames=near(0),
     step_error_ms=at_most(0.01),
@@ -73,8 +73,8 @@ def tick_cue(fixture: Fixture) -> Figures:
 
 @probe(
     "without a tick, AirSim's clock runs on at ClockSpeed times wall time",
-    "Outside lockstep, the drone's twist will not match its motion by /clock. If the rate is low, the "
-    "machine is too slow: lower ClockSpeed, or use lockstep:=true.",
+    "Outside lockstep, the drone's twist will not match its motion by /clock. If the rate is low, "
+    "AirSim's physics is short of CPU time: close other programs, and set ClockSpeed to at most 1.",
     rate_of_expected=near(1, 0.15),
     carla_frames=near(0),
 )
@@ -119,7 +119,7 @@ def _anchor(fixture: Fixture, snapshot: Any) -> Anchor:
 
 @probe(
     "the bridge's stepping, then a tick, moves both simulators together and brings an image",
-    f"With lockstep:=true the bridge would stall, or the clocks would part. {_NO_LOCKSTEP}",
+    f"With lockstep:=true the bridge would stall, or the clocks would drift apart. {_NO_LOCKSTEP}",
     steps=near(_STEPS),
     median_skew_ms=at_most(10),
     pawn_from_physics_m=at_most(0.01),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 Figures = dict[str, float]
 Limits = tuple[float, float]
 PASS, FAIL, SKIP = "pass", "fail", "skip"
-REPORT_IT = "Attach the report to a bug."
+REPORT_IT = "Please attach the report to a bug report."
 
 
 class Skip(Exception):

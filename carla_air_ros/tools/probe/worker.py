@@ -80,12 +80,13 @@ class Worker:
             )
         except (OSError, RemoteError, ValueError, TypeError) as error:
             raise ConfigError(
-                f"no CARLA answers at {host}:{port}: {error}. It serves calls only once its town has loaded"
+                f"no CARLA answers at {host}:{port}: {error}. Check --host and --carla-port. CARLA answers "
+                "only after it has loaded its town"
             ) from None
         if is_synchronous:
             raise ConfigError(
-                "the world is in synchronous mode, so another client holds it, and the probes must tick it "
-                "themselves. Stop the bridge or that client; if none is running, restart the simulator"
+                "the world is in synchronous mode, and the probes must tick it themselves. Stop the bridge "
+                "or the client that ticks. If none is running, restart the simulator"
             )
 
     def _connect(self) -> Any:
@@ -111,7 +112,7 @@ class Worker:
         except (OSError, RemoteError) as error:
             raise ConfigError(
                 f"no AirSim answers at {self._airsim[0]}:{self._airsim[1]}: {error}. "
-                "Its port can open minutes after CARLA's"
+                "Check --airsim-port. AirSim's port can open minutes after CARLA's"
             ) from None
         warning = protocol_version.require_match(*self._carla, self._connections[0])
         dialects = protocol_version.examine(*self._carla, self._connections[0])
@@ -134,7 +135,9 @@ class Worker:
         self.emit(backup=backup)
         if backup["is_paused"]:
             air.call("simPause", False)
-        fixture = Fixture(client, air, parsed, self._job["mark"], lambda **more: self.emit(backup=more))
+        fixture = Fixture(
+            client, air, parsed, self._job["mark"], lambda **more: self.emit(backup=more), self._connections
+        )
         actors, world_settings = fixture.world.get_actors(), world_backup.save_settings(fixture.world)
         counts = ", ".join(
             f"{len(actors.filter(f'{kind}.*'))} {kind}s" for kind in ("vehicle", "walker", "sensor")

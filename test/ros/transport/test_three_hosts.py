@@ -45,7 +45,6 @@ class Output:
         return self.stamps("drone")[-1]
 
 
-@pytest.mark.long
 def test_each_link_is_cut_and_restored(new_host):
     simulator, middle, far = new_host(), new_host(), new_host()
     for name, other, net in (("west", simulator, "192.0.2"), ("east", far, "198.51.100")):

@@ -324,5 +324,5 @@ def test_other_things_than_a_bag_are_refused(recording, check, tmp_path):
     for path, words in [(tmp_path, "no .mcap file"), (tmp_path / "none.mcap", "No such file")]:
         with pytest.raises(ConfigError, match=words):
             check(path)
-    with pytest.raises(ConfigError, match="protobuf messages, and none of ROS 2"):
+    with pytest.raises(ConfigError, match="protobuf messages, but no ROS 2 messages"):
         check(recording.save(tmp_path / "a.mcap", encoding="protobuf"))

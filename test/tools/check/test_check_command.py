@@ -56,8 +56,8 @@ def test_a_live_subscriber_that_cannot_hear_fails(system):
     node.create_publisher(String, "/chatter", qos_profile_sensor_data)
     node.create_subscription(String, "/chatter", lambda _: None, 10)
     system.play()
-    try:  # for longer than the 3 s after which DDS repeats a lost announcement
-        code, text = command(system.domain_id, "--duration", "4")
+    try:  # for less than the 3 s after which DDS repeats a lost announcement, which `check` must await
+        code, text = command(system.domain_id, "--duration", "1")
     finally:
         system.pause()
     failures = [line for line in text.splitlines() if line.startswith("FAIL")]

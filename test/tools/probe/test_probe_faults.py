@@ -67,6 +67,7 @@ FAULTS = [
         Fault("listVehicles", request=lambda _: [("listVehicles", [])] * 2),
     ),
     ("reply_delay", "round_trip_ms", reply("simGetVehiclePose", to=late)),
+    ("owner_table", "text_kept", request("add_traffic_manager_running", 1, 0, to=lambda text: text[:255])),
     ("move_replacement", "climb_m_s", request("moveByVelocity", 2, to=lambda down: max(down, 0.0))),
     (
         "position_hold",
@@ -187,7 +188,6 @@ def measure(sandbox):
 
 
 @pytest.mark.parametrize(("name", "figure", "fault"), FAULTS, ids=[f"{row[0]}-{row[1]}" for row in FAULTS])
-@pytest.mark.long
 def test_a_probe_fails_when_its_assumption_is_false(measure, name, figure, fault):
     result = measure(name, fault)
     off = [part.split()[0] for part in result.measured.split(", ") if "should be" in part]

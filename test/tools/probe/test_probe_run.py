@@ -172,7 +172,6 @@ def test_the_child_restores_the_world_if_its_parent_is_killed(witness, proxy):
 
 
 @pytest.mark.parametrize(("ending", "words"), [(signal.SIGABRT, "died (Aborted)"), (signal.SIGALRM, "froze")])
-@pytest.mark.long
 def test_a_lost_child_fails_one_probe_and_its_actors_are_removed(witness, proxy, ending, words):
     address = (HOST, proxy.carla_port, witness.address[2])
     with (
@@ -200,7 +199,6 @@ def test_without_the_drones_actor_its_probe_fails_and_those_that_need_it_are_ski
     assert "**drone_actor**: The bridge then places" in report.markdown()
 
 
-@pytest.mark.long
 def test_a_simulator_that_hangs_ends_the_run():
     with Sandbox() as sandbox, contextlib.closing(Proxy(sandbox)) as proxy:
         proxy.fault = Fault("apply_batch", request=lambda _: os.kill(sandbox.pid, signal.SIGSTOP) or [])
@@ -217,7 +215,7 @@ def test_a_world_that_another_client_ticks_is_refused_untouched(witness, tmp_pat
     try:
         witness.world.tick()  # the first cue can make two frames
         frame = witness.world.tick()
-        with pytest.raises(ConfigError, match="synchronous mode, so another client holds it"):
+        with pytest.raises(ConfigError, match="synchronous mode, and the probes must tick it"):
             probe_simulator(*witness.address, tmp_path / "report.md")
         assert witness.world.tick() == frame + 1
     finally:
@@ -263,7 +261,6 @@ def test_a_px4_drone_is_never_commanded_moved_or_stepped(tmp_path):
     }
 
 
-@pytest.mark.long
 def test_a_server_that_mistakes_its_clients_is_ticked_and_left_running():
     with Sandbox(options=["--stale-sessions"]) as sandbox:
         for _ in range(2):
