@@ -6,10 +6,12 @@ import time
 from carla_air_ros.ground.actor_tracker import ActorTracker
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.tick_driver import TickDriver
+from carla_air_ros.parameters import GroundParameters
 from carla_air_ros.ros.diagnostics import TOO_SLOW, Level, StatusReport
 
 WINDOW_REPORTS = 5
 SLOW_SHARE = 0.9
+EXTERNAL_CAMERAS = "external"  # the first part of their frames' names
 
 
 class DiagnosticTask:
@@ -31,35 +33,63 @@ class DiagnosticTask:
         return [self._clock(is_settled), self._rig() if is_settled else StatusReport("rig", {})]
 
     def _clock(self, is_settled: bool) -> StatusReport:
-        p, driver, node = self._context.parameters, self._driver, self._context.ros.node
+        p, driver = self._context.parameters, self._driver
         (wall_then, then_s), (wall_now, now_s) = self._marks[0], self._marks[-1]
         factor = (now_s - then_s) / (wall_now - wall_then) if wall_now > wall_then else 0.0
-        warning, level = "", Level.WARN
-        if driver.is_stalled:
-            level = Level.ERROR
-            warning = (
-                f"CARLA at {p.host}:{p.port} answers, but makes no tick. Another client may have paused "
-                "AirSim, or has ticked CARLA-Air, which then waits for it; end that client. If there is "
-                "none, the server has dropped the bridge's stream; start the bridge again."
-            )
-        elif is_settled and node.count_publishers("clock") > 1:
-            warning = "Another node publishes the clock too. End it, or give this bridge a namespace."
-        elif p.ticks and not p.lockstep and is_settled and factor < SLOW_SHARE * p.real_time_factor:
-            warning = (
-                f"{TOO_SLOW}The world runs at {factor:.2f} times real time, and real_time_factor asks for "
-                f"{p.real_time_factor:g}. Read fewer or smaller sensors, or raise fixed_delta_seconds."
-            )
         values = {"real_time_factor": factor, "frame": self._context.tick.id, "paused": not driver.is_running}
-        return StatusReport("clock", values, warning, level=level)
+        if driver.is_stalled:
+            stall = (
+                f"CARLA at {p.host}:{p.port} answers, but makes no tick. End any other client that has "
+                "paused AirSim or ticked CARLA. If there is no such client, start the bridge again. To tick "
+                "from a script, start the bridge with passive:=true."
+            )
+            return StatusReport("clock", values, stall, level=Level.ERROR)
+        warning = (self._second_clock() or pace_warning(p, factor)) if is_settled else ""
+        return StatusReport("clock", values, warning)
+
+    def _second_clock(self) -> str:
+        node = self._context.ros.node
+        names = [info.node_name for info in node.get_publishers_info_by_topic("clock")]
+        if len(names) < 2:
+            return ""
+        if set(names) == {node.get_name()}:
+            return (
+                "ROS lists a second bridge that publishes the clock. End that bridge, or give it another "
+                "namespace. A bridge that was killed stays listed for about 20 s, and does no harm."
+            )
+        others = ", ".join(sorted(set(names) - {node.get_name()}))
+        return f"The node {others} publishes the clock too. End that node, or give it another namespace."
 
     def _rig(self) -> StatusReport:
-        drones, warning = self._context.link.fleet_info.drones, ""
-        unmatched = [
-            frame for frame in [*self._context.ros.frame_names.unmatched] if frame.split("/")[0] not in drones
-        ]
+        drones, warnings = self._context.link.fleet_info.drones, []
         if missing := self._tracker.missing_hosts():
             names = ", ".join(f"{spec.name} ({spec.type_id})" for spec in missing)
-            warning = f"The rig's sensors wait for {names}. Spawn it, or check the id."
-        elif unmatched:
-            warning = f"No frame is called {', '.join(unmatched)}. Check frame_renames and external_frames."
-        return StatusReport("rig", {}, warning)
+            warnings.append(
+                f"The rig's sensors wait for {names}, which is not in the world. Spawn it with that type and "
+                "role_name, or correct the rig."
+            )
+        # The aerial node publishes the frames of the drones and of the external cameras.
+        aerial = {*drones, EXTERNAL_CAMERAS}
+        if unmatched := sorted(
+            f for f in [*self._context.ros.frame_names.unmatched] if f.split("/")[0] not in aerial
+        ):
+            warnings.append(
+                f"No frame is called {', '.join(unmatched)}. Check frame_renames and external_frames."
+                + (
+                    ""
+                    if drones
+                    else " The frames of drones are not known before the aerial node has found them."
+                )
+            )
+        return StatusReport("rig", {}, " ".join(warnings))
+
+
+def pace_warning(p: GroundParameters, factor: float) -> str:
+    """The warning for a world that runs at `factor` times real time, if it should run faster."""
+    if not p.ticks or p.lockstep or factor >= SLOW_SHARE * p.real_time_factor:
+        return ""
+    seen = f"The world runs at {factor:.2f} times real time, but real_time_factor is {p.real_time_factor:g}."
+    if p.synchronous_mode_wait_for_vehicle_control_command:
+        return f"{seen} Each tick waits up to 1 s for a command to every ego vehicle, so answer every tick."
+    remedy = "lower real_time_factor" if p.real_time_factor > 1 else "raise fixed_delta_seconds"
+    return f"{TOO_SLOW}{seen} Reduce the load on the bridge and the simulator, or {remedy}."

@@ -14,13 +14,13 @@ class DropCause(NamedTuple):
 
 
 SLOW_TO_SEND = DropCause(
-    "sending them took ten times longer than usual",
-    "End or resume any suspended subscriber of these topics.",
+    "sending them to a subscriber is slow",
+    "End or resume any suspended subscriber of these topics. A killed subscriber slows them for about 20 s.",
     is_too_slow=True,
 )
 REFUSED_BY_MIDDLEWARE = DropCause(
     "the ROS middleware refused to send them",
-    "Look for a reliable subscriber that has stopped reading, and end it or make it best effort.",
+    "If a reliable subscriber has stopped reading, end that subscriber or make it best effort.",
 )
 
 

@@ -40,7 +40,7 @@ def use_large_shared_memory() -> None:
     if len(fitting) < len(SEGMENT_BYTES):
         print(
             f"carla_air_ros: {SHARED_MEMORY} has only {free_bytes // MIB} MiB free, so subscribers may miss "
-            "images. In Docker, use --shm-size=1g or --ipc=host.",
+            "images. Remove files from it, or enlarge it. In Docker, --shm-size=1g enlarges it.",
             file=sys.stderr,
         )
     if fitting:

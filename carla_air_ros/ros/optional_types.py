@@ -28,6 +28,7 @@ class OptionalTypes:
             self._reported_packages.update(packages)
             self._left_out.clear()
             self._log.warn(
-                f"without the message packages {', '.join(packages)} these are left out: {', '.join(names)}. "
-                "To get them, run `python3 -m carla_air_ros interfaces`."
+                f"without the message packages {', '.join(packages)} the bridge leaves out these topics "
+                f"and services: {', '.join(names)}. To get them, run `python3 -m carla_air_ros interfaces`, "
+                "and start the bridge again."
             )

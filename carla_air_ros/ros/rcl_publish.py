@@ -7,7 +7,7 @@ from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.publisher import Publisher
 
 
-class _SerializedMessage(ctypes.Structure):
+class SerializedMessage(ctypes.Structure):
     """rcl's struct `rcl_serialized_message_t`. Publishing does not use its allocator."""
 
     _fields_ = (
@@ -22,7 +22,7 @@ def find_rcl(library: str) -> ctypes.CDLL | None:
     """rcl's functions as `library` sees them, or None if it hides them, as a static build of rclpy would."""
     try:
         rcl = ctypes.CDLL(library)
-        arguments = (ctypes.c_void_p, ctypes.POINTER(_SerializedMessage), ctypes.c_void_p)
+        arguments = (ctypes.c_void_p, ctypes.POINTER(SerializedMessage), ctypes.c_void_p)
         rcl.rcl_publish_serialized_message.argtypes = arguments
         rcl.rcutils_reset_error.restype = None
     except (OSError, AttributeError):
@@ -31,16 +31,16 @@ def find_rcl(library: str) -> ctypes.CDLL | None:
 
 
 # By way of rclpy's own module, so that this is the very rcl that made the publishers.
-_RCL = find_rcl(rclpy_implementation.__file__)
+RCL = find_rcl(rclpy_implementation.__file__)
 
 
-def publish(publisher: Publisher, message: np.ndarray, rcl: ctypes.CDLL | None = _RCL) -> bool:
+def publish(publisher: Publisher, message: np.ndarray, rcl: ctypes.CDLL | None = RCL) -> bool:
     """Whether the middleware took these bytes. Raises `InvalidHandle` if the publisher is destroyed."""
     # Neither rcl's symbols nor the handle's address are rclpy's public interface.
     if rcl is None or not hasattr(type(publisher.handle), "pointer"):
         return _publish_through_rclpy(publisher, message)
     with publisher.handle:  # puts off its destruction by another thread
-        serialized = _SerializedMessage(message.ctypes.data, message.nbytes, message.nbytes)
+        serialized = SerializedMessage(message.ctypes.data, message.nbytes, message.nbytes)
         if rcl.rcl_publish_serialized_message(publisher.handle.pointer, serialized, None) == 0:
             return True
     rcl.rcutils_reset_error()
