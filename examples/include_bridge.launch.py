@@ -8,7 +8,7 @@ import sys
 
 from ament_index_python.packages import get_package_share_directory
 from launch import LaunchDescription
-from launch.actions import DeclareLaunchArgument, ExecuteProcess, IncludeLaunchDescription
+from launch.actions import DeclareLaunchArgument, ExecuteProcess, GroupAction, IncludeLaunchDescription
 from launch.launch_description_sources import PythonLaunchDescriptionSource
 from launch.substitutions import LaunchConfiguration
 
@@ -17,11 +17,17 @@ def generate_launch_description():
     bridge = os.path.join(get_package_share_directory("carla_air_ros"), "launch", "bridge.launch.py")
     own_node = os.path.join(os.path.dirname(__file__), "plain_node.py")
     arguments = {"sandbox": LaunchConfiguration("use_sandbox"), "weather": "WetSunset"}
+    include = IncludeLaunchDescription(
+        PythonLaunchDescriptionSource(bridge), launch_arguments=arguments.items()
+    )
     return LaunchDescription(
         [
             DeclareLaunchArgument("use_sandbox", default_value="true", description="false uses CARLA-Air"),
-            IncludeLaunchDescription(
-                PythonLaunchDescriptionSource(bridge), launch_arguments=arguments.items()
+            # The group keeps your own arguments, such as Nav2's map, from the bridge.
+            GroupAction(
+                [include],
+                forwarding=False,
+                launch_configurations={"use_sandbox": LaunchConfiguration("use_sandbox")},
             ),
             # For a node in a package of yours, use launch_ros.actions.Node instead.
             ExecuteProcess(

@@ -21,9 +21,11 @@ from carla_air_ros.client.node import DISCOVERY_S as DISCOVERY_S
 from carla_air_ros.client.node import EXIT_TIMEOUT_S as EXIT_TIMEOUT_S
 from carla_air_ros.client.node import LATCHED, ClientNode
 from carla_air_ros.client.node import TIMEOUT_S as TIMEOUT_S
+from carla_air_ros.client.node import UNDISCOVERED_NODE as UNDISCOVERED_NODE
 from carla_air_ros.client.node import required_type as required_type
 from carla_air_ros.client.objects import ObjectDecoder, Objects
 from carla_air_ros.client.sensor import Sensor
+from carla_air_ros.client.sensor import required_sample as required_sample
 from carla_air_ros.client.sensor_owner import SensorOwner, mount
 from carla_air_ros.client.simulation import Simulation, weather_presets
 from carla_air_ros.client.vehicles import Car, Drone, Entity, Waypoint

@@ -35,24 +35,29 @@ class BridgeProcess:
             stderr=subprocess.STDOUT,
             errors="replace",
         )
-        self._cause = ""
-        self._logger = threading.Thread(target=self._forward, args=(verb, show), daemon=True)
+        self._show, self._verb = show, verb
+        self._error: list[str] = []  # its last words, which `check` raises and so need not be shown
+        self._was_error_raised = False
+        self._logger = threading.Thread(target=self._forward, daemon=True)
         self._logger.start()
 
-    def _forward(self, verb: str, show: Callable[[str], None]) -> None:
+    def _forward(self) -> None:
         assert self._process.stdout is not None
         with self._process.stdout as lines:
             for line in map(str.rstrip, lines):
-                if line.startswith(f"{verb}: "):  # as `__main__` reports an error
-                    self._cause = line.removeprefix(verb)
-                show(line)
+                if self._error or line.startswith(f"{self._verb}: "):  # as `__main__` reports an error
+                    self._error.append(line)
+                else:
+                    self._show(line)
 
     def check(self) -> None:
         """Raise if the bridge has ended."""
         if (code := self._process.poll()) is not None:
             self._logger.join(1.0)
             kind = ConfigError if code == ConfigError.exit_code else BridgeError
-            raise kind(f"the bridge ended with status {code}{self._cause}")
+            self._was_error_raised = True
+            cause = "\n".join(self._error).removeprefix(self._verb)
+            raise kind(f"the bridge ended with status {code}{cause}")
 
     def __enter__(self) -> "BridgeProcess":
         return self
@@ -60,3 +65,5 @@ class BridgeProcess:
     def __exit__(self, *_: object) -> None:
         child_process.stop(self._process, EXIT_WAIT_S)
         self._logger.join(1.0)
+        for line in () if self._was_error_raised else self._error:
+            self._show(line)

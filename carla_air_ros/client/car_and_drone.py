@@ -4,9 +4,8 @@ import math
 
 from carla_air_ros import frames
 from carla_air_ros.client.decoding import motion_of, stamp_ns
-from carla_air_ros.client.sensor import Sensor
+from carla_air_ros.client.sensor import Sensor, required_sample
 from carla_air_ros.client.simulation import Simulation
-from carla_air_ros.errors import BridgeError
 from carla_air_ros.frames import Motion, Pose
 
 BEHIND_M, LEAST_HEIGHT_M = 8.0, 9.0
@@ -50,8 +49,7 @@ class CarAndDrone:
 
     def _motion(self, odometry: Sensor) -> Motion:
         if odometry not in self._motions or self._motions[odometry][0] != self.simulation.time_ns:
-            if (message := odometry.read()) is None:
-                raise BridgeError(f"{odometry.topic} is silent")
+            message = required_sample(odometry)
             self._motions[odometry] = stamp_ns(message), motion_of(message)
         return self._motions[odometry][1]
 

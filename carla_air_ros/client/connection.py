@@ -9,6 +9,7 @@ from carla_air_ros.client.local_sandbox import Document, SandboxConfig, start_sa
 from carla_air_ros.client.node import (
     AERIAL_NODE,
     ATTACH_S,
+    DEFAULT_NODE_NAME,
     DESCRIBE,
     DISCOVERY_S,
     GROUND_NODE,
@@ -38,11 +39,16 @@ def _await_drones(node: ClientNode) -> None:
     ticks.close()
 
 
-def _other_bridges(node: ClientNode) -> str:
-    """A sentence that names the namespaces in which bridges do run, or nothing."""
-    nodes = node.node.get_node_names_and_namespaces()
-    found = {space for name, space in nodes if name == GROUND_NODE} - {node.node.get_namespace()}
-    return f" There is a bridge in the namespace {', '.join(sorted(found))}." if found else ""
+def _why_no_bridge(node: ClientNode, domain_id: str, is_own: bool) -> str:
+    namespace = node.node.get_namespace()
+    found = {space for name, space in node.node.get_node_names_and_namespaces() if name == GROUND_NODE}
+    if is_own or namespace in found:
+        return f"the bridge in the namespace {namespace} runs, but has not connected to CARLA; see its log"
+    others = f" There is a bridge in the namespace {', '.join(sorted(found))}." if found else ""
+    return (
+        f"found no bridge with a simulator in the namespace {namespace}.{others} "
+        f"Start one in ROS_DOMAIN_ID {domain_id}, or add --sandbox (in Python, sandbox=True)."
+    )
 
 
 @contextlib.contextmanager
@@ -52,7 +58,7 @@ def connect(
     *,
     namespace: str = "",
     domain_id: int | None = None,
-    node_name: str = "carla_air_client",
+    node_name: str = DEFAULT_NODE_NAME,
 ) -> Iterator[Simulation]:
     """Attach to the bridge that is running or, with `sandbox`, start a sandbox and a bridge.
 
@@ -78,12 +84,7 @@ def connect(
                 )
             node.checks.append(exit_stack.enter_context(start_sandbox(config, namespace, variables)).check)
         if not node.spin_until(node.client(*DESCRIBE).service_is_ready, START_S if config else ATTACH_S):
-            raise BridgeError(
-                f"found no bridge with a simulator in the namespace {node.node.get_namespace()}."
-                f"{_other_bridges(node)} "
-                f"Start one in ROS_DOMAIN_ID {variables['ROS_DOMAIN_ID']}, or add --sandbox (in Python, "
-                "sandbox=True)."
-            )
+            raise BridgeError(_why_no_bridge(node, variables["ROS_DOMAIN_ID"], is_own=config is not None))
         if config is not None and not config.is_ground_only:
             _await_drones(node)
         yield Simulation(node, exit_stack, is_own=config is not None)

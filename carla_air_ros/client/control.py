@@ -11,6 +11,7 @@ from typing import Any
 from rcl_interfaces.msg import ParameterType
 
 from carla_air_ros.client.decoding import raw_stamp_ns, stamp_ns
+from carla_air_ros.client.lease import Lease
 from carla_air_ros.client.node import (
     ATTACH_S,
     DESCRIBE,
@@ -23,8 +24,10 @@ from carla_air_ros.client.node import (
     required_type,
 )
 from carla_air_ros.errors import BridgeError, ConfigError
+from carla_air_ros.link.lease import Command
 from carla_air_ros.names import MAP, FrameNames
-from carla_air_ros.ros.fields import find_type
+from carla_air_ros.ros.fields import fill, find_type
+from carla_air_ros.ros.simulation_interfaces import service_type
 
 MOST_WARM_UP_TICKS = 200
 # The bridge drops a radar's first sample, so the second tick is the first with every sensor's.
@@ -37,10 +40,26 @@ _PARAMETER_FIELDS = {
     ParameterType.PARAMETER_STRING: "string_value",
     ParameterType.PARAMETER_STRING_ARRAY: "string_array_value",
 }
+# The requests that go through the lease, so that the bridge knows whose they are, and their only fields.
+_LEASED_FIELDS: dict[str, Callable[[Any], int]] = {
+    Command.STEP.value: lambda request: request.steps,
+    Command.SET_STATE.value: lambda request: request.state.state,
+    Command.RESET.value: lambda request: request.scope,
+}
 
 
-def _service_type(service: str) -> str:
-    return f"simulation_interfaces/srv/{service.title().replace('_', '')}"
+def _require_success(action: str, code: int, message: str) -> None:
+    """Raise unless a `Result` of `simulation_interfaces` says that the world is as it was asked to be."""
+    results = required_type("simulation_interfaces/msg/Result")
+    is_so_already = (
+        action == Command.SET_STATE.value
+        and code == required_type(service_type(action)).Response.ALREADY_IN_TARGET_STATE
+    )
+    if code != results.RESULT_OK and not is_so_already:
+        is_mistake = code in (results.RESULT_FEATURE_UNSUPPORTED, results.RESULT_NOT_FOUND)
+        # The codes above the common ones are a service's own, and all blame the request.
+        kind = ConfigError if is_mistake or code > results.RESULT_OPERATION_FAILED else BridgeError
+        raise kind(f"the bridge refused {action}: {message}")
 
 
 class BridgeControl:
@@ -57,12 +76,13 @@ class BridgeControl:
         self._was_paused = False  # when the bridge was last asked or told
         self._clock = node.queue("clock", "rosgraph_msgs/msg/Clock", 1)
         self._time_ns = 0
-        self._spawned_ids: set[int] = set()  # of the objects to destroy when the connection ends
+        self._lease = Lease(node)
         self._has_paused = self._has_commanded = False
-        state_type = _service_type("get_simulation_state")
+        state_type = service_type("get_simulation_state")
         self.has_simulation_interfaces = find_type(state_type) is not None and node.spin_until(
             node.client("get_simulation_state", state_type).service_is_ready, ATTACH_S
         )
+        self.on_exit(lambda: self._lease.leave(EXIT_TIMEOUT_S))
         self.on_exit(lambda: self.flush(EXIT_TIMEOUT_S) if self._has_commanded else None)
         node.await_discovery()
         if self.is_paused:
@@ -70,19 +90,32 @@ class BridgeControl:
 
     def request(self, service: str, fields: Any = None, timeout_s: float = TIMEOUT_S) -> Any:
         """Call a service of `simulation_interfaces` by its standard name. A refusal raises."""
-        results = required_type("simulation_interfaces/msg/Result")
+        self._require_interfaces(service)
+        if service in _LEASED_FIELDS:
+            kind = required_type(service_type(service))
+            value = _LEASED_FIELDS[service](fill(kind.Request(), fields or {}))
+            return fill(kind.Response(), {"result": self._command(Command(service), value, timeout_s)})
+        response = self.node.call(service, service_type(service), fields, timeout_s)
+        if service == "spawn_entity" and self._lease.is_holder:  # adding a drone takes ticks
+            self._lease.send(Command.ACCEPT_TICKS)
+        _require_success(service, response.result.result, response.result.error_message)
+        return response
+
+    def _require_interfaces(self, action: str) -> None:
+        required_type("simulation_interfaces/msg/Result")
         if not self.has_simulation_interfaces:
+            self.node.require_bridge()
             raise ConfigError(
-                f"the bridge does not offer {service}. Run `python3 -m carla_air_ros interfaces` for it."
+                f"the bridge does not offer {action}, since it lacks simulation_interfaces. Run "
+                "`python3 -m carla_air_ros interfaces` on the bridge's computer, and start the bridge again."
             )
-        response = self.node.call(service, _service_type(service), fields, timeout_s)
-        code = response.result.result
-        if code in (results.RESULT_OK, getattr(response, "ALREADY_IN_TARGET_STATE", None)):
-            return response
-        is_mistake = code in (results.RESULT_FEATURE_UNSUPPORTED, results.RESULT_NOT_FOUND)
-        # The codes above the common ones are a service's own, and all blame the request.
-        kind = ConfigError if is_mistake or code > results.RESULT_OPERATION_FAILED else BridgeError
-        raise kind(f"the bridge refused {service}: {response.result.error_message}")
+
+    def _command(self, command: Command, value: int = 0, timeout_s: float = TIMEOUT_S) -> dict[str, Any]:
+        """Pause, hold, step, play or reset through the lease, and return the fields of the `Result`."""
+        self._require_interfaces(command.value)
+        reply = self._lease.send(command, value, timeout_s)
+        _require_success(command.value, reply.code, reply.message)
+        return {"result": reply.code, "error_message": reply.message}
 
     def describe(self, timeout_s: float = TIMEOUT_S) -> dict[str, Any]:
         """The answer of `carla/describe`: the map, the weather, and the vehicles and sensors."""
@@ -115,8 +148,8 @@ class BridgeControl:
 
         def attempt() -> None:
             with contextlib.suppress(BridgeError):
-                if self.node.topics("clock"):
-                    action()
+                self.node.require_bridge()
+                action()
 
         if not self.is_own:
             self.exit_stack.callback(attempt)
@@ -165,7 +198,7 @@ class BridgeControl:
         """False if another client or the server makes the ticks, or if AirSim cannot be stepped."""
         if not self.has_simulation_interfaces:
             return False
-        offer = self.node.call("get_simulator_features", _service_type("get_simulator_features")).features
+        offer = self.node.call("get_simulator_features", service_type("get_simulator_features")).features
         return offer.STEP_SIMULATION_SINGLE in offer.features
 
     @property
@@ -175,43 +208,68 @@ class BridgeControl:
             self._was_paused = state.state != state.STATE_PLAYING
         return self._was_paused
 
-    def _set_state(self, state: int, timeout_s: float = TIMEOUT_S) -> None:
-        self.request("set_simulation_state", {"state": {"state": state}}, timeout_s)
-
     def _enable_sensors(self) -> bool:
         """Switch on the sensors that must run during steps. Say whether any was off."""
         return False
 
     def pause(self) -> None:
         """Stop the cars and the drones. A world that was playing plays again when the connection ends."""
-        states = required_type(_STATE)
-        if was_playing := not self.is_paused:
-            if not self._has_paused:
-                self.on_exit(lambda: self._set_state(states.STATE_PLAYING, EXIT_TIMEOUT_S))
-            self._set_state(states.STATE_PAUSED)
+        self._pause(Command.PAUSE)
+
+    def hold(self) -> None:
+        """Pause the world, and keep other clients from stepping it until `release`, `play` or the end.
+
+        `step` does this by itself. Call it first to be refused before you change anything.
+        """
+        self._pause(Command.HOLD)
+
+    def _pause(self, command: Command) -> None:
+        was_playing = not self.is_paused
+        self._command(command)
         self._has_paused = self._was_paused = True
         self._ask_time()
         # A playing world stops at an arbitrary tick, so it may as well be one that the sensors have seen.
         if was_playing and self._enable_sensors() and self.can_step:
+            was_holder = self._lease.is_holder
             self.step(WARM_UP_TICKS)
+            if not was_holder:
+                self.release()
+
+    def release(self) -> None:
+        """Let other clients step the world. It stays paused."""
+        if self._lease.is_holder:
+            self._lease.send(Command.RELEASE)
+
+    @property
+    def other_holder(self) -> str | None:
+        """The name, pid and host of another client that holds the world."""
+        return self._lease.send(Command.ASK).other_holder or None
+
+    def protect_spawned(self) -> None:
+        """Keep other clients' resets from removing what this client has spawned, or will spawn."""
+        self._lease.send(Command.PROTECT)
 
     def play(self) -> None:
         """Let the world run by itself."""
-        if self.is_paused:
-            self._set_state(required_type(_STATE).STATE_PLAYING)
+        if self.is_paused or self._lease.is_holder:
+            self._command(Command.SET_STATE, required_type(_STATE).STATE_PLAYING)
+        self.release()
         self._was_paused = False
 
     def step(self, ticks: int = 1) -> int:
-        """Make ticks, and return the last one's stamp in nanoseconds. A playing world is paused first."""
+        """Make ticks, and return the last one's stamp in nanoseconds. A playing world is paused first.
+
+        It raises if another client holds the world, and once after another has played, stepped or reset it.
+        """
         if isinstance(ticks, bool) or not isinstance(ticks, numbers.Integral) or not 0 < ticks < 2**31:
             raise ConfigError(f"ticks must be a whole number from 1 to {2**31 - 1}, not {ticks!r}")
-        if not self._was_paused:
-            self.pause()
+        if not (self._was_paused and self._lease.is_holder):
+            self.hold()
         self._enable_sensors()
         self.node.await_discovery()
         least_ns = self.time_ns + round((ticks - 0.5) * self.step_s * 1e9)
         self._was_paused = False  # if the step fails, another client may have let the world play
-        self.request("step_simulation", {"steps": int(ticks)}, TIMEOUT_S + ticks)
+        self._command(Command.STEP, int(ticks), TIMEOUT_S + ticks)
         self._was_paused = True
         self._step_count += 1
         self.node.wait(lambda: self.time_ns >= least_ns, "the clock", period_s=POLL_S)
@@ -223,7 +281,7 @@ class BridgeControl:
             self.step()
             if self.node.spin_until(condition, 0.05, POLL_S):
                 return
-        raise BridgeError(f"made {MOST_WARM_UP_TICKS} ticks in vain for {what}")
+        raise BridgeError(f"{what} did not come within {MOST_WARM_UP_TICKS} ticks")
 
     def run_until(self, condition: Callable[[], object], timeout_s: float = 60.0) -> bool:
         """Step a paused world, or wait for a playing one. False after `timeout_s` of simulation time."""
@@ -241,7 +299,10 @@ class BridgeControl:
         return True
 
     def _await_tick_after(self, last_ns: int) -> None:
-        self.node.wait(lambda: self.time_ns > last_ns, "the next tick", period_s=POLL_S)
+        if not self.node.spin_until(lambda: self.time_ns > last_ns, TIMEOUT_S, POLL_S):
+            self.node.require_bridge()
+            paused = f": {self.other_holder or 'another client'} has paused it" if self.is_paused else ""
+            raise BridgeError(f"the world has made no tick for {TIMEOUT_S:g} s{paused}")
 
     def run_for(self, duration_s: float) -> None:
         """Let simulation time pass: step a paused world, or wait for a playing one."""

@@ -12,6 +12,7 @@ from typing import Any
 
 from carla_air_ros.client.bridge_process import BridgeProcess
 from carla_air_ros.errors import ConfigError
+from carla_air_ros.rig import settings
 from carla_air_ros.sandbox import Sandbox
 
 Document = str | os.PathLike[str] | dict[str, Any]  # a JSON file, or what such a file holds
@@ -24,7 +25,7 @@ def _show_warnings(line: str) -> None:
 
 @dataclass(frozen=True)
 class SandboxConfig:
-    """How `connect` starts a sandbox and a bridge. The bridge runs in lockstep."""
+    """How `connect` starts a sandbox and a bridge. The bridge runs in lockstep if AirSim can be stepped."""
 
     map: str | os.PathLike[str] | None = None  # an OpenDRIVE file
     airsim_settings: Document | None = None
@@ -45,12 +46,25 @@ def _as_file(document: Document, path: Path) -> str:
     return str(path)
 
 
+def read_airsim_settings(path: str) -> settings.AirSimSettings:
+    """The settings of a sandbox that has started, and so has accepted the file."""
+    return settings.parse(Path(path).expanduser().read_text("utf-8-sig", "replace"), path)
+
+
+def _can_be_stepped(path: str) -> bool:
+    """Whether AirSim with these settings waits for steps, as it does not beside PX4."""
+    parsed = read_airsim_settings(path)
+    has_autopilot = any(drone.has_external_autopilot for drone in parsed.drones.values())
+    return parsed.clock_type == "SteppableClock" and not has_autopilot
+
+
 @contextlib.contextmanager
 def start_sandbox(
     config: SandboxConfig, namespace: str, environment: Mapping[str, str]
 ) -> Iterator[BridgeProcess]:
     with contextlib.ExitStack() as exit_stack:
         folder = Path(exit_stack.enter_context(tempfile.TemporaryDirectory()))
+        is_lockstep = True
         if (address := config.simulator) is None:
             given = config.airsim_settings
             airsim_settings = None if given is None else _as_file(given, folder / "settings.json")
@@ -62,13 +76,15 @@ def start_sandbox(
             except RuntimeError as error:
                 raise ConfigError(str(error)) from None
             address = ("127.0.0.1", sandbox.carla_port, sandbox.airsim_port)
+            is_lockstep = config.is_ground_only or not airsim_settings or _can_be_stepped(airsim_settings)
         host, carla_port, airsim_port = address
         parameters = {
             "host": host,
             "port": carla_port,
             **({} if config.is_ground_only else {"host_ip": host, "host_port": airsim_port}),
-            "lockstep": True,
-            "real_time_factor": config.real_time_factor,
+            "lockstep": is_lockstep,
+            # Drones that run by themselves keep wall time, so the ticks must too.
+            "real_time_factor": config.real_time_factor if is_lockstep else 1.0,
             "use_sim_time": True,
             "seed": config.seed,
             "objects_definition_file": _as_file(config.rig, folder / "rig.json"),

@@ -24,6 +24,8 @@ TIMEOUT_S, DISCOVERY_S, ATTACH_S, START_S, EXIT_TIMEOUT_S = 30.0, 0.7, 10.0, 120
 SPIN_S, POLL_S, RETRY_S = 0.05, 0.002, 4.0
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 GROUND_NODE, AERIAL_NODE = "carla_ros_bridge", "airsim_node"
+DEFAULT_NODE_NAME = "carla_air_client"
+UNDISCOVERED_NODE = "_NODE_NAME_UNKNOWN_"  # DDS reports an endpoint first, and the name of its node later
 DESCRIBE = ("carla/describe", "std_srvs/srv/Trigger")
 # A harmless service of each node, since the two may be separate processes.
 _PROBES = (DESCRIBE, (f"{AERIAL_NODE}/get_parameters", "rcl_interfaces/srv/GetParameters"))
@@ -33,13 +35,15 @@ T = TypeVar("T")
 def required_type(type_name: str) -> Any:
     """The class of a name such as `std_msgs/msg/Bool`. The error for an absent package has the remedy."""
     if (found := find_type(type_name)) is None:
-        raise ConfigError(f"needs {type_name}. To get it, run `python3 -m carla_air_ros interfaces`.")
+        raise ConfigError(
+            f"the type {type_name} is not installed. To build it, run `python3 -m carla_air_ros interfaces`."
+        )
     return found
 
 
 def of_bridge(endpoints: list[Any]) -> list[Any]:
-    """Those of a topic's endpoints that are the bridge's. A node's name is discovered after its endpoints."""
-    return [e for e in endpoints if e.node_name in (GROUND_NODE, AERIAL_NODE, "_NODE_NAME_UNKNOWN_")]
+    """Those of a topic's endpoints that are the bridge's, or may yet turn out to be."""
+    return [e for e in endpoints if e.node_name in (GROUND_NODE, AERIAL_NODE, UNDISCOVERED_NODE)]
 
 
 class _NeverExecuted(ReentrantCallbackGroup):
@@ -128,8 +132,21 @@ class ClientNode:
     ) -> T:
         """As `spin_until`, but a time-out raises an error that names `what`."""
         if not (value := self.spin_until(condition, timeout_s, period_s)):
-            raise BridgeError(f"waited {timeout_s:g} s in vain for {what}")
+            raise self._timeout(what, timeout_s)
         return value
+
+    @property
+    def _has_bridge(self) -> bool:
+        return self.node.count_publishers(self.node.resolve_topic_name("clock")) > 0
+
+    def require_bridge(self) -> None:
+        """Raise if the bridge has left the ROS graph."""
+        if not self._has_bridge:
+            raise BridgeError("the bridge has gone: it has ended, or can no longer be reached")
+
+    def _timeout(self, what: str, timeout_s: float) -> BridgeError:
+        cause = "" if self._has_bridge else ". No bridge publishes the clock."
+        return BridgeError(f"timed out after {timeout_s:g} s while waiting for {what}{cause}")
 
     def topics(self, pattern: str = ".*") -> dict[str, str]:
         """The type of each published topic of the namespace that matches."""
@@ -222,4 +239,4 @@ class ClientNode:
             finally:
                 self.node.destroy_client(client)
             if time.monotonic() > deadline:
-                raise BridgeError(f"waited {TIMEOUT_S:g} s in vain for the answer of {service}")
+                raise self._timeout(f"the answer of {service}", TIMEOUT_S)

@@ -10,6 +10,7 @@ from carla_air_ros.client.control import BridgeControl
 from carla_air_ros.client.decoding import cloud_array, image_array, raw_stamp_ns
 from carla_air_ros.client.node import LATCHED, POLL_S, MessageQueue, required_type
 from carla_air_ros.client.objects import ObjectDecoder
+from carla_air_ros.errors import BridgeError
 
 EVENTS_KEPT = 1000
 # A step is answered after its samples are published, so these waits cover only the transport. The short one
@@ -35,10 +36,10 @@ class Sensor:
     """A sensor's topic. The simulator runs the sensor only from `enable` or the first `read` on."""
 
     def __init__(
-        self, bridge: BridgeControl, name: str, topic: str, type_name: str, schedule: Schedule
+        self, bridge: BridgeControl, name: str, prefix: str, topic: str, type_name: str, schedule: Schedule
     ) -> None:
         self.name, self.topic, self.type_name = name, topic, type_name
-        self.prefix = topic.removesuffix("/image").removesuffix(name) + name.split("/")[0]
+        self.prefix = prefix  # of all topics of the same sensor
         self.stamp_ns: int | None = None  # of the sample that was read last, if it has a header
         self._bridge, self._schedule = bridge, schedule
         self._decoder = ObjectDecoder() if type_name == ObjectDecoder.TYPE_NAME else None
@@ -125,6 +126,8 @@ class Sensor:
         # A latched message is worth no tick in a world that someone else has paused.
         if (schedule.is_latched and not bridge._has_paused) or not bridge.is_paused:
             node.wait(self._has_sample, f"a sample on {self.topic}", period_s=POLL_S)
+        elif not bridge._lease.is_holder and (holder := bridge.other_holder):
+            node.wait(self._has_sample, f"{holder} to step the world for {self.topic}", period_s=POLL_S)
         elif bridge._step_count == self._steps_unseen:  # no tick has been made for this sensor
             self._step_for_sample()
         elif (schedule.oldest_s > 0 or schedule.has_gaps) and (
@@ -147,3 +150,10 @@ class Sensor:
         bridge.step()
         if not bridge.node.spin_until(self._has_sample, FIRST_WAIT_S, POLL_S):
             bridge.step_until(self._has_sample, f"a sample on {self.topic}")
+
+
+def required_sample(sensor: Sensor) -> Any:
+    """As `Sensor.read`, for a sensor that must have a sample by now."""
+    if (sample := sensor.read()) is None:
+        raise BridgeError(f"no message has come on {sensor.topic} since the start or the last reset")
+    return sample

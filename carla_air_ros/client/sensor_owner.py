@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rclpy.qos import DurabilityPolicy
@@ -10,6 +10,7 @@ from rclpy.qos import DurabilityPolicy
 from carla_air_ros import frames
 from carla_air_ros.client.arguments import check_pose
 from carla_air_ros.client.control import BridgeControl
+from carla_air_ros.client.lease import Spawned
 from carla_air_ros.client.node import AERIAL_NODE, DISCOVERY_S, EXIT_TIMEOUT_S, TIMEOUT_S, of_bridge
 from carla_air_ros.client.sensor import Schedule, Sensor
 from carla_air_ros.errors import ConfigError
@@ -37,15 +38,21 @@ def unknown_name(owner: str, kind: str, name: object, known: Sequence[str]) -> C
     return ConfigError(f"{owner} has no {kind} {name!r}{hint}")
 
 
+def _sensor_of(topic: str, prefixes: Iterable[str]) -> str | None:
+    """The longest prefix that a topic lies under. An id may hold slashes, so one prefix may hold another."""
+    return max((prefix for prefix in prefixes if f"{topic}/".startswith(f"{prefix}/")), key=len, default=None)
+
+
 def spawn_object(
     bridge: BridgeControl,
     type_id: str,
-    name: str,
+    spawned: Spawned,
     pose: Pose | None,
     parent_id: int,
     attributes: dict[str, object],
 ) -> int:
     """Spawn a body or a sensor, to be destroyed when the connection ends, and return its id."""
+    name = spawned.name
     request = {
         "type": type_id,
         "id": name,
@@ -62,7 +69,7 @@ def spawn_object(
         if (
             bridge.node.spin_until(answer.done, EXIT_TIMEOUT_S)
             and answer.result().id >= 0
-            and (not was_answered or answer.result().id in bridge._spawned_ids)
+            and (not was_answered or answer.result().id in bridge._lease.spawned)
         ):
             destroy_object(bridge, answer.result().id, EXIT_TIMEOUT_S)
 
@@ -70,13 +77,14 @@ def spawn_object(
     bridge.node.wait(answer.done, f"the bridge to spawn '{name}'")
     if answer.result().id < 0:
         raise ConfigError(f"could not spawn '{name}': {answer.result().error_string}")
-    bridge._spawned_ids.add(answer.result().id)
+    bridge._lease.spawned[answer.result().id] = spawned
     was_answered = True
+    bridge._lease.report_spawned()
     return answer.result().id
 
 
 def destroy_object(bridge: BridgeControl, object_id: int, timeout_s: float = TIMEOUT_S) -> bool:
-    bridge._spawned_ids.discard(object_id)
+    bridge._lease.spawned.pop(object_id, None)
     service = ("carla/destroy_object", "carla_msgs/srv/DestroyObject")
     return bridge.node.call(*service, {"id": object_id}, timeout_s).success
 
@@ -87,7 +95,6 @@ class SensorOwner:
     def __init__(self, bridge: BridgeControl, name: str = "") -> None:
         self.name, self._bridge = name, bridge
         self._sensors: dict[str, Sensor] = {}
-        self._spawned_ids: dict[str, int] = {}
         self._keeps_all_on = False
         self._unenabled: list[Sensor] | None = None  # found since the last step; None before the first search
 
@@ -96,8 +103,26 @@ class SensorOwner:
         """CARLA's id of the actor, or 0 for the world."""
         return 0
 
-    def _path(self, name: str) -> str:
-        return f"{self.name}/{name}" if self.name else name
+    @property
+    def _added_ids(self) -> dict[str, int]:
+        """The ids of the sensors that this client has spawned here, by their names."""
+        spawned = self._bridge._lease.spawned.items()
+        return {each.name: object_id for object_id, each in spawned if each.sensor_owner == self.name}
+
+    def _sensor_prefix(self, name: str) -> str:
+        return f"carla/{self.name}/{name}" if self.name else f"carla/{name}"
+
+    def _sensor_prefixes(self, described: Iterable[str]) -> list[str]:
+        """Those of all sensors that are known here. `describe` lacks the pseudo sensors."""
+        paths = (f"carla/{path}" for path in described if path != self.name)
+        return [*paths, *map(self._sensor_prefix, self._added_ids)]
+
+    def _topic_finder(self, name: str) -> Callable[[], list[str]]:
+        """A function that lists the topics which one CARLA sensor has now."""
+        prefix = self._sensor_prefix(name)
+        prefixes = [prefix, *self._sensor_prefixes(self._bridge.describe()["objects"])]
+        pattern, node = f"{re.escape(prefix)}(/.*)?", self._bridge.node
+        return lambda: [topic for topic in node.topics(pattern) if _sensor_of(topic, prefixes) == prefix]
 
     def _search(self) -> None:
         """Add the topics that the bridge publishes under this owner's name."""
@@ -109,9 +134,12 @@ class SensorOwner:
             # Not for long: another client's sensor may have no topic.
             node.spin_until(lambda: all(map(node.topics, expected)), 3 * DISCOVERY_S)
         vehicles = {path for path, item in described.items() if not item["type"].startswith("sensor.")}
+        prefixes = self._sensor_prefixes(described)
         for topic, type_name in node.topics(f"{prefix}[^_].*").items():
-            name = re.sub(f"^{prefix}", "", topic).removesuffix("/image")
-            is_of_vehicle = not self.name and name.split("/")[0] in vehicles
+            below = re.sub(f"^{prefix}", "", topic)
+            name = below.removesuffix("/image") if type_name.endswith("Image") else below
+            own_prefix = _sensor_of(topic, prefixes) or topic.removesuffix(below) + below.split("/")[0]
+            is_of_vehicle = not self.name and _sensor_of(name, vehicles) is not None
             if name in self._sensors or is_of_vehicle or find_type(type_name) is None:
                 continue
             full_name = f"{node.node.get_namespace().rstrip('/')}/{topic}"
@@ -123,8 +151,8 @@ class SensorOwner:
                 elif topic.startswith(AERIAL_NODE):
                     schedule = self._aerial_schedule(name, type_name)
                 else:
-                    schedule = self._ground_schedule(described.get(self._path(name.split("/")[0]), {}))
-                self._sensors[name] = Sensor(self._bridge, name, topic, type_name, schedule)
+                    schedule = self._ground_schedule(described.get(own_prefix.removeprefix("carla/"), {}))
+                self._sensors[name] = Sensor(self._bridge, name, own_prefix, topic, type_name, schedule)
                 if not (schedule.is_latched or _EXTRA_TOPICS.fullmatch(name)):
                     self._unenabled.append(self._sensors[name])
 
@@ -169,14 +197,16 @@ class SensorOwner:
         return bool(new)
 
     def _on_reset(self, keep_spawned: bool) -> None:
-        for name in [] if keep_spawned else list(self._spawned_ids):
+        for name in [] if keep_spawned else self._added_ids:
             self._drop(name)
         for sensor in self._sensors.values():
             sensor._on_reset()
 
     def _forget(self, name: str = "") -> None:
         """Drop the topics of one destroyed sensor, or of all."""
-        for key in [key for key in self._sensors if name in ("", key.split("/")[0])]:
+        for key in [
+            key for key in self._sensors if not name or self._sensors[key].prefix == self._sensor_prefix(name)
+        ]:
             self._sensors.pop(key).disable()
 
     def sensor_names(self) -> list[str]:
@@ -223,25 +253,26 @@ class SensorOwner:
             kind and (not kind.topics or type_id == kinds.CONTROL)
         ):
             raise ConfigError(f"'{type_id}' publishes nothing, so it cannot be added as a sensor")
-        self._spawned_ids[name] = spawn_object(
-            bridge, type_id, name, pose or Pose(), self.actor_id, attributes
-        )
+        spawn_object(bridge, type_id, Spawned(name, self.name), pose or Pose(), self.actor_id, attributes)
         return self._await_sensor(name)
 
     def _await_sensor(self, name: str) -> Sensor:
         """Of a sensor that has no topic of its own name, any topic will do."""
 
+        find_topics = self._topic_finder(name)
+
         def search() -> Sensor | None:
             self._search()
-            return next((s for key, s in sorted(self._sensors.items()) if key.split("/")[0] == name), None)
+            topics = find_topics()
+            return next((s for _, s in sorted(self._sensors.items()) if s.topic in topics), None)
 
-        return self._bridge.node.wait(search, f"the topic carla/{self._path(name)}")
+        return self._bridge.node.wait(search, f"the topic {self._sensor_prefix(name)}")
 
     def require_sensor(
         self, type_id: str, name: str, pose: Pose | None = None, **attributes: object
     ) -> Sensor:
         """The sensor of this name as it is, or else a new one, as from `add_sensor`."""
-        if not self._bridge.node.topics(f"carla/{re.escape(self._path(name))}(/.*)?"):
+        if not self._topic_finder(name)():
             try:
                 return self.add_sensor(type_id, name, pose, **attributes)
             except ConfigError as error:
@@ -251,14 +282,13 @@ class SensorOwner:
 
     def remove_sensor(self, name: str) -> None:
         """Destroy a sensor that `add_sensor` or `require_sensor` has spawned."""
-        if name not in self._spawned_ids:
-            raise unknown_name(self.name or "the world", "added sensor", name, sorted(self._spawned_ids))
-        destroy_object(self._bridge, self._spawned_ids[name])
+        if name not in self._added_ids:
+            raise unknown_name(self.name or "the world", "added sensor", name, sorted(self._added_ids))
+        destroy_object(self._bridge, self._added_ids[name])
         self._drop(name)
 
     def _drop(self, name: str) -> None:
         """Forget a spawned sensor that is gone, and wait until no search can find it again."""
-        del self._spawned_ids[name]
         self._forget(name)
-        topics = f"carla/{self._path(name)}(/.*)?"
-        self._bridge.node.wait(lambda: not self._bridge.node.topics(topics), f"the end of {name}'s topics")
+        find_topics = self._topic_finder(name)
+        self._bridge.node.wait(lambda: not find_topics(), f"the end of {name}'s topics")

@@ -7,13 +7,14 @@ from typing import Any
 
 from carla_air_ros.client.arguments import check_numbers, check_pose
 from carla_air_ros.client.control import BridgeControl
+from carla_air_ros.client.lease import Spawned
 from carla_air_ros.client.node import AERIAL_NODE, ATTACH_S, DISCOVERY_S, ClientNode, required_type
 from carla_air_ros.client.objects import Objects
-from carla_air_ros.client.sensor import Sensor
+from carla_air_ros.client.sensor import Sensor, required_sample
 from carla_air_ros.client.sensor_owner import SensorOwner, spawn_object, unknown_name
 from carla_air_ros.client.transforms import TF_MESSAGE, TransformListener
 from carla_air_ros.client.vehicles import Car, Drone, Entity
-from carla_air_ros.errors import BridgeError, ConfigError
+from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
 from carla_air_ros.rig import kinds
 from carla_air_ros.ros.fields import find_type
@@ -60,12 +61,13 @@ class Simulation(BridgeControl):
         scopes = required_type("simulation_interfaces/srv/ResetSimulation").Request
         self.request("reset_simulation", {"scope": scopes.SCOPE_STATE if keep_spawned else scopes.SCOPE_ALL})
         if not keep_spawned:
-            self._spawned_ids.clear()
             self._objects, left = None, self.entity_names()
             for name in self._entities.keys() - left:
                 self._entities.pop(name)._on_removed()
         for owner in (self.world, *self._entities.values()):
             owner._on_reset(keep_spawned)
+        if not keep_spawned:
+            self._lease.spawned.clear()
         if self._transforms is not None:
             self._transforms.on_reset()
 
@@ -134,7 +136,7 @@ class Simulation(BridgeControl):
             check_pose("spawn", pose)
         if blueprint.startswith(("sensor.", "actor.")):
             raise ConfigError(f"'{blueprint}' is not a body; use add_sensor")
-        actor_id = spawn_object(self, blueprint, name, pose, 0, attributes)
+        actor_id = spawn_object(self, blueprint, Spawned(name, None), pose, 0, attributes)
         if name in self._entities:  # of an earlier body
             self._entities[name]._forget()
         entity = self._entities[name] = Entity(self, name, actor_id)
@@ -155,15 +157,16 @@ class Simulation(BridgeControl):
     def spawn_drone(self, name: str, pose: Pose, *, sensors: Iterable[str] | None = None) -> Drone:
         """Add a drone at a pose in `map`. This takes two ticks. AirSim cannot remove the drone again."""
         check_pose("spawn_drone", pose)
-        self.request("spawn_entity", {"name": name, "uri": kinds.DRONE, "initial_pose": {"pose": pose}})
+        resource: dict[str, Any] = {"uri": kinds.DRONE}
+        if hasattr(required_type("simulation_interfaces/srv/SpawnEntity").Request, "entity_resource"):
+            resource = {"entity_resource": resource}  # from version 2 on
+        self.request("spawn_entity", {"name": name, **resource, "initial_pose": {"pose": pose}})
         return self.drone(name, sensors=sensors)
 
     def objects(self) -> Objects:
         """All vehicles and walkers at the last tick. The sensor for this is spawned if the rig lacks it."""
         self._objects = self._objects or self.world.require_sensor("sensor.pseudo.objects", "objects")
-        if (objects := self._objects.read()) is None:
-            raise BridgeError(f"{self._objects.topic} is silent")
-        return objects
+        return required_sample(self._objects)
 
     @property
     def weather(self) -> dict[str, float]:

@@ -58,7 +58,11 @@ class TransformListener:
             return self._take() and self._in_root(target_frame)[0] == self._in_root(source_frame)[0]
 
         if not self._take() and bridge._step_count == self._steps_unseen and bridge.is_paused:
-            bridge.step()  # the bridge publishes /tf only at a tick, and only to those who listened then
+            # The bridge publishes /tf only at a tick, and only to those who listened then.
+            if holder := bridge.other_holder:
+                bridge.node.wait(self._take, f"{holder} to step the world for /tf", period_s=POLL_S)
+            else:
+                bridge.step()
         bridge.node.spin_until(is_known, 3 * DISCOVERY_S, POLL_S)
         known = {*self._in_parent, *(parent for parent, _ in self._in_parent.values())}
         for frame in (target_frame, source_frame):

@@ -77,7 +77,10 @@ class Entity(SensorOwner):
         check_pose("teleport", pose)
         check_numbers("teleport", *velocity)
         state = {"pose": pose, "twist": {"linear": tuple(velocity)}}
-        self._bridge.request("set_entity_state", {"entity": self.name, "state": state})
+        # From version 2.1 on, a request says which parts of the state it sets.
+        kind = required_type("simulation_interfaces/srv/SetEntityState").Request
+        flags = {name: True for name in ("set_pose", "set_twist") if hasattr(kind, name)}
+        self._bridge.request("set_entity_state", {"entity": self.name, "state": state, **flags})
 
     def destroy(self) -> None:
         """Remove a body that the bridge has spawned, with its sensors. AirSim cannot remove a drone."""
@@ -85,7 +88,12 @@ class Entity(SensorOwner):
         self._on_removed()
 
     def _on_removed(self) -> None:
-        self._bridge._spawned_ids -= {self._actor_id, *self._spawned_ids.values()}
+        lease = self._bridge._lease
+        lease.spawned = {
+            object_id: each
+            for object_id, each in lease.spawned.items()
+            if self.name != (each.name if each.sensor_owner is None else each.sensor_owner)
+        }
         self._keeps_all_on, self._is_removed = False, True
         self._forget()
 

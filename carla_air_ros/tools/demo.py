@@ -19,6 +19,8 @@ from carla_air_ros.tools.monitor import Monitor
 from carla_air_ros.tools.picture import picture_png
 
 STEERING_PERIOD_S, TABLE_PERIOD_S = 0.1, 0.5
+# By these times, every camera and lidar has sent a sample, and the world has ticked.
+SAMPLE_DUE_SIMULATED_S, TICK_DUE_WALL_S = 10.0, 10.0
 PARAMETERS = {"lockstep": False, "traffic_vehicles": 8, "traffic_walkers": 6}
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # The camera is mounted looking down. Turning it at run time is reported to crash CARLA-Air's release.
@@ -99,6 +101,21 @@ def _watch(simulation: Simulation, options: argparse.Namespace, console: Console
     return monitor
 
 
+def defects(monitor: Monitor) -> list[str]:
+    """What shows that the demo has not worked."""
+    if monitor.clock_silence_s > TICK_DUE_WALL_S:
+        return [f"the world made no tick in the last {monitor.clock_silence_s:.0f} s"]
+    if monitor.simulated_s < SAMPLE_DUE_SIMULATED_S:
+        return []
+    kinds = ("/Image", "/PointCloud2", "/Odometry")
+    # An event camera sends nothing while its view is still.
+    events = tuple(t.removesuffix("events") for t in monitor.types if t.endswith("/events"))
+    due = (
+        t for t, kind in sorted(monitor.types.items()) if kind.endswith(kinds) and not t.startswith(events)
+    )
+    return [f"no message came on {topic}" for topic in due if not monitor.counts[topic]]
+
+
 def _end_the_start(*_: object) -> None:
     for number in _ENDING_SIGNALS:  # nothing may cut the cleaning up short
         signal.signal(number, lambda *_: None)
@@ -107,7 +124,7 @@ def _end_the_start(*_: object) -> None:
 
 def main(arguments: list[str]) -> int:
     options, console = _parse(arguments), Console(highlight=False, markup=False)
-    monitor = None
+    monitor, found = None, []
     with contextlib.suppress(KeyboardInterrupt):
         for number in _ENDING_SIGNALS:
             signal.signal(number, _end_the_start)
@@ -116,6 +133,7 @@ def main(arguments: list[str]) -> int:
         )
         with connect(_config_of(options, console), domain_id=users_domain(), node_name="demo") as simulation:
             monitor = _watch(simulation, options, console)
+            found = defects(monitor)
     if monitor is not None:
         try:
             options.output.write_bytes(picture_png(monitor))
@@ -123,4 +141,6 @@ def main(arguments: list[str]) -> int:
             raise BridgeError(f"cannot save {options.output}: {error.strerror}") from None
         console.print(f"\nReceived {monitor.counts.total()} messages on {len(monitor.counts)} topics.")
         console.print(f"Saved {options.output}")
+    if found:
+        raise BridgeError("; ".join(found))
     return 0

@@ -9,7 +9,7 @@ from rclpy.qos import DurabilityPolicy, qos_profile_sensor_data
 from rclpy.serialization import deserialize_message
 from rich.table import Table
 
-from carla_air_ros.client import ClientNode
+from carla_air_ros.client import ClientNode, raw_stamp_ns
 from carla_air_ros.ros.fields import find_type, seconds_of
 
 WINDOW_S = 3.0
@@ -24,7 +24,19 @@ class Monitor:
         self.types: dict[str, str] = {}
         self.counts: collections.Counter[str] = collections.Counter()
         self._latest: dict[str, bytes] = {}
+        self._first_clock_ns, self._clock_heard_at = 0, time.monotonic()
         self._marks: collections.deque[tuple[float, float, collections.Counter[str]]] = collections.deque()
+
+    @property
+    def simulated_s(self) -> float:
+        """The simulation time between the first and the last clock message."""
+        last = self._latest.get("/clock")
+        return (raw_stamp_ns(last) - self._first_clock_ns) / 1e9 if last else 0.0
+
+    @property
+    def clock_silence_s(self) -> float:
+        """The wall time since the last clock message, or since the start."""
+        return time.monotonic() - self._clock_heard_at
 
     def discover(self) -> None:
         for topic, (type_name, *_) in self._node.get_topic_names_and_types():
@@ -37,6 +49,9 @@ class Monitor:
 
     def _subscribe(self, topic: str, type_name: str) -> None:
         def take(raw: bytes) -> None:
+            if topic == "/clock":
+                self._first_clock_ns = self._first_clock_ns or raw_stamp_ns(raw)
+                self._clock_heard_at = time.monotonic()
             self._latest[topic] = raw
             self.counts[topic] += 1
 

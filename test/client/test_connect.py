@@ -84,6 +84,14 @@ def test_bad_options_are_named(options, cause):
     assert psutil.Process().children() == before
 
 
+def test_a_rigs_error_is_raised_and_not_printed_too():
+    lines = []
+    config = SandboxConfig(rig={"objects": [{"id": "typeless"}]}, show_log=lines.append)
+    with pytest.raises(ConfigError, match="its 'type'"), connect(config):
+        pass
+    assert not [line for line in lines if "'type'" in line]
+
+
 def test_loading_the_pytest_plugin_imports_no_ros():
     code = "import sys, carla_air_ros.pytest_plugin; print({'rclpy', 'carla', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -156,7 +156,7 @@ def test_a_playing_world_gives_new_samples_and_plays_on_afterwards(attach, owner
 def test_a_step_fails_once_if_another_client_lets_the_world_play(sim, owner):
     sim.step()
     owner.play()
-    with pytest.raises(BridgeError, match="must be paused"):
+    with pytest.raises(BridgeError, match="pid .* has set the world to play"):
         sim.step()
     assert sim.step() and owner.is_paused
 

@@ -43,7 +43,7 @@ def test_the_topics_page_lists_the_default_graph():
         for name in NODES:
             offered = node.get_service_names_and_types_by_node(name, "/")
             own = [(n, t) for n, (t,) in offered if not t.startswith(("rcl_interfaces", "type_description"))]
-            services |= {(f"`{n}`", t.replace("/srv/", "/")) for n, t in own}
+            services |= {(f"`{n}`", t.replace("/srv/", "/")) for n, t in own if "/_" not in n}
     is_current("topics.md", "topics", table(("topic", "direction", "type", "QoS"), rows))
     is_current("topics.md", "services", table(("service", "type"), sorted(services)))
 

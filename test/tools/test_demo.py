@@ -4,10 +4,13 @@ import os
 import re
 import subprocess
 import sys
+from collections import Counter
+from types import SimpleNamespace
 
 import cv2
 import pytest
 
+from carla_air_ros.tools.demo import defects
 from support.domains import new_domain
 from support.system import System
 
@@ -47,6 +50,17 @@ def test_aimed_at_a_host_it_drives_flies_above_the_car_saves_its_picture_and_cle
         system.world.wait_for_tick()
         system.world.wait_for_tick()
         assert not system.world.get_actors().filter("vehicle.*")
+
+
+def test_a_silent_camera_or_a_world_that_stands_still_is_a_failure():
+    types = {"/eye/image": "sensor_msgs/msg/Image", "/dvs/image": "sensor_msgs/msg/Image"}
+    types |= {"/dvs/events": "sensor_msgs/msg/PointCloud2", "/odometry": "nav_msgs/msg/Odometry"}
+    seen = SimpleNamespace(types=types, counts=Counter({"/odometry": 9}), clock_silence_s=0.1, simulated_s=1)
+    assert defects(seen) == []
+    seen.simulated_s = 12
+    assert defects(seen) == ["no message came on /eye/image"]
+    seen.clock_silence_s = 14
+    assert defects(seen) == ["the world made no tick in the last 14 s"]
 
 
 def test_it_needs_only_the_standard_messages(tmp_path):

@@ -6,6 +6,7 @@ from typing import Any
 
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import Fields, find_type
+from carla_air_ros.ros.simulation_interfaces import service_type
 
 # None without the package. No service is offered then, so nothing reads it.
 Result = find_type("simulation_interfaces/msg/Result")
@@ -27,12 +28,10 @@ def success(**fields: Any) -> Fields:
     return {**result(Result.RESULT_OK, ""), **fields}
 
 
+def refusal(error: BaseException) -> Fields:
+    return result(error.code if isinstance(error, Refused) else Result.RESULT_OPERATION_FAILED, str(error))
+
+
 def create_service(group: EndpointGroup, name: str, answer: Callable[[Any], Fields | Future]) -> None:
     """Offer a service under its standard name, from which its type follows."""
-
-    def refusal(error: Exception) -> Fields:
-        return result(
-            error.code if isinstance(error, Refused) else Result.RESULT_OPERATION_FAILED, str(error)
-        )
-
-    group.create_service(name, f"simulation_interfaces/srv/{name.title().replace('_', '')}", answer, refusal)
+    group.create_service(name, service_type(name), answer, refusal)

@@ -1,5 +1,7 @@
 """Play, pause, step and reset: `carla/control` and the `simulation_interfaces` services share one state."""
 
+import time
+from concurrent.futures import Future
 from typing import Any
 
 from carla_air_ros.frames import Motion
@@ -8,9 +10,11 @@ from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Origin
 from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.ground.services import results
+from carla_air_ros.ground.services.leases import Lease, Leases
 from carla_air_ros.ground.services.results import Refused, Result, success
 from carla_air_ros.ground.services.teleports import announce_teleports
-from carla_air_ros.link.protocol import AerialUnavailable, Reset
+from carla_air_ros.link.lease import Command
+from carla_air_ros.link.protocol import Reset
 from carla_air_ros.ros.fields import BadInput, Fields, find_type
 from carla_air_ros.timing.loop import TickLoop
 from carla_air_ros.workers import then
@@ -21,7 +25,6 @@ SimulatorFeatures = find_type("simulation_interfaces/msg/SimulatorFeatures")
 SetSimulationState = find_type("simulation_interfaces/srv/SetSimulationState")
 ResetSimulation = find_type("simulation_interfaces/srv/ResetSimulation")
 
-_NOT_TICKING = "the bridge does not tick; use passive:=false synchronous_mode:=true"
 _FEATURES = (
     *("SPAWNING", "DELETING", "ENTITY_CATEGORIES", "SPAWNING_RESOURCE_STRING", "ENTITY_STATE_GETTING"),
     *("ENTITY_STATE_SETTING", "SIMULATION_RESET", "SIMULATION_RESET_STATE", "SIMULATION_RESET_SPAWNED"),
@@ -32,25 +35,44 @@ _STEP_FEATURES = ("STEP_SIMULATION_SINGLE", "STEP_SIMULATION_MULTIPLE")
 
 
 class SimulationControl:
-    """The server of play, pause, step and reset. Without a loop, the bridge does not make the ticks."""
+    """The server of play, pause, step and reset. Without a loop, the bridge does not make the ticks.
+
+    The argument `by` is the lease of the Python client that asks, or None for a plain ROS client.
+    """
 
     def __init__(self, context: GroundContext, actor_factory: ActorFactory, loop: TickLoop | None) -> None:
         self._context, self._actor_factory, self._own_loop = context, actor_factory, loop
         self._stopped_at_tick_id = -1
         group = context.ros.group()
-        group.subscribe_command(
-            "carla/control", "carla_msgs/msg/CarlaControl", self._control, is_request=True
-        )
+        group.subscribe_event("carla/control", "carla_msgs/msg/CarlaControl", self._control, is_request=True)
         results.create_service(group, "get_simulator_features", self._features)
         results.create_service(group, "get_simulation_state", lambda _: success(state={"state": self._state}))
-        results.create_service(group, "set_simulation_state", self._set_state)
-        results.create_service(group, "step_simulation", self._step)
+        results.create_service(group, "set_simulation_state", lambda r: self._set_state(r.state.state))
+        results.create_service(group, "step_simulation", lambda request: self._step(request.steps))
         results.create_service(group, "reset_simulation", lambda request: self.reset(request.scope))
+        self._leases = Leases(
+            context,
+            actor_factory,
+            loop,
+            {
+                Command.PAUSE: lambda _, by: self._pause_for(by),
+                Command.HOLD: lambda _, by: self._hold_for(by),
+                Command.SET_STATE: self._set_state,
+                Command.STEP: self._step,
+                Command.RESET: self.reset,
+            },
+        )
+
+    @property
+    def _why_not_ticking(self) -> str:
+        p = self._context.parameters
+        remedy = ["passive:=false"] * p.passive + ["synchronous_mode:=true"] * (not p.synchronous_mode)
+        return f"the bridge does not tick the world; start the bridge with {' '.join(remedy)}"
 
     @property
     def _loop(self) -> TickLoop:
         if self._own_loop is None:
-            raise Refused(Result.RESULT_FEATURE_UNSUPPORTED, _NOT_TICKING)
+            raise Refused(Result.RESULT_FEATURE_UNSUPPORTED, self._why_not_ticking)
         return self._own_loop
 
     @property
@@ -65,17 +87,46 @@ class SimulationControl:
 
     def _control(self, message: Any) -> None:
         if (loop := self._own_loop) is None:
-            raise BadInput(_NOT_TICKING)
+            raise BadInput(self._why_not_ticking)
         if message.command not in (message.PLAY, message.PAUSE, message.STEP_ONCE):
             raise BadInput(f"there is no command {message.command}")
         if message.command == message.STEP_ONCE and (reason := self._context.link.fleet_info.step_refusal):
             raise BadInput(reason)
         if message.command == message.PLAY:
-            loop.play()
+            self._play(loop, None)
         elif message.command == message.PAUSE or not loop.paused:
-            loop.pause()
+            self._pause(loop, None)
         if message.command == message.STEP_ONCE:
+            self._leases.note("stepped the world", None)
             loop.step(1)
+
+    def _play(self, loop: TickLoop, by: Lease | None) -> None:
+        self._leases.on_play(by)
+        if loop.paused:
+            loop.play()
+
+    def _pause(self, loop: TickLoop, by: Lease | None) -> None:
+        if loop.paused and self._leases.holders_ticks == 1:
+            return  # the world stands still after this tick anyway, so the holder need not fail
+        if self._leases.holders_ticks:
+            self._leases.note("paused the world in the middle of a step", by)
+        loop.pause()
+
+    def _pause_for(self, by: Lease) -> Fields:
+        if not self._loop.paused:
+            by.has_paused, self._stopped_at_tick_id = True, -1
+            self._loop.pause()
+        return success()
+
+    def _hold_for(self, by: Lease) -> Fields:
+        self._require_steps()
+        if self._loop.is_stepping:
+            raise Refused(Result.RESULT_OPERATION_FAILED, "another ROS client is stepping the world")
+        return self._pause_for(by)
+
+    def _require_steps(self) -> None:
+        if reason := self._context.link.fleet_info.step_refusal:
+            raise Refused(Result.RESULT_FEATURE_UNSUPPORTED, reason)
 
     def _features(self, _: Any) -> Fields:
         steps = () if self._context.link.fleet_info.step_refusal else _STEP_FEATURES
@@ -90,8 +141,8 @@ class SimulationControl:
             }
         }
 
-    def _set_state(self, request: Any) -> Fields:
-        wanted, loop, codes = request.state.state, self._loop, SetSimulationState.Response
+    def _set_state(self, wanted: int, by: Lease | None = None) -> Fields:
+        loop, codes = self._loop, SetSimulationState.Response
         stops = wanted == SimulationState.STATE_STOPPED
         if wanted not in (
             SimulationState.STATE_STOPPED,
@@ -99,26 +150,34 @@ class SimulationControl:
             SimulationState.STATE_PAUSED,
         ):
             raise Refused(Result.RESULT_FEATURE_UNSUPPORTED, "only stopped, playing and paused can be set")
-        if wanted == self._state and not stops and not loop.is_stepping:
+        if wanted == self._state and not loop.is_stepping:
             return results.result(codes.ALREADY_IN_TARGET_STATE, "the simulation is in that state already")
         if self._state == SimulationState.STATE_STOPPED and wanted == SimulationState.STATE_PAUSED:
             raise Refused(
                 codes.INCORRECT_TRANSITION, "a stopped simulation can be played or stepped, not paused"
             )
-        loop.play() if wanted == SimulationState.STATE_PLAYING else loop.pause()
+        if wanted == SimulationState.STATE_PLAYING:
+            self._play(loop, by)
+        else:
+            if stops:
+                self._leases.note("stopped and reset the world", by)
+            self._pause(loop, by)
         self._stopped_at_tick_id = self._context.tick.id if stops else -1
-        return self.reset(ResetSimulation.Request.SCOPE_ALL) if stops else success()
+        return self.reset(ResetSimulation.Request.SCOPE_ALL, by) if stops else success()
 
-    def _step(self, request: Any) -> Any:
-        if reason := self._context.link.fleet_info.step_refusal:
-            raise Refused(Result.RESULT_FEATURE_UNSUPPORTED, reason)
+    def _step(self, ticks: int, by: Lease | None = None) -> Future:
+        self._require_steps()
+        if ticks < 0:
+            raise BadInput(f"{ticks} is not a number of steps")
         if not self._loop.paused:
             raise Refused(
                 Result.RESULT_OPERATION_FAILED, "the simulation must be paused first, by set_simulation_state"
             )
-        return then(self._loop.step(request.steps), lambda _: success())
+        if ticks:
+            self._leases.note("stepped the world", by)
+        return then(self._loop.step(ticks), lambda _: success())
 
-    def reset(self, scope: int) -> Fields:
+    def reset(self, scope: int, by: Lease | None = None) -> Fields:
         """Reset the world. No tick is made, so the next tick's data is the first to show the reset."""
         context, scopes = self._context, ResetSimulation.Request
         if scope in (scopes.SCOPE_DEFAULT, scopes.SCOPE_ALL):
@@ -128,11 +187,14 @@ class SimulationControl:
                 Result.RESULT_FEATURE_UNSUPPORTED,
                 "the clock never runs backwards; reset the state or what was spawned",
             )
+        self._leases.note("reset the world", by)
         if self._own_loop is not None:
             self._own_loop.end_steps("the simulation was reset before the last step")
             self._own_loop.settle()
+        protected_ids = self._leases.protected_ids(against=by)
         for entity in context.entities if scope & scopes.SCOPE_SPAWNED else ():
-            if entity.origin is Origin.SERVICE and entity.id in context.entities.by_id:
+            is_removable = entity.origin is Origin.SERVICE and entity.id not in protected_ids
+            if is_removable and entity.id in context.entities.by_id:
                 self._actor_factory.remove(entity)
         if scope & scopes.SCOPE_STATE:
             self._restore_state()
@@ -141,7 +203,8 @@ class SimulationControl:
     def _restore_state(self) -> None:
         context, world = self._context, self._context.connection.world
         context.traffic_manager.wait()
-        drones = context.link.send(Reset())
+        timeout_s = context.parameters.timeout
+        deadline, drones = time.monotonic() + timeout_s, context.link.send(Reset())
         for entity in context.entities:
             if entity.origin is not Origin.FOREIGN or entity.is_ego:
                 for plugin in entity.plugins:
@@ -153,7 +216,13 @@ class SimulationControl:
         context.samples.discard_before(world.get_snapshot().frame + 1)
         for plugin in context.entities.plugins_with(ActorPlugin.flush):
             plugin.flush()
-        context.link.wait(drones, context.parameters.timeout)
-        error = drones.exception() if drones.done() else AerialUnavailable("the aerial node has not replied")
-        if error and context.link.connections:
-            raise Refused(Result.RESULT_OPERATION_FAILED, f"the ground was reset, but {error}")
+        context.link.wait(drones, timeout_s)
+        if (drones.done() and drones.exception() is None) or not context.link.connections:
+            return
+        if time.monotonic() >= deadline:
+            cause = f"the reset timed out after {timeout_s:g} s"
+        else:
+            cause = str(drones.exception()) if drones.done() else "the aerial node was disconnected meanwhile"
+        raise Refused(
+            Result.RESULT_OPERATION_FAILED, f"the ground vehicles were reset, but not the drones: {cause}"
+        )

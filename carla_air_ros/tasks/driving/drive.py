@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from carla_air_ros.errors import BridgeError
 from carla_air_ros.ros.fields import MAX_MAGNITUDE
 from carla_air_ros.tasks.driving import planner
 from carla_air_ros.tasks.driving.ego_vehicle import EgoVehicle, sandbox_config
@@ -23,17 +22,19 @@ from carla_air_ros.tools.command_line import (
     until_interrupted,
     whole_number,
 )
-from carla_air_ros.tools.lanes.route import Route, RouteProgress
+from carla_air_ros.tools.lanes.route import GOAL_RADIUS_M, MOST_OFF_LANE_M, Route, RouteProgress
 
 _LEAST_BUDGET_S = 10.0  # a few metres from a standstill cannot be done at 10 km/h
 _STOPPING_S, _STANDSTILL_M_S = 10.0, 0.05
 _REPORT_PERIOD_NS = 10 * 10**9
+_ARRIVED = "arrived"
 
 
 class DriveLoop:
     """Follows the car along its route, and answers each tick with one command if it is the driver."""
 
     def __init__(self, ego: EgoVehicle, is_stepped: bool, is_driving: bool) -> None:
+        self.allows_teleports = True
         self._ego, self._is_stepped, self._is_driving = ego, is_stepped, is_driving
         self._routes = RoutePublisher(ego)
         self._pipeline: ModularPipeline | None = None
@@ -46,17 +47,18 @@ class DriveLoop:
         """Wait for a tick, however long another client keeps the world paused."""
         ego, has_told = self._ego, False
         while not ego.simulation.node.spin_until(lambda: ego.newest_tick(least_ns), 2.0):
-            if not ego.simulation.node.topics("clock"):
-                raise BridgeError("the bridge has gone")
+            ego.simulation.node.require_bridge()
             if ego.simulation.is_paused and not least_ns and not has_told:
                 has_told = True
                 print("the world is paused; waiting for another client to play or step it", flush=True)
         return ego.observe(least_ns)
 
     def advance(self) -> None:
-        last_ns = self.observation.stamp_ns
-        self.observation = self._ego.step() if self._is_stepped else self._observe(last_ns + 1)
-        self._step_s = (self.observation.stamp_ns - last_ns) / 1e9
+        last = self.observation
+        self.observation = self._ego.step() if self._is_stepped else self._observe(last.stamp_ns + 1)
+        self._step_s = (self.observation.stamp_ns - last.stamp_ns) / 1e9
+        if not self.allows_teleports:
+            self._ego.require_driven(last, self.observation)
 
     def begin(self, route: Route) -> None:
         self._routes.begin(route, self.observation)
@@ -113,19 +115,28 @@ def _one_route(loop: DriveLoop, ego: EgoVehicle, options: argparse.Namespace) ->
             ego.network, ego.network.random_walk(start, options.distance, np.random.default_rng(options.seed))
         )
     loop.begin(route)
+    loop.allows_teleports = False
     start_ns, budget_s = loop.observation.stamp_ns, max(route.time_budget_s, _LEAST_BUDGET_S)
     while not (has_arrived := loop.answer()) and loop.observation.stamp_ns - start_ns < budget_s * 1e9:
         loop.advance()
-    print(
-        f"{'arrived' if has_arrived else 'out of time'} "
-        f"after {(loop.observation.stamp_ns - start_ns) / 1e9:.1f} s "
-        f"of {budget_s:.1f} s; at most {loop.worst_off_m:.2f} m off the route",
-        flush=True,
-    )
+    took_s = (loop.observation.stamp_ns - start_ns) / 1e9
     if has_arrived:
         loop.advance()
     loop.stop()
-    return 0 if has_arrived else 1
+    past_m = math.dist(loop.observation.position, route.points[-1])
+    if not has_arrived:
+        outcome = "out of time"
+    elif loop.worst_off_m > MOST_OFF_LANE_M:
+        outcome = "left its route, and reached the goal by another way"
+    elif past_m > 2 * GOAL_RADIUS_M and not options.plan_only:
+        outcome = f"passed the goal, and was {past_m:.1f} m from it after braking,"
+    else:
+        outcome = _ARRIVED
+    print(
+        f"{outcome} after {took_s:.1f} s of {budget_s:.1f} s; at most {loop.worst_off_m:.2f} m off the route",
+        flush=True,
+    )
+    return 0 if outcome == _ARRIVED else 1
 
 
 def _serve_goals(loop: DriveLoop, ego: EgoVehicle, goals: collections.deque[Any]) -> int:
@@ -139,12 +150,12 @@ def _serve_goals(loop: DriveLoop, ego: EgoVehicle, goals: collections.deque[Any]
                 if goal.header.frame_id not in ("", map_frame):
                     raise NoRoute(f"its frame is '{goal.header.frame_id}', and not '{map_frame}'")
                 if not abs(x) + abs(y) < MAX_MAGNITUDE:
-                    raise NoRoute(f"its position is ({x}, {y})")
+                    raise NoRoute(f"its position is ({x}, {y}), which is not a place on any map")
                 loop.begin(loop.plan(x, y))
             except NoRoute as error:
                 print(f"drive: ignored a goal: {error}", file=sys.stderr, flush=True)
         if loop.answer():
-            print("arrived", flush=True)
+            print(_ARRIVED, flush=True)
         loop.advance()
 
 
@@ -184,7 +195,7 @@ def main(arguments: list[str]) -> int:
     add = parser.add_argument
     add("--seed", type=SEED, default=0, metavar="N", help="of those turns, and of the sandbox (0)")
     add("--car", metavar="NAME", help="the car to drive (the first)")
-    add("--step", action="store_true", help="pause the world and step it, so that it waits for each command")
+    add("--step", action="store_true", help="hold the world and step it, so that it waits for each command")
     add(
         "--plan-only",
         action="store_true",

@@ -27,6 +27,7 @@ _RIG = {
 }
 _NO_DRONE = {"SimMode": "Multirotor", "Vehicles": {"SimpleFlight": {"AutoCreate": False}}}
 _KEPT_TICKS = 10
+_MOST_ACCELERATION_M_S2, _PUSH_M = 20.0, 2.0  # a collision can push a car aside
 
 
 def sandbox_config(seed: int, is_paced: bool = False) -> SandboxConfig:
@@ -40,7 +41,7 @@ def sandbox_config(seed: int, is_paced: bool = False) -> SandboxConfig:
 class EgoVehicle:
     """The car that is driven or scored, with its map and its view of each tick.
 
-    With `is_stepped` it pauses the world, which its owner then steps. Otherwise others make the ticks, so it
+    With `is_stepped` it holds the world, which its owner then steps. Otherwise others make the ticks, so it
     keeps the last few messages, to pair the odometry and the objects of one tick.
     """
 
@@ -49,7 +50,7 @@ class EgoVehicle:
         self.car = car = simulation.car(name, sensors=())
         self.name = car.name
         if is_stepped:
-            simulation.pause()
+            simulation.hold()
         self.network = LaneNetwork(*simulation.opendrive())
         self._info = node.follow(
             f"carla/{car.name}/vehicle_info", "carla_msgs/msg/CarlaEgoVehicleInfo", LATCHED
@@ -107,6 +108,18 @@ class EgoVehicle:
             raise BridgeError(f"'{self.name}' is no longer in the world")
         position, yaw_rad = np.array(vector_of(pose.position)), frames.yaw_of(quaternion_of(pose.orientation))
         return Observation(stamp_ns(odometry), position, yaw_rad, odometry.twist.twist.linear.x, bodies)
+
+    def require_driven(self, before: Observation, after: Observation) -> None:
+        """Raise if the car has come farther than it can have driven, which only a teleport explains."""
+        time_s = (after.stamp_ns - before.stamp_ns) / 1e9
+        speed_m_s = max(abs(before.speed_m_s), abs(after.speed_m_s)) + _MOST_ACCELERATION_M_S2 * time_s / 2
+        jump_m = float(np.linalg.norm((after.position - before.position)[:2]))
+        if jump_m > speed_m_s * time_s + _PUSH_M:
+            holder = self.simulation.other_holder
+            raise BridgeError(
+                f"{self.name} jumped {jump_m:.0f} m in {time_s:.2f} s, so another client has teleported or "
+                f"reset it{f'. The world is held by {holder}.' if holder else ''}"
+            )
 
     def header(self, observation: Observation) -> dict[str, Any]:
         """The fields of a header in `map`, with an observation's stamp."""

@@ -77,7 +77,8 @@ class Scorer:
             if traffic:
                 traffic.command(observation.bodies)
             driver.act(observation, progress)
-            observation = ego.step()
+            before, observation = observation, ego.step()
+            ego.require_driven(before, observation)
             tick = ticks_by_stamp[observation.stamp_ns] = len(track)
             track.append(observation.position)
             bodies = observation.bodies

@@ -34,8 +34,11 @@ class Coupling:
     def __init__(self, simulation: Simulation, car: str, vehicle: FmuVehicle) -> None:
         self._node, self._vehicle = simulation.node, vehicle
         self._prefix, node = f"carla/{car}/external_", simulation.node
-        if not simulation.can_step:
-            raise ConfigError("the bridge must make the ticks: passive:=false and synchronous_mode:=true")
+        for name, needed in (("passive", False), ("synchronous_mode", True)):
+            if simulation.parameter(name) != needed:
+                raise ConfigError(
+                    f"the bridge must make the ticks: start it with {name}:={str(needed).lower()}"
+                )
         self._inner_steps = vehicle.steps_in(simulation.step_s)
         self._half_tick_ns = simulation.step_s * 5e8
         self._send_state = simulation.command_publisher(f"{self._prefix}state", _ODOMETRY)
@@ -76,7 +79,8 @@ class Coupling:
         if self._answered_ns and now_ns > self._answered_ns + self._half_tick_ns:
             self._answered_ns = 0
             raise BridgeError(
-                "the bridge went on without the model. If that is slow, raise the bridge's timeout."
+                "the model's state did not reach the bridge in time, so CARLA's physics moves the car again. "
+                "Raise the bridge's parameter timeout."
             )
         while self._unticked and self._unticked[0][0] < now_ns + self._half_tick_ns:
             asked_ns, state = self._unticked.popleft()

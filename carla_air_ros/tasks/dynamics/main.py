@@ -71,16 +71,20 @@ def _vehicle(fmu: Fmu, options: argparse.Namespace) -> FmuVehicle:
     return FmuVehicle(fmu, dataclasses.replace(signals, parameters=signals.parameters | dict(options.set)))
 
 
-def _serve(simulation: Simulation, coupling: Coupling, vehicle: FmuVehicle, duration_s: float) -> None:
+def _serve(
+    simulation: Simulation, car: str, coupling: Coupling, vehicle: FmuVehicle, duration_s: float
+) -> None:
     answers, shown_at = 0, time.monotonic()
     while answers * simulation.step_s < duration_s - 1e-9:
         if coupling.answer(0.5):
             answers += 1
-        elif not simulation.node.topics("clock"):
-            raise BridgeError("the bridge has gone")
         elif not coupling.is_served:
-            raise BridgeError("the bridge asks no more: it is ending, or the car is gone or back with CARLA")
+            simulation.node.require_bridge()
+            if car not in simulation.car_names():
+                raise BridgeError(f"{car} is no longer in the world")
+            raise BridgeError(f"the bridge has given {car} back to CARLA's physics; its log says why")
         else:
+            simulation.node.require_bridge()
             continue
         if coupling.state and time.monotonic() > shown_at + PROGRESS_PERIOD_S:
             shown_at, (pose, velocity, rate, _) = time.monotonic(), coupling.state
@@ -115,7 +119,7 @@ def _run(options: argparse.Namespace) -> int:
             f"{vehicle.steps_in(simulation.step_s)} steps per tick. {how}.",
             flush=True,
         )
-        _serve(simulation, coupling, vehicle, options.duration)
+        _serve(simulation, car, coupling, vehicle, options.duration)
     return 0
 
 

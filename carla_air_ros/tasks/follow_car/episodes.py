@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from carla_air_ros import frames
-from carla_air_ros.client import CarAndDrone, Sensor, Simulation, mount
-from carla_air_ros.errors import BridgeError, ConfigError
+from carla_air_ros.client import CarAndDrone, Sensor, Simulation, mount, required_sample
+from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.tasks.follow_car import rules
 from carla_air_ros.tools.lanes.network import LaneNetwork
@@ -19,18 +19,12 @@ _SAME_M = 0.25
 Observation = dict[str, np.ndarray]
 
 
-def _sample_of(sensor: Sensor) -> Any:
-    if (sample := sensor.read()) is None:
-        raise BridgeError(f"{sensor.topic} is silent")
-    return sample
-
-
 class Episodes:
-    """Resets and steps the world for the environment. It pauses the world."""
+    """Resets and steps the world for the environment. It holds the world."""
 
     def __init__(self, simulation: Simulation, setup: rules.Setup) -> None:
         self._simulation = simulation
-        simulation.pause()
+        simulation.hold()
         vehicles = self._vehicles = CarAndDrone(simulation, setup.car, setup.drone)
         vehicles.car.set_autopilot(False)
         self._objects = vehicles.car.require_sensor("sensor.pseudo.objects", "objects")
@@ -56,13 +50,13 @@ class Episodes:
 
     def _others(self) -> np.ndarray:
         """A row for each other vehicle and walker: x and y in `map`, and the velocity along both."""
-        objects = _sample_of(self._objects)
+        objects = required_sample(self._objects)
         return np.hstack([objects.positions[:, :2], objects.velocities[:, :2]])
 
     def _observe(self) -> Observation:
         observation = rules.observe(self._vehicles.drone_motion, self._vehicles.car_motion, self._others())
         if self._camera is not None:  # if CARLA-Air drops an image, `read` gives the one before
-            observation["camera"] = _sample_of(self._camera)[..., 2::-1].copy()
+            observation["camera"] = required_sample(self._camera)[..., 2::-1].copy()
         return observation
 
     def _start(self, rng: np.random.Generator) -> Pose:
@@ -83,7 +77,7 @@ class Episodes:
 
     def reset(self, seed: int) -> tuple[Observation, dict[str, Any]]:
         simulation, car, drone = self._simulation, self._vehicles.car, self._vehicles.drone
-        simulation.pause()
+        simulation.hold()
         simulation.reset(keep_spawned=True)
         simulation.step()
         start = self._start(np.random.default_rng(seed))

@@ -43,7 +43,7 @@ class Sample(NamedTuple):
 
 @dataclasses.dataclass
 class Outcome:
-    """How a landing went. `start` is where the approach began; `failure` explains a missing touchdown."""
+    """How a landing went. `start` is where the approach began; `failure` is empty if all went well."""
 
     speed_m_s: float
     samples: list[Sample] = dataclasses.field(default_factory=list)
@@ -141,7 +141,14 @@ class Landing:
                 self._drone.set_velocity(0.0, 0.0, -0.5)
             self._drive(progress, speed_m_s)
             self._step(outcome, Phase.LANDED)
+        if is_carried and not self._is_on_roof(outcome.samples[-1]):
+            outcome.failure = f"the drone was no longer on the roof {RIDE_S:g} s after its touchdown"
         return outcome
+
+    def _is_on_roof(self, sample: Sample) -> bool:
+        ahead_m, left_m, up_m = map(abs, sample.in_pad.position)
+        length_m, width_m, _ = self._car_size
+        return up_m < ON_ROOF_M and ahead_m < length_m / 2 and left_m < width_m / 2
 
     def _fly(self, outcome: Outcome, progress: RouteProgress) -> None:
         """Fly until the drone touches something, or the time is up."""
@@ -150,7 +157,9 @@ class Landing:
         began_ns = low_ns = sample.stamp_ns
         while (hit_ns := vehicles.collision_after(low_ns)) is None:
             if sample.stamp_ns > (outcome.start.stamp_ns if outcome.start else began_ns) + TIMEOUT_S * 1e9:
-                outcome.failure = f"it was still in the {guidance.phase.value} after {TIMEOUT_S:g} s"
+                outcome.failure = (
+                    f"the drone was still in the phase '{guidance.phase.value}' after {TIMEOUT_S:g} s"
+                )
                 return
             self._drone.set_velocity(*guidance.velocity(sample.pad, sample.drone), vehicles.turn_to_car)
             outcome.go_arounds = guidance.go_arounds
@@ -161,12 +170,11 @@ class Landing:
             sample = self._step(outcome, guidance.phase)
             low_ns = sample.stamp_ns if is_low else low_ns  # leaving the roof is no collision
         hit = next(sample for sample in outcome.samples if sample.stamp_ns >= hit_ns)
-        ahead_m, left_m, up_m = map(abs, hit.in_pad.position)
-        length_m, width_m, _ = self._car_size
-        if outcome.start and up_m < ON_ROOF_M and ahead_m < length_m / 2 and left_m < width_m / 2:
+        if outcome.start and self._is_on_roof(hit):
             outcome.touchdown = hit
         else:
             x, y, z = hit.drone.pose.position
             outcome.failure = (
-                f"in the {hit.phase.value} it hit something at ({x:.1f}, {y:.1f}, {z:.1f}) in map"
+                f"in the phase '{hit.phase.value}', the drone hit something "
+                f"at ({x:.1f}, {y:.1f}, {z:.1f}) in map"
             )

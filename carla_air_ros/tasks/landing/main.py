@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import sys
 from pathlib import Path
 
 from carla_air_ros import frames
@@ -70,20 +71,22 @@ def _land(options: argparse.Namespace) -> int:
 
     sandbox = SandboxConfig(airsim_settings=QUICK_SETTINGS, rig=BARE_RIG, seed=options.seed)
     with open_simulation("land", options, sandbox) as simulation:
-        simulation.pause()
+        simulation.hold()
         landing = Landing(CarAndDrone(simulation, options.car, options.drone), _ProgressLog())
         outcome = landing.run(options.seed, is_carried=not options.no_carry)
     print(summary := _summary(outcome))
     if outcome.touchdown:
         how = "left to AirSim's physics" if options.no_carry else "carried by teleport, which is not physics"
         print(f"then {how}: {outcome.samples[-1].error_m:.3f} m off after {RIDE_S:g} s")
+        if outcome.failure:
+            print(f"land: {outcome.failure}", file=sys.stderr)
     if options.plot:
         try:
             with options.plot.open("wb" if options.overwrite else "xb") as file:
                 plot.save(outcome, f"Seed {options.seed}: {summary.split(';')[0]}", file)
         except OSError as error:
             raise BridgeError(f"cannot write {options.plot}: {error.strerror}") from None
-    return 0 if outcome.touchdown else 1
+    return 1 if outcome.failure else 0
 
 
 def main(arguments: list[str]) -> int:

@@ -88,14 +88,15 @@ def _lanes(carla_map: Any, opendrive: str) -> Iterator[Lane]:
 
     CARLA's own list of waypoints has no pavements, and skips short sections.
     """
-    for road in ElementTree.fromstring(opendrive).iterfind("road"):
-        sections = road.findall("lanes/laneSection")
+    # `{*}` is any XML namespace, which CARLA ignores too.
+    for road in ElementTree.fromstring(opendrive).iterfind("{*}road"):
+        sections = road.findall("{*}lanes/{*}laneSection")
         ends_m = [float(section.attrib["s"]) for section in sections[1:]] + [float(road.attrib["length"])]
         for section, end_m in zip(sections, ends_m, strict=False):
             start_m = float(section.attrib["s"])
             inset_m = min(1e-3, (end_m - start_m) / 4)
             along_m = np.linspace(start_m + inset_m, end_m - inset_m, 2 + int((end_m - start_m) / _SPACING_M))
-            for lane in section.iterfind("*/lane"):
+            for lane in section.iterfind("*/{*}lane"):
                 if (number := int(lane.attrib["id"])) and lane.get("type") in ("driving", "sidewalk"):
                     found = [carla_map.get_waypoint_xodr(int(road.attrib["id"]), number, s) for s in along_m]
                     if len(found := [waypoint for waypoint in found if waypoint is not None]) > 1:

@@ -3,12 +3,13 @@
 import json
 import time
 import zlib
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import h5py
 import numpy as np
 
+from carla_air_ros.errors import ConfigError
 from carla_air_ros.tools.record.columns import Ragged, columns_of
 from carla_air_ros.tools.record.journal import JournaledFile
 from carla_air_ros.tools.record.reader import END, JSON_ATTRIBUTES
@@ -89,14 +90,26 @@ class Hdf5Writer:
 
     def _column(self, name: str, like: np.ndarray, chunk_rows: int = CHUNK_ROWS, **filters: Any) -> _Column:
         if name not in self._columns:
+            self._require_free(name)
             self._columns[name] = _Column(self._file, name, like, chunk_rows, **filters)
         return self._columns[name]
+
+    def _require_free(self, name: str) -> None:
+        """An id with a slash, such as `lidar/points`, can have the name of another sensor's column."""
+        if name in self._file:
+            raise ConfigError(
+                f"in HDF5, {name} would be both a stream and a column of the stream "
+                f"{name.rpartition('/')[0]}. Give one of these sensors another id, or record to .mcap"
+            )
 
     def _add_index(self, group: str) -> None:
         for name in ("frame", "stamp_ns"):
             self._column(f"{group}/{name}", np.empty(0, "<i8"))
 
     def _add_group(self, name: str, is_several: bool, **attributes: str) -> None:
+        for parent in map(str, (name, *PurePosixPath(name).parents)):
+            if parent in self._columns:
+                self._require_free(parent)
         self._file.require_group(name).attrs.update(several_a_tick=is_several, **attributes)
         self._add_index(name)
 

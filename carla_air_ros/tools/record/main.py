@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from carla_air_ros.client import LEAST_HEIGHT_M, CarAndDrone, SandboxConfig, Simulation
+from carla_air_ros.client.local_sandbox import read_airsim_settings
 from carla_air_ros.errors import INTERRUPTED, BridgeError
 from carla_air_ros.tools.command_line import SEED, Parser, open_simulation, until_interrupted, whole_number
 from carla_air_ros.tools.overhangs import overhangs_of
@@ -74,7 +75,7 @@ def _options(arguments: list[str]) -> argparse.Namespace:
     for reason, is_so, names in (
         ("cannot go with --recover", options.recover, [name for name in given if name != "recover"]),
         (
-            "needs --sandbox; a bridge has traffic_vehicles and traffic_walkers",
+            "needs --sandbox; for a running bridge, set its parameters traffic_vehicles and traffic_walkers",
             not options.sandbox,
             ["traffic"],
         ),
@@ -122,6 +123,11 @@ def _set_up(recorder: Recorder, options: argparse.Namespace) -> list[RecordingHo
     hooks: list[RecordingHook] = []
     if options.preset != RIG or (simulation.is_own and simulation.car_names()):
         car, drone = simulation.car(options.car, sensors=()), simulation.drone(sensors=())
+        spec = read_airsim_settings(options.settings).drone(drone.name) if options.settings else None
+        if spec and spec.has_external_autopilot and options.preset != NAVIGATION and not options.no_drive:
+            print(f"{drone.name} obeys only its own autopilot, so only the car is driven", flush=True)
+            car.set_autopilot(True)
+            options.no_drive = True
         height_m = _drone_height_m(simulation, options)
         if options.preset != RIG:
             size_px = options.image_size or IMAGE_SIZE_PX
@@ -191,6 +197,8 @@ def _record(options: argparse.Namespace) -> int:
         )
         for weather in (hook for hook in hooks if isinstance(hook, WeatherHook)):
             _save_sheet(weather, sheet, options.overwrite)
+        if not recorder.statistics.was_interrupted and (defects := recorder.defects(output)):
+            raise BridgeError(f"{output.path} is incomplete: {'; '.join(defects)}")
     return INTERRUPTED if recorder.statistics.was_interrupted else 0
 
 

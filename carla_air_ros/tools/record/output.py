@@ -59,6 +59,10 @@ class Output:
         return self._writer.saved_ticks if self._writer else 0
 
     @property
+    def is_bag(self) -> bool:
+        return self._kind is bag.BagWriter
+
+    @property
     def size_bytes(self) -> int:
         with contextlib.suppress(OSError):  # it may have been moved meanwhile
             return self.path.stat().st_size

@@ -8,26 +8,27 @@ import platform
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from xml.etree import ElementTree
 
-from carla_air_ros.client import TIMEOUT_S, Simulation
+from carla_air_ros.client import DISCOVERY_S, TIMEOUT_S, Simulation
 from carla_air_ros.errors import BridgeError
 from carla_air_ros.resources import config_file
 from carla_air_ros.tools.record.aligner import CLOCK_DEPTH, Aligner
 from carla_air_ros.tools.record.output import Output
 from carla_air_ros.tools.record.progress import ProgressLine
 from carla_air_ros.tools.record.reader import FORMAT, VERSION
-from carla_air_ros.tools.record.rows import Row
-from carla_air_ros.tools.record.streams import CLOCK, discover
+from carla_air_ros.tools.record.rows import WHOLE_TICK, Row
+from carla_air_ros.tools.record.streams import LIGHTS, MARKERS, OBJECTS, discover
 
 # A stream that is silent for both of these is not waited for. AirSim's GPS takes 1.2 s to begin.
 WARM_UP_SIMULATED_S, WARM_UP_WALL_S = 3.0, 10.0
 # The longest period of a stream that the start waits for, and the longest delay that the end does.
 LONGEST_PERIOD_S = 1.0
 POLL_S, STOP_TIMEOUT_S = 0.25, 5.0
+_LABEL_TOPICS = (OBJECTS, MARKERS, f"{LIGHTS}/status")
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -69,7 +70,7 @@ def _versions(server: str) -> dict[str, str]:
 
 
 class Recorder:
-    """Runs one recording. If it may and can, it pauses the world and makes each tick itself."""
+    """Runs one recording. If it may and can, it holds the world and makes each tick itself."""
 
     aligner: Aligner
 
@@ -80,7 +81,8 @@ class Recorder:
         self._stopped_at = math.inf
         self._stamp_ns = 0
         if self.is_stepping:
-            simulation.pause()
+            simulation.hold()
+        simulation.protect_spawned()
 
     def subscribe(self, sensors: str | None) -> None:
         """Find and subscribe to the streams. `sensors` is a pattern of sensor topics, or None for all."""
@@ -100,8 +102,32 @@ class Recorder:
         if time.monotonic() > self._stopped_at + STOP_TIMEOUT_S:
             self._stopped_at = math.inf
             raise KeyboardInterrupt
-        if not self._node.node.count_publishers(CLOCK):
-            raise BridgeError("the bridge has gone")
+        self._node.require_bridge()
+
+    def _removed(self, topics: Iterable[str]) -> str:
+        """A sentence about those of the topics that nothing publishes any more, or nothing."""
+        node = self._node.node
+        if not (gone := [t for t in topics if not node.count_publishers(node.resolve_topic_name(t))]):
+            return ""
+        # A bridge that is ending removes its sensors first.
+        self._node.spin_until(lambda: self._node.require_bridge(), DISCOVERY_S)
+        return f"the sensor of {', '.join(gone)} was removed during the recording, by another client"
+
+    def defects(self, output: Output) -> list[str]:
+        """What makes the finished recording a failed one: a lost sensor, or recorded ticks without labels."""
+        gaps, ticks = self.statistics.gaps, self.statistics.ticks
+        sensors = [s.topic for s in self.streams if s.name.startswith("sensors/")]
+        silent = [topic for topic in self.aligner.silent_topics(LONGEST_PERIOD_S) if topic in sensors]
+        if output.is_bag:  # its labels are the topics themselves, whose gaps include the lost ticks
+            lacking = {name: gaps.get(name, 0) - gaps.get(WHOLE_TICK, 0) for name in (OBJECTS, MARKERS)}
+        else:
+            lacking = {name: count for name, count in gaps.items() if name.startswith("scene/")}
+        found = [
+            self._removed([*_LABEL_TOPICS, *sensors]),
+            f"no message ever came on {', '.join(silent)}" if silent else "",
+            *(f"{n:,} of its {ticks:,} ticks lack {name}" for name, n in lacking.items() if n > 0),
+        ]
+        return [text for text in found if text]
 
     @contextlib.contextmanager
     def _stopping_between_ticks(self) -> Iterator[None]:
@@ -121,11 +147,15 @@ class Recorder:
                 signal.signal(number, stop if self.statistics.was_interrupted else handler)
 
     def _next_row(self, is_recorded: bool, longest_s: float = POLL_S) -> Row | None:
-        if self.is_stepping and not self.aligner.is_behind:
+        if self.is_stepping and self.aligner.is_behind:
+            self.simulation.hold()  # it raises if the waiting tick is another client's
+        elif self.is_stepping:
             self.simulation.step()
         if (row := self.aligner.next_row(longest_s, is_recorded)) is not None:
             if row.stamp_ns < self._stamp_ns:
-                raise BridgeError("the clock went back: the simulator has begun a new episode")
+                raise BridgeError(
+                    "the clock jumped back, as it does when the simulator restarts or loads a map"
+                )
             self._stamp_ns = row.stamp_ns
         return row
 
@@ -198,6 +228,8 @@ class Recorder:
                             hook.on_row(row, self)
                     finally:  # the aligner counts on it
                         self._write(output, row)
+                    if removed := self._removed(_LABEL_TOPICS):
+                        raise BridgeError(f"{removed}, so further ticks would lack their labels")
                 progress.show(statistics.ticks, sum(statistics.gaps.values()), output.size_bytes)
         end_ns = self._stamp_ns + LONGEST_PERIOD_S * 1e9
         while statistics.ticks and self.aligner.expects_late_samples and self._stamp_ns < end_ns:

@@ -11,10 +11,11 @@ from carla_air_ros.client import ObjectDecoder, Objects, required_type
 from carla_air_ros.frames import Pose
 from carla_air_ros.ros.fields import pose_of, quaternion_of, vector_of
 from carla_air_ros.tools.record.columns import Ragged
-from carla_air_ros.tools.record.rows import Row, Sample
+from carla_air_ros.tools.record.rows import Gap, Row, Sample
 from carla_air_ros.tools.record.streams import LIGHTS, MARKERS, OBJECTS, PARKED, TF, TF_STATIC, Stream
 
 NEAR_M = 0.05
+BOXES_3D = "scene/boxes_3d"
 _PINHOLE = "plumb_bob"
 BOX_3D = np.dtype(
     [("id", "<u4"), ("class", "u1"), ("centre", "<f8", 3), ("orientation", "<f8", 4)]
@@ -63,6 +64,10 @@ def boxes_in_image(boxes: np.ndarray, corners: np.ndarray, optical_in_map: Pose,
     result["id"], result["class"] = boxes["id"][shown], boxes["class"][shown]
     result["box_px"], result["depth_m"] = np.hstack([low, high])[shown], seen[shown, :, 2].mean(axis=1)
     return result
+
+
+def _boxes_2d(camera: str) -> str:
+    return camera.replace("sensors", "scene/boxes_2d", 1)
 
 
 def _parked_boxes(markers: list[Any]) -> np.ndarray:
@@ -126,6 +131,7 @@ class Scene:
         self._light_states: dict[int, int] = {}
         self._calibration: dict[str, Any] = {"cameras": {}, "frames": {}}
         self._is_calibration_new = False
+        self._labelled_cameras: set[str] = set()
 
     def new_calibration(self) -> dict[str, Any] | None:
         is_new, self._is_calibration_new = self._is_calibration_new, False
@@ -170,6 +176,7 @@ class Scene:
         return pose if child == root else None
 
     def streams_of(self, row: Row) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The row's labels. Each one that cannot be made is added to the row's gaps."""
         for sample in (*row.camera_infos, *row.samples):
             self._take(sample)
         if row.tick_id is None:
@@ -177,17 +184,28 @@ class Scene:
         lights = [(i, s, self._light_positions.get(i, (np.nan,) * 3)) for i, s in self._light_states.items()]
         yield "scene/lights", {"lights": Ragged(np.array(lights, LIGHT))}
         now = {sample.stream.topic: sample for sample in row.samples if sample.tick_id == row.tick_id}
-        if OBJECTS not in now or (boxes := self._moving.boxes(now[OBJECTS], now.get(MARKERS))) is None:
-            return
-        boxes = np.concatenate([boxes, self._parked])
-        yield "scene/boxes_3d", {"boxes": Ragged(boxes)}
+        labelled = set()
+        if OBJECTS in now and (boxes := self._moving.boxes(now[OBJECTS], now.get(MARKERS))) is not None:
+            boxes = np.concatenate([boxes, self._parked])
+            yield BOXES_3D, {"boxes": Ragged(boxes)}
+            for camera, columns in self._views(boxes, row.tick_id):
+                labelled.add(camera)
+                yield _boxes_2d(camera), columns
+        else:
+            row.gaps.append(Gap(BOXES_3D, row.tick_id, row.tick_id))
+        self._labelled_cameras |= labelled
+        for camera in sorted({s.stream.name for s in now.values()} & self._labelled_cameras - labelled):
+            row.gaps.append(Gap(_boxes_2d(camera), row.tick_id, row.tick_id))
+
+    def _views(self, boxes: np.ndarray, tick_id: int) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The 2D boxes of each camera whose pose at this tick is known."""
         corners = corners_in_map(boxes)
         views: dict[Any, np.ndarray] = {}  # cameras often share a mount and a lens
         for name, info in self._infos.items():
             if info.distortion_model != _PINHOLE:  # such as a fisheye, for which the boxes would be wrong
                 continue
-            if pose := self._pose_in(self._moving.frame_id, info.header.frame_id, row.tick_id):
+            if pose := self._pose_in(self._moving.frame_id, info.header.frame_id, tick_id):
                 if (view := (pose, info.k.tobytes())) not in views:
                     views[view] = boxes_in_image(boxes, corners, pose, info)
                 columns = {"camera_position": pose.position, "camera_orientation": pose.orientation}
-                yield name.replace("sensors", "scene/boxes_2d", 1), {"boxes": Ragged(views[view]), **columns}
+                yield name, {"boxes": Ragged(views[view]), **columns}

@@ -8,7 +8,14 @@ from typing import Any
 from rclpy.qos import DurabilityPolicy
 from rclpy.serialization import deserialize_message
 
-from carla_air_ros.client import ATTACH_S, DISCOVERY_S, TIMEOUT_S, ClientNode, required_type
+from carla_air_ros.client import (
+    ATTACH_S,
+    DISCOVERY_S,
+    TIMEOUT_S,
+    UNDISCOVERED_NODE,
+    ClientNode,
+    required_type,
+)
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.rig import kinds
 from carla_air_ros.rig.kinds import Timing
@@ -23,7 +30,7 @@ _CONTEXT = (
     f"|{ORIGIN}|airsim_node/time_reference"
 )
 _COMMANDS = "|".join((*kinds.VEHICLE_COMMANDS, *kinds.DRONE_COMMANDS))
-_MODEL_OUTPUTS = "carla/[^/]+/external_outputs"  # an external model's, and not the bridge's
+_MODEL_OUTPUTS = "carla/.+/external_outputs"  # an external model's, and not the bridge's
 # They repeat what is recorded anyway.
 _LEFT_OUT = ("CompressedImage", "ObjectArray", "MarkerArray", "CarlaActorList", "String")
 _AIRSIM_KINDS_BY_TOPIC = {kind.topic: kind for kind in kinds.AIRSIM_KINDS.values()}
@@ -92,10 +99,9 @@ def _name(topic: str, type_name: str, is_command: bool) -> str:
 
 
 def _has_unnamed_publisher(node: ClientNode) -> bool:
-    """DDS reports a publisher first, and the name of its node later."""
     topics = map(node.node.resolve_topic_name, node.topics(f"{_BRIDGE}/.*"))
     offers = (offer for topic in topics for offer in node.node.get_publishers_info_by_topic(topic))
-    return any(offer.node_name == "_NODE_NAME_UNKNOWN_" for offer in offers)
+    return any(offer.node_name == UNDISCOVERED_NODE for offer in offers)
 
 
 def _settled_topics(node: ClientNode, objects: dict[str, Any], drones: list[str]) -> dict[str, str]:
@@ -156,6 +162,6 @@ def discover(
         raise ConfigError(f"no sensor's topic matches '{sensors}'. They begin with carla/ or airsim_node/.")
     prefix = ros_node.get_namespace().rstrip("/") + "/"
     for name, types in sorted(ros_node.get_topic_names_and_types()):
-        if re.fullmatch(f"{prefix}{_BRIDGE}/[^/]+/(?:{_COMMANDS})", name):
+        if re.fullmatch(f"{prefix}{_BRIDGE}/.+/(?:{_COMMANDS})", name):
             add(name.removeprefix(prefix), types[0], Timing.COMMAND)
     return list(streams.values())

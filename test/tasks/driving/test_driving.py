@@ -88,7 +88,17 @@ def test_drive_steps_the_world_to_its_goal_and_stops_there(system):
     assert system.ros.do("/get_simulation_state").state.state == PAUSED
 
 
-@pytest.mark.long
+def test_drive_does_not_take_a_teleport_to_its_goal_for_an_arrival(system):
+    with started(system, "drive", "--goal", *LEFT_GOAL) as drive:
+        system.step_until(lambda: system.ros.node.count_publishers(f"{CAR}/waypoints"), 10**4)
+        paths = system.ros.listen(f"{CAR}/waypoints")
+        system.step_until(lambda: paths, 10**4)
+        system.place("ego_vehicle", (LEFT_GOAL[0], LEFT_GOAL[1] - 6, 0.1), 90)
+        system.step_until(lambda: drive.poll() is not None, 10**4)
+        output = drive.stdout.read()
+    assert drive.returncode == 1 and "another client has teleported" in output and "arrived" not in output
+
+
 def test_drive_waits_behind_a_parked_car_and_fails_by_the_clock(system):
     parked = {"name": "parked", "uri": "vehicle.audi.a2", "initial_pose.pose.position": (34.0, -6.75, 0.05)}
     system.ros.do("/spawn_entity", parked)
@@ -98,7 +108,6 @@ def test_drive_waits_behind_a_parked_car_and_fails_by_the_clock(system):
     assert 1 < gap_m < 3 and system.state("parked").pose.position.x == pytest.approx(34.0)
 
 
-@pytest.mark.long
 def test_drive_takes_goals_and_is_scored_as_an_external_driver_until_it_goes(system, tmp_path):
     ros, output = system.ros, tmp_path / "external.json"
     system.play()
@@ -131,7 +140,6 @@ def test_drive_takes_goals_and_is_scored_as_an_external_driver_until_it_goes(sys
     assert ros.do("/get_simulation_state").state.state == PLAYING
 
 
-@pytest.mark.long
 def test_neither_a_planner_nor_a_node_on_the_wall_clock_is_scored(system, tmp_path):
     ros, output, topic = system.ros, tmp_path / "external.json", f"{CAR}/vehicle_control_cmd"
     flags = ("--task", "straight", "--episodes", 1, "--driver", "external", "--wait-for-command", 20)
@@ -150,7 +158,6 @@ def test_neither_a_planner_nor_a_node_on_the_wall_clock_is_scored(system, tmp_pa
     assert not output.exists()
 
 
-@pytest.mark.long
 def test_an_interrupted_run_leaves_the_world_as_found_and_resumes_to_the_same_result(system, tmp_path):
     def world():
         place = place_of(system).round(2).tolist()

@@ -77,23 +77,36 @@ def test_odometry_is_the_fmu_alone_on_the_same_tick_also_after_a_teleport(system
     ros.node.create_subscription(
         *outputs, lambda message: extras.append(message), 100
     )  # before its publisher
-    with started(system, "external_dynamics", "--fmu", fmu, "--duration", 2, *settings) as model:
+    system.capture(odometry)
+    with started(system, "external_dynamics", "--fmu", fmu, "--duration", 6, *settings) as model:
         assert "50 steps per tick" in model.stdout.readline()
-        ros.wait(lambda: ros.node.count_publishers(outputs[1]))
-        for _ in range(2):
+        end_ns = system.now_ns() + 6 * 10**9
+
+        def swerve_as_the_fmu_alone():
             start = matrix(system.state("ego_vehicle").pose)
             for steer in (0.0625, -0.125):
                 ros.send(f"{CAR}/vehicle_control_cmd", {"steer": steer})
                 last_ns = system.step(10)
-            ros.wait(lambda last_ns=last_ns: odometry.at(last_ns) and extras.at(last_ns))
+            ros.wait(lambda: odometry.at(last_ns))
             seen = np.array([np.linalg.inv(start) @ matrix(message.pose.pose) for message in odometry[-20:]])
             assert abs(seen[:, 0, 3] + 1j * seen[:, 1, 3] - wanted).max() < 1e-3
             assert yaw(seen[-1]) == pytest.approx(np.angle(turns[-1] / turns[0]), abs=1e-5)
-            assert [ns(message) for message in extras[-10:]] == [ns(message) for message in odometry[-10:]]
-            slips = [message.position[message.name.index("rear_slip_rad")] for message in extras[-10:]]
-            assert slips == pytest.approx(np.radians(run["rear_slip"][-10:]))
-            system.place("ego_vehicle", (14, -31, 3), 205)
-        assert model.wait(30) == 0 and "for 40 ticks" in model.stdout.read()
+            return last_ns
+
+        swerve_as_the_fmu_alone()
+        # The model's outputs are lost until it has discovered this test's reader, which only a message shows.
+        while not extras:
+            assert system.step() < end_ns - 10**9
+            with contextlib.suppress(AssertionError):
+                ros.wait(lambda: extras, 0.5)
+        system.place("ego_vehicle", (14, -31, 3), 205)
+        last_ns = swerve_as_the_fmu_alone()
+        ros.wait(lambda: extras.at(last_ns))
+        assert [ns(message) for message in extras[-20:]] == [ns(message) for message in odometry[-20:]]
+        slips = [message.position[message.name.index("rear_slip_rad")] for message in extras[-20:]]
+        assert slips == pytest.approx(np.radians(run["rear_slip"][-20:]))
+        system.step(round((end_ns - last_ns) / 50e6))
+        assert model.wait(30) == 0 and "for 120 ticks" in model.stdout.read()
     assert has_physics(system)
 
 
@@ -131,8 +144,17 @@ def test_a_diverging_model_leaves_the_car_to_the_physics(system):
     assert has_physics(system) and "no state came" not in system.log
 
 
+def test_sigterm_returns_the_physics(system):
+    with started(system, "external_dynamics") as model:
+        model.stdout.readline()
+        assert not has_physics(system)
+        model.terminate()
+        assert model.wait(30) == 130
+    assert has_physics(system)
+
+
 @pytest.mark.long
-def test_drive_completes_a_route_on_the_model_and_sigterm_returns_the_physics(system):
+def test_drive_completes_a_route_on_the_model(system):
     with started(system, "external_dynamics") as model:
         model.stdout.readline()
         odometry = system.ros.listen(f"{CAR}/odometry")

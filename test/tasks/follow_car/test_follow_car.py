@@ -14,7 +14,7 @@ import pytest
 
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.sandbox import Sandbox
-from support.system import true_matrix, yaw
+from support.system import System, true_matrix, yaw
 
 gymnasium = pytest.importorskip("gymnasium")
 ID = "carla_air_ros.tasks:CarlaAir/FollowCar-v0"
@@ -139,7 +139,6 @@ def test_a_follower_earns_far_more_than_a_random_policy(env):
     assert followed > 2 * run(env, lambda _: env.action_space.sample(), 1, 100)[0]
 
 
-@pytest.mark.long
 def test_a_crash_or_losing_the_car_ends_the_episode(env):
     total, observation, terminated, info = run(env, lambda _: (0, 0, -1), 3, 120)
     assert terminated and info["collided"] and observation["drone"][2] < 3 and total < 0
@@ -148,17 +147,17 @@ def test_a_crash_or_losing_the_car_ends_the_episode(env):
     assert 40 < np.linalg.norm(observation["relative"][:3]) < 42
 
 
-def test_attached_to_a_bridge_its_camera_shows_the_car_and_goes_with_it(running):
-    env, world = running
-    with gymnasium.make(ID, domain_id=env.unwrapped.domain_id, camera=(96, 64)) as guest:
-        observation = guest.reset(seed=2)[0]
-        assert observation in guest.observation_space and world.get_actors().filter("sensor.camera.rgb")
-        (car,) = (a for a in world.get_actors() if a.attributes.get("role_name") == "ego_vehicle")
-        paint = np.array(car.attributes["color"].split(","), float)
-        seen = observation["camera"][34, 48].astype(float)
-        assert seen / seen.sum() == pytest.approx(paint / paint.sum(), abs=0.05)
-    env.reset(seed=2)
-    until(lambda: not world.get_actors().filter("sensor.camera.rgb"))
+def test_attached_to_a_bridge_its_camera_shows_the_car_and_goes_with_it():
+    rig = [{"type": "vehicle.tesla.model3", "id": "ego_vehicle"}]
+    with System(rig, {"ClockSpeed": 100}, lockstep=True) as system:
+        world = system.world
+        with gymnasium.make(ID, domain_id=system.domain_id, camera=(96, 64)) as guest:
+            observation = guest.reset(seed=2)[0]
+            assert observation in guest.observation_space and system.actor("sensor.camera.rgb")
+            paint = np.array(system.actor().attributes["color"].split(","), float)
+            seen = observation["camera"][34, 48].astype(float)
+            assert seen / seen.sum() == pytest.approx(paint / paint.sum(), abs=0.05)
+        until(lambda: not world.get_actors().filter("sensor.camera.rgb"))
 
 
 def test_a_bad_action_is_refused_and_the_episode_goes_on(env):
@@ -169,7 +168,6 @@ def test_a_bad_action_is_refused_and_the_episode_goes_on(env):
     assert env.step((0, 0, 0))[1] > 0.9
 
 
-@pytest.mark.long
 def test_a_lost_bridge_is_an_error_and_the_next_reset_starts_another(env):
     env.reset(seed=0)
     (bridge,) = (p for p in psutil.Process().children(recursive=True) if p.cmdline()[3:4] == ["bridge"])
@@ -201,7 +199,6 @@ def test_a_render_mode_is_refused_in_the_way_that_trainers_catch():
         gymnasium.make(ID, render_mode="rgb_array")
 
 
-@pytest.mark.long
 def test_vector_environments_are_apart_and_leave_nothing_when_their_parent_is_killed(tmp_path):
     environment = {**os.environ, "TMPDIR": str(tmp_path), "XDG_STATE_HOME": str(tmp_path)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

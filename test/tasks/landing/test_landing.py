@@ -99,7 +99,6 @@ def test_it_lands_on_the_middle_of_a_turning_cars_roof_and_leaves_the_world_as_f
     ros.wait(lambda: set(ros.topics()) <= topics | {"/land/touchdown"})
 
 
-@pytest.mark.long
 def test_sigterm_in_flight_gives_back_the_autopilot_and_lets_the_world_play(system):
     ros = system.ros
     ros.send(f"{CAR}/enable_autopilot", {"data": True})

@@ -17,7 +17,12 @@ from carla_air_ros.tools.record.main import main
 from support.ros import PLAYING
 from support.system import System
 
-LENS = {"type": "sensor.camera.rgb", "spawn_point": {"x": 2, "z": 2}, "image_size_x": 120, "image_size_y": 90}
+LENS = {
+    "type": "sensor.camera.rgb",
+    "spawn_point": {"x": 2, "z": 2},
+    "image_size_x": 240,
+    "image_size_y": 180,
+}
 SENSORS = [{**LENS, "id": "rgb"}, {"type": "sensor.pseudo.odom", "id": "odometry"}]
 RIG = [
     {"type": "vehicle.tesla.model3", "id": "ego_vehicle", "sensors": SENSORS},
@@ -28,7 +33,7 @@ CAMERA, ENDLESS = "sensors/ego_vehicle/rgb", ("--ticks", 10**6, "--sensors", "/c
 
 @pytest.fixture(scope="module")
 def system():
-    with System(RIG, {}, lockstep=True) as system:
+    with System(RIG, {"ClockSpeed": 100}, lockstep=True) as system:
         yield system
 
 
@@ -49,13 +54,12 @@ def wait_for_size(system, recorder, path, size_bytes):
     assert recorder.is_running, recorder.log
 
 
-@pytest.mark.long
 def test_ctrl_c_and_a_kill_leave_files_that_can_be_read(system, record, tmp_path, capsys):
     stopped, *killed = (tmp_path / name for name in ("stopped.h5", "killed.h5", "killed.mcap"))
     recorders = {path: record(system.domain_id, *ENDLESS, "--output", path, "--no-step") for path in killed}
     stepper = record(system.domain_id, *ENDLESS, "--output", stopped)
     for path, recorder in recorders.items():
-        wait_for_size(system, recorder, path, 2_500_000)
+        wait_for_size(system, recorder, path, 4_000_000)
         with pytest.raises(ConfigError, match="still being written"):
             main(["--recover", str(path)])
         recorder.process.kill()
@@ -63,7 +67,7 @@ def test_ctrl_c_and_a_kill_leave_files_that_can_be_read(system, record, tmp_path
         assert main(["--recover", str(path)]) == 0
         ticks, images = images_in(path)
         assert f"with {ticks} ticks" in capsys.readouterr().out and images > 10
-    wait_for_size(system, stepper, stopped, 1_000_000)
+    wait_for_size(system, stepper, stopped, 1_500_000)
     stepper.process.send_signal(signal.SIGINT)
     log, (ticks, images) = stepper.exits(130), images_in(stopped)
     assert ticks == images > 5 and f"{ticks} ticks of 1 sensor" in log and "none missing" in log
@@ -71,7 +75,6 @@ def test_ctrl_c_and_a_kill_leave_files_that_can_be_read(system, record, tmp_path
 
 
 @pytest.mark.parametrize("name", ["full.h5", "full.mcap"])
-@pytest.mark.long
 def test_a_full_disk_keeps_whole_ticks(system, record, tmp_path, name):
     (disk := tmp_path / "disk").mkdir()
     private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
@@ -85,7 +88,6 @@ def test_a_full_disk_keeps_whole_ticks(system, record, tmp_path, name):
     assert [path.name for path in tmp_path.glob("full*")] == [name]
 
 
-@pytest.mark.long
 def test_in_passive_mode_every_missing_sample_is_a_gap_and_the_bridges_end_is_survived(record, tmp_path):
     path = tmp_path / "passive.h5"
     with System(RIG, {}, sandbox={"options": ["--drop-frames", 0.1]}, passive=True) as system:
@@ -109,7 +111,7 @@ def test_in_passive_mode_every_missing_sample_is_a_gap_and_the_bridges_end_is_su
         for _ in range(50):
             tick()
         recorder.process.send_signal(signal.SIGCONT)
-        tick_until_size(path.stat().st_size + 2_500_000)
+        tick_until_size(path.stat().st_size + 8_000_000)
         system.stop()
         assert "the bridge has gone" in recorder.exits(1)
     with Dataset(path) as dataset:
@@ -131,7 +133,6 @@ def test_ctrl_c_during_the_imports_prints_no_traceback(tmp_path):
         assert "Traceback" not in process.stderr.read() and process.wait() == 130
 
 
-@pytest.mark.long
 def test_an_aerial_node_that_is_discovered_late_is_waited_for(record, tmp_path):
     with System(RIG, {}, apart=True) as system:
         system.ros.wait(lambda: "SimpleFlight" in system.ros.do("/get_entities").entities)

@@ -15,7 +15,7 @@ SETTLING_TICKS = 6
 def _recorded_motion(recorder: Recorder, topic: str) -> Motion:
     """The motion at the row's tick. In a world that does not wait, the client's own would be newer."""
     if (odometry := recorder.aligner.latest(topic)) is None:
-        raise BridgeError(f"{topic} is silent")
+        raise BridgeError(f"no message has come on {topic}")
     return motion_of(odometry)
 
 

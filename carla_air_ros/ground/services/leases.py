@@ -1,0 +1,219 @@
+"""Lets one client at a time hold the world to step it, and cleans up after a client that has died."""
+
+import json
+import re
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.subscription import SubscriptionEventCallbacks
+
+from carla_air_ros.ground.actor_factory import ActorFactory
+from carla_air_ros.ground.context import GroundContext
+from carla_air_ros.ground.entities import Origin
+from carla_air_ros.ground.services import results
+from carla_air_ros.link import codec, lease
+from carla_air_ros.link.lease import EXPIRY_S, Command, LeaseReply, LeaseRequest
+from carla_air_ros.messages.commands import failure
+from carla_air_ros.ros.endpoints import NodeInterface
+from carla_air_ros.ros.fields import BadInput, Fields, find_type
+from carla_air_ros.timing.loop import TickLoop
+from carla_air_ros.workers import failed, finished
+
+MAX_LEASES, MAX_REQUEST_CHARACTERS = 200, 20_000
+
+
+class Lease:
+    """What the ground node knows of one client. `on_silence` is called, on another thread, to check on it."""
+
+    def __init__(self, ros: NodeInterface, request: LeaseRequest, on_silence: Callable[["Lease"], None]):
+        self.token, self.client = request.token, request.client
+        self.spawned_ids = request.spawned_ids
+        self.is_protected = False
+        self.has_paused = False  # a playing world, which therefore plays again when the lease ends
+        self.is_alive, self.heard_at = False, time.monotonic()
+        self._ros, self._on_silence = ros, on_silence
+        self._subscription = ros.node.create_subscription(
+            find_type(lease.LIVELINESS_TYPE),
+            lease.liveliness_topic(self.token),
+            lambda _: None,
+            lease.LIVELINESS_QOS,
+            callback_group=ReentrantCallbackGroup(),  # the node's own group would never forget it
+            event_callbacks=SubscriptionEventCallbacks(
+                liveliness=self._on_liveliness, use_default_callbacks=False
+            ),
+        )
+        self.check_after(EXPIRY_S)
+
+    def _on_liveliness(self, status: Any) -> None:
+        self.heard_at, self.is_alive = time.monotonic(), status.alive_count > 0
+        if not self.is_alive:
+            self.check_after(EXPIRY_S)
+
+    def check_after(self, delay_s: float) -> None:
+        timer = threading.Timer(delay_s, self._on_silence, [self])
+        timer.daemon = True
+        timer.start()
+
+    def close(self) -> None:
+        self._ros.executor.post(lambda: self._ros.node.destroy_subscription(self._subscription))
+
+
+class Leases:
+    """The server of the clients' hidden service. `commands` carry out what the standard services also do."""
+
+    def __init__(
+        self,
+        context: GroundContext,
+        actor_factory: ActorFactory,
+        loop: TickLoop | None,
+        commands: Mapping[Command, Callable[[int, Lease], Fields | Future]],
+    ) -> None:
+        self._context, self._actor_factory, self._loop = context, actor_factory, loop
+        self._commands = commands
+        self._leases: dict[str, Lease] = {}
+        self.holder: Lease | None = None
+        self.holders_ticks = 0  # of the holder's step that is under way
+        self._tick_id = 0  # the last one that the holder knows of
+        self._interference = ""  # the first thing that another client did since the holder was last told
+        context.ros.group().create_service(*lease.SERVICE, self._answer, failure)
+
+    def note(self, action: str, by: Lease | None) -> None:
+        """Remember, for the holder, what a client has done. `by` is None for a plain ROS client."""
+        if self.holder not in (None, by) and not self._interference:
+            self._interference = f"{by.client if by else 'another ROS client'} has {action}"
+
+    def on_play(self, by: Lease | None) -> None:
+        """Nobody steps a playing world, so a holder that plays lets go."""
+        self.note("set the world to play", by)
+        if by is not None:
+            by.has_paused = False
+            self._release(by)
+
+    def protected_ids(self, against: Lease | None) -> set[int]:
+        others = (each for each in self._leases.values() if each.is_protected and each is not against)
+        return {object_id for each in others for object_id in each.spawned_ids}
+
+    def _answer(self, message: Any) -> Fields | Future:
+        if len(message.load_namespace) > MAX_REQUEST_CHARACTERS:
+            raise BadInput(f"the request is over {MAX_REQUEST_CHARACTERS} characters long")
+        request = codec.decode(LeaseRequest, message.load_namespace)
+        own, command = self._leases.get(request.token), request.command
+        if own is None:
+            if request.has_lease and command is not Command.LEAVE:
+                return self._reply(
+                    None,
+                    error="the bridge has ended this client's lease: this client was suspended or cut off "
+                    f"for over {EXPIRY_S:g} s, or the bridge has restarted",
+                )
+            if command in (Command.ASK, Command.LEAVE):
+                return self._reply(None)
+            own = self._open(request)
+        own.spawned_ids, own.heard_at = request.spawned_ids, time.monotonic()
+        if command in (Command.PAUSE, Command.HOLD, Command.STEP) and self.holder not in (None, own):
+            assert self.holder is not None
+            refusal = f"{self.holder.client} holds the world and steps it. Wait until it ends, or stop it."
+            return self._reply(own, error=refusal, should_retry=not self.holder.is_alive)
+        if command in (Command.HOLD, Command.STEP) and (interference := self._take_interference()):
+            return self._reply(own, error=interference)
+        if command in self._commands:
+            return self._forward(own, request)
+        if command is Command.PROTECT:
+            own.is_protected = True
+        elif command is Command.ACCEPT_TICKS and own is self.holder:
+            self._tick_id = self._context.tick.id
+        elif command is Command.RELEASE:
+            self._release(own)
+        elif command is Command.LEAVE:
+            self._end(own)
+        return self._reply(own)
+
+    def _reply(self, own: Lease | None, **outcome: Any) -> Fields:
+        has_lease, holder = own in self._leases.values(), self.holder
+        other = holder.client if holder is not None and holder is not own else ""
+        reply = LeaseReply(has_lease, has_lease and holder is own, other, **outcome)
+        return {"success": True, "message": json.dumps(reply)}
+
+    def _open(self, request: LeaseRequest) -> Lease:
+        if not re.fullmatch(r"[0-9a-f]{1,32}", request.token):
+            raise BadInput("the token is not a hexadecimal number of at most 32 digits")
+        if len(self._leases) >= MAX_LEASES:
+            raise BadInput(f"{MAX_LEASES} clients have a lease already")
+        ros = self._context.ros
+        opened = Lease(ros, request, lambda silent: ros.work_queue.post(self._expire, silent))
+        self._leases[request.token] = opened
+        return opened
+
+    def _forward(self, own: Lease, request: LeaseRequest) -> Future:
+        """Carry out a command. A step or a hold that is not refused makes the client the holder."""
+        takes = request.command in (Command.HOLD, Command.STEP)
+        try:
+            outcome = self._commands[request.command](request.value, own)
+        except results.Refused as error:
+            outcome, takes = failed(error), False
+        if takes:
+            self.holder, self.holders_ticks = own, request.value
+        answer: Future = Future()
+
+        def reply(done: Future) -> None:
+            error, interference = done.exception(), ""
+            if takes and self.holder is own:
+                self._tick_id, self.holders_ticks = self._context.tick.id, 0
+                interference = self._take_interference()
+            result = (results.refusal(error) if error else done.result())["result"]
+            answer.set_result(
+                self._reply(own, error=interference, code=result["result"], message=result["error_message"])
+            )
+
+        (outcome if isinstance(outcome, Future) else finished(outcome)).add_done_callback(reply)
+        return answer
+
+    def _take_interference(self) -> str:
+        """What the holder has yet to be told. Each thing is told once, so that the holder may carry on."""
+        if self.holder is None:
+            return ""
+        ticks, self._tick_id = self._context.tick.id - self._tick_id, self._context.tick.id
+        if ticks:
+            self.note(f"advanced the world by {ticks} tick{'s' * (ticks != 1)}", None)
+        interference, self._interference = self._interference, ""
+        return interference and f"{interference} while this client held the world"
+
+    def _release(self, own: Lease) -> None:
+        if self.holder is own:
+            was_stepping, self.holder = self.holders_ticks, None
+            self.holders_ticks, self._interference = 0, ""
+            if was_stepping and self._loop is not None:
+                self._loop.end_steps("the client that asked for the steps has left")
+
+    def _end(self, own: Lease) -> None:
+        del self._leases[own.token]
+        own.close()
+        self._release(own)
+        if own.has_paused and self.holder is not None:
+            self.holder.has_paused = True  # the pause lasts for as long as the holder needs it
+        elif own.has_paused and self._loop is not None:
+            self._loop.play()
+
+    def _expire(self, silent: Lease) -> None:
+        if self._leases.get(silent.token) is not silent or silent.is_alive:
+            return
+        if (left_s := silent.heard_at + EXPIRY_S - time.monotonic()) > 0:
+            return silent.check_after(left_s)
+        by_id, removed = self._context.entities.by_id, 0
+        for object_id in silent.spawned_ids:
+            if object_id in by_id and by_id[object_id].origin is Origin.SERVICE:
+                self._actor_factory.remove(by_id[object_id])
+                removed += 1
+        undone = [
+            *["its hold on the world has ended"] * (self.holder is silent),
+            *["its pause has ended"] * (silent.has_paused and self.holder in (None, silent)),
+            *[f"the objects that it spawned ({removed}) are destroyed"] * bool(removed),
+        ]
+        self._end(silent)
+        if undone:
+            self._context.ros.log.warn(
+                f"{silent.client} has shown no sign of life for {EXPIRY_S:g} s, so {', and '.join(undone)}"
+            )

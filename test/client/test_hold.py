@@ -1,0 +1,189 @@
+"""One client at a time steps the world. The other clients are real processes, or plain ROS clients."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from carla_air_ros import BridgeError
+from carla_air_ros.client import connect
+from carla_air_ros.frames import Pose
+from carla_air_ros.link.lease import EXPIRY_S, SERVICE
+from support.ros import PAUSED, PLAYING
+from support.system import System
+
+RIG = [{"type": "vehicle.audi.tt", "id": "ego_vehicle"}]
+# It runs each line of its input, and answers with one line.
+SCRIPT = """
+import ctypes, sys
+from carla_air_ros import BridgeError
+from carla_air_ros.client import connect
+with connect(node_name="my_script") as sim:
+    for line in sys.stdin:
+        try:
+            exec(line)
+            print("done", flush=True)
+        except BridgeError as error:
+            print(error, flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def running():
+    with System(RIG, {"ClockSpeed": 100}, lockstep=True) as system:
+        yield system
+
+
+@pytest.fixture
+def system(running):
+    running.play()
+    return running
+
+
+@pytest.fixture
+def sim(system):
+    with connect(domain_id=system.domain_id, node_name="first") as sim:
+        yield sim
+
+
+def state(system):
+    return system.ros.do("/get_simulation_state").state.state
+
+
+@contextlib.contextmanager
+def started(system, *arguments):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    environment = {**os.environ, "ROS_DOMAIN_ID": str(system.domain_id)}
+    with subprocess.Popen([sys.executable, *map(str, arguments)], text=True, env=environment, **pipes) as p:
+        try:
+            yield p
+        finally:
+            p.kill()
+
+
+def run(script, line):
+    print(line, file=script.stdin, flush=True)
+    return script.stdout.readline().strip()
+
+
+def test_each_stepping_tool_is_told_who_holds_the_world_and_changes_nothing(system, sim, tmp_path):
+    import gymnasium
+
+    now_ns, found = sim.step(), (sim.describe(), sim.car(sensors=()).pose)
+    holder = f"first (pid {os.getpid()} on {socket.gethostname()}) holds the world"
+    tools = (
+        ("record", "--preset", "cross-view", "--output", tmp_path / "a.h5"),
+        ("land",),
+        ("drive", "--step", "--distance", 30),
+        ("driving_benchmark", "--output", tmp_path / "a.json"),
+    )
+    with contextlib.ExitStack() as stack:
+        for tool in [stack.enter_context(started(system, "-m", "carla_air_ros", *each)) for each in tools]:
+            output = tool.stdout.read()
+            assert tool.wait() == 1 and holder in output, output
+    env = gymnasium.make("carla_air_ros.tasks:CarlaAir/FollowCar-v0", domain_id=system.domain_id)
+    with pytest.raises(BridgeError, match="first .* holds the world"):
+        env.reset()
+    assert (sim.describe(), sim.car().pose) == found and not list(tmp_path.glob("a.*"))
+    assert state(system) == PAUSED and sim.step() == pytest.approx(now_ns + 50e6, abs=100)
+
+
+def test_of_two_that_ask_at_once_one_wins_and_the_world_plays_when_both_have_left(system):
+    def try_to_step(sim):
+        with contextlib.suppress(BridgeError):
+            return sim.step()
+
+    with connect(domain_id=system.domain_id) as winner:
+        with connect(domain_id=system.domain_id) as loser, ThreadPoolExecutor(2) as pool:
+            for _ in range(3):
+                assert sum(map(bool, pool.map(try_to_step, (winner, loser)))) == 1
+                for sim in (winner, loser):
+                    sim.play()
+            loser.pause()  # which holds nothing
+            winner.step()
+            assert loser.other_holder and not winner.other_holder
+        assert winner.step() and state(system) == PAUSED
+    assert state(system) == PLAYING
+
+
+def test_a_holder_is_told_once_what_a_plain_client_has_done(system, sim):
+    ros, stamps = system.ros, []
+    sim.step()
+    assert ros.call("/set_simulation_state", {"state.state": PAUSED}).result.result == 101
+    sim.request("step_simulation", {"steps": 2})
+    sim.reset()
+    sim.spawn_drone("second", Pose((5.0, 7.0, 30.0)), sensors=())
+    sim.step()  # none of these was an interference
+
+    def control(command, condition):
+        ros.send("/carla/control", {"command": command})
+        ros.wait(condition)
+
+    for text, interfere in {
+        "stepped the world": lambda: system.step(2),
+        "has stepped": lambda: control(2, lambda: system.now_ns() > stamps[-1]),
+        "set the world to play": system.play,
+        "to play": lambda: control(0, lambda: state(system) == PLAYING),
+        "has reset the world": lambda: ros.do("/reset_simulation"),
+        "stopped and reset": lambda: ros.do("/set_simulation_state", {"state.state": 0}),
+    }.items():
+        stamps.append(sim.time_ns)
+        interfere()
+        with pytest.raises(BridgeError, match=f"another ROS client.*{text}.* while this client held"):
+            sim.step()
+        sim.step()
+
+
+def test_a_busy_holder_keeps_the_world_and_a_killed_one_leaves_it_as_found(system, sim):
+    with started(system, "-c", SCRIPT) as script:
+        assert run(script, "sim.step(); sim.car().add_sensor('sensor.other.gnss', 'left_behind')") == "done"
+        # A PyDLL call keeps Python's global interpreter lock, so no Python thread could speak for the holder.
+        assert run(script, f"ctypes.PyDLL(None).sleep({round(EXPIRY_S) + 2}); sim.step()") == "done"
+        with pytest.raises(BridgeError, match=f"my_script .pid {script.pid} on .* holds the world"):
+            sim.pause()
+        assert "ego_vehicle/left_behind" in sim.describe()["objects"]
+        script.kill()
+        system.ros.wait(lambda: state(system) == PLAYING, 15)  # DDS alone would take 20 s
+    assert "ego_vehicle/left_behind" not in sim.describe()["objects"] and sim.step()
+    assert f"my_script (pid {script.pid}" in system.log
+
+
+def test_a_suspended_holder_loses_the_world_and_is_told(system, sim):
+    with started(system, "-c", SCRIPT) as script:
+        assert run(script, "sim.step()") == "done"
+        script.send_signal(signal.SIGSTOP)
+        system.ros.wait(lambda: not sim.other_holder)
+        sim.step()
+        script.send_signal(signal.SIGCONT)
+        assert "this client was suspended" in run(script, "sim.step()")
+        assert "first (pid" in run(script, "sim.step()")
+    assert sim.step()
+
+
+def test_a_reader_waits_for_the_holders_tick_and_does_not_step(system, sim):
+    sim.car().add_sensor("sensor.pseudo.speedometer", "speed")
+    sim.step()
+    with connect(domain_id=system.domain_id) as reader, ThreadPoolExecutor(1) as pool:
+        speed = pool.submit(reader.car(sensors=()).read, "speed")
+        sim.step_until(speed.done, "the reader's sample")
+        assert isinstance(speed.result(), float)
+    sim.car().remove_sensor("speed")
+    assert "speed" not in sim.car().sensor_names()
+
+
+def test_bad_requests_are_refused(system, sim):
+    step = ["ab", "x", False, [], "step_simulation", -1]
+    for text in ("", "{", "[]", "[" * 5000, "x" * 10**5, json.dumps(["a b", *step[1:]]), json.dumps(step)):
+        assert not sim.node.call(*SERVICE, {"load_namespace": text}).success
+    assert sim.step()
+
+
+def test_stopping_a_stopped_world_answers_that_it_is_stopped_already(system):
+    system.ros.do("/set_simulation_state", {"state.state": 0})
+    assert system.ros.call("/set_simulation_state", {"state.state": 0}).result.result == 101

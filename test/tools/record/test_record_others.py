@@ -1,0 +1,76 @@
+"""A recording keeps all its labels whatever other clients do, or it fails and says why."""
+
+import json
+
+import pytest
+
+from carla_air_ros.client import connect
+from carla_air_ros.tools.record import Dataset
+from support.domains import new_domain
+from support.system import System
+
+LENS = {"type": "sensor.camera.rgb", "id": "rgb", "image_size_x": 32, "image_size_y": 24}
+RIG = [{"type": "vehicle.tesla.model3", "id": "ego_vehicle", "sensors": [LENS]}]
+CAMERA_ONLY = ("--sensors", "carla/.*")
+
+
+@pytest.fixture(scope="module")
+def system():
+    with System(RIG, {"ClockSpeed": 100}, lockstep=True) as system:
+        system.pause()
+        yield system
+
+
+def step_until(system, condition):
+    """The recorder does not step, so the test decides in which tick everything happens."""
+    system.ros.wait(lambda: condition() or not system.step(), 120)
+
+
+def test_all_labels_survive_a_reset_a_spawn_and_a_pause(system, record, tmp_path):
+    ros, path = system.ros, tmp_path / "a.h5"
+    recorder = record(system.domain_id, "--no-step", "--ticks", 150, *CAMERA_ONLY, "--output", path)
+    step_until(system, lambda: "tick " in recorder.log or not recorder.is_running)
+    ros.do("/reset_simulation")
+    system.step(2)
+    van = {"name": "van", "uri": "vehicle.audi.tt", "initial_pose.pose.position": (400, 300, 0.2)}
+    ros.do("/spawn_entity", van)
+    system.play()
+    system.run(0.1)
+    system.pause()
+    step_until(system, lambda: not recorder.is_running)
+    recorder.exits(0)
+    with Dataset(path) as dataset:
+        assert list(dataset.frames_of("scene/boxes_3d")) == list(dataset.frames)
+        taken = set(dataset.frames_of("sensors/ego_vehicle/rgb"))
+        assert taken and taken <= set(dataset.frames_of("scene/boxes_2d/ego_vehicle/rgb"))
+        assert system.actor("van").id in dataset[149]["scene/boxes_3d"]["boxes"]["id"]
+
+
+def test_it_fails_when_another_client_removes_the_source_of_its_labels(system, record, tmp_path):
+    path = tmp_path / "a.h5"
+    with connect(domain_id=system.domain_id) as other:
+        other.world.add_sensor("sensor.pseudo.objects", "objects")
+        recorder = record(system.domain_id, "--no-step", "--ticks", 10**6, *CAMERA_ONLY, "--output", path)
+        step_until(system, lambda: "tick " in recorder.log or not recorder.is_running)
+    step_until(system, lambda: not recorder.is_running)
+    assert "the sensor of carla/objects was removed during the recording" in recorder.exits(1)
+    with Dataset(path) as dataset:
+        unlabelled = set(dataset.frames) - set(dataset.frames_of("scene/boxes_3d"))
+        listed = {n for name, a, b in dataset.gaps if name == "scene/boxes_3d" for n in range(a, b + 1)}
+    assert listed == unlabelled
+
+
+def test_a_stepping_recorder_names_a_client_that_lets_the_world_play(system, record, tmp_path):
+    recorder = record(system.domain_id, "--ticks", 10**6, *CAMERA_ONLY, "--output", tmp_path / "a.mcap")
+    system.ros.wait(lambda: "tick " in recorder.log or not recorder.is_running, 120)
+    system.play()
+    assert "another ROS client has set the world to play" in recorder.exits(1)
+    system.pause()
+
+
+def test_a_sandbox_with_px4_is_recorded_without_steps(record, tmp_path):
+    vehicles = {"PX4": {"VehicleType": "PX4Multirotor"}}
+    (tmp_path / "px4.json").write_text(json.dumps({"SimMode": "Multirotor", "Vehicles": vehicles}))
+    (tmp_path / "rig.json").write_text(json.dumps({"objects": RIG}))
+    flags = ("--sandbox", "--settings", "px4.json", "--rig", "rig.json", "--no-step", "--ticks", 3)
+    record(new_domain(), *flags, *CAMERA_ONLY, "--output", "a.h5").exits(0)
