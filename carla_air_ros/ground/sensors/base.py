@@ -10,12 +10,31 @@ from carla_air_ros.ground.entities import Entity
 from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.ground.sensors.pace import ROUNDING, Pace
 from carla_air_ros.rig import kinds
+from carla_air_ros.ros.drops import DropCause
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.publisher import LazyPublisher
 from carla_air_ros.workers import Worker
 
 MAX_WAITING_SAMPLES = 4
 MAX_LATE_TICKS = 20
+
+_BUSY = DropCause(
+    "the bridge was still converting and sending earlier samples",
+    "Read fewer or smaller sensors, or give them a longer sensor_tick.",
+    is_too_slow=True,
+)
+_MISSING = DropCause(
+    "CARLA's samples of those ticks did not arrive",
+    "Read fewer or smaller sensors. If this goes on, look at the simulator's log.",
+    is_too_slow=True,
+)
+_OVERDUE = DropCause(
+    "CARLA's sample did not arrive while the tick waited for it",
+    "If this goes on, look at the simulator's log and at the network.",
+)
+_TICK_SKIPPED = DropCause(
+    "the bridge had skipped their tick", "Read fewer or smaller sensors.", is_too_slow=True
+)
 
 
 def bridge_period_s(entity: Entity) -> float:
@@ -95,14 +114,14 @@ class Sensor(ActorPlugin):
         self._count_missing(data.frame - 1)
         self._counted_tick_id = max(self._counted_tick_id, data.frame)
         if self.is_periodic and len(self._waiting) >= MAX_WAITING_SAMPLES:
-            self.publisher.dropped += 1
+            self.publisher.drop(_BUSY)
         elif self._worker is not None:
             self._waiting.append(data)
             self._worker.post(self._handle)
 
-    def _count_missing(self, tick_id: int) -> None:
+    def _count_missing(self, tick_id: int, cause: DropCause = _MISSING) -> None:
         if tick_id > self._counted_tick_id and self.is_periodic and self.samples_at_every(self.context.tick):
-            self.publisher.dropped += tick_id - self._counted_tick_id
+            self.publisher.drop(cause, tick_id - self._counted_tick_id)
             self._counted_tick_id = tick_id
 
     def on_tick(self, tick: Tick) -> None:
@@ -116,6 +135,8 @@ class Sensor(ActorPlugin):
             self.is_resumed = self._done_at_s is None
             if tick is not None and samples.is_current(tick) and self._is_listening:
                 self.publish(tick, data)
+            elif tick is None and self._is_listening and not self.is_resumed:
+                self.publisher.drop(_TICK_SKIPPED)
         with samples.finishing_sample():
             self._done_tick_id, self._done_at_s, self._is_overdue = data.frame, data.timestamp, False
 
@@ -134,4 +155,4 @@ class Sensor(ActorPlugin):
     def give_up(self, tick: Tick) -> None:
         """Count the late sample as dropped. The sensor is not waited for again until a sample comes."""
         self._is_overdue = True
-        self._count_missing(tick.id)
+        self._count_missing(tick.id, _OVERDUE)

@@ -9,6 +9,7 @@ from carla_air_ros.ground.sensors.base import Sensor
 from carla_air_ros.messages.camera import CameraModel, CameraPublishers, Optics, parts_of
 from carla_air_ros.messages.cloud import CloudPublisher, point_type
 from carla_air_ros.ros.endpoints import EndpointGroup
+from carla_air_ros.ros.publisher import LazyPublisher
 
 FAR_PLANE_M = 1000.0
 _FAR_CODE = 2**24 - 1
@@ -120,10 +121,17 @@ class EventCamera(Camera):
         super().set_up(group)
         self._events = CloudPublisher(group, "events", self.entity.path, self._PUBLISHED)
         self._has_published = False
+        # CARLA sends nothing while the image is still, so `camera_info` goes with the ticks, not the samples.
+        self._info, self.publishers.info = self.publishers.info, LazyPublisher(None)
 
     @property
     def has_subscribers(self) -> bool:
         return self.publishers.has_subscribers or self._events.publisher.has_subscribers
+
+    def on_tick(self, tick: Tick) -> None:
+        super().on_tick(tick)
+        if self._info.has_subscribers:
+            self._info.publish_values(*tick.stamp)
 
     def draw(self, raw: np.ndarray, pixels: np.ndarray) -> None:
         events, bgr = raw.view(self._SENT), pixels.reshape(self.optics.height, self.optics.width, 3)

@@ -66,7 +66,7 @@ class Lidar(Sensor):
         rays = int(np.float32(self._points_hz * tick.step_s) / self._channels + 0.5)
         if not rays:
             ros.log.warn(
-                f"{path} casts no ray in so short a tick; raise its points_per_second",
+                f"{path} casts no ray in one tick of {tick.step_s:.3g} s; raise its points_per_second",
                 key=path,
                 period_s=60.0,
             )
