@@ -1,5 +1,6 @@
 """Every way to drive an ego vehicle or a walker. Of pedals and speed commands, the latest wins."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,11 +18,13 @@ from carla_air_ros.ground.vehicles.controls import control_fields
 from carla_air_ros.ground.vehicles.status import VehicleStatus
 from carla_air_ros.messages.commands import subscribe_cmd_vel
 from carla_air_ros.names import MAP
+from carla_air_ros.ros.controllers import AUTOPILOT, SILENCE_S, ControllerWatch, converter_between
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import BadInput, vector_of
 from carla_air_ros.ros.publisher import latched_qos
 
 _CONTROL = "carla_msgs/msg/CarlaEgoVehicleControl"
+_PEDALS, _MANUAL, _ACKERMANN = "vehicle_control_cmd", "vehicle_control_cmd_manual", "ackermann_cmd"
 
 
 class VehicleCommands(ActorPlugin):
@@ -39,20 +42,19 @@ class VehicleCommands(ActorPlugin):
         self._has_driven = False
         self.controls = state.controls
         self._is_autopilot_forbidden = False
-        group.subscribe_command(
-            "vehicle_control_cmd", _CONTROL, lambda control: self._on_control(control, manual=False)
+        self._group, self._watch = group, ControllerWatch(group, entity.name)
+        self._pedals_at_s = -math.inf  # when the last message on `vehicle_control_cmd` came
+        self._converter: tuple[int, str] = (-1, "")  # a tick's id, and the node that was found at that tick
+        group.subscribe_setpoint(_PEDALS, _CONTROL, lambda control: self._on_control(control, _PEDALS))
+        group.subscribe_setpoint(_MANUAL, _CONTROL, lambda control: self._on_control(control, _MANUAL))
+        group.subscribe_event(
+            "vehicle_control_manual_override", "std_msgs/msg/Bool", self._override, qos=latched_qos(1)
         )
-        group.subscribe_command(
-            "vehicle_control_cmd_manual", _CONTROL, lambda control: self._on_control(control, manual=True)
-        )
-        group.subscribe_command(
-            "vehicle_control_manual_override", "std_msgs/msg/Bool", self._override, latched_qos(1)
-        )
-        group.subscribe_command(
+        group.subscribe_event(
             "enable_autopilot", "std_msgs/msg/Bool", lambda on: self._set_autopilot(on.data)
         )
-        group.subscribe_command("ackermann_cmd", "ackermann_msgs/msg/AckermannDrive", self._on_ackermann)
-        subscribe_cmd_vel(group, context.parameters.enable_stamped_cmd_vel, self._on_twist)
+        group.subscribe_setpoint(_ACKERMANN, "ackermann_msgs/msg/AckermannDrive", self._on_ackermann)
+        subscribe_cmd_vel(group, context.parameters.enable_stamped_cmd_vel, self._on_twist, self._watch.note)
 
     def forbid_autopilot(self, is_forbidden: bool) -> None:
         """Keep the autopilot off. It sees no speed of a car without physics, and would hold full throttle."""
@@ -63,8 +65,11 @@ class VehicleCommands(ActorPlugin):
             self._set_autopilot(False)
         self._is_autopilot_forbidden = is_forbidden
 
-    def _on_control(self, control: Any, manual: bool) -> None:
-        if manual == self.is_overridden:
+    def _on_control(self, control: Any, topic: str) -> None:
+        if topic == _PEDALS:
+            self._pedals_at_s = self._context.tick.seconds
+        if (topic == _MANUAL) == self.is_overridden:
+            self._watch.note(topic)
             self._stop_tracking()
             self.is_commanded = self._has_driven = True
             self.controls.apply(carla.VehicleControl(**control_fields(control)))
@@ -86,25 +91,43 @@ class VehicleCommands(ActorPlugin):
             traffic_manager.release(entity.id)
             self.controls.apply(carla.VehicleControl())
 
+    def _is_ackermann_converted(self) -> bool:
+        """Whether another node, such as carla_ackermann_control, is turning `ackermann_cmd` into pedals."""
+        tick, (looked_at_tick_id, known) = self._context.tick, self._converter
+        if tick.seconds - self._pedals_at_s > SILENCE_S:
+            return False
+        if looked_at_tick_id != tick.id:
+            found = converter_between(self._group, _ACKERMANN, _PEDALS)
+            if found and found != known:
+                self._context.ros.log.info(
+                    f"{found} turns {self._entity.name}'s {_ACKERMANN} into {_PEDALS}, so the bridge's own "
+                    "Ackermann controller is off while that node sends"
+                )
+            self._converter = (tick.id, found)
+        return bool(self._converter[1])
+
     def _on_ackermann(self, drive: Any) -> None:
+        if self._is_ackermann_converted():
+            return
         target = Target(drive.speed, drive.steering_angle, drive.acceleration, drive.steering_angle_velocity)
         self._track(lambda _: target)
+        self._watch.note(_ACKERMANN)
 
     def _on_twist(self, frame: str, linear: Vector, angular: Vector) -> None:
         name = self._entity.name
         if frame in (MAP, f"{name}/odom"):
             linear = frames.unrotate(self._entity.motion(self._context.tick).pose.orientation, linear)
         elif frame not in ("", name):
-            raise BadInput(f"the frame '{frame}' is neither this car's, its odom nor map")
+            raise BadInput(f"the frame '{frame}' is not this car's frame, this car's odom, or map")
         self._track(
             lambda wheelbase_m: Target(linear[0], steering_for_rad(angular[2], linear[0], wheelbase_m))
         )
 
     def _track(self, target: Callable[[float], Target]) -> None:
         if self.is_overridden:
-            raise BadInput("vehicle_control_manual_override is on")
+            raise BadInput("vehicle_control_manual_override is on; publish false on that topic")
         if self._context.traffic_manager.drives(self._entity.id):
-            raise BadInput("the autopilot drives; send false to enable_autopilot")
+            raise BadInput("the autopilot is on; publish false on enable_autopilot")
         self._target, self.is_commanded, self._has_driven = target, True, True
         self._expires_at_s = self._context.tick.seconds + self._context.parameters.command_timeout
 
@@ -113,6 +136,9 @@ class VehicleCommands(ActorPlugin):
 
     def before_tick(self, last: Tick) -> None:
         self.is_commanded = False
+        if self._context.traffic_manager.drives(self._entity.id):
+            self._watch.note(AUTOPILOT)
+        self._watch.check(last.seconds)
         if self._target is None:
             return
         if last.seconds > self._expires_at_s - 1e-6:
@@ -136,9 +162,12 @@ class VehicleCommands(ActorPlugin):
     def reset(self) -> None:
         self._stop_tracking()
         self._set_autopilot(False)
+        self._watch.reset()
+        self._pedals_at_s = -math.inf
 
     def close(self) -> None:
         """Another client's car lives on, and must not keep the bridge's last throttle."""
+        self._watch.reset()
         if self._has_driven and self._entity.origin is Origin.FOREIGN:
             self.controls.leave(carla.VehicleControl(brake=1.0))
 
@@ -148,7 +177,7 @@ class WalkerCommands(ActorPlugin):
 
     def __init__(self, entity: Entity, group: EndpointGroup) -> None:
         self._entity = entity
-        group.subscribe_command("walker_control_cmd", "carla_msgs/msg/CarlaWalkerControl", self._walk)
+        group.subscribe_setpoint("walker_control_cmd", "carla_msgs/msg/CarlaWalkerControl", self._walk)
 
     def _walk(self, command: Any) -> None:
         direction = convert.to_vector(vector_of(command.direction))

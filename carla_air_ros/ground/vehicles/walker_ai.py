@@ -24,10 +24,11 @@ class WalkerAi(ActorPlugin):
 
     def __init__(self, context: GroundContext, walker: Entity) -> None:
         self._walker_id = walker.id
+        remedy = "" if context.parameters.traffic_walkers else ", and use traffic_walkers:=N"
         context.ros.log.warn(
             "another client leads walkers by CARLA's walker AI, as CARLA-Air's auto_traffic.py does. "
             "Cameras and objects show them, but lidar and radar miss them, and nothing collides with them. "
-            "End that client, and use traffic_walkers:=N",
+            f"End that client{remedy}",
             key=CONTROLLER,
             period_s=_WARNING_PERIOD_S,
         )
