@@ -12,6 +12,9 @@ TOKEN_RULE = (
     f"a name starts with a letter, has at most {MAX_TOKEN_LENGTH} characters, and holds only ASCII letters, "
     "digits and single underscores"
 )
+ID_RULE = f"an id is one name, or several names with single slashes between them; {TOKEN_RULE}"
+# Four of the longest names. DDS allows 255 characters for a whole topic.
+MAX_PATH_LENGTH = 4 * MAX_TOKEN_LENGTH + 3
 
 
 def is_token(name: str) -> bool:
@@ -19,6 +22,16 @@ def is_token(name: str) -> bool:
     return (
         len(name) <= MAX_TOKEN_LENGTH and "__" not in name and bool(re.fullmatch(r"[A-Za-z]\w*", name, re.A))
     )
+
+
+def is_id(name: str) -> bool:
+    """Whether a name can be the id of a CARLA object: one or more steps of a topic's path."""
+    return all(map(is_token, name.split("/")))
+
+
+def joined(*paths: str) -> str:
+    """The paths with slashes between them. Empty ones are left out."""
+    return "/".join(filter(None, paths))
 
 
 def as_token(name: str, kind: str) -> str:
@@ -66,7 +79,8 @@ class FrameNames:
     def public(self, own: str) -> str:
         if own in self.aliases:
             raise ConfigError(
-                f"frame_renames: '{self._own[own]}' cannot be called '{own}', as another frame is"
+                f"frame_renames: '{self._own[own]}' cannot be renamed to '{own}', "
+                "because another frame has that name"
             )
         self.unmatched.discard(own)
         return self._public.get(own, own)

@@ -13,6 +13,7 @@ from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity, Origin
 from carla_air_ros.ground.registry import add_plugins
 from carla_air_ros.rig import kinds
+from carla_air_ros.rig.name_table import Clash, frames_of
 from carla_air_ros.rig.objects import ObjectSpec
 
 # Actors' ids grow for as long as the server runs, so pseudo sensors' start far above them.
@@ -37,12 +38,41 @@ class ActorFactory:
                 for warning in blueprint_for(item, self._context.connection.blueprints, random.Random(0))[1]:
                     self._context.ros.log.warn(warning)
 
+    def name_clash(self, type_id: str, path: str, is_on_drone: bool = False) -> str | None:
+        """Why a new object cannot have this path in the running world, and what to do. None if it can."""
+        context, frames = self._context, frames_of(type_id, path)
+        if clash := self._entities.names.clash(type_id, path):
+            return f"{clash}{self._remedy(clash)}"
+        fleet, head = context.link.fleet_info, path.partition("/")[0]
+        if head in (*fleet.drones, *kinds.DRONE_GROUPS) and not is_on_drone:
+            return f"'{head}' is the name of a drone, or of a group of drones. Choose another id"
+        if taken := [frame for frame in frames if frame in fleet.frames]:
+            return f"'{taken[0]}' is the frame of a sensor in AirSim's settings. Choose another id"
+        if taken := [frame for frame in frames if frame in context.ros.frame_names.aliases]:
+            return f"frame_renames gives the name '{taken[0]}' to another frame. Choose another id"
+        return None
+
+    def _remedy(self, clash: Clash) -> str:
+        holder = next((entity for entity in self._entities if entity.path == clash.holder), None)
+        if clash.kind != "id" or holder is None:
+            return ""
+        if holder.origin is Origin.RIG:
+            rig = self._context.parameters.objects_definition_file or "default"
+            return (
+                f". The bridge has spawned '{holder.path}' from its own rig, '{rig}'. Choose another id, or, "
+                "to let a node such as carla_spawn_objects spawn the rig, start the bridge with "
+                "objects_definition_file:=empty"
+            )
+        if holder.origin is Origin.FOREIGN:
+            return f". Another client has spawned that actor, {holder.id}. Choose another id"
+        return f". Choose another id, or first destroy that object, {holder.id}, with carla/destroy_object"
+
     def spawn(self, spec: ObjectSpec, parent: Entity | None, origin: Origin) -> Entity:
         """Spawn an object with all its children, or nothing if one of them fails."""
         if spec.type_id in kinds.PSEUDO:
             entity = Entity(next(self._pseudo_ids), spec.type_id, spec.name, origin, parent=parent)
         else:
-            actor, pose = self._spawn_actor(spec, parent)
+            actor, pose = self._spawn_actor(spec, parent, origin)
             is_background = origin is Origin.BACKGROUND or spec.attributes.get("role_name") == BACKGROUND_ROLE
             entity = Entity(
                 actor.id,
@@ -68,7 +98,7 @@ class ActorFactory:
             raise
         return entity
 
-    def _spawn_actor(self, spec: ObjectSpec, parent: Entity | None) -> tuple[Any, Pose]:
+    def _spawn_actor(self, spec: ObjectSpec, parent: Entity | None, origin: Origin) -> tuple[Any, Pose]:
         connection = self._context.connection
         blueprint, _ = blueprint_for(spec, connection.blueprints, self.rng)
         if parent is not None or spec.pose is not None:
@@ -76,7 +106,7 @@ class ActorFactory:
         else:
             poses = [convert.pose_of(point) for point in connection.map.get_spawn_points()]
             self.rng.shuffle(poses)
-        cause = "the map has no spawn point"
+        cause = "the map has no spawn point; give the object a spawn_point"
         for pose in poses:
             try:
                 parent_actor = parent.actor if parent else None
@@ -87,9 +117,10 @@ class ActorFactory:
                 if "time-out" in str(error):
                     raise
                 cause = str(error)
-        if parent is None and spec.pose is not None:
+        if parent is None and spec.pose is not None and "collision" in cause:
             x, y, z = spec.pose.position
-            cause += f". Choose a place other than ({x:g}, {y:g}, {z:g}), as by spawn_point_{spec.name}"
+            cause += f". Choose a place other than ({x:g}, {y:g}, {z:g})"
+            cause += f", as by spawn_point_{spec.name}" if origin is Origin.RIG else ""
         raise ConfigError(f"{spec.place}: could not be spawned: {cause}")
 
     def remove(self, top: Entity) -> None:

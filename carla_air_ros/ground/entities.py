@@ -13,6 +13,7 @@ from carla_air_ros.ground.client.boxes import body_box
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.rig import kinds
+from carla_air_ros.rig.name_table import NameTable
 from carla_air_ros.ros.endpoints import EndpointGroup
 
 
@@ -64,7 +65,7 @@ class Entity:
 
     @functools.cached_property
     def is_body(self) -> bool:
-        return self.type_id.startswith((*kinds.BODY_PREFIXES, kinds.DRONE))
+        return kinds.is_body(self.type_id)
 
     @functools.cached_property
     def attributes(self) -> dict[str, str]:
@@ -147,6 +148,7 @@ class Entities:
     def __init__(self) -> None:
         self.by_id: dict[int, Entity] = {}
         self.roots: dict[str, Entity] = {}
+        self.names = NameTable()
         self.version = 0
         self.movers: list[Entity] = []  # the vehicles, walkers and drone of the latest snapshot
         self.mover_ids: list[int] = []
@@ -165,12 +167,14 @@ class Entities:
 
     def add(self, entity: Entity) -> None:
         self.by_id[entity.id] = self.siblings(entity.parent)[entity.name] = entity
+        self.names.add(entity.type_id, entity.path)
         if entity.type_id == kinds.DRONE and self.drone is None:
             self.drone = entity
         self.version += 1
 
     def remove(self, entity: Entity) -> None:
         del self.by_id[entity.id], self.siblings(entity.parent)[entity.name]
+        self.names.remove(entity.type_id, entity.path)
         if entity is self.drone:
             self.drone = None
         self.version += 1

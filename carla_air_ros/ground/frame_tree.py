@@ -63,6 +63,11 @@ class FrameTree:
             Transform(e.link_frame, e.path, frames.OPTICAL_IN_LINK) for e in mounted if e.link_frame != e.path
         ]
         self._tf.set_static([*(_mount(entity, entity.pose) for entity in fixed), *optical])
+        # The moving frames exist whether or not anyone reads `tf`.
+        moving = [t for body in self._bodies for t in body_transforms(body.name, Pose())]
+        for transform in [*moving, *(_mount(entity, entity.pose) for entity in self._movable)]:
+            for frame in (transform.parent, transform.child):
+                self._context.ros.frame_names.public(frame)
 
     def publish(self, tick: Tick, last: Tick) -> None:
         for entity in self._foreign_mounts:
@@ -103,12 +108,18 @@ def _watch(body: Entity, now: Motion, last: Tick, elapsed_s: float) -> None:
 
 def _refuse_clash(entity: Entity, fleet: FleetInfo, file: str) -> None:
     if entity.root.type_id != kinds.DRONE:
-        if entity.origin is Origin.RIG and entity.path in fleet.drones:
-            raise ConfigError(f"{file}: the id '{entity.path}' is also the name of one of AirSim's drones")
+        if entity.origin is Origin.RIG and (head := entity.path.partition("/")[0]) in fleet.drones:
+            raise ConfigError(
+                f"{file}, object '{entity.path}': '{head}' is also the name of one of AirSim's drones. "
+                "Choose another id"
+            )
     elif entity.origin is Origin.RIG and fleet.default not in ("", entity.root.name):
         name = entity.root.name
         raise ConfigError(
-            f"{file}: its airsim.drone has the id '{name}', but the default drone is '{fleet.default}'"
+            f"{file}: its airsim.drone has the id '{name}', but the default drone is '{fleet.default}'. "
+            f"Change that id to '{fleet.default}'"
         )
     elif entity.origin is Origin.RIG and entity.path in fleet.frames:
-        raise ConfigError(f"{file}: '{entity.path}' has the name of a sensor in AirSim's settings")
+        raise ConfigError(
+            f"{file}: '{entity.path}' has the name of a sensor in AirSim's settings. Choose another id"
+        )

@@ -92,7 +92,7 @@ def parse(data: bytes, source: str, allows_repeats: bool = False) -> Section:
     except json.JSONDecodeError as error:
         raise ConfigError(
             f"{source}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg} "
-            "(it has no comments, and no comma before a closing bracket)"
+            "(JSON allows no comments, and no comma before a closing bracket)"
         ) from None
     except UnicodeDecodeError:
         raise ConfigError(f"{source}: not in an encoding of JSON; save it as UTF-8") from None

@@ -149,6 +149,13 @@ _CARLA_ROWS = (
         ranges=_CAMERA_RANGES,
     ),
     CarlaKind(
+        "sensor.camera.cosmos_visualization",
+        "camera.LosslessCamera",
+        _CAMERA_TOPICS,
+        "The `bgra8` image is CARLA's control image for NVIDIA Cosmos, as the server sends it.",
+        ranges=_CAMERA_RANGES,
+    ),
+    CarlaKind(
         "sensor.camera.optical_flow",
         "camera.FlowCamera",
         _FLOW_TOPICS,
@@ -161,7 +168,7 @@ _CARLA_ROWS = (
         {**_CAMERA_TOPICS, "events": _CLOUD},
         "The event camera's `bgr8` image shows positive events in red and negative events in blue. "
         "Each point in `events` has the fields `x`, `y`, `t` (in nanoseconds) and `pol`. "
-        "The event camera publishes nothing while its image does not change.",
+        "While its image does not change, the event camera publishes only `camera_info`.",
         timing=Timing.EVENT,
         ranges={**_CAMERA_RANGES, "positive_threshold": (0.01, 255), "negative_threshold": (0.01, 255)},
     ),
@@ -477,7 +484,11 @@ def names_of(type_id: str, name: str) -> set[str]:
     return {name, f"{name}_link"} if type_id in CAMERAS else {name}
 
 
-def _topics_of(type_id: str | None) -> tuple[str, ...]:
+def is_body(type_id: str) -> bool:
+    return type_id.startswith((*BODY_PREFIXES, DRONE))
+
+
+def topics_of(type_id: str | None) -> tuple[str, ...]:
     """The topics under an object's path, or directly under `carla/` for None."""
     if type_id is None:
         return ROOT_TOPICS
@@ -488,7 +499,7 @@ def _topics_of(type_id: str | None) -> tuple[str, ...]:
 
 def has_topic_at_id(type_id: str) -> bool:
     """Whether an object's path is itself a topic. A camera has only topics below its path."""
-    return "" in _topics_of(type_id)
+    return "" in topics_of(type_id)
 
 
 def reserved_names(type_id: str, parent_type_id: str | None) -> set[str]:
@@ -497,7 +508,7 @@ def reserved_names(type_id: str, parent_type_id: str | None) -> set[str]:
     A camera may be called `status`, for example, since `status/image` does not clash with `status`.
     """
     reserved = set()
-    for topic in filter(None, _topics_of(parent_type_id)):
+    for topic in filter(None, topics_of(parent_type_id)):
         name, _, rest = topic.partition("/")
         if has_topic_at_id(type_id) or rest:
             reserved.add(name)

@@ -8,10 +8,11 @@ from pathlib import Path
 from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
-from carla_air_ros.names import TOKEN_RULE, is_token, suggestion
+from carla_air_ros.names import ID_RULE, MAX_PATH_LENGTH, TOKEN_RULE, is_id, is_token, joined, suggestion
 from carla_air_ros.resources import config_file
 from carla_air_ros.rig import document, kinds
 from carla_air_ros.rig.document import Section
+from carla_air_ros.rig.name_table import NameTable
 
 FORMAT_VERSION = 1
 SHIPPED = ("default", "empty", "nav2", "lio")
@@ -40,6 +41,13 @@ class ObjectSpec:
         yield self
         for child in self.children:
             yield from child.walk()
+
+    def paths(self, parent_path: str = "") -> Iterator[tuple["ObjectSpec", str]]:
+        """It and its descendants, each with the path that it would have under this parent."""
+        path = joined(parent_path, self.name)
+        yield self, path
+        for child in self.children:
+            yield from child.paths(path)
 
 
 @dataclass
@@ -87,27 +95,32 @@ def _attachment_error(spec: ObjectSpec, parent_type_id: str | None, is_on_drone:
         return None if is_placed else "a sensor without a parent needs a spawn_point"
     # A control can move a sensor that is on the drone, but not the drone itself.
     if (is_on_drone and not kind.works_on_drone) or (type_id, parent_type_id) == (kinds.CONTROL, kinds.DRONE):
-        return f"a {type_id} cannot ride the drone; use the topics under airsim_node"
+        return f"a {type_id} cannot be mounted on the drone; use the topics under airsim_node"
     if kind.parent is kinds.Parent.VEHICLE and not parent_type_id.startswith("vehicle."):
         return f"a {type_id} must be attached to a vehicle"
     return None
 
 
-def check(spec: ObjectSpec, parent_type_id: str | None, taken: set[str], is_on_drone: bool) -> None:
-    """Raise `ConfigError` if an object cannot go under this parent. `taken` has its siblings' names."""
+def id_error(type_id: str, name: str) -> str | None:
+    """Why an object of this type cannot have this id, or None if it can. A drone's name has no slash."""
+    is_legal, rule = (is_token, TOKEN_RULE) if type_id == kinds.DRONE else (is_id, ID_RULE)
+    return None if is_legal(name) else f"the id '{name}' is not a legal name: {rule}"
+
+
+def length_error(path: str) -> str | None:
+    if len(path) <= MAX_PATH_LENGTH:
+        return None
+    return f"with the ids of its parents, its id has {len(path)} characters; the limit is {MAX_PATH_LENGTH}"
+
+
+def check(spec: ObjectSpec, parent_type_id: str | None, is_on_drone: bool) -> None:
+    """Raise `ConfigError` if an object's type or id is invalid, or if it cannot go under this parent."""
     type_id, known = spec.type_id, (*kinds.CARLA_KINDS, kinds.DRONE)
-    own_names = kinds.names_of(type_id, spec.name)
     cause: str | None
     if not type_id.startswith(kinds.BODY_PREFIXES) and type_id not in known:
         cause = f"unknown type '{type_id}'{suggestion(type_id, known)}"
-    elif not is_token(spec.name):
-        cause = f"the id '{spec.name}' is not a legal name: {TOKEN_RULE}"
-    elif own_names & taken:
-        cause = f"duplicate id: '{min(own_names & taken)}' is already used at this level"
-    elif own_names & kinds.reserved_names(type_id, parent_type_id):
-        cause = f"the id '{spec.name}' is the name of one of the bridge's own topics or frames"
     else:
-        cause = _attachment_error(spec, parent_type_id, is_on_drone)
+        cause = id_error(type_id, spec.name) or _attachment_error(spec, parent_type_id, is_on_drone)
     if cause:
         raise ConfigError(f"{spec.place}: {cause}")
 
@@ -137,18 +150,21 @@ class _RigParser:
     def __init__(self, source: str) -> None:
         self._source = source
         self._count = 0
+        self._names = NameTable()
         self._is_on_drone = False  # whether the top-level object being read is the drone
         self.warnings: list[str] = []
 
     def siblings(self, sections: list[Section], parent: ObjectSpec | None, path: tuple) -> list[ObjectSpec]:
         specs: list[ObjectSpec] = []
-        taken: set[str] = set()
         for section in sections:
             spec = self._object(section, path)
             if parent is None:
                 self._is_on_drone = spec.type_id == kinds.DRONE
-            check(spec, parent.type_id if parent else None, taken, self._is_on_drone)
-            taken |= kinds.names_of(spec.type_id, spec.name)
+            check(spec, parent.type_id if parent else None, self._is_on_drone)
+            own_path = joined(*path, spec.name)
+            if cause := length_error(own_path) or self._names.clash(spec.type_id, own_path):
+                section.refuse(str(cause))
+            self._names.add(spec.type_id, own_path)
             nested = [child for key in _CHILD_KEYS for child in section.sections(key)]
             spec.children = self.siblings(nested, spec, (*path, spec.name))
             specs.append(spec)

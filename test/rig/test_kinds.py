@@ -111,7 +111,7 @@ def test_a_name_that_clashes_with_nothing_stays_free(type_id, name, parent):
         ("sensor.camera.rgb", "image", "sensor.camera.rgb", "the bridge's own topics"),
         ("sensor.camera.rgb", "odom", CAR, "topics or frames"),
         ("sensor.other.lane_invasion", "lanes", WALKER, "must be attached to a vehicle"),
-        (kinds.CONTROL, "control", kinds.DRONE, "cannot ride"),
+        (kinds.CONTROL, "control", kinds.DRONE, "cannot be mounted on the drone"),
         (CAR, "trailer", CAR, "cannot be attached"),
         ("sensor.other.gnss", "gnss", "sensor.pseudo.objects", "nothing can be attached"),
     ],

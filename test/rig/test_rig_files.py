@@ -58,12 +58,12 @@ def test_encodings_line_ends_and_quoted_numbers_change_nothing(tmp_path, encodin
             [car({**EYE, "type": "sensor.camera.rbg"})],
             "'car/eye': unknown type 'sensor.camera.rbg'; did you mean",
         ),
-        ([car(EYE, EYE)], "duplicate id: 'eye'"),
-        ([car(EYE, {**EYE, "id": "eye_link"})], "duplicate id: 'eye_link'"),
+        ([car(EYE, EYE)], "duplicate id: 'car/eye'"),
+        ([car(EYE, {**EYE, "id": "eye_link"})], "duplicate id: 'car/eye_link'"),
         ([car(), car()], "duplicate id: 'car'"),
         *(
             ([car({**EYE, "id": name})], f"the id '{name}' is not a legal name")
-            for name in ("", "0", "a b", "a/b", "é", "a__b")
+            for name in ("", "0", "a b", "/a", "a/", "a//b", "a/0", "é", "a__b")
         ),
         ([car({"type": "sensor.other.imu", "id": "cmd_vel"})], "one of the bridge's own topics"),
         ([car(id="map")], "one of the bridge's own topics or frames"),
@@ -79,7 +79,7 @@ def test_encodings_line_ends_and_quoted_numbers_change_nothing(tmp_path, encodin
         ),
         (
             [{"type": "airsim.drone", "id": "d", "sensors": [{"type": "sensor.other.imu", "id": "i"}]}],
-            "cannot ride",
+            "cannot be mounted on the drone",
         ),
         ('{"objects": [\n{"id": "a",}]}', "line 2"),
         ('{"version": 2, "objects": []}', "version 1 only"),

@@ -1,6 +1,6 @@
 """The `simulation_interfaces` services for cars, walkers, props and drones."""
 
-import re
+import itertools
 from concurrent.futures import Future
 from typing import Any
 
@@ -10,11 +10,11 @@ from carla_air_ros.frames import Motion, Pose
 from carla_air_ros.ground.actor_factory import ActorFactory
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity, Origin
-from carla_air_ros.ground.services import results
+from carla_air_ros.ground.services import name_filter, results
 from carla_air_ros.ground.services.results import Refused, Result, success
 from carla_air_ros.ground.services.teleports import announce_teleports
 from carla_air_ros.link.protocol import GetState, SetState, Spawn
-from carla_air_ros.names import MAP, MAX_TOKEN_LENGTH, TOKEN_RULE, as_token, is_token
+from carla_air_ros.names import MAP, MAX_TOKEN_LENGTH, as_token
 from carla_air_ros.rig import kinds, objects
 from carla_air_ros.rig.objects import ObjectSpec
 from carla_air_ros.ros.fields import Fields, find_type, pose_of, vector_of
@@ -25,6 +25,7 @@ from carla_air_ros.workers import then
 EntityCategory = find_type("simulation_interfaces/msg/EntityCategory")
 SetEntityState = find_type("simulation_interfaces/srv/SetEntityState")
 SpawnEntity = find_type("simulation_interfaces/srv/SpawnEntity")
+WORLD = "world"  # the standard's name for the global frame
 
 
 def _category(entity: Entity) -> int:
@@ -57,7 +58,7 @@ class EntityServices:
 
     def _body(self, name: str) -> Entity:
         if (body := self._bodies().get(name)) is None:
-            raise Refused(Result.RESULT_NOT_FOUND, f"there is no entity '{name}'")
+            raise Refused(Result.RESULT_NOT_FOUND, f"there is no entity '{name}'; get_entities lists them")
         return body
 
     def _is_drone(self, name: str) -> bool:
@@ -65,16 +66,16 @@ class EntityServices:
 
     def _frame_in_map(self, header: Any, service: Any) -> Pose:
         name = self._context.ros.frame_names.own(header.frame_id)
-        if name in ("", MAP):
+        if name in ("", MAP) or (name == WORLD and name not in self._bodies()):
             return Pose()
         if name not in self._bodies():
             raise Refused(
                 service.Response.INVALID_POSE,
-                f"the frame '{header.frame_id}' is neither map nor a ground entity's",
+                f"the frame '{header.frame_id}' is not map, world, or the frame of a car, walker or prop",
             )
         return self._body(name).motion(self._context.tick).pose
 
-    def _list(self, request: Any) -> Fields:
+    def _list(self, request: Any) -> Future:
         filters = request.filters
         if filters.tags.tags or filters.bounds.type:
             raise Refused(
@@ -82,9 +83,9 @@ class EntityServices:
             )
         categories = {name: _category(body) for name, body in self._bodies().items()}
         categories.update(dict.fromkeys(self._context.link.fleet_info.drones, EntityCategory.CATEGORY_ROBOT))
-        wanted, pattern = {item.category for item in filters.categories}, re.compile(filters.filter)
-        names = [n for n, kind in categories.items() if pattern.search(n) and (not wanted or kind in wanted)]
-        return success(entities=sorted(names))
+        wanted = {item.category for item in filters.categories}
+        names = sorted(name for name, kind in categories.items() if not wanted or kind in wanted)
+        return then(name_filter.matching(filters.filter, names), lambda found: success(entities=found))
 
     def _get_state(self, request: Any) -> Any:
         header = {"stamp": self._context.tick.stamp, "frame_id": self._context.ros.frame_names.public(MAP)}
@@ -109,12 +110,28 @@ class EntityServices:
             frames.rotate(frame.orientation, vector_of(v)) for v in (state.twist.linear, state.twist.angular)
         )
         motion = Motion(frames.compose(frame, pose_of(state.pose)), *velocities)
-        if self._is_drone(request.entity):
-            announce_teleports(
-                self._context, default_drone_too=request.entity == self._context.link.fleet_info.default
+        name = request.entity
+        if not self._is_drone(name):
+            return self._place(
+                name, merged_state(request, motion, self._body(name).motion(self._context.tick))
             )
-            return then(self._context.link.send(SetState(request.entity, motion)), lambda _: success())
-        self._body(request.entity).place(self._context.tick, motion)
+        if all(_flags(request)):
+            return self._place(name, motion)
+        placed: Future = Future()
+
+        def place(now: Future) -> Any:
+            return self._place(name, merged_state(request, motion, now.result()))
+
+        self._context.link.send(GetState(name)).add_done_callback(
+            lambda now: then(self._context.ros.work_queue.submit(place, now), lambda same: same, placed)
+        )
+        return placed
+
+    def _place(self, name: str, motion: Motion) -> Any:
+        if self._is_drone(name):
+            announce_teleports(self._context, default_drone_too=name == self._context.link.fleet_info.default)
+            return then(self._context.link.send(SetState(name, motion)), lambda _: success())
+        self._body(name).place(self._context.tick, motion)
         announce_teleports(self._context, default_drone_too=False)
         return success()
 
@@ -126,27 +143,40 @@ class EntityServices:
         self._actor_factory.remove(body)
         return success()
 
-    def _name_for(self, request: Any, spec: ObjectSpec) -> str:
-        name = request.name or spec.name or (spec.type_id.split(".")[0] if request.allow_renaming else "")
-        if not is_token(name) and not request.allow_renaming:
-            raise Refused(SpawnEntity.Response.NAME_INVALID, f"'{name}' is not a legal name: {TOKEN_RULE}")
-        name = as_token(name, "entity")
-        taken = self._context.entities.taken_names(None) | self._context.reserved_names()
-        taken |= {
-            name for name, added in self._coming_drones.items() if not added.done() or not added.exception()
-        }
-        taken |= kinds.reserved_names(spec.type_id, None)
-        if name in taken and not request.allow_renaming:
-            raise Refused(SpawnEntity.Response.NAME_NOT_UNIQUE, f"the name '{name}' is taken")
-        stem = name[: MAX_TOKEN_LENGTH - 6].rstrip("_")
-        return next(n for n in (name, *(f"{stem}_{i + 1}" for i in range(len(taken)))) if n not in taken)
+    def _name_clash(self, spec: ObjectSpec) -> str | None:
+        added = self._coming_drones.get(spec.name.partition("/")[0])
+        if added and not (added.done() and added.exception()):
+            return f"a drone has the name '{spec.name.partition('/')[0]}'. Choose another name"
+        clashes = (self._actor_factory.name_clash(item.type_id, path) for item, path in spec.paths())
+        return next(filter(None, clashes), None)
+
+    def _give_name(self, request: Any, spec: ObjectSpec) -> None:
+        """Give the object the name that was asked for or, if the request allows it, a similar free one."""
+        codes = SpawnEntity.Response
+        spec.name = (
+            request.name or spec.name or (spec.type_id.split(".")[0] if request.allow_renaming else "")
+        )
+        if cause := objects.id_error(spec.type_id, spec.name):
+            if not request.allow_renaming:
+                raise Refused(codes.NAME_INVALID, cause)
+            spec.name = as_token(spec.name, "entity")
+        stem = as_token(spec.name, "entity")[: MAX_TOKEN_LENGTH - 6].rstrip("_")
+        numbers = itertools.count(1)
+        while cause := self._name_clash(spec):
+            if not request.allow_renaming:
+                raise Refused(codes.NAME_NOT_UNIQUE, f"{cause}. Or set allow_renaming")
+            spec.name = f"{stem}_{next(numbers)}"
+        if cause := objects.length_error(max((path for _, path in spec.paths()), key=len)):
+            raise Refused(codes.NAME_INVALID, cause)
 
     def _spawn(self, request: Any) -> Any:
-        spec = _described(request)
-        spec.name = name = self._name_for(request, spec)
+        spec = described(request)
+        self._give_name(request, spec)
+        name = spec.name
         if request.entity_namespace.strip("/") not in ("", name):
             raise Refused(
-                SpawnEntity.Response.NAMESPACE_INVALID, "an entity's topics are always under its name"
+                SpawnEntity.Response.NAMESPACE_INVALID,
+                "an entity's topics are always under its name; leave entity_namespace empty",
             )
         frame = self._frame_in_map(request.initial_pose.header, SpawnEntity)
         spec.pose = frames.compose(frame, pose_of(request.initial_pose.pose))
@@ -171,22 +201,42 @@ class EntityServices:
         return added
 
 
-def _described(request: Any) -> ObjectSpec:
-    if request.uri:
-        spec = ObjectSpec(request.uri, "", f"uri '{request.uri}'")
-    elif not request.resource_string:
+def _flags(request: Any) -> tuple[bool, bool]:
+    """Whether a `SetEntityState` request sets the pose, and the twist. Before version 2.1, it sets both."""
+    return getattr(request, "set_pose", True), getattr(request, "set_twist", True)
+
+
+def merged_state(request: Any, asked: Motion, now: Motion) -> Motion:
+    """The parts of `asked` that a `SetEntityState` request sets, and the other parts of `now`."""
+    sets_pose, sets_twist = _flags(request)
+    if not (sets_pose or sets_twist):
+        raise Refused(
+            Result.RESULT_OPERATION_FAILED,
+            "set_pose and set_twist are both false, and an acceleration cannot be set; make one of them true",
+        )
+    rates = asked if sets_twist else now
+    return Motion((asked if sets_pose else now).pose, rates.velocity, rates.angular_velocity)
+
+
+def described(request: Any) -> ObjectSpec:
+    """The object that a `SpawnEntity` request asks for."""
+    resource = getattr(request, "entity_resource", request)  # version 2 has moved both fields there
+    if resource.uri:
+        spec = ObjectSpec(resource.uri, "", f"uri '{resource.uri}'")
+    elif not resource.resource_string:
         raise Refused(
             SpawnEntity.Response.NO_RESOURCE,
             "give a blueprint as the uri, or a rig's object as the resource_string",
         )
     else:
         try:
-            spec = objects.parse_object(request.resource_string, "resource_string")
+            spec = objects.parse_object(resource.resource_string, "resource_string")
         except ConfigError as error:
             raise Refused(SpawnEntity.Response.RESOURCE_PARSE_ERROR, str(error)) from None
     if not spec.type_id.startswith(kinds.BODY_PREFIXES) and (spec.type_id != kinds.DRONE or spec.children):
         raise Refused(
             SpawnEntity.Response.UNSUPPORTED_FORMAT,
-            "an entity is a vehicle, walker or prop, or a bare airsim.drone",
+            f"'{spec.type_id}' cannot be spawned: an entity is a vehicle, walker or prop, or an airsim.drone "
+            "without sensors",
         )
     return spec

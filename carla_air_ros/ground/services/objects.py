@@ -7,6 +7,7 @@ from carla_air_ros.ground.actor_factory import ActorFactory
 from carla_air_ros.ground.actor_tracker import ActorTracker
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Origin
+from carla_air_ros.names import joined
 from carla_air_ros.rig import kinds, objects
 from carla_air_ros.rig.objects import ObjectSpec
 from carla_air_ros.ros.fields import BadInput, Fields, pose_of
@@ -37,20 +38,23 @@ class ObjectServices:
             raise BadInput(f"there is no actor {request.attach_to} to attach to")
         if request.type == kinds.DRONE:
             raise BadInput("a drone is added by the service spawn_entity")
-        if parent is None and request.id in self._context.reserved_names():
-            raise BadInput(f"'{request.id}' is the name of a drone, or of a renamed frame")
         pose = None if request.random_pose else pose_of(request.transform)
         attributes = {pair.key: pair.value for pair in request.attributes}
         spec = ObjectSpec(request.type, request.id, f"object '{request.id}'", pose, attributes)
         rides = parent is not None and parent.root.type_id == kinds.DRONE
-        objects.check(spec, parent.type_id if parent else None, entities.taken_names(parent), rides)
+        objects.check(spec, parent.type_id if parent else None, rides)
+        path = joined(parent.path if parent else "", spec.name)
+        if cause := objects.length_error(path) or self._actor_factory.name_clash(spec.type_id, path, rides):
+            raise BadInput(f"{spec.place}: {cause}")
         self._actor_factory.validate(spec)
         return {"id": self._actor_factory.spawn(spec, parent, Origin.SERVICE).id}
 
     def _destroy(self, request: Any) -> Fields:
         entity = self._context.entities.by_id.get(request.id)
-        if entity is None or entity.origin is Origin.FOREIGN:
-            raise BadInput(f"the bridge has not spawned an object {request.id}")
+        if entity is None:
+            raise BadInput(f"there is no object {request.id}")
+        if entity.origin is Origin.FOREIGN:
+            raise BadInput(f"the bridge has not spawned the object {request.id}, '{entity.path}'")
         self._actor_factory.remove(entity)
         return {"success": True}
 
