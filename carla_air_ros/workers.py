@@ -47,6 +47,7 @@ class WorkQueue:
 
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[tuple[Callable[..., Any], tuple]] = queue.SimpleQueue()
+        self._posted_once: set[Callable[[], Any]] = set()
         self._long_jobs: collections.deque[Iterator[None]] = collections.deque()
         self._slice_ended_at = 0.0
         self.rounds = 0  # how often `run_until` has returned, which it does at least once for each tick
@@ -55,6 +56,17 @@ class WorkQueue:
     def post(self, job: Callable[..., Any], *arguments: Any) -> None:
         """Have a job run. What it raises ends the owner's wait."""
         self._jobs.put((job, arguments))
+
+    def post_once(self, job: Callable[[], Any]) -> None:
+        """Have a job run, unless the same job waits already."""
+
+        def run() -> None:
+            self._posted_once.discard(job)
+            job()
+
+        if job not in self._posted_once:
+            self._posted_once.add(job)
+            self.post(run)
 
     def submit(self, job: Callable[..., Any], *arguments: Any) -> Future:
         """Have a job run, and get its outcome. A job that needs more time returns a future itself."""

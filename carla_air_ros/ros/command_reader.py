@@ -56,11 +56,11 @@ class CommandReader:
 
     def add(self, topic: CommandTopic, subscription: Any) -> None:
         self._topics[topic] = subscription
-        self._wake()
+        self._queue.work_queue.post_once(self._wake)  # once for a whole fleet
 
     def discard(self, topic: CommandTopic) -> None:
         self._topics.pop(topic, None)
-        self._wake()
+        self._queue.work_queue.post_once(self._wake)
 
     def include(self, other: "CommandReader") -> None:
         """Before a request, also take the commands of another node in this process."""

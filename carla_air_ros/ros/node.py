@@ -17,12 +17,13 @@ P = TypeVar("P", bound=parameters.CommonParameters)
 class BridgeNode(Node, Generic[P]):
     """A node with parameters, a `NodeInterface`, and one thread that owns its simulator."""
 
+    _thread: threading.Thread | None = None
+
     def __init__(self, node_name: str, kind: type[P], options: dict[str, Any]) -> None:
         super().__init__(node_name, **options)
         # `use_sim_time` subscribes to the clock. These nodes have it from the source, without waking for it.
         for subscription in list(self.subscriptions):
             self.destroy_subscription(subscription)
-        self._thread: threading.Thread | None = None
         try:
             self._params: P = parameters.read(self, kind)
             names = FrameNames(self._params.frame_renames, self._params.external_frames)
@@ -33,6 +34,16 @@ class BridgeNode(Node, Generic[P]):
             raise
         self._ros.commands.start()
         self._thread = start_thread(node_name, self._run, self._ros.executor.fail)
+
+    def _wake_executor(self) -> None:
+        """rclpy calls this for each new or destroyed endpoint, and the executor then goes through them all.
+
+        That would grow with the square of the fleet, so the node's thread wakes it once, after its job.
+        """
+        if threading.current_thread() is self._thread:
+            self._ros.work_queue.post_once(super()._wake_executor)
+        else:
+            super()._wake_executor()
 
     def _set_up(self) -> None:
         """Check what can be checked without the simulator."""
@@ -51,4 +62,7 @@ class BridgeNode(Node, Generic[P]):
             self._ros.commands.close()
             self._ros.work_queue.close()
             self._thread.join(2 * self._params.timeout)
+        # Services first, or Fast DDS would search through all of them for each subscription that it deletes.
+        for service in list(self.services):
+            self.destroy_service(service)
         return super().destroy_node()
