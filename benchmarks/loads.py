@@ -64,3 +64,14 @@ def drones(count, image_type=None, **changes):
     return replace(
         Load([], verb="bridge", settings={"SimMode": "Multirotor", "Vehicles": vehicles}), **changes
     )
+
+
+def parked_car(name, number):
+    place = {"x": 300 + 8 * (number % 25), "y": 300 + 5 * (number // 25), "z": 0.2}
+    return {"type": "vehicle.audi.tt", "id": name, "spawn_point": place}
+
+
+def ego_vehicles(count):
+    """Cars with all their command topics, and an odometry."""
+    sensors = [{"type": "sensor.pseudo.odom", "id": "odometry"}]
+    return Load([{**parked_car(f"car{n}", n), "sensors": sensors} for n in range(count)], verb="bridge")

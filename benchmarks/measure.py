@@ -51,7 +51,7 @@ def _family(pids):
     return [process for pid in pids for process in (psutil.Process(pid), *psutil.Process(pid).children(True))]
 
 
-def _usage(pids):
+def usage(pids):
     """CPU seconds, resident megabytes now, and at the peak."""
     seconds = now_mb = peak_mb = 0.0
     for process in _family(pids):
@@ -77,7 +77,7 @@ def _child(*arguments, **options):
         process.kill()
 
 
-def _client(undo, script, argument):
+def start_client(undo, script, argument):
     process = undo.enter_context(
         _child(HERE / script, argument, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     )
@@ -95,15 +95,15 @@ def watch(world, pids, topics, seconds, sandbox_pids=(), commander=""):
 
     with contextlib.ExitStack() as undo:
         undo.callback(world.remove_on_tick, world.on_tick(note))
-        reader = _client(undo, "reader.py", topics)
+        reader = start_client(undo, "reader.py", topics)
         for car in world.get_actors().filter("vehicle.tesla.*"):
             car.set_target_velocity(car.get_transform().get_forward_vector())  # or the event camera is silent
-        commands = _client(undo, "commander.py", commander) if commander else None
+        commands = start_client(undo, "commander.py", commander) if commander else None
         time.sleep(SETTLE_S)
         groups = (pids, sandbox_pids, [reader.pid])
-        start, before = time.monotonic(), [_usage(group) for group in groups]
+        start, before = time.monotonic(), [usage(group) for group in groups]
         time.sleep(seconds)
-        end, after = time.monotonic(), [_usage(group) for group in groups]
+        end, after = time.monotonic(), [usage(group) for group in groups]
         acted = json.loads(commands.communicate("")[0]) if commands else None
         time.sleep(SETTLE_S)
         heard = json.loads(reader.communicate("")[0])
@@ -143,8 +143,12 @@ def park_cars(world, count):
         )
 
 
-def run(load, seconds, ticks_per_s=20.0, floor=""):
-    """A rate of infinity is unpaced. `floor` is the way that the floor publishes, in place of the bridge."""
+@contextlib.contextmanager
+def running(load, ticks_per_s=20.0, floor=""):
+    """Start a sandbox and a bridge. Gives the world, the bridge's process ids and the sandbox's.
+
+    A rate of infinity is unpaced. `floor` is the way that the floor publishes, in place of the bridge.
+    """
     with contextlib.ExitStack() as undo:
         folder = Path(undo.enter_context(tempfile.TemporaryDirectory()))
         rig, settings = folder / "rig.json", folder / "settings.json"
@@ -173,7 +177,12 @@ def run(load, seconds, ticks_per_s=20.0, floor=""):
             commands = [("-m", "carla_air_ros", verb, "--ros-args", *options) for verb in load.verb.split()]
         pids = [undo.enter_context(_child(*command)).pid for command in commands]
         if load.stalled_topics:
-            stalled = _client(undo, "reader.py", load.stalled_topics)
+            stalled = start_client(undo, "reader.py", load.stalled_topics)
             stalled.send_signal(signal.SIGSTOP)
             undo.callback(stalled.kill)
-        return watch(world, pids, load.topics, seconds, [sandbox.pid], load.commander)
+        yield world, pids, [sandbox.pid]
+
+
+def run(load, seconds, ticks_per_s=20.0, floor=""):
+    with running(load, ticks_per_s, floor) as (world, pids, sandbox_pids):
+        return watch(world, pids, load.topics, seconds, sandbox_pids, load.commander)
