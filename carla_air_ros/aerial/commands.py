@@ -1,23 +1,24 @@
 """One drone's command topics and services."""
 
-import concurrent.futures
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
 from carla_air_ros import frames
-from carla_air_ros.aerial.flight_controller import FlightController
+from carla_air_ros.aerial import trajectory_message
+from carla_air_ros.aerial.flight_controller import FlightController, Outcome
 from carla_air_ros.aerial.guidance import Setpoint, Waypoint
+from carla_air_ros.aerial.trajectory_message import TrajectoryMessage, Waypoints
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.messages.commands import subscribe_cmd_vel
 from carla_air_ros.names import MAP
+from carla_air_ros.rig.kinds import BODY_FRAMES
 from carla_air_ros.ros.endpoints import EndpointGroup
-from carla_air_ros.ros.fields import BadInput, pose_of, quaternion_of, seconds_of, vector_of
-from carla_air_ros.ros.publisher import reliable_qos
+from carla_air_ros.ros.fields import BadInput, pose_of, seconds_of, vector_of
+from carla_air_ros.ros.publisher import latched_qos
 from carla_air_ros.workers import then
 
 VEL_CMD_S = 0.05
-MAX_WAYPOINTS = 10_000
 MANOEUVRES: dict[str, Callable[[FlightController], Future]] = {
     "takeoff": FlightController.take_off,
     "land": FlightController.land,
@@ -53,10 +54,12 @@ def manoeuvre(name: str, controllers: list[FlightController], wait: bool) -> dic
     if not wait:
         return {"success": True}
     done: Future = Future()
+    outcomes: list[Outcome] = []
 
-    def count(_: Future) -> None:
-        if not concurrent.futures.wait(flights, 0).not_done and not done.done():
-            done.set_result({"success": all(not f.exception() and f.result() for f in flights)})
+    def count(flight: Future[Outcome]) -> None:
+        outcomes.append(flight.result())
+        if len(outcomes) == len(flights):
+            done.set_result({"success": all(outcome.success for outcome in outcomes)})
 
     for flight in flights:
         flight.add_done_callback(count)
@@ -72,18 +75,25 @@ class DroneCommands:
         self._controller, self._drone, self._locate = controller, controller.drone, locate
         self._group, self._own_frame = group, group.ros.frame_names.own
         vel_cmd = "airsim_interfaces/msg/VelCmd"
-        group.subscribe_command(
-            "vel_cmd_body_frame", vel_cmd, lambda cmd: apply_vel_cmd(controller, cmd, True), reliable_qos(1)
+        group.subscribe_setpoint(
+            "vel_cmd_body_frame", vel_cmd, lambda cmd: apply_vel_cmd(controller, cmd, True)
         )
-        group.subscribe_command(
-            "vel_cmd_world_frame", vel_cmd, lambda cmd: apply_vel_cmd(controller, cmd, False), reliable_qos(1)
+        group.subscribe_setpoint(
+            "vel_cmd_world_frame", vel_cmd, lambda cmd: apply_vel_cmd(controller, cmd, False)
         )
         subscribe_cmd_vel(group, stamped_cmd_vel, self._on_twist)
-        group.subscribe_command("goal_pose", "geometry_msgs/msg/PoseStamped", self._on_goal)
-        group.subscribe_command(
-            "trajectory", "trajectory_msgs/msg/MultiDOFJointTrajectory", self._on_trajectory
+        group.subscribe_setpoint("goal_pose", "geometry_msgs/msg/PoseStamped", self._on_goal)
+        group.subscribe_setpoint(
+            "trajectory",
+            "trajectory_msgs/msg/MultiDOFJointTrajectory",
+            self._on_trajectory,
+            max_bytes=trajectory_message.MAX_BYTES,
+            decode=trajectory_message.decode_trajectory,
         )
-        group.subscribe_command("carry_by_teleport", "std_msgs/msg/String", self._on_carry)
+        # An event, since an empty name stops the drone only if the name before it was obeyed.
+        group.subscribe_event("carry_by_teleport", "std_msgs/msg/String", self._on_carry)
+        flight_state = group.create_publisher("flight_state", "std_msgs/msg/String", latched_qos(1))
+        controller.on_flight_state = lambda state: flight_state.publish({"data": state.value})
         for name in MANOEUVRES:
             self._create_manoeuvre_services(name)
 
@@ -91,15 +101,11 @@ class DroneCommands:
         def upstream(request: Any) -> Any:
             return manoeuvre(name, [self._controller], request.wait_on_last_task)
 
-        def response(succeeded: bool) -> dict[str, Any]:
-            cut_short = "it was blocked or timed out, or a newer command replaced it"
-            return {"success": succeeded, "message": "" if succeeded else cut_short}
-
         self._group.create_service(name, f"airsim_interfaces/srv/{name.title()}", upstream, failure)
         self._group.create_service(
             f"{name}_trigger",
             "std_srvs/srv/Trigger",
-            lambda _: then(MANOEUVRES[name](self._controller), response),
+            lambda _: then(MANOEUVRES[name](self._controller), Outcome._asdict),
             lambda error: {"success": False, "message": str(error)},
         )
 
@@ -127,33 +133,25 @@ class DroneCommands:
         vehicle = self._own_frame(message.data)
         if not vehicle:
             controller.detach()
-        elif vehicle in (MAP, drone.name) or "/" in vehicle:
+        elif vehicle in (MAP, drone.name) or vehicle.endswith(tuple(f"/{frame}" for frame in BODY_FRAMES)):
             raise BadInput(f"'{message.data}' is not another vehicle")
         else:
             controller.attach_to(vehicle, frames.relative(self._locate(vehicle), drone.latest_visible.pose))
 
-    def _on_trajectory(self, message: Any) -> None:
+    def _on_trajectory(self, message: TrajectoryMessage) -> None:
         """Follow a trajectory. An empty trajectory stops the drone, and a stamp of zero means now."""
-        frame, controller = self._frame(message.header), self._controller
-        if len(message.points) > MAX_WAYPOINTS:
-            raise BadInput(f"it has more than {MAX_WAYPOINTS} points")
+        frame, controller, first = self._frame(message.header), self._controller, None
         start_s = seconds_of(message.header.stamp) or controller.now_s
         if start_s > controller.now_s + 86_400:
-            raise BadInput("its stamp is over a day ahead of the clock; set use_sim_time, or leave it zero")
-        waypoints: list[Waypoint] = []
-        for point in message.points:
-            at_s = start_s + seconds_of(point.time_from_start)
-            if len(point.transforms) != 1 or (waypoints and at_s <= waypoints[-1].at_s):
-                raise BadInput("each point needs one transform, and a later time than the one before")
-            given = point.transforms[0]
-            pose = frames.compose(frame, Pose(vector_of(given.translation), quaternion_of(given.rotation)))
-            velocities = [frames.rotate(frame.orientation, vector_of(v.linear)) for v in point.velocities[:1]]
-            waypoints.append(Waypoint(at_s, pose.position, frames.yaw_of(pose.orientation), *velocities))
-        if not waypoints:
+            raise BadInput(
+                "its stamp is over a day ahead of /clock. Set use_sim_time:=true in the node that publishes "
+                "it, or leave the stamp zero"
+            )
+        if not len(message.times_s):
             controller.stop()
             return
-        if waypoints[0].at_s > controller.now_s:
+        if start_s + message.times_s[0] > controller.now_s:
             here = self._drone.latest_physics
             heading = frames.yaw_of(here.pose.orientation)
-            waypoints.insert(0, Waypoint(controller.now_s, here.pose.position, heading, here.velocity))
-        controller.follow(waypoints)
+            first = Waypoint(controller.now_s, here.pose.position, heading, here.velocity)
+        controller.follow(Waypoints(message, frame, start_s, first))

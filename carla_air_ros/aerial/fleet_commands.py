@@ -1,6 +1,7 @@
 """Upstream's commands that name their drones: gimbals, goals, groups and the reset."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,6 @@ from carla_air_ros.frames import Pose, Quaternion, Vector
 from carla_air_ros.geo import Fix
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import BadInput, quaternion_of
-from carla_air_ros.ros.publisher import reliable_qos
 
 _MSG, _SRV = "airsim_interfaces/msg", "airsim_interfaces/srv"
 
@@ -24,9 +24,13 @@ class FleetCommands:
     def __init__(self, group: EndpointGroup, fleet: Fleet, reset: Callable[[], None]) -> None:
         self._group, self._fleet, self._reset = group, fleet, reset
         self._has_endpoints = self._has_group_endpoints = False
+        self._by_name: dict[str, Drone] = {}
 
     def update_endpoints(self) -> None:
         """Create the endpoints that are missing, after a drone was added. Groups need several drones."""
+        for drone in self._fleet:
+            for name in ("", drone.state.name, drone.state.spec.name):
+                self._by_name.setdefault(name, drone)
         if not self._has_endpoints:
             self._has_endpoints = True
             self._create_endpoints()
@@ -39,11 +43,12 @@ class FleetCommands:
 
     def _create_endpoints(self) -> None:
         group = self._group
-        group.subscribe_command(
-            "gimbal_angle_euler_cmd", f"{_MSG}/GimbalAngleEulerCmd", self._aim_euler, reliable_qos(50)
+        camera = operator.attrgetter("vehicle_name", "camera_name")
+        group.subscribe_setpoint(
+            "gimbal_angle_euler_cmd", f"{_MSG}/GimbalAngleEulerCmd", self._aim_euler, camera
         )
-        group.subscribe_command(
-            "gimbal_angle_quat_cmd", f"{_MSG}/GimbalAngleQuatCmd", self._aim_quaternion, reliable_qos(50)
+        group.subscribe_setpoint(
+            "gimbal_angle_quat_cmd", f"{_MSG}/GimbalAngleQuatCmd", self._aim_quaternion, camera
         )
         group.create_service("reset", f"{_SRV}/Reset", self._on_reset, failure)
         for suffix in ("", "/override"):
@@ -55,10 +60,9 @@ class FleetCommands:
 
     def _find(self, name: str) -> Drone:
         """The drone with this ROS name or AirSim name. An empty name means the default drone."""
-        for drone in self._fleet:
-            if name in ("", drone.state.name, drone.state.spec.name):
-                return drone
-        raise BadInput(f"there is no drone '{name}', only {', '.join(self._fleet.drones)}")
+        if name not in self._by_name:
+            raise BadInput(f"there is no drone '{name}', only {', '.join(self._fleet.drones)}")
+        return self._by_name[name]
 
     def _aim_euler(self, command: Any) -> None:
         angles_rad = map(math.radians, (command.roll, command.pitch, command.yaw))
@@ -78,24 +82,32 @@ class FleetCommands:
         drone.cameras.gimbals.aim(command.camera_name, orientation)
 
     def _create_goal_services(self, suffix: str) -> None:
-        def go(drone: Drone, position_in_map: Vector, yaw_ned: float) -> dict[str, bool]:
+        def go(service: str, drone: Drone, position_in_map: Vector, yaw_ned: float) -> dict[str, bool]:
             if drone.controller.has_unreached_goal and not suffix:
-                raise BadInput("the last goal is not reached yet; use the service's /override")
+                raise BadInput(
+                    f"{drone.state.name} has not reached its last goal yet. To replace that goal, call "
+                    f"{self._group.prefix}/{service}/override"
+                )
             heading = frames.quaternion_from_rpy(0.0, 0.0, frames.map_from_ned_yaw(yaw_ned))
             drone.controller.go_to(Pose(position_in_map, heading))
             return {"success": True}
 
         def local(request: Any) -> dict[str, bool]:
             drone, goal_ned = self._find(request.vehicle_name), Pose((request.x, request.y, request.z))
-            return go(drone, frames.compose(drone.state.ned_frame, goal_ned).position, request.yaw)
+            return go(
+                "local_position_goal",
+                drone,
+                frames.compose(drone.state.ned_frame, goal_ned).position,
+                request.yaw,
+            )
 
         def gps(request: Any) -> dict[str, bool]:
             drone = self._find(request.vehicle_name)
             fix = Fix(request.latitude, request.longitude, request.altitude)
             position = drone.state.geography.position_in_map(fix)
             if not math.hypot(*position) < 1e6:
-                raise BadInput("the fix is over 1000 km from the map; see origin_geo_point")
-            return go(drone, position, request.yaw)
+                raise BadInput("the goal is over 1000 km from the map's origin, which origin_geo_point gives")
+            return go("gps_goal", drone, position, request.yaw)
 
         create_service = self._group.create_service
         create_service(
@@ -109,7 +121,7 @@ class FleetCommands:
     def _controllers(self, names: list[str]) -> list[FlightController]:
         if not names:
             raise BadInput("vehicle_names is empty")
-        return list(dict.fromkeys(self._find(name).controller for name in names))
+        return list(dict.fromkeys(self._find(name).controller for name in dict.fromkeys(names)))
 
     @property
     def _all_robots(self) -> list[str]:
@@ -120,12 +132,13 @@ class FleetCommands:
             for controller in self._controllers(names):
                 apply_vel_cmd(controller, command, in_body)
 
-        subscribe = self._group.subscribe_command
+        subscribe = self._group.subscribe_setpoint
+        subscribe(f"all_robots/{topic}", f"{_MSG}/VelCmd", lambda m: callback(self._all_robots, m))
         subscribe(
-            f"all_robots/{topic}", f"{_MSG}/VelCmd", lambda m: callback(self._all_robots, m), reliable_qos(1)
-        )
-        subscribe(
-            f"group_of_robots/{topic}", f"{_MSG}/VelCmdGroup", lambda m: callback(m.vehicle_names, m.vel_cmd)
+            f"group_of_robots/{topic}",
+            f"{_MSG}/VelCmdGroup",
+            lambda m: callback(m.vehicle_names, m.vel_cmd),
+            target=lambda m: frozenset(m.vehicle_names),
         )
 
     def _create_group_services(self, name: str) -> None:

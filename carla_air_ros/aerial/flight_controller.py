@@ -2,15 +2,17 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from carla_air_ros import frames
 from carla_air_ros.aerial import guidance
 from carla_air_ros.aerial.carry import carried_motion
 from carla_air_ros.aerial.drone_client import DroneClient, move_call
 from carla_air_ros.aerial.drone_state import DroneState
+from carla_air_ros.aerial.flight_state import FlightState, FlightStateEstimator
 from carla_air_ros.aerial.guidance import HeightHold, Setpoint, Trajectory, Waypoint
 from carla_air_ros.aerial.hold import HoldState
 from carla_air_ros.aerial.tick import AirTick
@@ -33,6 +35,13 @@ DESCENT_M_S, DESCENT_TIMEOUT_S, STANDING_S, STANDING_M = 1.0, 600.0, 0.5, 0.1
 ARRIVED_M, ARRIVED_M_S = 0.2, 0.15
 
 
+class Outcome(NamedTuple):
+    """How a take-off or a landing has ended, with the fields of a `Trigger` response."""
+
+    success: bool
+    message: str = ""
+
+
 @dataclass
 class _Order:
     """One command in progress: what to fly, and until when. `done` says whether it succeeded."""
@@ -44,12 +53,12 @@ class _Order:
     goal: Waypoint | None = None
     check_done: Callable[[], None] | None = None  # called at each tick until the order is done
     carried: Callable[[], Motion | None] | None = None  # where to teleport the drone for the coming tick
-    done: Future[bool] = field(default_factory=Future)
+    done: Future[Outcome] = field(default_factory=Future)
     is_sent: bool = False
 
-    def end(self, succeeded: bool) -> None:
+    def end(self, failure: str = "") -> None:
         if not self.done.done():
-            self.done.set_result(succeeded)
+            self.done.set_result(Outcome(not failure, failure))
 
 
 class FlightController:
@@ -72,6 +81,8 @@ class FlightController:
         self._setpoint_s = SETPOINT_S * max(clock_speed, 1.0)
         self._order: _Order | None = None
         self._height = HeightHold()
+        self._estimator = FlightStateEstimator(drone)
+        self.on_flight_state: Callable[[FlightState], None] = lambda _: None  # gets each change
         self._sent_between_ticks_at = -math.inf
         self._teleport_after_step: Motion | None = None
         self.now_s, self._step_s = 0.0, 0.05
@@ -81,11 +92,11 @@ class FlightController:
             kind = self.drone.spec.vehicle_type
             raise BadInput(f"{self.drone.name}'s VehicleType is {kind}, so only its autopilot may command it")
 
-    def _start(self, order: _Order, keeps_height: bool = False) -> Future[bool]:
+    def _start(self, order: _Order, keeps_height: bool = False) -> Future[Outcome]:
         self._refuse_if_external_autopilot()
         replaced, self._order = self._order, order
         if replaced is not None:
-            replaced.end(False)
+            replaced.end("a newer command replaced this command")
         if not keeps_height:
             self._height.release()
         self.send_new_order()
@@ -101,6 +112,10 @@ class FlightController:
 
     def on_tick(self, now_s: float, step_s: float) -> None:
         self.now_s, self._step_s = now_s, step_s or self._step_s
+        before = self._estimator.state
+        self._estimator.update(now_s, is_commanded=self._order is not None)
+        if (state := self._estimator.state) and state is not before:
+            self.on_flight_state(state)
         if (order := self._order) and order.check_done and not order.done.done():
             order.check_done()
 
@@ -111,7 +126,11 @@ class FlightController:
         if drone.carried is not None:
             self._client.teleport(Motion(drone.carried.pose))
         elif order is not None and (order.carried or (order.is_sent and self.now_s > order.until_s - 1e-6)):
-            order.end(False)  # the vehicle that carried the drone is gone, or the time is over
+            order.end(
+                "the vehicle is no longer in the world"
+                if order.carried
+                else "the command's time limit has passed"
+            )
             order = self._order = self._stop_order() if order.then_stop else None
         if order is None:
             return None
@@ -149,11 +168,11 @@ class FlightController:
         """Pass a setpoint on to AirSim as it is, for `span_s`."""
         self._start(_Order(lambda: setpoint, self.now_s + span_s, once_s=span_s))
 
-    def _trajectory_order(self, waypoints: list[Waypoint]) -> _Order:
+    def _trajectory_order(self, waypoints: Sequence[Waypoint]) -> _Order:
         path = Trajectory(waypoints, self._parameters.goal_speed)
         return _Order(lambda: path.setpoint(self.now_s, self.drone.latest_physics, self._step_s))
 
-    def follow(self, waypoints: list[Waypoint], is_goal: bool = True) -> None:
+    def follow(self, waypoints: Sequence[Waypoint], is_goal: bool = True) -> None:
         order = self._trajectory_order(waypoints)
         order.goal = waypoints[-1] if is_goal else None
         self._start(order)
@@ -173,23 +192,35 @@ class FlightController:
     def stop(self) -> None:
         self._start(self._stop_order())
 
-    def take_off(self) -> Future[bool]:
-        """Climb 3 m and stay there. It has succeeded once the visible drone hovers at that height."""
-        start, deadline_s = self.drone.latest_visible.pose, self.now_s + TAKEOFF_TIMEOUT_S
-        top: Vector = frames.add(start.position, (0.0, 0.0, TAKEOFF_M))
+    def take_off(self) -> Future[Outcome]:
+        """Climb 3 m and stay there. It has succeeded once the visible drone hovers at that height.
+
+        A drone that still falls climbs to 3 m above its spawn point, so it does not end lower than it began.
+        """
+        start = self.drone.latest_visible.pose
+        is_falling = self._estimator.state is FlightState.FALLING and self._order is None
+        fallen_m = max(self.drone.start.position[2] - start.position[2], 0.0) if is_falling else 0.0
+        top: Vector = frames.add(start.position, (0.0, 0.0, fallen_m + TAKEOFF_M))
+        timeout_s = TAKEOFF_TIMEOUT_S + 2 * fallen_m / self._parameters.goal_speed
+        deadline_s = self.now_s + timeout_s
         order = self._trajectory_order([Waypoint(self.now_s, top, frames.yaw_of(start.orientation))])
 
         def check_done() -> None:
             now = self.drone.motion
-            if abs(now.pose.position[2] - top[2]) < ARRIVED_M / 2 and abs(now.velocity[2]) < ARRIVED_M_S:
-                order.end(True)
+            height_m = now.pose.position[2]
+            if abs(height_m - top[2]) < ARRIVED_M / 2 and abs(now.velocity[2]) < ARRIVED_M_S:
+                order.end()
             elif self.now_s > deadline_s:
-                order.end(False)
+                blocked = "; something blocks the drone" if self.drone.is_blocked else ""
+                order.end(
+                    f"after {timeout_s:.0f} s the drone does not hover at z = {top[2]:.2f} m in map, but "
+                    f"is at z = {height_m:.2f} m{blocked}"
+                )
 
         order.check_done = check_done
         return self._start(order)
 
-    def land(self) -> Future[bool]:
+    def land(self) -> Future[Outcome]:
         """Descend until the visible drone has touched something, and has not moved for a while."""
         drone = self.drone
         height_m, since_s, has_touched = math.inf, self.now_s, False
@@ -201,7 +232,7 @@ class FlightController:
             has_touched |= drone.is_blocked or not any(drone.physics.velocity)  # AirSim locks a landed drone
             if has_touched and order.is_sent and self.now_s >= since_s + STANDING_S:
                 self._order = None
-                order.end(True)
+                order.end()
 
         descent = Setpoint((0.0, 0.0, -DESCENT_M_S))
         order = _Order(lambda: descent, self.now_s + DESCENT_TIMEOUT_S, then_stop=True, check_done=check_done)
@@ -226,6 +257,8 @@ class FlightController:
     def place(self, motion: Motion) -> None:
         """Teleport the drone. It then holds that pose, or keeps the velocity as if that were commanded."""
         self._refuse_if_external_autopilot()
+        if self._order is not None:
+            self._order.end("the drone was reset or teleported")
         self._client.cancel_moves()
         # The physics responds to a collision by moving back to it. A collision of the tick before cannot be
         # cleared any more, and the next physics step uses it up. So the teleport is repeated after that step.
@@ -245,4 +278,4 @@ class FlightController:
     def close(self) -> None:
         order, self._order = self._order, None
         if order is not None:
-            order.end(False)
+            order.end("the connection to AirSim has ended")

@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from carla_air_ros import frames
@@ -83,17 +84,16 @@ class Trajectory:
     The path stands still before its first waypoint's time and after its last. One waypoint is a goal.
     """
 
-    def __init__(self, waypoints: list[Waypoint], correction_m_s: float) -> None:
+    def __init__(self, waypoints: Sequence[Waypoint], correction_m_s: float) -> None:
         self.waypoints, self._correction_m_s = waypoints, correction_m_s
-        self._times_s = [waypoint.at_s for waypoint in waypoints]
 
     def _at(self, time_s: float) -> tuple[Vector, Vector, float]:
         """Position, velocity and heading."""
-        index = bisect.bisect_right(self._times_s, time_s)
+        index = bisect.bisect_right(self.waypoints, time_s, key=lambda waypoint: waypoint.at_s)
         if index in (0, len(self.waypoints)):
             end = self.waypoints[-1 if index else 0]
             return end.position, frames.ZERO, end.yaw_rad
-        a, b = self.waypoints[index - 1 : index + 1]
+        a, b = self.waypoints[index - 1], self.waypoints[index]
         span_s, chord = b.at_s - a.at_s, frames.subtract(b.position, a.position)
         share, velocity = (time_s - a.at_s) / span_s, frames.scale(chord, 1 / span_s)
         position = _interpolate(a.position, b.position, share)

@@ -14,7 +14,7 @@ from carla_air_ros.ros.fields import field_types
 
 _ENCAPSULATION = b"\x00\x01\x00\x00"  # little-endian CDR; alignment counts from after it
 _COUNT = struct.Struct("<I")
-_CODES = {
+CODES = {
     **{"boolean": "?", "float": "f", "double": "d", "int8": "b", "uint8": "B", "int16": "h", "uint16": "H"},
     **{"int32": "i", "uint32": "I", "int64": "q", "uint64": "Q"},
 }
@@ -54,7 +54,7 @@ class _Layout:
                     self._put("I", len(text))
                     self.data += text
                 else:
-                    self._put(_CODES[element], item, slot)
+                    self._put(CODES[element], item, slot)
 
 
 class Template:

@@ -110,7 +110,7 @@ class CommandQueue:
         if topic.waiting >= MAX_WAITING or topic.waiting_bytes + size > MAX_WAITING_BYTES:
             raise BadInput(
                 f"the topic's queue is full, with {topic.waiting} messages of {topic.waiting_bytes} bytes in "
-                "total. Publish less often"
+                "total, because messages arrive faster than the bridge handles them"
             )
         topic.waiting += 1
         topic.waiting_bytes += size

@@ -6,8 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import rclpy.publisher
-import rclpy.task
-from rclpy.callback_groups import MutuallyExclusiveCallbackGroup, ReentrantCallbackGroup
+from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
 
@@ -22,14 +21,13 @@ from carla_air_ros.ros.command_queue import (
 )
 from carla_air_ros.ros.command_reader import CommandReader, NotForExecutor
 from carla_air_ros.ros.executor_calls import ExecutorCalls
-from carla_air_ros.ros.fields import BadInput, Fields, check_numbers, decode_message, fill
+from carla_air_ros.ros.fields import Fields, decode_message
 from carla_air_ros.ros.logger import ThrottledLogger
 from carla_air_ros.ros.optional_types import OptionalTypes
 from carla_air_ros.ros.publisher import LazyPublisher, reliable_qos
+from carla_air_ros.ros.service import QueuedService
 from carla_air_ros.ros.throttle import Throttle
-from carla_air_ros.workers import WorkQueue, failed
-
-MAX_OPEN_REQUESTS = 100  # for each service
+from carla_air_ros.workers import WorkQueue
 
 
 class NodeInterface:
@@ -65,11 +63,11 @@ class EndpointGroup:
         self.prefix = prefix
         self.frame_id = ros.frame_names.public
         self._publishers: list[LazyPublisher] = []
-        self._destroyers: list[Callable[[], Any]] = []
+        self._subscriptions: list[Any] = []
+        self._services: list[QueuedService] = []
         self._command_topics: list[CommandTopic] = []
         # rclpy's groups never forget a member, so these endpoints get their own, which go with them.
-        self._messages, self._requests = MutuallyExclusiveCallbackGroup(), ReentrantCallbackGroup()
-        self._commands = NotForExecutor()
+        self._messages, self._commands = MutuallyExclusiveCallbackGroup(), NotForExecutor()
 
     def _name(self, name: str) -> str:
         return "/".join(filter(None, (self.prefix, name)))
@@ -97,7 +95,7 @@ class EndpointGroup:
         subscription = node.create_subscription(
             message_type, topic, on_message, qos, callback_group=self._messages
         )
-        self._destroyers.append(lambda: node.destroy_subscription(subscription))
+        self._subscriptions.append(subscription)
         return subscription
 
     def subscribe_setpoint(
@@ -125,17 +123,6 @@ class EndpointGroup:
         """
         on_data = functools.partial(self.ros.command_queue.add_event, callback)
         self.subscribe_serialized(name, type_name, on_data, **options)
-
-    def subscribe_command(
-        self,
-        name: str,
-        type_name: str,
-        callback: Callable[[Any], None],
-        qos: QoSProfile | None = None,
-        is_request: bool = False,
-    ) -> None:
-        """The old name of `subscribe_event`."""
-        self.subscribe_event(name, type_name, callback, qos=qos, is_request=is_request)
 
     def subscribe_serialized(
         self,
@@ -169,7 +156,7 @@ class EndpointGroup:
             message_type, full_name, on_message, qos, callback_group=self._commands, raw=True
         )
         self._command_topics.append(topic)
-        self._destroyers.append(lambda: ros.node.destroy_subscription(subscription))
+        self._subscriptions.append(subscription)
         ros.commands.add(topic, subscription)
         return topic
 
@@ -185,37 +172,9 @@ class EndpointGroup:
         `answer` runs in the work queue, and returns the response's fields or a future of them. If it
         raises, `refusal` makes the fields from the error.
         """
-        full_name, ros = self._name(name), self.ros
-        if (service_type := ros.types.find(type_name, full_name)) is None:
-            return
-
-        def run(request: Any) -> Any:
-            check_numbers(request)
-            return answer(request)
-
-        open_requests: set[concurrent.futures.Future] = set()
-
-        async def respond(request: Any, response: Any) -> Any:
-            if len(open_requests) >= MAX_OPEN_REQUESTS:
-                cause = f"{MAX_OPEN_REQUESTS} requests wait already. Wait for their responses, and call again"
-                outcome = failed(BadInput(cause))
-            else:
-                ros.commands.take_waiting()
-                ready = rclpy.task.Future(executor=ros.node.executor)
-                outcome = ros.work_queue.submit(run, request)
-                open_requests.add(outcome)
-                outcome.add_done_callback(lambda _: ros.executor.post(lambda: ready.set_result(True)))
-                await ready
-                open_requests.remove(outcome)
-            if isinstance(error := outcome.exception(), Exception):
-                ros.log.warn(f"{full_name}: {error}", key=full_name)
-                return fill(response, refusal(error))
-            return fill(response, outcome.result())
-
-        service = ros.node.create_service(service_type, full_name, respond, callback_group=self._requests)
-        # A request that is under way still needs the service for its response, so it goes a turn later.
-        node: Any = ros.node
-        self._destroyers.append(lambda: node.executor.create_task(node.destroy_service, service))
+        full_name = self._name(name)
+        if (service_type := self.ros.types.find(type_name, full_name)) is not None:
+            self._services.append(QueuedService(self.ros, full_name, service_type, answer, refusal))
 
     def close(self) -> None:
         for topic in self._command_topics:
@@ -224,8 +183,10 @@ class EndpointGroup:
         for publisher in self._publishers:
             ros_publisher, publisher.ros_publisher = publisher.ros_publisher, None
             del self.ros.publishers[publisher]
-            if ros_publisher is not None:
+            if ros_publisher is not None and not self.ros.work_queue.closed:  # or `destroy_node` does it
                 self.ros.node.destroy_publisher(ros_publisher)
-        for destroy in self._destroyers:
-            self.ros.executor.post(destroy)  # the executor may be waiting on these endpoints
-        self._publishers, self._command_topics, self._destroyers = [], [], []
+        for service in self._services:
+            service.close()
+        for subscription in self._subscriptions:  # on the executor, which may be waiting on it
+            self.ros.executor.post(functools.partial(self.ros.node.destroy_subscription, subscription))
+        self._publishers, self._command_topics, self._services, self._subscriptions = [], [], [], []

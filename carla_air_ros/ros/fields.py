@@ -84,6 +84,18 @@ def build(type_name: str, values: Fields) -> Any:
     return fill(find_type(type_name)(), values)
 
 
+def bad_number(name: str, value: object) -> BadInput:
+    return BadInput(
+        f"{name} is {value}, but it must be a number between {-MAX_MAGNITUDE:g} and {MAX_MAGNITUDE:g}"
+    )
+
+
+def bad_bytes(type_name: str) -> BadInput:
+    return BadInput(
+        f"its bytes are not a {type_name}. Build the publisher with the bridge's version of that type"
+    )
+
+
 def check_numbers(message: Any, path: str = "") -> None:
     """Refuse a message that holds NaN, infinity or an absurd magnitude anywhere but in a covariance."""
     for name, (element, shape) in field_types(message.__class__).items():
@@ -94,7 +106,7 @@ def check_numbers(message: Any, path: str = "") -> None:
             if "/" in element:
                 check_numbers(item, f"{path}{name}.")
             elif not abs(item) <= MAX_MAGNITUDE:
-                raise BadInput(f"{path}{name} is {item}")
+                raise bad_number(path + name, item)
 
 
 def decode_message(message_type: Any, data: bytes) -> Any:
@@ -102,7 +114,7 @@ def decode_message(message_type: Any, data: bytes) -> Any:
     try:
         message = deserialize_message(data, message_type)
     except (rclpy_implementation.RMWError, UnicodeError):
-        raise BadInput(f"its bytes are not a {message_type.__name__} as this ROS defines it") from None
+        raise bad_bytes(message_type.__name__) from None
     check_numbers(message)
     return message
 
@@ -111,12 +123,16 @@ def vector_of(message: Any) -> Vector:
     return (message.x, message.y, message.z)
 
 
-def quaternion_of(message: Any) -> Quaternion:
-    """The normalised quaternion. All zeros, as an unset field in some libraries has, means no rotation."""
-    norm = math.hypot(message.x, message.y, message.z, message.w)
+def normalised(x: float, y: float, z: float, w: float) -> Quaternion:
+    """The unit quaternion. All zeros, as an unset field in some libraries has, means no rotation."""
+    norm = math.hypot(x, y, z, w)
     if norm < 1e-9:
         return Pose().orientation
-    return (message.x / norm, message.y / norm, message.z / norm, message.w / norm)
+    return (x / norm, y / norm, z / norm, w / norm)
+
+
+def quaternion_of(message: Any) -> Quaternion:
+    return normalised(message.x, message.y, message.z, message.w)
 
 
 def pose_of(message: Any) -> Pose:

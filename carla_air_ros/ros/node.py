@@ -62,7 +62,9 @@ class BridgeNode(Node, Generic[P]):
             self._ros.commands.close()
             self._ros.work_queue.close()
             self._thread.join(2 * self._params.timeout)
-        # Services first, or Fast DDS would search through all of them for each subscription that it deletes.
+        # Fast DDS searches through the remaining readers at each deletion, so the publishers go last.
         for service in list(self.services):
             self.destroy_service(service)
+        for subscription in list(self.subscriptions):
+            self.destroy_subscription(subscription)
         return super().destroy_node()

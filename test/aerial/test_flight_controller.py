@@ -118,7 +118,7 @@ def test_the_latest_command_wins_and_the_replaced_one_fails(flight):
     taking_off = flight.controller.take_off()
     assert flight.step()[2] < 0
     landing = flight.controller.land()
-    assert taking_off.result(0) is False and not landing.done()
+    assert taking_off.result(0) == (False, "a newer command replaced this command") and not landing.done()
     assert flight.step()[2] > 0
 
 
@@ -128,14 +128,14 @@ def test_a_take_off_succeeds_only_when_the_drone_hovers_3_m_higher(flight):
         flight.step(height_m=height_m, climb_m_s=climb_m_s)
         assert not done.done()
     flight.step(height_m=13.03)
-    assert done.result(0) is True and flight.step() is not None
+    assert done.result(0).success and flight.step() is not None
 
 
 def test_a_take_off_that_does_not_rise_fails_after_20_s(flight):
     done = flight.controller.take_off()
     while not done.done() and flight.tick_id < 1000:
         flight.step()
-    assert done.result(0) is False and flight.tick_id * STEP_S == pytest.approx(20.1, abs=0.06)
+    assert not done.result(0).success and flight.tick_id * STEP_S == pytest.approx(20.1, abs=0.06)
 
 
 def test_a_landing_ends_after_a_contact_and_not_while_the_drone_hangs_in_the_air(flight):
@@ -149,7 +149,7 @@ def test_a_landing_ends_after_a_contact_and_not_while_the_drone_hangs_in_the_air
     assert not done.done()
     for _ in range(3):
         flight.step(height_m=2.0)
-    assert done.result(0) is True and flight.step() is None
+    assert done.result(0).success and flight.step() is None
 
 
 def test_only_a_users_goal_counts_as_unreached(flight):
@@ -204,3 +204,34 @@ def test_a_drone_with_an_external_autopilot_is_neither_commanded_nor_teleported(
         with pytest.raises(BadInput, match="only its autopilot"):
             command()
     assert flight.step() is None and server.take_calls() == []
+
+
+def test_a_take_off_during_the_fall_from_the_spawn_point_climbs_3_m_above_that_point(server, flight):
+    drone = flight.drone
+    drone.start = Pose((0.0, 0.0, 12.0))
+    drone.motion = drone.physics = Motion(
+        Pose((0.0, 0.0, 7.0)), (0.0, 0.0, -9.0), acceleration=(0.0, 0.0, -9.0)
+    )
+    flight.controller = FlightController(
+        drone, flight.client, flight.hold, History(8), AerialParameters(), 1.0
+    )
+    states = []
+    flight.controller.on_flight_state = lambda state: states.append(state.value)
+    flight.controller.on_tick(0.0, STEP_S)
+    done = flight.controller.take_off()
+    flight.step(height_m=10.0)
+    assert not done.done()
+    flight.step(height_m=15.0)
+    assert done.result(0).success and states == ["falling", "flying"]
+
+
+def test_a_drone_has_landed_once_it_has_stood_for_a_while(flight):
+    states = []
+    flight.controller.on_flight_state = lambda state: states.append(state.value)
+    flight.tick(climb_m_s=0.0)  # as directly after a teleport
+    flight.tick()
+    assert states == []
+    for _ in range(5):
+        flight.tick(climb_m_s=0.0)
+    flight.tick(climb_m_s=0.4)
+    assert states == ["landed", "flying"]

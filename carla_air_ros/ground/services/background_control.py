@@ -1,6 +1,6 @@
 """`carla/background_control`: one topic for many cars and walkers.
 
-Topics of their own would slow the executor: each subscription adds to every one of its waits.
+Topics of their own would slow the bridge: each subscription adds to every wait for a command.
 """
 
 import json
@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 import carla
+from std_msgs.msg import String
 
 from carla_air_ros.ground.actor_factory import BACKGROUND_ROLE
 from carla_air_ros.ground.client import convert
@@ -15,10 +16,24 @@ from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity, Origin
 from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.ground.vehicles.controls import Controls
-from carla_air_ros.ros.fields import MAX_MAGNITUDE, BadInput
+from carla_air_ros.ros.fields import MAX_MAGNITUDE, BadInput, decode_message
 
 MAX_CHARACTERS = 1_000_000
+MAX_BYTES = 1024 * 1024  # a name is ASCII, so each character has one byte
 _NUMBERS = {"vehicle": ("throttle", "steer", "brake"), "walker": ("x", "y")}
+
+
+def _decode(data: bytes) -> dict[str, Any]:
+    text = decode_message(String, data).data
+    if len(text) > MAX_CHARACTERS:
+        raise BadInput(f"it is over {MAX_CHARACTERS} characters long")
+    try:
+        orders = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"it is not JSON: {error}") from None
+    if not isinstance(orders, dict):
+        raise BadInput("it is not a JSON object of names")
+    return orders
 
 
 class _StopOnReset(ActorPlugin):
@@ -36,20 +51,17 @@ class BackgroundControl:
 
     def __init__(self, context: GroundContext) -> None:
         self._context = context
-        context.ros.group("carla").subscribe_command(
-            "background_control", "std_msgs/msg/String", self._on_command
+        context.ros.group("carla").subscribe_setpoint(
+            "background_control",
+            "std_msgs/msg/String",
+            self._on_command,
+            target=frozenset,  # the actors that the message names
+            max_bytes=MAX_BYTES,
+            decode=_decode,
         )
 
-    def _on_command(self, message: Any) -> None:
+    def _on_command(self, orders: dict[str, Any]) -> None:
         """Apply all of a message's controls, or none if one is invalid."""
-        if len(message.data) > MAX_CHARACTERS:
-            raise BadInput(f"it is over {MAX_CHARACTERS} characters long")
-        try:
-            orders = json.loads(message.data)
-        except (ValueError, RecursionError) as error:
-            raise BadInput(f"it is not JSON: {error}") from None
-        if not isinstance(orders, dict):
-            raise BadInput("it is not a JSON object of names")
         for entity, control in [self._control(*order) for order in orders.items()]:
             if controls := next((plugin for plugin in entity.plugins if isinstance(plugin, Controls)), None):
                 controls.apply(control)

@@ -95,7 +95,8 @@ class ExternalState(ActorPlugin):
         if not request.data:
             self.close()
         elif not self._context.parameters.ticks:
-            return failure("the bridge does not tick; use passive:=false synchronous_mode:=true")
+            setting = "passive:=true" if self._context.parameters.passive else "synchronous_mode:=false"
+            return failure(f"the bridge does not tick, because it runs with {setting}")
         elif self._lockstep is not None:
             return failure(f"another model moves {self._entity.name}")
         elif taken := [name for name in kinds.LOCKSTEP_TOPICS if name in self._topics_of_sensors()]:
@@ -140,7 +141,8 @@ class ExternalState(ActorPlugin):
         while not self._buffer.reaches(self._tick_ns):
             if self._is_over(deadline):
                 self._context.ros.log.warn(
-                    f"{self._topic.name}: no state came in {timeout_s:g} s; the physics takes over"
+                    f"{self._topic.name}: no state came in {timeout_s:g} s, "
+                    "so CARLA's physics moves the car again"
                 )
                 return False
             self._context.ros.commands.end_gap(self._topic)

@@ -1,0 +1,83 @@
+"""A service whose requests are answered in a node's work queue."""
+
+import contextlib
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
+
+import rclpy.task
+from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.exceptions import InvalidHandle
+from rclpy.impl.implementation_singleton import rclpy_implementation
+
+from carla_air_ros.ros.fields import BadInput, Fields, check_numbers, fill
+from carla_air_ros.workers import failed
+
+if TYPE_CHECKING:
+    from carla_air_ros.ros.endpoints import NodeInterface
+
+MAX_OPEN_REQUESTS = 100
+
+
+class QueuedService:
+    """A service that does not block the executor, and that refuses requests while too many are open."""
+
+    def __init__(
+        self,
+        ros: "NodeInterface",
+        name: str,
+        service_type: Any,
+        answer: Callable[[Any], Fields | Future],
+        refusal: Callable[[Exception], Fields],
+    ) -> None:
+        self._ros, self._name, self._answer, self._refusal = ros, name, answer, refusal
+        self._open_requests = 0
+        self._is_closed = False
+        service: Any = ros.node.create_service(
+            service_type, name, self._respond, callback_group=ReentrantCallbackGroup()
+        )
+        self._service, self._send_response = service, service.send_response
+        service.send_response = self._send_if_possible
+
+    def _send_if_possible(self, response: Any, header: Any) -> None:
+        """rclpy raises out of the executor if the client has gone."""
+        with contextlib.suppress(InvalidHandle, rclpy_implementation.RCLError):
+            self._send_response(response, header)
+
+    def _run(self, request: Any) -> Any:
+        if self._is_closed:
+            raise BadInput(
+                "the service was removed, with its vehicle or its simulator, before it could answer"
+            )
+        check_numbers(request)
+        return self._answer(request)
+
+    async def _respond(self, request: Any, response: Any) -> Any:
+        ros = self._ros
+        if self._open_requests >= MAX_OPEN_REQUESTS:
+            cause = f"{MAX_OPEN_REQUESTS} requests are open already. Wait for their responses, and call again"
+            outcome = failed(BadInput(cause))
+        else:
+            self._open_requests += 1
+            ros.commands.take_waiting()
+            ready = rclpy.task.Future(executor=ros.node.executor)
+            outcome = ros.work_queue.submit(self._run, request)
+            outcome.add_done_callback(lambda _: ros.executor.post(lambda: ready.set_result(True)))
+            await ready
+            self._open_requests -= 1
+            if self._is_closed:
+                ros.executor.post(self._destroy_if_unused)
+        if isinstance(error := outcome.exception(), Exception):
+            is_unexpected = isinstance(error, LookupError | TypeError | AttributeError | ArithmeticError)
+            ros.log.warn(f"{self._name}: {repr(error) if is_unexpected else error}", key=self._name)
+            return fill(response, self._refusal(error))
+        return fill(response, outcome.result())
+
+    def close(self) -> None:
+        """Refuse all further requests. The service is destroyed once the open ones have their responses."""
+        self._is_closed = True
+        self._ros.executor.post(self._destroy_if_unused)
+
+    def _destroy_if_unused(self) -> None:
+        if not self._open_requests:
+            self._ros.node.destroy_service(self._service)
