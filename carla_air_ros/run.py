@@ -17,7 +17,7 @@ from rclpy.utilities import remove_ros_args
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.parameters import AerialParameters, GroundParameters
 from carla_air_ros.ros.fastdds_profile import use_large_shared_memory
-from carla_air_ros.watchdog import Watchdog
+from carla_air_ros.watchdog import Watchdog, Watched
 
 
 def _ground() -> Iterator[Any]:
@@ -55,15 +55,11 @@ def _init(verb: str, arguments: list[str]) -> None:
 
 
 def _watchdog(verb: str, p: GroundParameters | AerialParameters) -> Watchdog:
-    server = (
-        f"CARLA at {p.host}:{p.port}"
-        if isinstance(p, GroundParameters)
-        else f"AirSim at {p.host_ip}:{p.host_port}"
-    )
     timeout_s = 2 * p.timeout + 5
-    return Watchdog(
-        timeout_s, f"{verb}: lost {server}: the process froze, or was suspended, for {timeout_s:g} s"
-    )
+    if isinstance(p, GroundParameters):
+        call = ("get_episode_info", [False])  # only the game thread answers it
+        return Watchdog(Watched(verb, "CARLA", p.host, p.port, call, timeout_s))
+    return Watchdog(Watched(verb, "AirSim", p.host_ip, p.host_port, ("ping",), timeout_s))
 
 
 def _run(verb: str, arguments: list[str], kinds: list[type], make: Callable[[], Iterator[Any]]) -> int:

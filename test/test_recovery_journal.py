@@ -11,7 +11,7 @@ DYING_RUN = """
 import os, signal
 from carla_air_ros.recovery_journal import RecoveryJournal
 journal = RecoveryJournal("carla", "host:2000", print)
-journal.claim(41)
+journal.note(run="first")
 journal.note(actors=list(range(500)))
 journal.note(actors=[7, 9])
 os.kill(os.getpid(), signal.SIGKILL)
@@ -36,17 +36,15 @@ def test_a_killed_run_leaves_its_last_entries_to_exactly_one_successor():
     assert subprocess.run([sys.executable, "-c", DYING_RUN]).returncode == -9
     successor = start()
     assert abandoned(start("airsim")) == abandoned(successor, lambda e: e["address"] == "other:2000") == []
-    assert successor.claim(41)
+    assert successor.dead_runs() == {"first"}
     assert abandoned(successor) == [[7, 9]]
     assert abandoned(successor) == []
 
 
-def test_a_living_run_keeps_its_claim_and_its_file():
+def test_a_living_run_keeps_its_file():
     first, second = start(), start()
-    assert first.claim(41) and not second.claim(41) and second.claim(42)
-    assert abandoned(second) == []
-    first.close(is_settled=True)
-    assert second.claim(41)
+    first.note(run="first", actors=[3])
+    assert abandoned(second) == [] and second.dead_runs() == set()
 
 
 @pytest.mark.parametrize("is_settled, left", [(True, []), (False, [[3]])])
@@ -62,4 +60,4 @@ def test_a_folder_that_cannot_be_made_costs_only_a_warning(folder):
     warnings = []
     journal = RecoveryJournal("carla", "host:2000", warnings.append)
     journal.note(actors=[3])
-    assert journal.claim(41) and len(warnings) == 1 and str(folder) in warnings[0]
+    assert len(warnings) == 1 and str(folder) in warnings[0]

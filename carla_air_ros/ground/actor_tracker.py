@@ -69,9 +69,7 @@ class ActorTracker:
                 entity.is_seen = True
             elif entity.is_seen or tick.id > entity.first_tick_id + SPAWN_GRACE_TICKS:
                 if entity.origin is Origin.RIG:
-                    self._context.ros.log.warn(
-                        f"another client has destroyed {entity.path}; its topics are closed"
-                    )
+                    self._context.ros.log.warn(_explain_loss(entity))
                 self._factory.remove(entity)
             else:
                 unseen = True
@@ -111,6 +109,17 @@ class ActorTracker:
         while kinds.names_of(type_id, name) & taken:
             name = f"{name.rstrip('_')}_{actor.id}"
         return name
+
+
+def _explain_loss(entity: Entity) -> str:
+    """The bridge's Traffic Manager destroys no car of the rig, so only others can have done it."""
+    walker_rule = (
+        " CARLA removes a walker that a car has hit." if entity.type_id.startswith("walker.") else ""
+    )
+    return (
+        f"CARLA or another client has destroyed {entity.path}, so its topics are closed.{walker_rule} "
+        "To get it back, spawn it again or restart the bridge."
+    )
 
 
 def _is_host(spec: ObjectSpec, type_id: str, role: str) -> bool:

@@ -94,10 +94,13 @@ def _walkers(context: GroundContext, actor_factory: ActorFactory, count: int) ->
 
 def spawn_background(context: GroundContext, actor_factory: ActorFactory) -> None:
     parameters = context.parameters
-    for kind, wanted, spawn in (
-        ("vehicles", parameters.traffic_vehicles, _cars),
-        ("walkers", parameters.traffic_walkers, _walkers),
+    for kind, places, wanted, spawn in (
+        ("vehicles", "spawn points", parameters.traffic_vehicles, _cars),
+        ("walkers", "sidewalks", parameters.traffic_walkers, _walkers),
     ):
         if wanted and (spawned := spawn(context, actor_factory, wanted)) < wanted:
-            context.ros.log.warn(f"traffic_{kind} is {wanted}, but the map had room for only {spawned}")
+            context.ros.log.warn(
+                f"traffic_{kind} is {wanted}, but the map has free {places} for only {spawned}. Lower "
+                f"traffic_{kind}, or use a larger map."
+            )
     context.traffic_manager.wait(for_start=True)  # so that one seed gives one run

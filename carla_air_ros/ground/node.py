@@ -3,15 +3,17 @@
 import contextlib
 import dataclasses
 import time
+from collections.abc import Sequence
 from typing import Any
 
-from carla_air_ros import parameters
+from carla_air_ros import parameters, protocol_version
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.ground.actor_factory import ActorFactory
 from carla_air_ros.ground.actor_tracker import ActorTracker
 from carla_air_ros.ground.background_traffic import spawn_background
 from carla_air_ros.ground.client import connection, maps, world_changes
-from carla_air_ros.ground.client.rpc_port import RpcPort, is_dead
+from carla_air_ros.ground.client.ownership import Ownership
+from carla_air_ros.ground.client.rpc_port import RpcPort, explain, is_dead
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.client.traffic_manager import TrafficManager
 from carla_air_ros.ground.client.weather import weather_preset
@@ -29,7 +31,7 @@ from carla_air_ros.link.protocol import EndOldPause
 from carla_air_ros.parameters import GroundParameters
 from carla_air_ros.recovery_journal import RecoveryJournal
 from carla_air_ros.rig import objects
-from carla_air_ros.ros.diagnostics import Diagnostics, StatusReport
+from carla_air_ros.ros.diagnostics import Diagnostics, Level, StatusReport, TimeMode
 from carla_air_ros.ros.node import BridgeNode
 from carla_air_ros.timing.follow import follow
 from carla_air_ros.timing.loop import TickLoop
@@ -39,12 +41,15 @@ AERIAL_START_S = 5.0
 
 def _check(p: GroundParameters) -> None:
     if p.lockstep and not p.ticks:
-        raise ConfigError("lockstep needs the bridge to tick: passive:=false and synchronous_mode:=true")
+        given = "passive:=true" if p.passive else "synchronous_mode:=false"
+        raise ConfigError(f"lockstep needs the bridge to tick, so it cannot be combined with {given}")
     if p.ticks and p.fixed_delta_seconds < 0.001:
         raise ConfigError("parameter fixed_delta_seconds must be at least 0.001 with synchronous_mode")
     if 0 < p.max_substep_delta_time * connection.MAX_SUBSTEPS < p.fixed_delta_seconds:
         raise ConfigError(
-            f"CARLA allows {connection.MAX_SUBSTEPS} substeps per tick: lower fixed_delta_seconds"
+            f"fixed_delta_seconds ({p.fixed_delta_seconds:g}) is more than {connection.MAX_SUBSTEPS} times "
+            f"max_substep_delta_time ({p.max_substep_delta_time:g}), and CARLA allows only that many "
+            "substeps per tick. Lower the first, or raise the second."
         )
     if p.passive and p.town:
         raise ConfigError("a passive bridge loads no map: leave the parameter town empty")
@@ -75,7 +80,13 @@ class CarlaNode(BridgeNode[GroundParameters]):
         self.link = GroundEnd(self._ros)
         self._is_world_changed = False
         self._diagnostic_task: DiagnosticTask | None = None
-        self._diagnostics = Diagnostics(self._ros.group(), f"CARLA {p.host}:{p.port}", self._diagnose)
+        self._set_absent(f"CARLA at {p.host}:{p.port} has not answered yet.")
+        self._diagnostics = Diagnostics(
+            self._ros.group(),
+            f"CARLA {p.host}:{p.port}",
+            self._diagnose,
+            lambda: TimeMode(p.ticks, p.lockstep, self.link.fleet_info.step_refusal),
+        )
 
     def _read_rig(self) -> objects.Rig:
         rig = objects.load(self._params.objects_definition_file)
@@ -92,18 +103,54 @@ class CarlaNode(BridgeNode[GroundParameters]):
         try:
             with contextlib.ExitStack() as undo:
                 port = undo.enter_context(contextlib.closing(RpcPort(self._ros, p)))
-                if port.wait_for_server():
+                if port.wait_for_server(self._set_absent):
                     self._serve(port, undo)
+        except InterruptedError:  # the node was closed during its start
+            pass
         except (RuntimeError, OSError) as error:
-            raise BridgeError(f"lost CARLA at {p.host}:{p.port}: {error}") from None
+            self._set_absent(text := explain(error, p))
+            raise BridgeError(text) from None
+
+    def _set_absent(self, reason: str) -> None:
+        self._absence = StatusReport("connection", {}, reason, is_logged=True, level=Level.ERROR)
+        self._diagnostic_task = None
+
+    def _on_displaced(self) -> None:
+        self.link.is_displaced = True
+
+    def _acquire(self, ownership: Ownership, journal: RecoveryJournal) -> None:
+        """Become the world's owner. A passive bridge does that only to clean up after a dead one."""
+        dead_runs = journal.dead_runs()
+        if not self._params.passive:
+            journal.note(run=ownership.claim.run)
+            try:
+                ownership.acquire(dead_runs)
+            except ConfigError:
+                self._on_displaced()
+                raise
+        elif dead_runs and ownership.is_held_by(dead_runs):
+            with contextlib.suppress(ConfigError):
+                ownership.acquire(dead_runs)
+        self.link.is_displaced = False
+
+    def _release(self, ownership: Ownership, journal: RecoveryJournal) -> None:
+        """Give up the world, unless something is left to undo. The next start then finds what that is."""
+        is_restored = not (self._is_world_changed or ownership.inherited_text)
+        journal.close(is_settled=ownership.is_displaced or (is_restored and ownership.release()))
 
     def _serve(self, port: RpcPort, undo: contextlib.ExitStack) -> None:
         ros, p = self._ros, self._params
+        if doubt := protocol_version.require_match(p.host, p.port, p.timeout, port.first):
+            ros.log.warn(doubt)
+        starting = f"CARLA at {p.host}:{p.port} answers, and the bridge is still setting up the world."
+        self._absence = StatusReport("connection", {}, starting, is_logged=True)
         journal = RecoveryJournal("carla", f"{p.host}:{p.port}", ros.log.warn)
-        undo.callback(lambda: journal.close(is_settled="episode" not in journal.entries))
-        server = connection.CarlaConnection(ros, p, port, journal, self._release_drones)
+        ownership = Ownership(ros, p, port, self._on_displaced)
+        undo.callback(self._release, ownership, journal)
+        self._acquire(ownership, journal)
+        server = connection.CarlaConnection(ros, p, port, journal, ownership, self._release_drones)
         context = GroundContext(
-            ros, p, self.link, server, TrafficManager(ros, p), Tick(server.world.get_snapshot())
+            ros, p, self.link, server, TrafficManager(ros, p, server.map), Tick(server.world.get_snapshot())
         )
         actor_factory = ActorFactory(context)
         self._is_world_changed = True
@@ -132,13 +179,14 @@ class CarlaNode(BridgeNode[GroundParameters]):
         ros.log.info(f"connected to CARLA at {p.host}:{p.port}, on {server.map.name}")
         loop.run() if loop else follow(driver, ros.work_queue, self.link)
 
-    def _release_drones(self) -> None:
+    def _release_drones(self, controlled: Sequence[str]) -> bool:
         link, deadline = self.link, time.monotonic() + AERIAL_START_S
         while (
             not link.fleet_info.connected and time.monotonic() < deadline and not self._ros.work_queue.closed
         ):
             self._ros.work_queue.run_until(time.monotonic() + 0.05)
-        link.wait(link.send(EndOldPause()), self._params.timeout)
+        link.wait(link.send(EndOldPause(tuple(controlled))), self._params.timeout)
+        return link.fleet_info.connected
 
     def _leave(
         self,
@@ -154,17 +202,15 @@ class CarlaNode(BridgeNode[GroundParameters]):
         if not self._is_world_changed or is_dead(p):
             return ""
         return (
-            f"CARLA at {p.host}:{p.port} is silent, so the world is not restored. The next start does that."
+            f"CARLA at {p.host}:{p.port} is silent, so the world is not restored. The next start of the "
+            "bridge will restore it."
         )
 
     def _diagnose(self) -> list[StatusReport]:
-        p = self._params
-        if self._diagnostic_task is None:
-            return [
-                StatusReport("connection", {}, f"CARLA at {p.host}:{p.port} is not ready. Start it.", True)
-            ]
-        self._diagnostics.stamp_ns = self._diagnostic_task.stamp_ns
-        return self._diagnostic_task.diagnose()
+        if (task := self._diagnostic_task) is None:
+            return [self._absence]
+        self._diagnostics.stamp_ns = task.stamp_ns
+        return task.diagnose()
 
 
 def _restore(
@@ -179,12 +225,17 @@ def _restore(
     if not is_same_world:  # a map load can keep the settings; a server that has restarted does not answer
         connection.client.set_timeout(1.0)
         with contextlib.suppress(RuntimeError):
-            world_changes.restore_after_map_load(connection.world, journal.entries)
+            if not connection.ownership.is_displaced:
+                world_changes.restore_after_map_load(connection.world, journal.entries)
     elif isinstance(error, RuntimeError | OSError):
         return False
     else:
         connection.probe()  # Ctrl+C may have reached the server too
-        actor_factory.remove_all()
-        world_changes.restore(connection.world, journal.entries)
-    journal.close(is_settled=True)
+        with contextlib.suppress(BridgeError):
+            connection.ownership.require()
+        if connection.ownership.is_displaced:  # the settings and the weather are the successor's now
+            connection.world_changes.destroy_remaining(connection.client)
+        else:
+            actor_factory.remove_all()
+            world_changes.restore(connection.world, journal.entries)
     return True

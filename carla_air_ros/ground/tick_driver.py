@@ -37,9 +37,15 @@ class TickDriver(GroundSide):
     def all_commanded(self) -> bool:
         return all(plugin.is_commanded for entity in self._context.entities for plugin in entity.plugins)
 
+    def _keep_ownership(self) -> None:
+        connection = self._context.connection
+        connection.ownership.require()
+        connection.world_changes.note_controlled(self._context.link.fleet_info.controlled)
+
     def before_tick(self, is_awaited: bool) -> None:
         context, last, plugins = self._context, self._context.tick, self._context.entities.plugins_with
         self._is_awaited = is_awaited
+        self._keep_ownership()
         if is_awaited:
             context.traffic_manager.await_start()
         for plugin in plugins(ActorPlugin.poll):
@@ -61,6 +67,7 @@ class TickDriver(GroundSide):
             context.connection.probe()
         context.samples.wait_for_streams()
         self._ticker = self._ticker or Ticker(context.ros, context.connection, context.parameters)
+        context.connection.ownership.require()
         snapshot = self._ticker.tick(context.tick.step_s)
         return None if snapshot is None else self.publish(snapshot)
 
@@ -70,6 +77,7 @@ class TickDriver(GroundSide):
     def publish(self, snapshot: Any) -> GroundTick:
         context, connection, entities = self._context, self._context.connection, self._context.entities
         connection.require_same_episode(snapshot)
+        connection.ownership.require()
         last, tick = context.tick, Tick(snapshot)
         context.tick, self._answered_at = tick, time.monotonic()
         self._status.publish_clock(tick)
@@ -105,6 +113,7 @@ class TickDriver(GroundSide):
         context.samples.wait_for_samples(context.entities.plugins_with(ActorPlugin.is_pending), context.tick)
 
     def idle(self) -> None:
+        self._keep_ownership()
         for plugin in self._context.entities.plugins_with(ActorPlugin.poll):
             plugin.poll()
         if self._ticker is not None:

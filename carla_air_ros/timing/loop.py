@@ -49,11 +49,20 @@ class GroundSide(Protocol):
         """Look for new subscribers and a lost server while no ticks are made."""
 
 
+def _await_reply(link: GroundEnd, work_queue: WorkQueue, reply: Future, timeout_s: float) -> None:
+    """Wait for the aerial node, but only briefly at exit: replies from another process are no longer read."""
+    deadline = time.monotonic() + timeout_s
+    while not reply.done() and link.fleet_info.connected and (left_s := deadline - time.monotonic()) > 0:
+        link.wait(reply, min(left_s, AERIAL_WAIT_S))
+        if work_queue.closed:
+            return
+
+
 class AerialTicks:
     """Sends ticks to the aerial node. While that node does not reply, it is not waited for or sent more."""
 
-    def __init__(self, link: GroundEnd) -> None:
-        self._link = link
+    def __init__(self, link: GroundEnd, work_queue: WorkQueue) -> None:
+        self._link, self._work_queue = link, work_queue
         self._last: Future[TickReply] | None = None
         self._sent_at = 0.0
 
@@ -70,7 +79,9 @@ class AerialTicks:
     def wait(self, timeout_s: float) -> None:
         """Wait for the last tick's reply, until `timeout_s` after the tick was sent."""
         if self._last is not None:
-            self._link.wait(self._last, self._sent_at + timeout_s - time.monotonic())
+            _await_reply(
+                self._link, self._work_queue, self._last, self._sent_at + timeout_s - time.monotonic()
+            )
 
 
 @dataclass
@@ -88,7 +99,7 @@ class TickLoop:
         self, ground: GroundSide, work_queue: WorkQueue, link: GroundEnd, parameters: GroundParameters
     ) -> None:
         self._ground, self._work_queue, self._link, self._parameters = ground, work_queue, link, parameters
-        self._aerial = AerialTicks(link)
+        self._aerial = AerialTicks(link, work_queue)
         self._steps: collections.deque[_Steps] = collections.deque()
         self._told_connection = 0
         factor = parameters.real_time_factor
@@ -130,12 +141,16 @@ class TickLoop:
     def is_stepping(self) -> bool:
         return bool(self._steps)
 
+    @property
+    def waiting_steps(self) -> int:
+        return len(self._steps)
+
     def end_steps(self, reason: str) -> None:
         while self._steps:
             self._steps.popleft().done.set_exception(RuntimeError(reason))
 
     def _call(self, request: Request, timeout_s: float) -> None:
-        self._link.wait(self._link.send(request), timeout_s)
+        _await_reply(self._link, self._work_queue, self._link.send(request), timeout_s)
 
     @property
     def _holds_drones(self) -> bool:
@@ -163,7 +178,7 @@ class TickLoop:
                     self._tick(self._parameters.lockstep)
                     self._due = max(self._due + self._period_s, time.monotonic() - MAX_CATCH_UP_S)
         finally:
-            if self._holds_drones:
+            if self._holds_drones and not self._link.is_displaced:
                 self._call(Hold(False), AERIAL_WAIT_S)
 
     def _wait_until_due(self) -> bool:
@@ -179,33 +194,46 @@ class TickLoop:
         if reason := self._link.fleet_info.step_refusal:
             return self.end_steps(reason)
         if step.ticks_left > 0:
-            if not self._tick(stepped=True):
-                return self.end_steps("CARLA made no tick; the diagnostics say why")
+            self._work_queue.finish_long_jobs()  # markers that were sent before the step
+            if fault := self._tick(stepped=True):
+                return self.end_steps(fault)
             self._due_after_pause_s = self._period_s
             step.ticks_left -= 1
         if step.ticks_left == 0:
             self._steps.popleft().done.set_result(None)
         self._work_queue.run_until(0.0)
 
-    def _tick(self, stepped: bool) -> bool:
+    def _step_drones(self) -> str:
+        """Advance the drones by one step. Say why that failed, unless there is no AirSim to step."""
         timeout_s = self._parameters.timeout
+        reply = self._link.send(Prepare(self._parameters.fixed_delta_seconds))
+        _await_reply(self._link, self._work_queue, reply, timeout_s)
+        if not self._link.fleet_info.connected:
+            return ""
+        if not reply.done():
+            return f"the aerial node did not step the drones within {timeout_s:g} s"
+        return f"the drones were not stepped: {error}" if (error := reply.exception()) else ""
+
+    def _tick(self, stepped: bool) -> str:
+        """Make one tick. Say what went wrong, if anything."""
+        timeout_s, fault = self._parameters.timeout, ""
         if self._parameters.lockstep and (reason := self._link.fleet_info.step_refusal):
             raise ConfigError(f"{reason}. Use lockstep:=false.")
         # In real time, a sensor that falls behind loses samples instead.
         is_awaited = stepped or not self._period_s
         self._ground.before_tick(is_awaited)
         if stepped:
-            self._call(Prepare(self._parameters.fixed_delta_seconds), timeout_s)
+            fault = self._step_drones() if self._link.fleet_info.connected else ""
         else:
             self._tell_hold(only_if_new=True)
             self._aerial.wait(AERIAL_WAIT_S)  # it reads poses that the next tick would change
             if self._aerial.needs_prepare:
                 self._call(Prepare(None), AERIAL_WAIT_S)
         if (tick := self._ground.tick()) is None:
-            return False
+            return f"CARLA answers, but made no tick within {timeout_s:g} s; see /diagnostics"
         self._aerial.send(tick, TickMode.STEPPED if stepped else TickMode.FREE)
         if is_awaited:
             self._ground.await_sensors()
         if stepped:
             self._aerial.wait(timeout_s)
-        return True
+        return fault

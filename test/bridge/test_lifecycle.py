@@ -23,7 +23,7 @@ def car(*sensors, **keys):
     "number, paused, options",
     [
         (signal.SIGINT, False, {}),
-        pytest.param(signal.SIGINT, True, {"apart": True}, marks=pytest.mark.long),
+        (signal.SIGINT, True, {"apart": True}),
         (signal.SIGTERM, False, {"lockstep": True, "max_substep_delta_time": 0.004}),
     ],
 )
@@ -49,7 +49,6 @@ def test_a_signal_leaves_the_world_as_found_and_running(number, paused, options)
         assert not system.air("simIsPaused") and not system.air("isApiControlEnabled", "")
 
 
-@pytest.mark.long
 def test_a_simulator_that_is_not_there_is_waited_for_by_host_and_port():
     with Sandbox() as sandbox:
         pass
@@ -59,8 +58,17 @@ def test_a_simulator_that_is_not_there_is_waited_for_by_host_and_port():
     try:
         ros.wait(lambda: f"waiting for CARLA at localhost:{sandbox.carla_port}" in bridge.log)
         ros.wait(lambda: f"waiting for AirSim at localhost:{sandbox.airsim_port}" in bridge.log)
+        health = ros.listen("/diagnostics")
+
+        def ground_status():
+            return [s for m in health for s in m.status if s.name.startswith("carla_ros_bridge")]
+
+        absent = ros.wait(lambda: [s for s in ground_status() if s.name.endswith("connection")])[-1]
+        assert absent.level == absent.ERROR and f"localhost:{sandbox.carla_port} does not" in absent.message
         with sandbox:
             assert ros.one(f"{DRONE}/odometry") and ros.one(f"{CAR}/odometry")
+            health.clear()
+            ros.wait(lambda: any(s.name.endswith("clock") and s.level != s.ERROR for s in ground_status()))
             assert bridge.end() == 0
     finally:
         bridge.process.kill()
@@ -77,7 +85,6 @@ def test_ctrl_c_while_waiting_exits_0():
         assert bridge.end() == 0
 
 
-@pytest.mark.long
 def test_bad_rigs_and_parameters_are_refused_by_name_and_leave_nothing_behind(tmp_path):
     camera = {"type": "sensor.camera.rgb", "id": "eye"}
     there = {"spawn_point": {"x": 400, "y": 300, "z": 0.3}}
@@ -116,8 +123,7 @@ def test_bad_rigs_and_parameters_are_refused_by_name_and_leave_nothing_behind(tm
             assert system.fingerprint() == found
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("options", [[], ["--fragile-loads"]])
+@pytest.mark.parametrize("options", [pytest.param([], marks=pytest.mark.long), ["--fragile-loads"]])
 def test_a_town_is_loaded_only_if_it_is_not_the_current_one(tmp_path, options):
     with System(start=False, rig="empty", sandbox={"options": options}) as system:
         episode, current = system.world.id, system.world.get_map()

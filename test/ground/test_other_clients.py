@@ -1,9 +1,12 @@
 """Sharing the simulator: others' ticks, vehicles, sensors and drones."""
 
+import contextlib
+
 import carla
 import numpy as np
 import pytest
 
+from carla_air_ros.rpc import Connection
 from support.ros import ns
 from support.system import CAR, DRONE, System, matrix, true_matrix
 from support.tree import Tree
@@ -48,7 +51,6 @@ def test_others_vehicles_and_sensors_get_topics_as_they_come_and_lose_them_as_th
 
 
 @pytest.mark.parametrize("is_paused", [False, True])
-@pytest.mark.long
 def test_a_sensor_spawned_on_the_drone_has_its_name_though_airsim_came_late(is_paused):
     with System(rig=[{"type": "vehicle.audi.tt", "id": "mine"}], start=False) as system:
         ros, drone = system.ros, system.actor("airsim.drone")
@@ -134,11 +136,29 @@ def test_without_synchronous_mode_the_server_ticks_and_the_autopilot_drives():
         assert not status.synchronous_mode
 
 
-def test_synchronous_mode_comes_back_when_another_client_switches_it_off():
+def test_a_script_that_sets_the_timing_or_ticks_is_named_and_told_of_passive():
     with System(rig="empty") as system:
-        system.world.apply_settings(carla.WorldSettings())
-        system.ros.wait(lambda: "switched synchronous mode off" in system.log)
-        system.ros.wait(lambda: system.world.get_settings().synchronous_mode)
+        world = system.world
+
+        def warning(words):
+            lines = system.ros.wait(lambda: [line for line in system.log.splitlines() if words in line])
+            system.ros.wait(lambda: world.get_settings().fixed_delta_seconds == 0.05)
+            system.run(0.2)
+            assert world.get_settings().synchronous_mode
+            return lines[0]
+
+        # On a plain connection: the module would go on to tick, and CARLA-Air would then wait for it.
+        with contextlib.closing(Connection("127.0.0.1", system.sandbox.carla_port, 30.0)) as script:
+            own = script.call("get_episode_settings", [False])[0][1]
+            script.call("set_episode_settings", [False], [False, own[1], [False], *own[3:]])
+            assert "passive:=true" in warning("another client has switched synchronous mode off")
+            script.call("set_episode_settings", [False], [True, own[1], [True, 0.125], *own[3:]])
+            assert "passive:=true" in warning("changed the time step from 0.05 s to 0.125 s")
+            if not hasattr(carla.VehicleControl, "timestamp"):  # CARLA-Air ticks only when all clients ask
+                system.ros.wait(
+                    lambda: "ticked unasked" in system.log or not script.call("tick_cue", [False])
+                )
+                assert "passive:=true" in warning("another client has ticked")
 
 
 @pytest.mark.long
@@ -153,7 +173,6 @@ def test_each_tick_can_wait_for_the_egos_command():
         )  # one tick for each, or so
 
 
-@pytest.mark.long
 def test_the_ground_clamp_is_reported_and_does_not_shift_the_origin():
     with System(
         rig="empty", sandbox={"options": ["--ground-clamp"], "ned_origin": (23.5, -17.25, 24.5)}
@@ -175,14 +194,13 @@ def test_the_ground_clamp_is_reported_and_does_not_shift_the_origin():
         assert tree.in_map("SimpleFlight/odom_ned", 0)[:3, 3] == pytest.approx((23.5, 17.25, 24.5), abs=1e-3)
 
 
-@pytest.mark.long
 def test_another_clients_car_is_braked_when_the_bridge_that_drove_it_leaves():
     with System(rig="empty") as system:
         hero = system.spawn("vehicle.audi.tt", (400, 300, 0.1), role_name="hero")
         system.run(1.0, lambda: system.ros.send("/carla/hero/cmd_vel", {"linear.x": 5}))
         (second,) = system.launch()
         system.programs.remove(second)
-        assert second.process.wait(30) == 2 and "another bridge runs CARLA" in second.log
+        assert second.process.wait(30) == 2 and "another bridge owns the world" in second.log
         system.ros.send("/carla/hero/vehicle_control_cmd", {"throttle": 0.5})
         system.ros.wait(lambda: hero.get_control().throttle == 0.5)
         system.stop()

@@ -2,16 +2,16 @@
 
 import contextlib
 import math
-from collections.abc import Callable
 from typing import Any
 
 import carla
 import numpy as np
 
-from carla_air_ros import protocol_version
-from carla_air_ros.errors import BridgeError, ConfigError
+from carla_air_ros.errors import BridgeError
 from carla_air_ros.geo import Geography, Reference, reference_of
 from carla_air_ros.ground.client import maps, world_changes
+from carla_air_ros.ground.client.leftovers import Leftovers, ReleaseDrones
+from carla_air_ros.ground.client.ownership import Ownership
 from carla_air_ros.ground.client.rpc_port import RpcPort
 from carla_air_ros.ground.client.weather import set_weather
 from carla_air_ros.parameters import GroundParameters
@@ -20,8 +20,6 @@ from carla_air_ros.ros.endpoints import NodeInterface
 
 CLIENT_REGISTRATIONS = 3
 RETAKING_S = 0.5
-# A dead run's last step may still pause the game once, at the first tick.
-TICKS_TO_SETTLE = 3
 MAX_SUBSTEPS = 16
 
 
@@ -34,34 +32,36 @@ class CarlaConnection:
         parameters: GroundParameters,
         port: RpcPort,
         journal: RecoveryJournal,
-        release_drones: Callable[[], None],
+        ownership: Ownership,
+        release_drones: ReleaseDrones,
     ) -> None:
-        self._ros, self._parameters, self.port = ros, parameters, port
+        self._ros, self._parameters, self.port, self.ownership = ros, parameters, port, ownership
         # A tick request asks for the step as a double, and the server adds it as a float32. If that is less,
         # a second tick follows.
         self.own_step_s = min(
             parameters.fixed_delta_seconds, float(np.float32(parameters.fixed_delta_seconds))
         )
-        if doubt := protocol_version.require_match(
-            parameters.host, parameters.port, parameters.timeout, port.first
-        ):
-            ros.log.warn(doubt)
         self.client = carla.Client(parameters.host, parameters.port)
         self.client.set_timeout(parameters.timeout)
         server, client = self.client.get_server_version(), self.client.get_client_version()
         if server != client and not hasattr(carla.VehicleControl, "timestamp"):  # CARLA-Air's are git hashes
-            ros.log.warn(f"the server's version is {server} and the carla module's {client}; going on")
+            ros.log.warn(
+                f"the server's version is {server}, and the carla module's is {client}. If calls fail, "
+                "install the module of the server's version."
+            )
         self.world = self.client.get_world()
-        self._claim(journal)
         for _ in range(0 if parameters.passive else CLIENT_REGISTRATIONS):
             port.register_client(self.client.get_server_version)
-        self._clean_up(journal, release_drones)
+        Leftovers(ros, self.client, ownership, release_drones).clean_up(journal)
+        journal.on_note = ownership.store
+        journal.note()
+        if parameters.passive:  # it owned the world only to clean up
+            ownership.release()
         self.map = self.world.get_map()
         if parameters.town:
             self.world, self.map = maps.load(self.client, self.world, self.map, parameters, ros.log)
-            self._claim(journal)
         self.episode: int = self.world.id
-        self.world_changes = world_changes.WorldChanges(journal, self.world)
+        self.world_changes = world_changes.WorldChanges(journal, self.world, ownership, parameters.ticks)
         self.geography = Geography(self._read_reference())
         self.blueprints = self.world.get_blueprint_library()
         self.world_settings = self.world.get_settings()
@@ -70,32 +70,11 @@ class CarlaConnection:
         try:
             return reference_of(self.map.to_opendrive())
         except ValueError as error:
-            self._ros.log.warn(f"the map's geoReference cannot be used ({error}); fixes are about 0° N, 0° E")
+            self._ros.log.warn(
+                f"the map's geoReference cannot be used ({error}), so map's origin is at 0° N, 0° E. "
+                "Correct the geoReference in the OpenDRIVE file."
+            )
             return Reference()
-
-    def _claim(self, journal: RecoveryJournal) -> None:
-        if not self._parameters.passive and not journal.claim(self.world.id):
-            address = journal.entries["address"]
-            raise ConfigError(f"another bridge runs CARLA at {address}; end it, or use passive:=true")
-
-    def _clean_up(self, journal: RecoveryJournal, release_drones: Callable[[], None]) -> None:
-        """Undo what earlier runs that died have left in the world."""
-        world, address = self.world, journal.entries["address"]
-        for entries in journal.abandoned(lambda e: e.get("episode") == world.id or e["address"] == address):
-            if entries.get("episode") == world.id:
-                if "settings" in entries:
-                    release_drones()  # their pause freezes CARLA too
-                count = world_changes.remove_leftovers(self.client, world, entries)
-                world_changes.restore(world, entries)
-                for _ in range(
-                    0 if entries.get("settings", {}).get("synchronous_mode", True) else TICKS_TO_SETTLE
-                ):
-                    world.wait_for_tick(self._parameters.timeout)
-                self._ros.log.warn(
-                    f"an earlier run died: removed its {count} actors, and restored the settings"
-                )
-            elif world_changes.restore_after_map_load(world, entries):
-                self._ros.log.warn("an earlier run died before the map was changed: restored the settings")
 
     @property
     def is_same_episode(self) -> bool:
@@ -109,7 +88,10 @@ class CarlaConnection:
     def require_same_episode(self, snapshot: Any) -> None:
         if snapshot.id != self.episode:
             p = self._parameters
-            raise BridgeError(f"CARLA at {p.host}:{p.port} has begun a new episode; start the bridge again")
+            raise BridgeError(
+                f"CARLA at {p.host}:{p.port} has begun a new episode, because it has restarted or loaded a "
+                "map. Start the bridge again."
+            )
 
     def await_tick_end(self) -> None:
         """Return when the server has finished the last tick. It answers this call only between ticks.

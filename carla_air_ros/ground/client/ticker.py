@@ -10,6 +10,11 @@ from carla_air_ros.parameters import GroundParameters
 from carla_air_ros.ros.endpoints import NodeInterface
 
 WAIT_SLICE_S = 2.0
+USE_PASSIVE = "To let a script tick the world and set its timing, start the bridge with passive:=true."
+_UNASKED_CAUSE = (
+    "the settings are still the bridge's, so another client has ticked (or has disconnected, which can "
+    "confuse CARLA-Air). The bridge takes the ticks back"
+)
 
 
 class Ticker:
@@ -33,7 +38,7 @@ class Ticker:
         snapshot = self._wait_for_snapshot()
         if snapshot is None:
             self._connection.probe()
-            self._connection.port.connect_and_close()
+            self._connection.port.connect_and_close(self._connection.client.get_server_version)
         self.is_stalled = snapshot is None
         return snapshot
 
@@ -69,13 +74,16 @@ class Ticker:
         connection.require_same_episode(connection.world.get_snapshot())
         found, had_let_go = connection.world.get_settings(), False
         if not (found.synchronous_mode and found.fixed_delta_seconds == connection.own_step_s):
-            log.warn("another client switched synchronous mode off, or changed the step; undoing that")
+            step = f"{found.fixed_delta_seconds:.9g} s" if found.fixed_delta_seconds else "a variable step"
+            change = (
+                f"changed the time step from {connection.own_step_s:.9g} s to {step}"
+                if found.synchronous_mode
+                else "switched synchronous mode off"
+            )
+            log.warn(f"another client has {change}, and the bridge undoes that. {USE_PASSIVE}", key=change)
             connection.apply_settings()
         elif had_let_go := is_unasked and not self.is_stalled:
-            log.warn(
-                "CARLA has ticked unasked; taking the ticks back. Another client has ticked, or has left.",
-                key="unasked",
-            )
+            log.warn(f"CARLA has ticked unasked: {_UNASKED_CAUSE}. {USE_PASSIVE}", key="unasked")
             connection.retake_ticks()
         self._discard_waiting()
         return had_let_go

@@ -6,8 +6,10 @@ import math
 import select
 import subprocess
 import time
+from typing import Any
 
 from carla_air_ros.child_process import start_module
+from carla_air_ros.ground.client.dead_ends import DeadEnds
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.parameters import GroundParameters
 from carla_air_ros.ros.endpoints import NodeInterface
@@ -21,8 +23,9 @@ STANDING_M_S, JAM_CHECK_PERIOD_S = 0.8, 30.0
 class TrafficManager:
     """CARLA's Traffic Manager, run in a child process, and the cars that it drives."""
 
-    def __init__(self, ros: NodeInterface, parameters: GroundParameters) -> None:
+    def __init__(self, ros: NodeInterface, parameters: GroundParameters, carla_map: Any) -> None:
         self._ros, self._parameters = ros, parameters
+        self._dead_ends = DeadEnds(carla_map)
         self._process: subprocess.Popen[bytes] | None = None
         self._may_start_at = 0.0
         self._unanswered = 0
@@ -48,9 +51,10 @@ class TrafficManager:
         """Take a car off autopilot. On return, none of the manager's controls for it are under way."""
         self._waiting.discard(actor_id)
         self._kept.discard(actor_id)
+        self._dead_ends.forget(actor_id)
         if actor_id in self._driven:
             self._driven.remove(actor_id)
-            self._order(0, [], [actor_id], step=False)
+            self._order(0, [], [actor_id], [], step=False)
             self.wait()
 
     def step(self, tick: Tick) -> None:
@@ -65,7 +69,19 @@ class TrafficManager:
             self._waiting.difference_update(take)
             self._driven.update(take)
             jammed = self._jammed(tick)  # handed over anew, which restarts the manager's count
-            self._order(tick.id, take + jammed, jammed, step=True)
+            arrived, left = self._dead_ends.update(tick, self._driven)
+            for actor_id in self._kept.intersection(arrived):
+                self._warn_of_dead_end(tick, actor_id)
+            take = [i for i in dict.fromkeys(take + jammed + left) if not self._dead_ends.holds(i)]
+            self._order(tick.id, take, [i for i in jammed if i in take], arrived, step=True)
+
+    def _warn_of_dead_end(self, tick: Tick, actor_id: int) -> None:
+        if motion := tick.motion(actor_id):
+            x, y, _ = motion.pose.position
+            self._ros.log.warn(
+                f"the car with id {actor_id} has reached a dead end near ({x:.0f}, {y:.0f}), so the "
+                "autopilot stops it. Send false to its enable_autopilot and drive it, or move it elsewhere."
+            )
 
     def _jammed(self, tick: Tick) -> list[int]:
         """The kept cars that stand now, and did at the check before."""
@@ -81,11 +97,12 @@ class TrafficManager:
     def wait(self, for_start: bool = False) -> bool:
         """Wait until the controls have been applied. Return False if the process was lost meanwhile."""
         process = self._process
-        deadline = time.monotonic() + (START_TIMEOUT_S if for_start else self._parameters.timeout)
+        limit_s = START_TIMEOUT_S if for_start else self._parameters.timeout
+        deadline = time.monotonic() + limit_s
         while self._unanswered and (self._is_ready or for_start) and not self._ros.work_queue.closed:
             self._read(0.1)
             if time.monotonic() > deadline:
-                self._lose("does not answer")
+                self._lose(f"has not answered for {limit_s:g} s")
         return self._process is process
 
     def await_start(self) -> None:
@@ -104,11 +121,11 @@ class TrafficManager:
         )
         self._unanswered = 1
 
-    def _order(self, tick_id: int, take: list[int], release: list[int], step: bool) -> None:
+    def _order(self, tick_id: int, take: list[int], release: list[int], brake: list[int], step: bool) -> None:
         if self._process and self._process.stdin:
             self._unanswered += 1
             with contextlib.suppress(BrokenPipeError):  # the next read finds its end
-                self._process.stdin.write(json.dumps([tick_id, take, release, step]).encode() + b"\n")
+                self._process.stdin.write(json.dumps([tick_id, take, release, brake, step]).encode() + b"\n")
 
     def _read(self, timeout_s: float) -> None:
         answers = self._process.stdout if self._process else None
@@ -119,7 +136,9 @@ class TrafficManager:
                 self._lose("has ended")
 
     def _lose(self, reason: str) -> None:
-        self._ros.log.warn(f"the Traffic Manager {reason}; it will be started again")
+        self._ros.log.warn(
+            f"the Traffic Manager {reason}; the bridge starts it again in {RESTART_PAUSE_S:g} s"
+        )
         self.close(grace_s=0.0)
         self._waiting, self._driven = self._waiting | self._driven, set()
         self._may_start_at = time.monotonic() + RESTART_PAUSE_S

@@ -4,6 +4,7 @@ from typing import Any
 
 import carla
 
+from carla_air_ros.ground.client.ownership import Ownership
 from carla_air_ros.ground.client.weather import WEATHER_FIELDS, set_weather
 from carla_air_ros.recovery_journal import RecoveryJournal
 
@@ -14,23 +15,23 @@ def _values(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: getattr(source, name) for name in names}
 
 
-def _assigned(target: Any, values: dict[str, Any]) -> Any:
-    for name, value in values.items():
-        setattr(target, name, value)
+def _assigned(target: Any, values: dict[str, Any], names: tuple[str, ...]) -> Any:
+    for name in values.keys() & names:
+        setattr(target, name, values[name])
     return target
 
 
 def restore(world: Any, entries: dict[str, Any]) -> None:
     if "weather" in entries:
-        set_weather(world, _assigned(world.get_weather(), entries["weather"]))
+        set_weather(world, _assigned(world.get_weather(), entries["weather"], WEATHER_FIELDS))
     if "settings" in entries:
-        world.apply_settings(_assigned(world.get_settings(), entries["settings"]))
+        world.apply_settings(_assigned(world.get_settings(), entries["settings"], _TIMING))
     world.get_settings()  # a round trip, so that the calls that do not wait have left
 
 
 def restore_after_map_load(world: Any, entries: dict[str, Any]) -> bool:
     """Restore the settings if a map load has kept the run's own, and return whether it had."""
-    is_kept = entries.get("applied") == _values(world.get_settings(), _TIMING)
+    is_kept = "settings" in entries and entries.get("applied") == _values(world.get_settings(), _TIMING)
     if is_kept:
         restore(world, {"settings": entries["settings"]})
     return is_kept
@@ -63,8 +64,8 @@ def remove_leftovers(client: Any, world: Any, entries: dict[str, Any]) -> int:
 class WorldChanges:
     """The bridge's changes to the world. Each is written to the recovery journal before it is made."""
 
-    def __init__(self, journal: RecoveryJournal, world: Any) -> None:
-        self._journal, self._world = journal, world
+    def __init__(self, journal: RecoveryJournal, world: Any, ownership: Ownership, ticks: bool) -> None:
+        self._journal, self._world, self._ownership, self._ticks = journal, world, ownership, ticks
         self._actor_ids: list[int] = []
         self._last_id = 0
         journal.note(episode=world.id)
@@ -72,12 +73,14 @@ class WorldChanges:
     def apply_settings(self, wanted: Any) -> None:
         if "settings" not in self._journal.entries:
             self._journal.note(settings=_values(self._world.get_settings(), _TIMING))
+        self._ownership.require(is_stored=True)
         self._world.apply_settings(wanted)
         self._journal.note(applied=_values(self._world.get_settings(), _TIMING))
 
     def save_weather(self) -> None:
         if "weather" not in self._journal.entries:
             self._journal.note(weather=_values(self._world.get_weather(), WEATHER_FIELDS))
+            self._ownership.require(is_stored=True)
 
     def switch_physics(self, client: Any, actor_id: int, is_on: bool) -> None:
         others = [other for other in self._journal.entries.get("without_physics", ()) if other != actor_id]
@@ -90,6 +93,7 @@ class WorldChanges:
         role = blueprint.get_attribute("role_name").as_str() if blueprint.has_attribute("role_name") else ""
         self._last_id = max([self._last_id, *(state.id for state in self._world.get_snapshot())])
         self._journal.note(spawning=(blueprint.id, role, self._last_id))
+        self._ownership.require(is_stored=self._ticks)  # a world that runs by itself answers slowly
         try:
             actor = self._world.spawn_actor(blueprint, transform, parent)
         except RuntimeError as error:
@@ -100,6 +104,14 @@ class WorldChanges:
         self._actor_ids.append(actor.id)
         self._journal.note(spawning=None, actors=self._actor_ids)
         return actor
+
+    def note_controlled(self, drones: tuple[str, ...]) -> None:
+        """Note the drones whose API control the aerial node has switched on, for a successor elsewhere."""
+        if drones and drones != self._journal.entries.get("controlled"):
+            self._journal.note(controlled=drones)
+
+    def destroy_remaining(self, client: Any) -> None:
+        destroy(client, self._actor_ids[::-1])
 
     def forget(self, actor_ids: list[int]) -> None:
         for actor_id in actor_ids:

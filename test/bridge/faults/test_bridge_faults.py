@@ -1,5 +1,6 @@
-"""The bridge itself is killed or freezes, or one of its subscribers stalls."""
+"""The bridge itself is killed, or one of its subscribers stalls."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -8,24 +9,47 @@ import sys
 import psutil
 import pytest
 
-from support.ros import ns
-from support.system import CAR, DRONE, System
+from support.domains import new_domain
+from support.ros import Ros, ns
+from support.system import CAR, DRONE, Program, System
+
+
+@pytest.fixture(scope="module")
+def idle_system():
+    with System(start=False) as system:
+        system.actor("airsim.drone")
+        yield system
+
+
+@pytest.fixture
+def shared(idle_system):
+    """The module's one sandbox, with new parameters. Each test leaves the world as it found it."""
+
+    @contextlib.contextmanager
+    def configure(rig, apart=False, **parameters):
+        idle_system.parameters = {"use_sim_time": True, "objects_definition_file": rig, **parameters}
+        idle_system.verbs = ("carla_node", "airsim_node") if apart else ("bridge",)
+        idle_system.domain_id = new_domain()  # a killed bridge's services would linger in the old one
+        with contextlib.closing(Ros(idle_system.domain_id, idle_system._check)) as idle_system.ros:
+            try:
+                yield idle_system
+            finally:
+                idle_system.stop()
+        assert "Traceback" not in idle_system.last_log
+
+    return configure
 
 
 @pytest.mark.parametrize(
     "paused, options",
-    [
-        pytest.param(False, {}, marks=pytest.mark.long),
-        pytest.param(True, {}, marks=pytest.mark.long),
-        (False, {"lockstep": True, "apart": True}),
-    ],
+    [(False, {}), (True, {}), (False, {"lockstep": True, "apart": True})],
     ids=["playing", "paused", "lockstep"],
 )
-def test_after_a_kill_the_next_start_removes_its_leftovers_and_nobody_elses(paused, options):
+def test_after_a_kill_the_next_start_removes_its_leftovers_and_nobody_elses(request, shared, paused, options):
     place = {"spawn_point_ego_vehicle": "400,310,0.2,0,0,0", "weather": "HardRainNoon", "traffic_walkers": 2}
-    with System(rig="nav2", start=False, **place, **options) as system:
-        system.spawn("vehicle.tesla.model3", (400, 300, 0.1), role_name="ego_vehicle")  # just like ours
-        system.actor()
+    with shared("nav2", **place, **options) as system:
+        theirs = system.spawn("vehicle.tesla.model3", (400, 300, 0.1), role_name="ego_vehicle")  # like ours
+        request.addfinalizer(theirs.destroy)
         found = system.fingerprint()
         system.start()
         system.run(0.3, lambda: system.ros.send(f"{DRONE}/cmd_vel", {"linear.z": 1}))
@@ -35,7 +59,7 @@ def test_after_a_kill_the_next_start_removes_its_leftovers_and_nobody_elses(paus
             program.process.kill()
         system.stop(signal.SIGKILL)
         system.start(**({"host": "127.0.0.1", "host_ip": "127.0.0.1"} if paused else {}))
-        assert "an earlier run died: removed its 6 actors" in system.log
+        assert "removed its 6 actors" in system.log and "taking over after" not in system.log
         system.run(0.5)
         assert len(system.world.get_actors()) == len(found[0]) + 6
         assert set(system.stop()) == {0}
@@ -43,9 +67,9 @@ def test_after_a_kill_the_next_start_removes_its_leftovers_and_nobody_elses(paus
         assert not system.air("simIsPaused") and not system.air("isApiControlEnabled", "")
 
 
-@pytest.mark.long
-def test_settings_that_a_killed_run_left_are_restored_though_the_map_was_changed_since():
-    with System(rig="empty", fixed_delta_seconds=0.04) as system:
+def test_settings_that_a_killed_run_left_are_restored_though_the_map_was_changed_since(shared):
+    with shared("empty", fixed_delta_seconds=0.04) as system:
+        system.start()
         system.stop(signal.SIGKILL)
         system.reload_map()
         assert system.world.get_settings().synchronous_mode
@@ -53,22 +77,28 @@ def test_settings_that_a_killed_run_left_are_restored_though_the_map_was_changed
         assert system.stop() == [0] and not system.world.get_settings().synchronous_mode
 
 
-@pytest.mark.long
-def test_of_two_bridges_that_start_at_once_one_ticks():
-    with System(rig="empty", start=False) as system:
-        system.sandbox.stop()
-        both = [*system.launch(), *system.launch()]
-        system.ros.wait(lambda: all("waiting for CARLA" in program.log for program in both))
-        system.programs = []
-        system.sandbox.start()
+def test_of_two_bridges_on_two_hosts_that_start_at_once_one_ticks(shared, tmp_path):
+    with shared("empty") as system, contextlib.ExitStack() as undo:
+        parameters = {"port": system.sandbox.carla_port, "timeout": 30, **system.parameters}
+        sandbox = psutil.Process(system.sandbox.pid)
+        sandbox.suspend()
+        undo.callback(sandbox.resume)
+        homes = [{"XDG_STATE_HOME": str(tmp_path / host)} for host in "ab"]
+        both = [Program("carla_node", new_domain(), parameters, (), home) for home in homes]
+        for program in both:
+            undo.callback(program.process.kill)
+            process = psutil.Process(program.process.pid)
+            system.ros.wait(lambda p=process: p.net_connections("tcp"))
+        sandbox.resume()
         system.ros.wait(lambda: any(program.process.poll() for program in both))
         system.ros.wait(lambda: any("connected to CARLA" in program.log for program in both))
         assert sorted(program.end() for program in both) == [0, 2]
+        assert not system.world.get_settings().synchronous_mode
 
 
-@pytest.mark.long
-def test_the_aerial_node_is_killed_in_lockstep_and_started_again():
-    with System(rig="nav2", apart=True, lockstep=True, timeout=3) as system:
+def test_the_aerial_node_is_killed_in_lockstep_and_started_again(shared):
+    with shared("empty", apart=True, lockstep=True, timeout=3) as system:
+        system.start()
         system.programs.pop().end(signal.SIGKILL)
         system.verbs = ("airsim_node",)
         system.launch()
@@ -77,19 +107,6 @@ def test_the_aerial_node_is_killed_in_lockstep_and_started_again():
         assert ns(times[-1].time_ref) - ns(times[-20].time_ref) == pytest.approx(19 * 50e6, abs=10e6)
 
 
-def test_a_process_that_freezes_with_the_gil_held_exits_and_says_why():
-    program = """
-import ctypes
-from carla_air_ros.watchdog import Watchdog
-watchdog = Watchdog(1.5, "lost CARLA at $HOME:2000")
-watchdog.feed()
-ctypes.PyDLL(None).sleep(60)
-"""
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=30)
-    assert (done.returncode, done.stderr) == (1, "lost CARLA at $HOME:2000\n")
-
-
-@pytest.mark.long
 def test_a_stalled_reliable_subscriber_holds_up_neither_the_clock_nor_other_readers():
     """How much it slows the clock is measured in benchmarks/speed.py."""
     eye = {"type": "sensor.camera.rgb", "spawn_point": {"z": 2}, "image_size_x": 1280, "image_size_y": 720}

@@ -15,21 +15,27 @@ def ticks_evenly(system, clock):
 
     def is_even():
         steps_ns = np.diff([ns(message) for message in list(clock)[-16:]])
-        return len(steps_ns) == 15 and np.abs(steps_ns - 0.2e9).max() < 10
+        return len(steps_ns) == 15 and np.abs(steps_ns - 0.1e9).max() < 10
 
     clock.clear()
     return system.ros.wait(is_even)
 
 
-@pytest.mark.parametrize("lockstep", [False, pytest.param(True, marks=pytest.mark.long)])
+@pytest.mark.parametrize("lockstep", [False, True])
 def test_the_bridge_keeps_the_ticks_while_other_clients_come_and_go(lockstep):
     sandbox = {"options": ["--stale-sessions"]}
-    with System(rig="empty", sandbox=sandbox, fixed_delta_seconds=0.2, lockstep=lockstep) as system:
+    with System(rig="empty", sandbox=sandbox, fixed_delta_seconds=0.1, lockstep=lockstep) as system:
         clock = system.ros.listen("/clock")
         with contextlib.closing(Connection("127.0.0.1", system.sandbox.carla_port, 30)):
             assert ticks_evenly(system, clock)
             assert "ticked unasked" not in system.log
-        # That one never called, so the server takes its going for the bridge's.
-        system.ros.wait(lambda: "ticked unasked" in system.log)
+
+        def leave_without_a_call():
+            """The server takes that for the going of whichever connection it served last."""
+            Connection("127.0.0.1", system.sandbox.carla_port, 30).close()
+            system.run(0.3)
+
+        system.run(0.3)
+        system.ros.wait(lambda: "ticked unasked" in system.log or leave_without_a_call())
         assert ticks_evenly(system, clock)
         assert "makes no tick" not in system.log
