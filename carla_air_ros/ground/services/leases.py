@@ -115,7 +115,7 @@ class Leases:
         own.spawned_ids, own.heard_at = request.spawned_ids, time.monotonic()
         if command in (Command.PAUSE, Command.HOLD, Command.STEP) and self.holder not in (None, own):
             assert self.holder is not None
-            refusal = f"{self.holder.client} holds the world and steps it. Wait until it ends, or stop it."
+            refusal = f"{self.holder.client} holds the world and steps it. Let that client end, or stop it."
             return self._reply(own, error=refusal, should_retry=not self.holder.is_alive)
         if command in (Command.HOLD, Command.STEP) and (interference := self._take_interference()):
             return self._reply(own, error=interference)
@@ -215,5 +215,5 @@ class Leases:
         self._end(silent)
         if undone:
             self._context.ros.log.warn(
-                f"{silent.client} has shown no sign of life for {EXPIRY_S:g} s, so {', and '.join(undone)}"
+                f"{silent.client} has not renewed its lease for {EXPIRY_S:g} s, so {', and '.join(undone)}"
             )

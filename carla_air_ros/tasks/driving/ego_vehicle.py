@@ -110,15 +110,15 @@ class EgoVehicle:
         return Observation(stamp_ns(odometry), position, yaw_rad, odometry.twist.twist.linear.x, bodies)
 
     def require_driven(self, before: Observation, after: Observation) -> None:
-        """Raise if the car has come farther than it can have driven, which only a teleport explains."""
+        """Raise if the car has come farther than it can have driven."""
         time_s = (after.stamp_ns - before.stamp_ns) / 1e9
         speed_m_s = max(abs(before.speed_m_s), abs(after.speed_m_s)) + _MOST_ACCELERATION_M_S2 * time_s / 2
         jump_m = float(np.linalg.norm((after.position - before.position)[:2]))
         if jump_m > speed_m_s * time_s + _PUSH_M:
             holder = self.simulation.other_holder
             raise BridgeError(
-                f"{self.name} jumped {jump_m:.0f} m in {time_s:.2f} s, so another client has teleported or "
-                f"reset it{f'. The world is held by {holder}.' if holder else ''}"
+                f"{self.name} jumped {jump_m:.0f} m in {time_s:.2f} s, as it does when another client "
+                f"teleports or resets it{f'. The world is held by {holder}.' if holder else ''}"
             )
 
     def header(self, observation: Observation) -> dict[str, Any]:

@@ -111,7 +111,7 @@ class Recorder:
             return ""
         # A bridge that is ending removes its sensors first.
         self._node.spin_until(lambda: self._node.require_bridge(), DISCOVERY_S)
-        return f"the sensor of {', '.join(gone)} was removed during the recording, by another client"
+        return f"the sensor of {', '.join(gone)} was removed during the recording"
 
     def defects(self, output: Output) -> list[str]:
         """What makes the finished recording a failed one: a lost sensor, or recorded ticks without labels."""

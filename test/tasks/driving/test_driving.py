@@ -96,7 +96,7 @@ def test_drive_does_not_take_a_teleport_to_its_goal_for_an_arrival(system):
         system.place("ego_vehicle", (LEFT_GOAL[0], LEFT_GOAL[1] - 6, 0.1), 90)
         system.step_until(lambda: drive.poll() is not None, 10**4)
         output = drive.stdout.read()
-    assert drive.returncode == 1 and "another client has teleported" in output and "arrived" not in output
+    assert drive.returncode == 1 and "another client teleports" in output and "arrived" not in output
 
 
 def test_drive_waits_behind_a_parked_car_and_fails_by_the_clock(system):

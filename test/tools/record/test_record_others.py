@@ -68,6 +68,20 @@ def test_a_stepping_recorder_names_a_client_that_lets_the_world_play(system, rec
     system.pause()
 
 
+def test_ids_with_slashes_are_told_apart(system, record, tmp_path):
+    with connect(domain_id=system.domain_id) as sim:
+        car = sim.car(sensors=())
+        inner = car.add_sensor("sensor.other.gnss", "body/gnss")
+        outer = car.require_sensor("sensor.pseudo.speedometer", "body")
+        assert (inner.prefix, outer.prefix) == ("carla/ego_vehicle/body/gnss", "carla/ego_vehicle/body")
+        car.remove_sensor("body")
+        assert car.read("body/gnss").header.frame_id == "ego_vehicle/body/gnss"
+        sim.release()
+        car.add_sensor("sensor.other.gnss", "body/gnss/latitude")
+        log = record(system.domain_id, "--ticks", 3, *CAMERA_ONLY, "--output", "a.h5").exits(2)
+    assert "body/gnss/latitude would be both a stream and a column" in log and not list(tmp_path.glob("a.*"))
+
+
 def test_a_sandbox_with_px4_is_recorded_without_steps(record, tmp_path):
     vehicles = {"PX4": {"VehicleType": "PX4Multirotor"}}
     (tmp_path / "px4.json").write_text(json.dumps({"SimMode": "Multirotor", "Vehicles": vehicles}))
