@@ -70,7 +70,7 @@ def _run(verb: str, arguments: list[str], kinds: list[type], make: Callable[[], 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: signals.append(received))
     _init(verb, arguments)
-    executor, nodes, code = SingleThreadedExecutor(), [], 0
+    executor, nodes, code, watchdog = SingleThreadedExecutor(), [], 0, None
     try:
         for node in make():
             nodes.append(node)
@@ -82,12 +82,15 @@ def _run(verb: str, arguments: list[str], kinds: list[type], make: Callable[[], 
     except ModuleNotFoundError:
         raise
     except BridgeError as error:
-        print(f"{verb}: {error}", file=sys.stderr, flush=True)
-        code = error.exit_code
+        if isinstance(error, ConfigError) or not signals:  # Ctrl+C may have reached the simulator first
+            print(f"{verb}: {error}", file=sys.stderr, flush=True)
+            code = error.exit_code
     except Exception:
         traceback.print_exc()
         code = 1
     finally:
+        if watchdog is not None:
+            watchdog.allow_slow_exit()
         for node in nodes:  # the ground node first: it needs the aerial one to end a pause
             node.destroy_node()
             if not code and (undone := node._left_undone()):

@@ -11,6 +11,7 @@ import os
 import select
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from carla_air_ros import rpc
 from carla_air_ros.child_process import start_module
 
 FEEDING_PERIOD_S = 1.0
+LONGEST_EXIT_S = 120.0
 _FOOD = b"\0"
 _POLL_S = 0.25
 
@@ -49,6 +51,16 @@ class Watchdog:
             faulthandler.dump_traceback_later(self._timeout_s, exit=True, file=pipe)
             with contextlib.suppress(BrokenPipeError):
                 pipe.write(_FOOD)
+
+    def allow_slow_exit(self) -> None:
+        """Feed from a thread, for a while. A call that holds the GIL still ends the process in time."""
+
+        def keep_feeding(until: float) -> None:
+            while time.monotonic() < until:
+                self.feed()
+                time.sleep(_POLL_S)
+
+        threading.Thread(target=keep_feeding, args=(time.monotonic() + LONGEST_EXIT_S,), daemon=True).start()
 
 
 def _is_stopped(pid: int) -> bool:

@@ -8,7 +8,7 @@ from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity, Origin
 from carla_air_ros.ground.registry import add_plugins
-from carla_air_ros.names import as_token
+from carla_air_ros.names import as_token, joined
 from carla_air_ros.rig import kinds
 from carla_air_ros.rig.objects import ObjectSpec
 
@@ -102,11 +102,16 @@ class ActorTracker:
             name = self._context.link.fleet_info.default or UNNAMED_DRONE
         else:
             name = as_token(role, kind) if role else f"{kind}_{actor.id}"
-        taken = self._entities.taken_names(parent)
-        taken |= kinds.reserved_names(type_id, parent.type_id if parent else None)
-        if parent is None and type_id != kinds.DRONE:
-            taken |= {*self._context.reserved_names(), *(spec.name for spec in self._hosts)}
-        while kinds.names_of(type_id, name) & taken:
+        waiting = {spec.name for spec in self._hosts} if parent is None else set()
+
+        def is_taken(name: str) -> bool:
+            path = joined(parent.path if parent else "", name)
+            if type_id == kinds.DRONE:
+                return self._entities.names.clash(type_id, path) is not None
+            # No suffix would cure a parent's clash with a drone's name, so that is not checked for a child.
+            return name in waiting or self._factory.name_clash(type_id, path, parent is not None) is not None
+
+        while is_taken(name):
             name = f"{name.rstrip('_')}_{actor.id}"
         return name
 

@@ -9,7 +9,6 @@ from carla_air_ros.ground.entities import Entities
 from carla_air_ros.ground.sample_sync import SampleSync
 from carla_air_ros.link.ends import GroundEnd
 from carla_air_ros.parameters import GroundParameters
-from carla_air_ros.rig import kinds
 from carla_air_ros.ros.endpoints import NodeInterface
 
 
@@ -25,7 +24,3 @@ class GroundContext:
     tick: Tick  # the latest
     entities: Entities = field(default_factory=Entities)
     samples: SampleSync = field(default_factory=SampleSync)
-
-    def reserved_names(self) -> set[str]:
-        """The names that a new top-level entity cannot have, in addition to those of the other entities."""
-        return {*self.link.fleet_info.drones, *self.ros.frame_names.aliases, *kinds.DRONE_GROUPS}

@@ -37,6 +37,7 @@ from carla_air_ros.timing.follow import follow
 from carla_air_ros.timing.loop import TickLoop
 
 AERIAL_START_S = 5.0
+EXIT_POLL_S = 0.1
 
 
 def _check(p: GroundParameters) -> None:
@@ -79,6 +80,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
         parameters.warn_of_unused(self)
         self.link = GroundEnd(self._ros)
         self._is_world_changed = False
+        self._port: RpcPort | None = None
         self._diagnostic_task: DiagnosticTask | None = None
         self._set_absent(f"CARLA at {p.host}:{p.port} has not answered yet.")
         self._diagnostics = Diagnostics(
@@ -102,7 +104,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
         p = self._params
         try:
             with contextlib.ExitStack() as undo:
-                port = undo.enter_context(contextlib.closing(RpcPort(self._ros, p)))
+                port = self._port = undo.enter_context(contextlib.closing(RpcPort(self._ros, p)))
                 if port.wait_for_server(self._set_absent):
                     self._serve(port, undo)
         except InterruptedError:  # the node was closed during its start
@@ -196,6 +198,18 @@ class CarlaNode(BridgeNode[GroundParameters]):
         error: BaseException | None,
     ) -> None:
         self._is_world_changed = not _restore(context, actor_factory, journal, error)
+
+    def destroy_node(self) -> Any:
+        """A call that the server's end has cut off waits for its whole timeout, so it is not waited for."""
+        if (thread := self._thread) is not None:
+            self._ros.commands.close()
+            self._ros.work_queue.close()
+            deadline, self._thread = time.monotonic() + 2 * self._params.timeout, None
+            while thread.is_alive() and time.monotonic() < deadline:
+                thread.join(EXIT_POLL_S)
+                if self._is_world_changed and self._port and self._port.has_server_ended():
+                    break
+        return super().destroy_node()
 
     def _left_undone(self) -> str:
         p = self._params

@@ -90,7 +90,11 @@ class TickDriver(GroundSide):
         entities.end_tick()
         self._status.publish_status(tick, self.is_running)
         context.samples.release(tick)  # only now, with their frames in TF
-        context.traffic_manager.step(tick)
+        for actor_id in context.traffic_manager.step(tick):
+            context.ros.log.warn(
+                f"{entities.by_id[actor_id].path} has reached a dead end, so the autopilot stops it. Publish "
+                "false on its enable_autopilot and drive it yourself, or move it elsewhere."
+            )
         context.ros.types.report_left_out()
         drone = tick.motion(entities.drone.id) if entities.drone else None
         return GroundTick(

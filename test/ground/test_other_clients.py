@@ -150,15 +150,14 @@ def test_a_script_that_sets_the_timing_or_ticks_is_named_and_told_of_passive():
         # On a plain connection: the module would go on to tick, and CARLA-Air would then wait for it.
         with contextlib.closing(Connection("127.0.0.1", system.sandbox.carla_port, 30.0)) as script:
             own = script.call("get_episode_settings", [False])[0][1]
-            script.call("set_episode_settings", [False], [False, own[1], [False], *own[3:]])
-            assert "passive:=true" in warning("another client has switched synchronous mode off")
             script.call("set_episode_settings", [False], [True, own[1], [True, 0.125], *own[3:]])
             assert "passive:=true" in warning("changed the time step from 0.05 s to 0.125 s")
-            if not hasattr(carla.VehicleControl, "timestamp"):  # CARLA-Air ticks only when all clients ask
-                system.ros.wait(
-                    lambda: "ticked unasked" in system.log or not script.call("tick_cue", [False])
-                )
-                assert "passive:=true" in warning("another client has ticked")
+            if hasattr(carla.VehicleControl, "timestamp"):
+                return  # CARLA-Air itself keeps the mode on, and ticks only when all its clients ask
+            script.call("set_episode_settings", [False], [False, own[1], [False], *own[3:]])
+            assert "passive:=true" in warning("another client has switched synchronous mode off")
+            system.ros.wait(lambda: "ticked unasked" in system.log or not script.call("tick_cue", [False]))
+            assert "passive:=true" in warning("another client has ticked")
 
 
 @pytest.mark.long

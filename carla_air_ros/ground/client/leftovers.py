@@ -44,9 +44,7 @@ class Leftovers:
         world, log = self._world, self._ros.log
         if entries.get("episode") != world.id:
             if world_changes.restore_after_map_load(world, entries):
-                log.warn(
-                    "an earlier run died before the map was changed; this bridge has restored the settings"
-                )
+                log.warn("an earlier bridge left its settings before the map was changed; restored them")
             return
         count = world_changes.remove_leftovers(self._client, world, entries)
         if "settings" in entries:
@@ -55,7 +53,7 @@ class Leftovers:
             world_changes.restore(world, entries)
         restored = " and the ".join(name for name in ("settings", "weather") if name in entries)
         log.warn(
-            f"an earlier run died without cleaning up; this bridge has removed its {count} actors"
+            f"an earlier bridge ended without cleaning up; this bridge has removed its {count} actors"
             + (f", and restored the {restored}" if restored else "")
         )
 
@@ -79,8 +77,8 @@ class Leftovers:
     def _stall(self, has_airsim: bool) -> str:
         if not has_airsim:
             return (
-                "CARLA makes no tick after an earlier run died, and the bridge cannot end that run's pause "
-                "without AirSim. Start the aerial node, or correct host_ip and host_port."
+                "CARLA makes no tick, and no aerial node is connected to AirSim to end an earlier bridge's "
+                "pause. Run the aerial node; if it runs, its status in /diagnostics says what it waits for."
             )
         who = "".join(f" ({claim.who})" for claim in self._ownership.predecessors)
         return (

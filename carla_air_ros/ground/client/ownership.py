@@ -198,7 +198,7 @@ class Ownership:
         With `is_stored`, also wait until the server has the last text that `store` was given.
         """
         after_s = _now_s() - (0.0 if is_stored else self.claim.silence_s / 2)
-        if self._thread is None or (self._confirmed_at_s > after_s and not self.is_displaced):
+        if self._thread is None or (self._confirmed_at_s > after_s and self._error is None):
             return
         with self._answered:
             while self._error is None and self._confirmed_at_s <= after_s:

@@ -120,6 +120,15 @@ class RpcPort:
         """Raise an error at once if the server has ended."""
         self.first.receive()
 
+    def has_server_ended(self) -> bool:
+        """Whether the server is gone for good. It connects anew only if the server has hung up."""
+        try:
+            for connection in self._held[:1]:
+                connection.receive()
+        except OSError:
+            return is_dead(self._parameters)
+        return False
+
     def register_client(self, call: Callable[[], object]) -> None:
         """Connect right after a client's calls, so that the server gives that client a turn of its own.
 

@@ -12,6 +12,7 @@ from carla_air_ros.child_process import start_module
 from carla_air_ros.ground.client.dead_ends import DeadEnds
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.parameters import GroundParameters
+from carla_air_ros.ros.diagnostics import TOO_SLOW
 from carla_air_ros.ros.endpoints import NodeInterface
 
 RESTART_PAUSE_S = 5.0
@@ -57,10 +58,14 @@ class TrafficManager:
             self._order(0, [], [actor_id], [], step=False)
             self.wait()
 
-    def step(self, tick: Tick) -> None:
-        """Have the controls for the next tick worked out, while the bridge does other things."""
+    def step(self, tick: Tick) -> list[int]:
+        """Have the controls for the next tick worked out, while the bridge does other things.
+
+        Return the kept cars that have reached a dead end, and are being stopped.
+        """
+        arrived: list[int] = []
         if not (self._waiting or self._driven):
-            return
+            return arrived
         self._start()
         self._read(0.0)
         if self._is_ready and not self._unanswered:
@@ -70,18 +75,9 @@ class TrafficManager:
             self._driven.update(take)
             jammed = self._jammed(tick)  # handed over anew, which restarts the manager's count
             arrived, left = self._dead_ends.update(tick, self._driven)
-            for actor_id in self._kept.intersection(arrived):
-                self._warn_of_dead_end(tick, actor_id)
             take = [i for i in dict.fromkeys(take + jammed + left) if not self._dead_ends.holds(i)]
             self._order(tick.id, take, [i for i in jammed if i in take], arrived, step=True)
-
-    def _warn_of_dead_end(self, tick: Tick, actor_id: int) -> None:
-        if motion := tick.motion(actor_id):
-            x, y, _ = motion.pose.position
-            self._ros.log.warn(
-                f"the car with id {actor_id} has reached a dead end near ({x:.0f}, {y:.0f}), so the "
-                "autopilot stops it. Send false to its enable_autopilot and drive it, or move it elsewhere."
-            )
+        return [actor_id for actor_id in arrived if actor_id in self._kept]
 
     def _jammed(self, tick: Tick) -> list[int]:
         """The kept cars that stand now, and did at the check before."""
@@ -102,7 +98,7 @@ class TrafficManager:
         while self._unanswered and (self._is_ready or for_start) and not self._ros.work_queue.closed:
             self._read(0.1)
             if time.monotonic() > deadline:
-                self._lose(f"has not answered for {limit_s:g} s")
+                self._lose(f"{TOO_SLOW}the Traffic Manager has not answered for {limit_s:g} s")
         return self._process is process
 
     def await_start(self) -> None:
@@ -133,12 +129,10 @@ class TrafficManager:
             if lines := answers.read(64):
                 self._unanswered, self._is_ready = self._unanswered - len(lines), True
             else:
-                self._lose("has ended")
+                self._lose("the Traffic Manager has ended")
 
     def _lose(self, reason: str) -> None:
-        self._ros.log.warn(
-            f"the Traffic Manager {reason}; the bridge starts it again in {RESTART_PAUSE_S:g} s"
-        )
+        self._ros.log.warn(f"{reason}; the bridge starts it again in {RESTART_PAUSE_S:g} s")
         self.close(grace_s=0.0)
         self._waiting, self._driven = self._waiting | self._driven, set()
         self._may_start_at = time.monotonic() + RESTART_PAUSE_S

@@ -107,6 +107,15 @@ def test_the_aerial_node_is_killed_in_lockstep_and_started_again(shared):
         assert ns(times[-1].time_ref) - ns(times[-20].time_ref) == pytest.approx(19 * 50e6, abs=10e6)
 
 
+def test_ctrl_c_that_ends_the_simulator_during_a_call_ends_the_bridge_without_waiting_for_the_timeout():
+    with System(rig="empty", timeout=600, real_time_factor=0) as system:
+        sandbox, bridge = psutil.Process(system.sandbox.pid), system.programs[0].process
+        sandbox.suspend()  # so that a call is under way
+        bridge.send_signal(signal.SIGINT)
+        sandbox.kill()
+        assert system.stop() == [0] and "lost CARLA" not in system.last_log
+
+
 def test_a_stalled_reliable_subscriber_holds_up_neither_the_clock_nor_other_readers():
     """How much it slows the clock is measured in benchmarks/speed.py."""
     eye = {"type": "sensor.camera.rgb", "spawn_point": {"z": 2}, "image_size_x": 1280, "image_size_y": 720}

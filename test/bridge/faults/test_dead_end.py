@@ -18,7 +18,9 @@ def test_the_car_stops_on_the_road_and_drives_on_when_it_is_moved_back():
         system.ros.send(f"{CAR}/enable_autopilot", {"data": True})
         for times in (1, 2):
             system.ros.wait(
-                lambda n=times: system.log.count("has reached a dead end") == n or "destroyed" in system.log
+                lambda n=times: (
+                    system.log.count("ego_vehicle has reached a dead end") == n or "destroyed" in system.log
+                )
             )
             assert "destroyed" not in system.log
             system.run(8.0)

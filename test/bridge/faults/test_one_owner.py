@@ -105,7 +105,7 @@ def test_a_paused_owner_is_respected_and_when_killed_is_succeeded_from_another_h
         weather.cloudiness = 37.0
         system.world.set_weather(weather)
         system.start(objects_definition_file="empty")
-        assert system.world.get_weather().cloudiness == 37.0 and "earlier run died" not in system.log
+        assert system.world.get_weather().cloudiness == 37.0 and "without cleaning up" not in system.log
 
 
 def test_an_owner_that_was_suspended_neither_ticks_nor_restores_beside_its_successor(elsewhere):
@@ -116,7 +116,7 @@ def test_an_owner_that_was_suspended_neither_ticks_nor_restores_beside_its_succe
         await_text(system, sleeper, "connected to CARLA")
         system.run(0.05)
         sleeper.process.send_signal(signal.SIGSTOP)
-        (successor,) = system.launch(fixed_delta_seconds=0.1)
+        (successor,) = system.launch(fixed_delta_seconds=0.1, timeout=4)
         await_text(system, successor, "NED origin is at", "CARLA-Air waits for each client")
         if can_tick := "NED origin is at" in successor.log:
             system.pause()
