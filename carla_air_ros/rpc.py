@@ -5,17 +5,27 @@ import itertools
 import select
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
 import msgpack
 
 Call = tuple[Any, ...]  # a method's name, and its arguments
+# One odd key must not end a connection. The `airsim` package installs msgpack 0.5, which takes any key.
+_ANY_KEYS = {"strict_map_key": False} if msgpack.version >= (0, 6) else {}
 
 
 class RemoteError(Exception):
     """The server's refusal of a call. The connection is still good."""
+
+
+class PendingCall(Future):
+    """A call, and the future of its result. `decode` is for a connection that decodes its results."""
+
+    def __init__(self, call: Call, decode: Callable[[Any], Any] | None = None) -> None:
+        super().__init__()
+        self.call, self.decode, self.sent_at = call, decode, time.monotonic()
 
 
 class Socket:
@@ -49,30 +59,32 @@ class Connection(Socket):
 
     def __init__(self, host: str, port: int, timeout_s: float) -> None:
         super().__init__(host, port, timeout_s)
-        self._unpacker = msgpack.Unpacker(raw=False, unicode_errors="replace")
-        self._pending: dict[int, tuple[str, Future]] = {}
+        self._unpacker = msgpack.Unpacker(raw=False, unicode_errors="replace", **_ANY_KEYS)
+        self._pending: dict[int, PendingCall] = {}
         self._readable = select.poll()
         self._readable.register(self._socket, select.POLLIN)
 
-    def send_all(self, calls: Sequence[Sequence[Any]]) -> list[Future]:
-        """Start several calls, each a method and its arguments, in one write."""
-        futures: list[Future] = []
+    def send_all(self, calls: Sequence[Call]) -> list[PendingCall]:
+        """Start several calls in one write."""
+        pending = [PendingCall(call) for call in calls]
+        self._write(pending)
+        return pending
+
+    def _write(self, calls: list[PendingCall]) -> None:
         requests = []
-        for method, *arguments in calls:
-            call_id, request = self._request(method, arguments)
+        for call in calls:
+            call_id, request = self._request(call.call[0], call.call[1:])
             requests.append(request)
-            futures.append(Future())
-            self._pending[call_id] = (method, futures[-1])
+            self._pending[call_id] = call
         if requests:
             self._socket.sendall(b"".join(requests))
-        return futures
 
     @property
     def unanswered(self) -> int:
         self.receive()
         return len(self._pending)
 
-    def send(self, method: str, *arguments: Any) -> Future:
+    def send(self, method: str, *arguments: Any) -> PendingCall:
         return self.send_all([(method, *arguments)])[0]
 
     def receive(self, timeout_s: float = 0.0) -> None:
@@ -86,25 +98,30 @@ class Connection(Socket):
         self._unpacker.feed(data)
         try:
             replies = [
-                (self._pending.pop(number), error, value) for _, number, error, value in self._unpacker
+                (self._pending.pop(number, None), error, value) for _, number, error, value in self._unpacker
             ]
-        except (ValueError, TypeError, KeyError) as error:
+        except (ValueError, TypeError) as error:
             raise ConnectionError("the server does not speak msgpack-rpc") from error
-        for (method, future), refusal, value in replies:
-            if refusal is None:
-                future.set_result(value)
-            else:
-                future.set_exception(RemoteError(f"{method}: {refusal}"))
+        for call, refusal, value in replies:
+            if call is not None:  # a second reply to one call means nothing
+                self._complete(call, refusal, value)
 
-    def wait(self, future: Future, timeout_s: float | None = None) -> Any:
+    def _complete(self, call: PendingCall, refusal: Any, result: Any) -> None:
+        if refusal is None:
+            call.set_result(result)
+        else:
+            call.set_exception(RemoteError(f"{call.call[0]}: {refusal}"))
+
+    def wait(self, call: Future, timeout_s: float | None = None) -> Any:
         timeout_s = self.timeout_s if timeout_s is None else timeout_s
         deadline = time.monotonic() + timeout_s
-        while not future.done():
+        while not call.done():
             remaining_s = deadline - time.monotonic()
             if remaining_s <= 0:
-                raise TimeoutError(f"no reply within {timeout_s:g} s")
+                method = f" to {call.call[0]}" if isinstance(call, PendingCall) else ""
+                raise TimeoutError(f"no reply{method} within {timeout_s:g} s")
             self.receive(remaining_s)
-        return future.result()
+        return call.result()
 
     def call(self, method: str, *arguments: Any) -> Any:
         return self.wait(self.send(method, *arguments))
@@ -112,5 +129,6 @@ class Connection(Socket):
     def close(self) -> None:
         super().close()
         pending, self._pending = self._pending, {}
-        for method, future in pending.values():
-            future.set_exception(ConnectionError(f"{method}: the connection was closed"))
+        for call in pending.values():
+            if not call.done():
+                call.set_exception(ConnectionError(f"{call.call[0]}: the connection was closed"))

@@ -1,4 +1,7 @@
-"""Converts AirSim's structs to plain values, and back. The axes stay AirSim's."""
+"""Converts plain values to AirSim's structs, and back without any check. The axes stay AirSim's.
+
+Only the probes read structs so. The aerial node reads them with `replies.py`.
+"""
 
 from typing import Any
 

@@ -4,9 +4,8 @@ import math
 import statistics
 
 from carla_air_ros import frames
-from carla_air_ros.aerial import airsim_types
+from carla_air_ros.aerial.connection import AirSimConnection
 from carla_air_ros.frames import Pose, Vector
-from carla_air_ros.rpc import Connection
 
 AGREEING_SAMPLES = 5
 AGREEMENT_M = 0.005
@@ -28,16 +27,20 @@ class Calibration:
         self.is_settled = False
 
     @property
+    def lacks_actor(self) -> bool:
+        """Whether CARLA has lacked the drone's actor for too long to expect one."""
+        return not self._samples and self._ticks_without_actor >= TICKS_UNTIL_NO_ACTOR
+
+    @property
     def can_place_drones(self) -> bool:
         """Whether there is an estimate, or CARLA has lacked the drone's actor for too long to expect one."""
         return self.origin_in_map is not None or self._ticks_without_actor >= TICKS_UNTIL_NO_ACTOR
 
-    def measure(self, rpc: Connection, actor_in_map: Pose | None, is_exact: bool) -> None:
+    def measure(self, rpc: AirSimConnection, actor_in_map: Pose | None, is_exact: bool) -> None:
         """Take one tick's sample. `is_exact` says that no tick can pass between the two readings."""
         if actor_in_map is None:
             self._ticks_without_actor += 1
-        else:
-            pawn_ned = airsim_types.pose_of(rpc.call("simGetVehiclePose", ""))
+        elif pawn_ned := rpc.result_or_none(rpc.send("simGetVehiclePose", "")):
             self.add(actor_in_map.position, pawn_ned.position, is_exact)
 
     def add(self, actor_in_map: Vector, pawn_ned: Vector, is_exact: bool) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from carla_air_ros.aerial.connection import AirSimConnection
 from carla_air_ros.aerial.hold import HoldState
 from carla_air_ros.aerial.moves import MoveSender
 from carla_air_ros.aerial.server_threads import ServerThreads
@@ -12,7 +13,6 @@ from carla_air_ros.parameters import AerialParameters
 from carla_air_ros.recovery_journal import RecoveryJournal
 from carla_air_ros.rig.settings import AirSimSettings
 from carla_air_ros.ros.endpoints import NodeInterface
-from carla_air_ros.rpc import Connection
 from carla_air_ros.timing.history import History
 from carla_air_ros.timing.time_map import TimeMap
 
@@ -27,7 +27,7 @@ class AerialContext:
     ros: NodeInterface
     parameters: AerialParameters
     airsim_settings: AirSimSettings
-    rpc: Connection
+    rpc: AirSimConnection
     threads: ServerThreads
     moves: MoveSender
     hold: HoldState

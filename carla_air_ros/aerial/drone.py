@@ -56,6 +56,8 @@ class Drone:
         """Publish the drone's events and its ground truth, once its state is that of this tick."""
         for sensor in self._sensors:
             sensor.on_tick(tick, self._rpc)
+        if self.state.is_outdated:
+            return
         state, stamp, motion = self.state, tick.stamp, self.state.motion
         if self._odometry.publisher.has_subscribers:
             self._odometry.publish(stamp, motion)

@@ -1,15 +1,18 @@
 """The AirSim calls that command one drone."""
 
+import contextlib
 import math
 
 from carla_air_ros import frames
 from carla_air_ros.aerial import airsim_types
+from carla_air_ros.aerial.connection import ATTEMPTS, AirSimConnection
 from carla_air_ros.aerial.drone_state import DroneState
 from carla_air_ros.aerial.guidance import Setpoint
 from carla_air_ros.aerial.moves import MoveSender
+from carla_air_ros.aerial.reply_checker import ReplyError
 from carla_air_ros.frames import Motion
 from carla_air_ros.recovery_journal import RecoveryJournal
-from carla_air_ros.rpc import Call, Connection
+from carla_air_ros.rpc import Call
 
 _MAX_DEGREE_OF_FREEDOM = 0  # AirSim's DrivetrainType in which the heading is independent of the velocity
 
@@ -26,27 +29,42 @@ class DroneClient:
     """One drone's side of AirSim's API, in `map`: API control, moves and teleports."""
 
     def __init__(
-        self, drone: DroneState, rpc: Connection, moves: MoveSender, journal: RecoveryJournal
+        self, drone: DroneState, rpc: AirSimConnection, moves: MoveSender, journal: RecoveryJournal
     ) -> None:
         self._drone, self._rpc, self._moves, self._journal = drone, rpc, moves, journal
         self._name = drone.spec.name
-        self._is_armed = False
+        self._is_armed = self._lacks_control = False
 
     def take_control(self) -> None:
+        """Switch API control on, and arm the drone. If a call fails, this is repeated at each tick."""
         name, journal = self._name, self._journal
-        has_control = self._rpc.call("isApiControlEnabled", name)  # another client may have switched it off
-        if not (has_control and self._is_armed):
-            journal.note(had_control={name: has_control, **journal.entries.get("had_control", {})})
-            if not has_control:  # asking again would cut the throttle
-                self._rpc.call("enableApiControl", True, name)
-            self._is_armed = self._rpc.call("armDisarm", True, name)
+        self._lacks_control = True
+        with contextlib.suppress(ReplyError):
+            has_control = self._rpc.call(
+                "isApiControlEnabled", name
+            )  # another client may have switched it off
+            if not (has_control and self._is_armed):
+                self._is_armed = False
+                journal.note(had_control={name: has_control, **journal.entries.get("had_control", {})})
+                if not has_control:  # asking again would cut the throttle
+                    self._rpc.call("enableApiControl", True, name)
+                self._is_armed = self._rpc.call("armDisarm", True, name)
+            self._lacks_control = False
 
-    def release_control(self) -> None:
-        """Leave the drone to whoever had it before this run, and before any dead run that it followed."""
-        if (had_control := self._journal.entries.get("had_control", {}).get(self._name)) is not None:
-            self._rpc.call("cancelLastTask", self._name)
-            if not had_control:  # enabling it again would end AirSim's position hold
-                self._rpc.call("enableApiControl", False, self._name)
+    def repeat_failed_take_control(self) -> None:
+        if self._lacks_control:
+            self.take_control()
+
+    def release_control(self) -> bool:
+        """Leave the drone to whoever had it before this run, and before any dead run that it followed.
+
+        Returns whether that has worked.
+        """
+        if (had_control := self._journal.entries.get("had_control", {}).get(self._name)) is None:
+            return True
+        self._rpc.try_all([("cancelLastTask", self._name)], ATTEMPTS)
+        # Enabling it again would end AirSim's position hold.
+        return had_control or not self._rpc.try_all([("enableApiControl", False, self._name)], ATTEMPTS)
 
     def replace_move(self, move: Call | None) -> None:
         self._moves.replace({} if move is None else {self._name: move})
@@ -54,14 +72,15 @@ class DroneClient:
     def cancel_moves(self) -> None:
         """End the bridge's move, and that of any other client."""
         self._moves.end([self._name])
-        self._rpc.call("cancelLastTask", self._name)
+        self._rpc.try_all([("cancelLastTask", self._name)])
 
     def clear_collision(self) -> int:
         """Clear a collision that the physics has not been told of. Returns AirSim's time of the last one."""
-        return self._rpc.call("simGetCollisionInfo", self._name)["time_stamp"]
+        collision = self._rpc.result_or_none(self._rpc.send("simGetCollisionInfo", self._name))
+        return collision.air_ns if collision else self._rpc.checker.clock.latest_ns  # there may have been one
 
     def now_air_ns(self) -> int:
-        return self._rpc.call("getMultirotorState", self._name)["timestamp"]
+        return self._rpc.now_air_ns(self._name)
 
     def teleport(self, motion: Motion) -> None:
         body_rate = frames.unrotate(motion.pose.orientation, motion.angular_velocity)

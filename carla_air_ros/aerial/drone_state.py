@@ -1,20 +1,42 @@
 """What the bridge knows of one drone."""
 
+import collections
 import math
+from typing import NamedTuple
 
 from carla_air_ros import frames
-from carla_air_ros.aerial import airsim_types
-from carla_air_ros.aerial.airsim_types import Struct
+from carla_air_ros.aerial.replies import Kinematics
 from carla_air_ros.aerial.sensor_frames import SensorFrames
 from carla_air_ros.frames import Motion, Pose, Vector
 from carla_air_ros.geo import Fix, Geography
 from carla_air_ros.messages.tf import Transform
 from carla_air_ros.rig.kinds import BODY_FRAMES
 from carla_air_ros.rig.settings import DroneSpec
+from carla_air_ros.timing.follow import MAX_WAITING_TICKS
 
-# The physics is read a little after the tick, and so is ahead of the pawn by up to this.
-MAX_READ_DELAY_S, USUAL_READ_DELAY_S = 0.2, 0.02
+USUAL_READ_DELAY_S = 0.02  # the physics is read a little after the tick, and so is ahead of the pawn
 _SAME_M = 0.001
+_FASTEST_M_S = 20.0  # a drone that got further, and was slower at both readings, was teleported
+# The pawn shows the physics as it was at a tick. A bridge that is behind reads the physics many ticks later.
+_READINGS_KEPT = MAX_WAITING_TICKS + 2
+# Until ticks come, the physics falls without collisions. The first ticks put it back on the ground.
+_FIRST_READINGS = 4
+
+
+class _Reading(NamedTuple):
+    """Where the physics was at one reading, and how far it can have flown since the reading before."""
+
+    air_ns: int
+    position: Vector
+    speed_m_s: float
+    flown_m: float
+
+
+class Gap(NamedTuple):
+    """How far the visible drone is from anywhere that its physics has lately been."""
+
+    distance_m: float = 0.0
+    is_above: bool = False
 
 
 class DroneState:
@@ -36,7 +58,9 @@ class DroneState:
         self.is_blocked = False  # whether the pawn fell short of the physics at the last tick
         self.sensor_frames = SensorFrames(BODY_FRAMES)
         self.sensor_frames.static_transforms.append(Transform(name, f"{name}/base_frd", frames.FRD_IN_FLU))
-        self._gap_m = self._widest_gap_m = 0.0
+        self.is_outdated = False  # whether the last tick's state could not be read
+        self._readings: collections.deque[_Reading] = collections.deque(maxlen=_READINGS_KEPT)
+        self._gap_m, self._widest_gap = 0.0, Gap()
 
     @property
     def ned_frame(self) -> Pose:
@@ -52,25 +76,43 @@ class DroneState:
         """The motion of the visible pawn, or what the drone was set to since the last tick."""
         return self.placed or self.motion
 
-    def take_gap_m(self) -> float:
-        """The greatest distance between the visible drone and its physics since the last call."""
-        widest_m, self._widest_gap_m = self._widest_gap_m, 0.0
-        return widest_m
+    def take_gap(self) -> Gap:
+        """The greatest gap between the visible drone and its physics since the last call."""
+        widest, self._widest_gap = self._widest_gap, Gap()
+        return widest
 
-    def update(self, kinematics: Struct, pawn_in_map: Pose, is_held: bool) -> None:
+    def set_start(self, start: Pose) -> None:
+        """Set where a reset puts the drone. It is taken to be there until its state has been read."""
+        self.start = start
+        if not self._readings:
+            self.motion = self.physics = Motion(start)
+
+    def update(self, kinematics: Kinematics, air_ns: int, pawn_in_map: Pose, is_held: bool) -> None:
         """Take one tick's state."""
-        pose = frames.map_from_ned_pose(airsim_types.pose_of(kinematics), self.origin_in_map)
-        body_rate = frames.flu_from_frd_vector(airsim_types.vector_of(kinematics["angular_velocity"]))
+        pose = frames.map_from_ned_pose(kinematics.pose, self.origin_in_map)
         self.physics = Motion(
             pose,
-            frames.map_from_ned_vector(airsim_types.vector_of(kinematics["linear_velocity"])),
-            frames.rotate(pose.orientation, body_rate),
-            frames.map_from_ned_vector(airsim_types.vector_of(kinematics["linear_acceleration"])),
+            frames.map_from_ned_vector(kinematics.velocity),
+            frames.rotate(pose.orientation, frames.flu_from_frd_vector(kinematics.body_rate)),
+            frames.map_from_ned_vector(kinematics.acceleration),
         )
         speed_m_s = math.hypot(*self.physics.velocity)
         apart_m = math.dist(pose.position, pawn_in_map.position)
         self.is_blocked = apart_m > _SAME_M + (0.0 if is_held else USUAL_READ_DELAY_S * speed_m_s)
-        # A teleport separates the two for one tick, so only a gap that lasts for two ticks counts.
-        gap_m = apart_m - MAX_READ_DELAY_S * speed_m_s
-        self._widest_gap_m, self._gap_m = max(self._widest_gap_m, min(gap_m, self._gap_m)), gap_m
+        self._measure_gap(air_ns, speed_m_s, pawn_in_map.position)
         self.motion, self.placed = (self.carried or self.physics)._replace(pose=pawn_in_map), None
+
+    def _measure_gap(self, air_ns: int, speed_m_s: float, pawn: Vector) -> None:
+        position, readings, flown_m = self.physics.pose.position, self._readings, 0.0
+        if readings:
+            last = readings[-1]
+            passed_s = (air_ns - last.air_ns) / 1e9
+            straight_m = min(math.dist(position, last.position), _FASTEST_M_S * passed_s)
+            flown_m = max(max(speed_m_s, last.speed_m_s) * passed_s, straight_m)
+        readings.append(_Reading(air_ns, position, speed_m_s, flown_m))
+        last_gap_m, self._gap_m = self._gap_m, 0.0
+        if self.is_blocked and len(readings) > _FIRST_READINGS:
+            self._gap_m = min(math.dist(pawn, reading.position) - reading.flown_m for reading in readings)
+            # A teleport can separate the two for one tick, so only a gap that lasts for two ticks counts.
+            gap = Gap(min(self._gap_m, last_gap_m), pawn[2] > position[2])
+            self._widest_gap = max(self._widest_gap, gap)

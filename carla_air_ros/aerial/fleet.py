@@ -1,12 +1,13 @@
 """All drones of one AirSim: which there are, and where their NED origins lie in `map`."""
 
+import contextlib
 from collections.abc import Iterator
 
 from carla_air_ros import frames
-from carla_air_ros.aerial import airsim_types
 from carla_air_ros.aerial.context import TOPIC_PREFIX, AerialContext
 from carla_air_ros.aerial.drone import Drone
 from carla_air_ros.aerial.drone_state import DroneState
+from carla_air_ros.aerial.reply_checker import ReplyError
 from carla_air_ros.aerial.sensors.camera_parent import EXTERNAL, WorldParent
 from carla_air_ros.aerial.sensors.camera_set import CameraSet
 from carla_air_ros.frames import Motion, Pose, Vector
@@ -71,16 +72,22 @@ class Fleet:
         return [*(drone.cameras for drone in self), *self._external]
 
     def populate(self, geography: Geography) -> None:
-        """Add the drones and the external cameras that AirSim's settings list."""
+        """Add the drones and the external cameras that AirSim's settings list.
+
+        A `ReplyError` leaves the fleet empty. Another drone than the default one is left to the discovery.
+        """
         specs = self._airsim_settings.drones
         # Until the player start is known, the heading of a drone that started there stands in for it.
         name = next((name for name, spec in specs.items() if not spec.start_yaw_is_given), "")
-        pawn_ned = airsim_types.pose_of(self._context.rpc.call("simGetVehiclePose", name))
+        pawn_ned = self._context.rpc.call("simGetVehiclePose", name)
         self._start_yaw_rad = frames.map_from_ned_yaw(frames.yaw_of(pawn_ned.orientation))
+        default, *others = specs
+        self._add(default, geography)
+        for name in others:
+            with contextlib.suppress(ReplyError):
+                self._add(name, geography)
         world = WorldParent(self._airsim_settings.external_cameras, self._external_group)
         self._external = [CameraSet(self._context, world)]
-        for name in specs:
-            self._add(name, geography)
 
     def add(self, airsim_name: str) -> Drone:
         """Add a drone that was not in AirSim's settings."""
@@ -103,11 +110,10 @@ class Fleet:
 
     def _read_home(self, spec: DroneSpec) -> Fix:
         if not spec.has_external_autopilot:
-            return airsim_types.fix_of(self._context.rpc.call("getHomeGeoPoint", spec.name))
+            return self._context.rpc.call("getHomeGeoPoint", spec.name)
         # That call would give the autopilot's own home point, which is NaN until it has a fix.
         truth = self._context.rpc.call("simGetGroundTruthEnvironment", spec.name)
-        to_home_ned = frames.scale(airsim_types.vector_of(truth["position"]), -1.0)
-        return AirSimGeography(airsim_types.fix_of(truth["geo_point"])).fix(to_home_ned)
+        return AirSimGeography(truth.fix).fix(frames.scale(truth.position_ned, -1.0))
 
     def _home_in_map(self, home: Fix) -> Vector:
         return frames.map_from_ned_vector(self._airsim_geography.position_ned(home))
@@ -135,7 +141,7 @@ class Fleet:
         given_rad = frames.yaw_of(frames.flu_from_frd_pose(state.spec.start_ned).orientation)
         yaw_rad = given_rad if state.spec.start_yaw_is_given else self._start_yaw_rad
         attitude = frames.quaternion_from_rpy(0.0, 0.0, yaw_rad)  # AirSim levels a multirotor at its start
-        state.start = Pose(frames.add(state.origin_in_map, (0.0, 0.0, half_height_m)), attitude)
+        state.set_start(Pose(frames.add(state.origin_in_map, (0.0, 0.0, half_height_m)), attitude))
 
     def _publish_static_transforms(self) -> None:
         transforms = [Transform(MAP, f"{drone.state.name}/odom_ned", drone.state.ned_frame) for drone in self]
@@ -149,7 +155,7 @@ class Fleet:
 
     def locate(self, frame: str) -> Pose:
         """The pose in `map` of a frame that a command names."""
-        body = frame.split("/")[0]
+        body = frame if frame in self.drones or frame in self._vehicle_poses else frame.rpartition("/")[0]
         known = {MAP: Pose()}
         if body in self.drones:
             state = self.drones[body].state
@@ -166,16 +172,21 @@ class Fleet:
         """Teleport the drones to their starts. AirSim's own `reset` can hang, and makes a drone run away."""
         for cameras in self.camera_sets():
             cameras.drop_images_before(first_tick_id)
+        failures = []
         for drone in self:
-            if not drone.state.spec.has_external_autopilot:  # a teleport would ruin its estimate
-                drone.controller.place(Motion(drone.state.start))
             drone.cameras.gimbals.reset()
+            try:
+                if not drone.state.spec.has_external_autopilot:  # a teleport would ruin its estimate
+                    drone.controller.place(Motion(drone.state.start))
+            except ReplyError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
 
     def restore(self) -> None:
         """Give back API control, and restore the cameras' fields of view."""
-        for drone in self:
-            drone.client.release_control()
-        self._context.journal.note(had_control={})
+        kept = [drone.state.spec.name for drone in self if not drone.client.release_control()]
+        self._context.journal.note(had_control=dict.fromkeys(kept, False))
         for cameras in self.camera_sets():
             cameras.restore_fovs()
 

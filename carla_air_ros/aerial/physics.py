@@ -4,6 +4,7 @@ import contextlib
 
 from carla_air_ros.aerial.context import AerialContext
 from carla_air_ros.aerial.fleet import Fleet
+from carla_air_ros.aerial.reply_checker import ReplyError
 from carla_air_ros.aerial.sensors.image_scheduler import ImageScheduler
 from carla_air_ros.aerial.stepper import Stepper
 from carla_air_ros.aerial.tick import AirTick
@@ -24,6 +25,7 @@ class PhysicsControl:
             context.hold,
             context.airsim_settings.clock_speed,
             lambda paused: journal.note(paused=paused),
+            lambda text: self._log.warn(text, key="step"),
         )
         if journal.entries.get("paused"):
             self._stepper.expect_old_pause()
@@ -35,7 +37,9 @@ class PhysicsControl:
 
     def hold(self, held: bool) -> None:
         if held and self._hold.refusal:
-            self._log.warn(f"The drones fly on during a pause: {self._hold.refusal}.", key="pause")
+            self._log.warn(
+                f"The drones keep flying during a pause, because {self._hold.refusal}.", key="pause"
+            )
         if self._stepper.hold(held):
             self.restart_moves()
 
@@ -49,12 +53,16 @@ class PhysicsControl:
     def _send_moves(self, span_s: float | None = None) -> None:
         moves: dict[str, Call] = {}
         for drone in self._fleet:
-            if (move := drone.controller.next_move(span_s)) is not None:
-                moves[drone.state.spec.name] = move
+            drone.client.repeat_failed_take_control()
+            if drone.state.is_outdated:  # a setpoint from an old position would fly it away, so it hovers
+                continue
+            with contextlib.suppress(ReplyError):
+                if (move := drone.controller.next_move(span_s)) is not None:
+                    moves[drone.state.spec.name] = move
         if moves:
             self._moves.replace(moves)
             if span_s is not None:
-                self._rpc.call("ping")  # the moves have begun before the physics does
+                self._rpc.ping()  # the moves have begun before the physics does
 
     def step(self, last: AirTick | None, step_s: float) -> None:
         """Advance the physics to the time of the coming tick."""
@@ -68,7 +76,8 @@ class PhysicsControl:
         self._stepper.advance(air_ns, target_ns, renders)
         self._moves.end_all()
         for drone in self._fleet:
-            drone.controller.after_step()
+            with contextlib.suppress(ReplyError):
+                drone.controller.after_step()
 
     def before_reading(self) -> None:
         """Complete the step that waited for this tick, so that the state can be read."""
@@ -83,11 +92,13 @@ class PhysicsControl:
             self._send_moves()
 
     def idle(self, has_ground_node: bool) -> None:
+        self._stepper.repeat_failed_pause()
         self._stepper.end_old_pause(ticks_passed=0)
         if self._hold.is_held and not has_ground_node:
             self.hold(False)
         for drone in self._fleet:
-            drone.controller.send_new_order()
+            with contextlib.suppress(ReplyError):
+                drone.controller.send_new_order()
 
     def end_old_pause(self) -> None:
         """End a pause of a dead run that the ground node found. It may have used another AirSim address."""
@@ -100,4 +111,5 @@ class PhysicsControl:
         with contextlib.suppress(TimeoutError):
             self._stepper.finish(timeout_s=1.0)
         self._stepper.hold(False)
+        self._stepper.repeat_failed_pause()
         self._moves.end_all()

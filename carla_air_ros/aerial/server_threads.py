@@ -7,14 +7,17 @@ taken, even a getter waits, and the tick that would free them waits for that get
 
 import collections
 import enum
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from carla_air_ros.rpc import Call, Connection
+from carla_air_ros.aerial.connection import AirSimConnection
+from carla_air_ros.rpc import Call, PendingCall
 from carla_air_ros.workers import WorkQueue, then
 
 SPARE_THREADS = 4
+_LEAST_TICKS_UNTIL_GIVEN_UP = 5
 
 
 def then_on(work_queue: WorkQueue, call: Future, use: Callable[[Any], Any]) -> Future:
@@ -39,10 +42,13 @@ class ServerThreads:
     none starves. Only the aerial thread may use this object.
     """
 
-    def __init__(self, rpc: Connection, vehicles_in_settings: int) -> None:
+    def __init__(self, rpc: AirSimConnection, vehicles_in_settings: int) -> None:
         self._rpc, self._usable = rpc, vehicles_in_settings + SPARE_THREADS - 1
-        self._calls: dict[Use, list[Future]] = {use: [] for use in Use}
-        self._queued: collections.deque[tuple[Call, Future]] = collections.deque()
+        self._calls: dict[Use, list[PendingCall]] = {use: [] for use in Use}
+        self._queued: collections.deque[tuple[Call, Future, bool]] = collections.deque()
+        self._waited_s: dict[PendingCall, float] = {}  # of the calls that need a tick, while ticks came
+        self._urgent: dict[PendingCall, bool] = {}  # for each, whether it has had its tick
+        self._ticked_at = time.monotonic()
 
     def has_room(self, use: Use, renders_to_come: int = 1) -> bool:
         """Whether a call of this use may begin, if `renders_to_come` threads are left for rendering."""
@@ -51,16 +57,16 @@ class ServerThreads:
             calls[:] = [call for call in calls if not call.done()]
         kept = {Use.MOVE: 1, Use.STEP: 1, Use.RENDER: max(renders_to_come, 1), use: 0}
         taken = sum(max(len(calls), kept[other]) for other, calls in self._calls.items())
-        return taken < self._usable
+        return taken < max(self._usable - self._rpc.checker.stuck_threads, len(Use))
 
-    def reserve(self, use: Use) -> Future | None:
+    def reserve(self, use: Use, call: Call = ("simGetImages",)) -> PendingCall | None:
         """Reserve a thread for another connection's call, until the future is completed. None if full."""
         if not self.has_room(use):
             return None
-        self._calls[use].append(reservation := Future[Any]())
+        self._calls[use].append(reservation := PendingCall(call))
         return reservation
 
-    def send(self, use: Use, method: str, *arguments: Any) -> Future | None:
+    def send(self, use: Use, method: str, *arguments: Any) -> PendingCall | None:
         """Make a call that waits, or give None if there is no thread for it."""
         if not self.has_room(use):
             return None
@@ -68,9 +74,12 @@ class ServerThreads:
         return call
 
     def submit(self, method: str, *arguments: Any, is_urgent: bool = False) -> Future:
-        """Queue a call that the game thread serves. It is sent before a tick that has a thread for it."""
+        """Queue a call that the game thread serves. It is sent before a tick that has a thread for it.
+
+        An urgent call goes first, and is due after that one tick, since its sender may step no further.
+        """
         answer: Future = Future()
-        self._queued.insert(0 if is_urgent else len(self._queued), ((method, *arguments), answer))
+        self._queued.insert(0 if is_urgent else len(self._queued), ((method, *arguments), answer, is_urgent))
         return answer
 
     @property
@@ -81,13 +90,39 @@ class ServerThreads:
         """Send up to `most` queued calls. Returns whether any was sent."""
         sent = 0
         while sent < most and self.has_room(Use.RENDER) and self._queued:
-            call, answer = self._queued.popleft()
-            self._calls[Use.RENDER].append(self._rpc.send(*call))
-            then(self._calls[Use.RENDER][-1], lambda value: value, answer)
+            call, answer, is_urgent = self._queued.popleft()
+            self._calls[Use.RENDER].append(pending := self._rpc.send(*call))
+            if is_urgent:
+                self._urgent[pending] = False
+            then(pending, lambda value: value, answer)
             sent += 1
         return sent > 0
 
+    def waited_s(self, call: PendingCall) -> float:
+        """For how long a call that needs a tick has been unanswered. Pauses do not count."""
+        return self._waited_s.get(call, 0.0)
+
+    def on_tick(self, is_own_tick: bool) -> None:
+        """Give up the calls that ticks have failed to answer for `timeout` seconds."""
+        now, timeout_s = time.monotonic(), self._rpc.timeout_s
+        passed_s = min(now - self._ticked_at, timeout_s / _LEAST_TICKS_UNTIL_GIVEN_UP)
+        self._ticked_at = now
+        waiting = [call for call in self._calls[Use.RENDER] if not call.done()]
+        self._waited_s = {call: self._waited_s.get(call, -passed_s) + passed_s for call in waiting}
+        if self._urgent:  # another client's tick may have begun before the call was sent
+            self._urgent = {call: is_own_tick for call in self._urgent if not call.done()}
+        for call, waited_s in self._waited_s.items():
+            if waited_s >= timeout_s:
+                self._rpc.give_up(call, waited_s)
+
+    def idle(self) -> None:
+        """Give up the urgent calls that are unanswered `timeout` seconds after the last tick."""
+        if (waited_s := time.monotonic() - self._ticked_at) > self._rpc.timeout_s:
+            for call, has_had_tick in self._urgent.items():
+                if has_had_tick and not call.done():
+                    self._rpc.give_up(call, waited_s)
+
     def close(self) -> None:
         while self._queued:
-            (method, *_), answer = self._queued.popleft()
+            (method, *_), answer, _ = self._queued.popleft()
             answer.set_exception(ConnectionError(f"{method}: the connection was closed"))

@@ -1,14 +1,17 @@
 """One connection to AirSim: it builds the parts, and passes the ground node's requests on to them."""
 
+import contextlib
 import time
 from concurrent.futures import Future
 
 from carla_air_ros.aerial.calibration import Calibration
+from carla_air_ros.aerial.connection import AirSimConnection
 from carla_air_ros.aerial.context import TOPIC_PREFIX, AerialContext
 from carla_air_ros.aerial.discovery import Discovery
 from carla_air_ros.aerial.fleet import Fleet
 from carla_air_ros.aerial.fleet_commands import FleetCommands
 from carla_air_ros.aerial.physics import PhysicsControl
+from carla_air_ros.aerial.reply_checker import ReplyError
 from carla_air_ros.aerial.sensors.image_scheduler import ImageScheduler
 from carla_air_ros.aerial.sensors.imu import ImuPoller
 from carla_air_ros.aerial.spawner import Spawner
@@ -18,22 +21,27 @@ from carla_air_ros.geo import Geography
 from carla_air_ros.link.ends import AerialEnd
 from carla_air_ros.link.protocol import AerialApi, FleetInfo, GroundTick, TickMode, TickReply
 from carla_air_ros.ros.fields import BadInput
-from carla_air_ros.rpc import Connection
 from carla_air_ros.workers import start_thread
 
-PING_PERIOD_S = 1.0
+CLOCK_READ_PERIOD_S = 1.0
+
+
+class NewEpisode(ConnectionError):
+    """The end of a session because CARLA's ticks have begun anew. AirSim is not lost."""
 
 
 class Session(AerialApi):
     """The implementation of `AerialApi` for one connection to AirSim.
 
     All methods run on the aerial thread, and raise `OSError` when AirSim is lost.
+    A request whose own call has failed raises `ReplyError`, and the session goes on.
     """
 
     def __init__(self, context: AerialContext, link: AerialEnd) -> None:
         self._context, self._link, self.hold_state = context, link, context.hold
+        self.checker = context.rpc.checker
         p, threads, work_queue = context.parameters, context.threads, context.ros.work_queue
-        imu_rpc = Connection(p.host_ip, p.host_port, p.timeout)
+        imu_rpc = AirSimConnection(p.host_ip, p.host_port, self.checker)
         self._imus = ImuPoller(imu_rpc, context.hold, p.imu_rate, context.airsim_settings.clock_speed)
         self._group = context.ros.group(TOPIC_PREFIX)
         self.fleet = fleet = Fleet(context)
@@ -45,6 +53,8 @@ class Session(AerialApi):
         self._discovery = Discovery(threads, work_queue, fleet, self._register_drones)
         self._spawner = Spawner(threads, work_queue, fleet, self._register_drones)
         self._episode: int | None = None
+        self.tick_mode: TickMode | None = None  # of the last tick
+        self.real_time_factor = 1.0
         self._announced = FleetInfo()
         self._heard_at = time.monotonic()
         start_thread("drone IMUs", self._imus.run, context.fail)
@@ -69,14 +79,19 @@ class Session(AerialApi):
 
     def tick(self, ground: GroundTick, mode: TickMode) -> TickReply:
         if self._episode not in (None, ground.episode):
-            raise ConnectionError("CARLA has begun a new episode")
-        self._episode, self._heard_at = ground.episode, time.monotonic()
+            raise NewEpisode("CARLA has begun a new episode")
+        if (last := self.publisher.last) and (ground.id < last.id or ground.stamp_ns < last.stamp_ns):
+            raise NewEpisode("the ground node's ticks have gone back in time")
+        self._episode, self._heard_at, self.tick_mode = ground.episode, time.monotonic(), mode
+        self.real_time_factor = ground.real_time_factor
         self.physics.before_reading()
-        if not self.calibration.is_settled:
-            self._calibrate(ground, is_exact=mode is not TickMode.FOLLOWED)
+        if not (self.calibration.is_settled and self.fleet.drones):
+            with contextlib.suppress(ReplyError):  # the next tick tries again
+                self._calibrate(ground, is_exact=mode is not TickMode.FOLLOWED)
         if not self.fleet.drones:
             return TickReply(needs_prepare=False)
         tick = self.publisher.publish(ground)
+        self._context.threads.on_tick(is_own_tick=mode is not TickMode.FOLLOWED)
         self.physics.on_tick(tick.stamp_ns / 1e9, ground.step_ns / 1e9)
         if mode is TickMode.STEPPED:
             self._images.await_images()
@@ -88,7 +103,9 @@ class Session(AerialApi):
 
     def reset(self) -> None:
         if not self.fleet.drones:
-            raise BadInput("the drones cannot be reset before their first tick")
+            raise BadInput(
+                "the drones cannot be reset before their origin in map is measured, which takes a few ticks"
+            )
         last = self.publisher.last
         with self._imus.lock:
             self.fleet.reset(first_tick_id=last.id + 1 if last else 0)
@@ -139,8 +156,9 @@ class Session(AerialApi):
         self.physics.idle(self._link.has_ground)
         if self.fleet.drones and self.fleet.controlled != self._announced.controlled:
             self._announce()
-        if time.monotonic() > self._heard_at + PING_PERIOD_S:
-            rpc.call("ping")
+        self._context.threads.idle()
+        if time.monotonic() > self._heard_at + CLOCK_READ_PERIOD_S:
+            rpc.now_air_ns()  # the older the last reading is, the less it says about the next
             self._heard_at = time.monotonic()
 
     def restore(self) -> None:

@@ -24,7 +24,9 @@ def check_name(name: str, existing: Iterable[str]) -> None:
     taken, stem = [*existing, "None"], _stem(name)
     # A second actor of one name ends Unreal.
     if clash := next((other for other in taken if other.lower() == name.lower()), None):
-        raise BadInput(f"Unreal has the name '{clash}' already, and it ignores case")
+        raise BadInput(
+            f"Unreal Engine has the name '{clash}' already, and it ignores case; choose another name"
+        )
     # Unreal also respells a name whose stem it knows, and AirSim then misses that drone's settings.
     if clash := next((s for s in map(_stem, taken) if s != stem and s.lower() == stem.lower()), None):
         raise BadInput(f"Unreal spells '{stem}' as '{clash}', and it ignores case; use its spelling")
@@ -41,7 +43,9 @@ class Spawner:
     def spawn(self, name: str, start: Pose) -> Future[None]:
         """Spawn a drone that hovers at a pose in `map`. This takes two ticks."""
         if not self._fleet.drones:
-            raise BadInput("the drones are not calibrated yet; let the simulation tick")
+            raise BadInput(
+                "the drones' origin in map is not measured yet, which takes a few ticks; try again then"
+            )
         default = self._fleet.default
         player_start = frames.subtract(
             default.origin_in_map, frames.map_from_ned_vector(default.spec.start_ned.position)

@@ -1,18 +1,18 @@
 """Reads the state of all drones at a tick, and publishes it."""
 
-from concurrent.futures import Future
+import time
 
 from carla_air_ros import frames
-from carla_air_ros.aerial import airsim_types
+from carla_air_ros.aerial import replies
 from carla_air_ros.aerial.context import AerialContext
 from carla_air_ros.aerial.fleet import Fleet
 from carla_air_ros.aerial.sensors.imu import ImuPoller
 from carla_air_ros.aerial.tick import AirTick
-from carla_air_ros.link.protocol import GroundTick
+from carla_air_ros.link.protocol import END_OF_ROS_TIME_NS, GroundTick
 from carla_air_ros.messages.tf import body_transforms
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import stamp_of
-from carla_air_ros.rpc import RemoteError
+from carla_air_ros.rpc import PendingCall
 
 
 class StatePublisher:
@@ -30,58 +30,75 @@ class StatePublisher:
         expected_air_ns = self.last.air_ns + ground.step_ns if self.last else 0
         due = [sensor for d in drones for sensor in d.polled_sensors if sensor.is_due(expected_air_ns)]
         # All calls are sent before any reply is awaited, so that they take one round trip.
-        names = [drone.state.spec.name for drone in drones]
-        states = self._send_for_each("getMultirotorState", names)
+        specs, asked_at = [drone.state.spec for drone in drones], time.monotonic()
+        names = [spec.name for spec in specs]
+        # The state of a drone with an external autopilot is that autopilot's estimate.
+        external = [spec.name for spec in specs if spec.has_external_autopilot]
+        states = self._send_for_each(
+            "getMultirotorState", [s.name for s in specs if not s.has_external_autopilot]
+        )
+        clocks = [] if states else rpc.send_all([("getMultirotorState", names[0])], replies.clock_only)
         # CARLA's actor is the default drone's pawn.
         pawns = self._send_for_each("simGetVehiclePose", names[1:] if ground.drone_pose else names)
         samples = rpc.send_all([sensor.call for sensor in due])
-        # The state of a drone with an external autopilot is that autopilot's estimate.
-        external = [drone.state.spec.name for drone in drones if drone.state.spec.has_external_autopilot]
         truths = self._send_for_each("simGetGroundTruthKinematics", external)
 
-        poses = dict(ground.body_poses)
+        kinematics = {name: rpc.result_or_none(call) for name, call in truths.items()}
+        for name, call in states.items():
+            kinematics[name] = (vehicle := rpc.result_or_none(call)) and vehicle.kinematics
+        for call in clocks:
+            rpc.result_or_none(call)
+        clock = rpc.checker.clock
+        has_time = clock.was_read_since(asked_at)
+        air_ns = clock.latest_ns if has_time else max(expected_air_ns, clock.latest_ns)
+
+        poses, outdated = dict(ground.body_poses), []
         for name, drone in zip(names, drones, strict=True):
             state, pose = drone.state, ground.drone_pose
-            if pose is None or name in pawns:
-                pawn_ned = airsim_types.pose_of(rpc.wait(pawns[name]))
-                pose = frames.map_from_ned_pose(pawn_ned, state.origin_in_map)
-            estimate = rpc.wait(states[name])["kinematics_estimated"]
-            state.update(rpc.wait(truths[name]) if name in truths else estimate, pose, context.hold.is_held)
-            poses[state.name] = pose
-        tick = AirTick(ground.id, ground.stamp_ns, states[names[0]].result()["timestamp"], poses)
+            if name in pawns:
+                pawn_ned = rpc.result_or_none(pawns[name])
+                pose = pawn_ned and frames.map_from_ned_pose(pawn_ned, state.origin_in_map)
+            state.is_outdated = pose is None or kinematics[name] is None
+            if pose is None:
+                outdated.append(state.name)
+            elif not state.is_outdated:
+                state.update(kinematics[name], air_ns, pose, context.hold.is_held)
+            poses[state.name] = pose or state.motion.pose
+        tick = AirTick(ground.id, ground.stamp_ns, air_ns, poses, frozenset(outdated))
         self.first, self.last = self.first or tick, tick
         self._fleet.set_vehicle_poses(poses)
-        context.time_map.anchor(tick.air_ns, tick.stamp_ns, ground.step_ns)
+        if has_time:
+            context.time_map.anchor(tick.air_ns, tick.stamp_ns, ground.step_ns)
 
         self._publish_transforms(tick, ground)
         context.history.add(tick.id, tick)
         for drone in drones:
             drone.publish(tick)
         self._imus.flush()
-        for sensor, sample in zip(due, samples, strict=True):
-            try:
-                sensor.on_sample(tick, rpc.wait(sample))
-            except RemoteError as error:
-                topic = sensor.publisher.topic
-                context.ros.log.warn(f"{topic}: {error}", key=topic, period_s=60.0)
+        for sensor, call in zip(due, samples, strict=True):
+            if (sample := rpc.result_or_none(call)) is not None:
+                sensor.on_sample(tick, sample)
         if self._origin.has_subscribers:
             latitude, longitude, altitude = ground.origin
             self._origin.publish_packed({"latitude": latitude, "longitude": longitude, "altitude": altitude})
-        if self._time.has_subscribers:
-            time_ref = stamp_of(tick.air_ns)
+        if has_time and self._time.has_subscribers and 0 <= air_ns - clock.offset_ns < END_OF_ROS_TIME_NS:
+            time_ref = stamp_of(air_ns - clock.offset_ns)
             self._time.publish_packed(
                 {"header": {"stamp": tick.stamp}, "time_ref": time_ref, "source": "AirSim"}
             )
         return tick
 
-    def _send_for_each(self, method: str, airsim_names: list[str]) -> dict[str, Future]:
+    def _send_for_each(self, method: str, airsim_names: list[str]) -> dict[str, PendingCall]:
+        if not airsim_names:
+            return {}
         calls = self._rpc.send_all([(method, name) for name in airsim_names])
         return dict(zip(airsim_names, calls, strict=True))
 
     def _publish_transforms(self, tick: AirTick, ground: GroundTick) -> None:
         transforms = []
         for name in self._fleet.drones:
-            if name not in ground.body_poses:  # the ground node publishes it, until it has heard of the drone
+            # The ground node publishes a drone's transform, until that node has heard of the drone.
+            if name not in ground.body_poses and name not in tick.outdated:
                 transforms += body_transforms(name, tick.poses[name])
         for cameras in self._fleet.camera_sets():
             transforms += cameras.on_tick(tick)

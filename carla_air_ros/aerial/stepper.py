@@ -1,13 +1,15 @@
 """Holds AirSim's physics still, and advances it by one tick's time."""
 
+import contextlib
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 
+from carla_air_ros.aerial.connection import ATTEMPTS, AirSimConnection
 from carla_air_ros.aerial.hold import HoldState
+from carla_air_ros.aerial.reply_checker import ReplyError
 from carla_air_ros.aerial.server_threads import ServerThreads, Use
 from carla_air_ros.aerial.step_planner import PHYSICS_STEP_NS, StepPlanner
-from carla_air_ros.rpc import Connection
+from carla_air_ros.rpc import PendingCall
 from carla_air_ros.timing.time_map import Anchor
 
 MAX_EXTRA_SPANS = 2  # in one step, after a span that fell short
@@ -25,23 +27,28 @@ class Stepper:
     That call runs the physics for a span of wall time, waits for a frame, and then pauses the game again.
     It keeps a server thread until then. Steps that the machine misses during the span are lost.
 
+    If that call fails, the physics runs freely until the tick has passed, so that the world does not hang.
+
     `note_paused` is told whether AirSim may be left paused if this process dies now.
     """
 
     def __init__(
         self,
-        rpc: Connection,
+        rpc: AirSimConnection,
         threads: ServerThreads,
         hold: HoldState,
         clock_speed: float,
         note_paused: Callable[[bool], None],
+        warn: Callable[[str], None],
     ) -> None:
         self._rpc, self._threads, self._hold, self._clock_speed = rpc, threads, hold, clock_speed
-        self._note_paused = note_paused
+        self._note_paused, self._warn = note_paused, warn
         self._planner = StepPlanner()
         self._is_behind = False
         self._old_pause_ticks = 0
-        self._continuing: list[Future] = []
+        self._continuing: list[PendingCall] = []
+        self._failed_pause: bool | None = None  # the argument of a `simPause` that has to be repeated
+        self._runs_until_tick = False
 
     @property
     def lost_ns(self) -> int:
@@ -54,10 +61,22 @@ class Stepper:
             self.finish()
             self._planner.restart()
             self._note_paused(True)
-            self._rpc.call("simPause", held)
-            self._note_paused(held or self._old_pause_ticks > 0)
+            self._pause(held)
         self._hold.request(held)
+        if is_change:
+            self._note()
         return is_change
+
+    def _pause(self, paused: bool) -> None:
+        self._failed_pause = paused if self._rpc.try_all([("simPause", paused)], ATTEMPTS) else None
+
+    def _note(self) -> None:
+        self._note_paused(self._hold.is_held or self._old_pause_ticks > 0 or self._failed_pause is not None)
+
+    def repeat_failed_pause(self) -> None:
+        if self._failed_pause is not None:
+            self._pause(self._failed_pause)
+            self._note()
 
     def expect_old_pause(self) -> None:
         """Note that a dead run or a lost connection may have left AirSim paused."""
@@ -66,29 +85,27 @@ class Stepper:
     def end_old_pause(self, ticks_passed: int) -> None:
         """End such a pause. This is repeated, because the old run's last step may pause again at a tick."""
         if self._old_pause_ticks > 0 and not self._hold.is_held:
-            self._rpc.call("simPause", False)
+            self._pause(False)
             self._old_pause_ticks -= ticks_passed
-            self._note_paused(self._old_pause_ticks > 0)
+            self._note()
         elif ticks_passed:
             self._old_pause_ticks = 0
 
     def _poll(self) -> tuple[bool, int]:
         is_paused = self._rpc.call("simIsPaused")  # first, so that the time is that of the pause
-        return is_paused, self._air_ns()
-
-    def _air_ns(self) -> int:
-        return self._rpc.call("getMultirotorState", "")["timestamp"]
+        return is_paused, self._rpc.read_clock_ns()
 
     def plan(self, last: Anchor | None, step_ns: int) -> tuple[int, int]:
         """AirSim's time now, and the time that it should have at the coming tick. The physics is held."""
         self.finish()
-        air_ns = self._air_ns()
+        air_ns = self._rpc.now_air_ns()
         return air_ns, self._planner.target_air_ns(air_ns, last, step_ns)
 
     def advance(self, air_ns: int, target_ns: int, renders_to_come: int) -> None:
         """Run the physics as planned, leaving threads for these calls. The game is left running."""
         can_poll = self._clock_speed <= _FASTEST_POLLED_CLOCK
         with self._hold.during_step():
+            self._failed_pause = None  # the step ends with a pause
             if self._is_behind and can_poll and target_ns - air_ns > _CLOSE_NS:
                 air_ns = self._run_freely(air_ns, target_ns - 2 * PHYSICS_STEP_NS)
             air_ns = self._run_span(air_ns, target_ns)
@@ -96,7 +113,17 @@ class Stepper:
             for _ in range(MAX_EXTRA_SPANS):
                 if target_ns - air_ns <= _CLOSE_NS or not self._threads.has_room(Use.STEP, renders_to_come):
                     break
+                if self._has_failed:
+                    break
                 air_ns = self._run_span(air_ns, target_ns)
+            if self._has_failed:
+                self._run_freely(air_ns, target_ns)
+                self._runs_until_tick = True
+
+    @property
+    def _has_failed(self) -> bool:
+        """Whether no call of this step is left that would let the game run until the tick."""
+        return all(call.done() and call.exception() for call in self._continuing)
 
     def _wall_s(self, span_ns: int) -> float:
         return max(span_ns, 1000) / 1e9 / self._clock_speed
@@ -104,10 +131,11 @@ class Stepper:
     def _run_freely(self, air_ns: int, target_ns: int) -> int:
         """Unpause and poll the clock. This takes no server thread and loses no step, but can overshoot."""
         deadline = time.monotonic() + self._wall_s(target_ns - air_ns) + _OVERDUE_S
-        self._rpc.call("simPause", False)
-        while air_ns < target_ns and time.monotonic() < deadline:
-            time.sleep(self._wall_s(target_ns - air_ns))
-            air_ns = self._air_ns()
+        self._pause(False)
+        with contextlib.suppress(ReplyError):
+            while air_ns < target_ns and time.monotonic() < deadline:
+                time.sleep(self._wall_s(target_ns - air_ns))
+                air_ns = self._rpc.read_clock_ns()
         return air_ns
 
     def _continue(self, wall_s: float) -> None:
@@ -118,9 +146,16 @@ class Stepper:
         self._continue(wall_s := self._wall_s(target_ns - from_air_ns))
         ends_at = time.monotonic() + wall_s
         time.sleep(wall_s)
-        is_retried = False
+        is_retried, failed_polls = False, 0
         while time.monotonic() < ends_at + self._rpc.timeout_s:
-            is_paused, air_ns = self._poll()
+            try:
+                is_paused, air_ns = self._poll()
+            except ReplyError:
+                if (failed_polls := failed_polls + 1) < ATTEMPTS:
+                    continue
+                return target_ns  # the span's wall time is over, at least
+            if self._has_failed:
+                return air_ns
             # A pause at the same time may be the old one, or that after a span too short for a step.
             if is_paused and (air_ns > from_air_ns or time.monotonic() > ends_at + _START_S):
                 return air_ns
@@ -128,11 +163,22 @@ class Stepper:
                 is_retried = True  # AirSim can miss the end of a very short span
                 self._continue(self._wall_s(PHYSICS_STEP_NS))
             time.sleep(_POLL_S)
-        self._rpc.call("simPause", False)
-        raise TimeoutError("its physics did not stop after a step; does another client unpause it?")
+        self._warn(
+            f"AirSim's physics did not pause within {self._rpc.timeout_s:g} s after a step. If another "
+            "client calls simPause, end that client."
+        )
+        return target_ns
 
     def finish(self, timeout_s: float | None = None) -> None:
-        """Wait until the game has paused again, which it does after the tick."""
+        """Wait until the game has paused again, which it does after the tick.
+
+        With `timeout_s`, the tick may not have come, and a `TimeoutError` says so.
+        """
         continuing, self._continuing = self._continuing, []
+        due_at = time.monotonic()
         for call in continuing:
-            self._rpc.wait(call, timeout_s)
+            with contextlib.suppress(ReplyError):
+                self._rpc.result(call, due_at) if timeout_s is None else self._rpc.wait(call, timeout_s)
+        if self._runs_until_tick:
+            self._runs_until_tick = False
+            self._pause(True)

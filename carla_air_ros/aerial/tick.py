@@ -14,6 +14,7 @@ class AirTick:
     stamp_ns: int
     air_ns: int  # AirSim's time
     poses: dict[str, Pose]  # of all drones and ground bodies, in `map`
+    outdated: frozenset[str] = frozenset()  # the drones whose poses here are those of an earlier tick
 
     @property
     def stamp(self) -> Stamp:

@@ -106,6 +106,7 @@ class TickDriver(GroundSide):
             georeference=connection.geography.reference,
             drone_pose=drone.pose if drone else None,
             body_poses=self._frame_tree.poses,
+            real_time_factor=context.parameters.real_time_factor,
         )
 
     def set_running(self, is_running: bool) -> None:

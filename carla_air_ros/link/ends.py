@@ -21,7 +21,7 @@ from carla_air_ros.workers import failed
 # The version is in the name, so that nodes of releases that do not understand each other never meet.
 PREFIX = "carla/_link/v3"
 MAX_PENDING = 10_000
-NO_AIRSIM = "the aerial node has no AirSim"
+NO_AIRSIM = "the aerial node is not connected to AirSim"
 _STRING = "std_msgs/msg/String"
 _DEPTH = 100
 
@@ -35,7 +35,10 @@ def _subscribe(
         try:
             callback(message.data)
         except ValueError as error:
-            group.ros.log.warn(f"{PREFIX}/{name}: dropped a message: {error}", key=f"{PREFIX}/{name}")
+            text = (
+                f"{PREFIX}/{name}: dropped a message: {error}. Only the bridge's two nodes may publish there."
+            )
+            group.ros.log.warn(text, key=f"{PREFIX}/{name}")
 
     group.subscribe(name, _STRING, on_message, latched_qos(1) if latched else reliable_qos(_DEPTH))
 
@@ -56,16 +59,22 @@ class GroundEnd:
         group = ros.group(PREFIX)
         self._requests = group.create_publisher("request", _STRING, reliable_qos(_DEPTH))
         _subscribe(group, "reply", self._on_reply)
-        _subscribe(group, "fleet", lambda text: self.on_fleet(codec.decode(FleetInfo, text)), latched=True)
+        _subscribe(group, "fleet", self._on_fleet_text, latched=True)
 
     def attach(self, handler: Handler, aerial: NodeInterface) -> None:
-        """Send all further requests directly to an aerial node in this process."""
+        """Send all further requests directly to an aerial node in this process, and ignore the topics."""
         self._local_handler = handler
+        self.on_fleet(FleetInfo())  # forget what another process may have announced
+        self.connections = 0
         self._ros.commands.include(aerial.commands)  # so that a step cannot overtake a drone's command
 
     @property
     def _has_aerial_node(self) -> bool:
         return self._local_handler is not None or self._requests.has_subscribers
+
+    @property
+    def is_ending(self) -> bool:
+        return self._ros.work_queue.closed
 
     @property
     def fleet_info(self) -> FleetInfo:
@@ -81,7 +90,7 @@ class GroundEnd:
             return self._local_handler(request)
         number, future = next(self._numbers), Future[Reply]()
         self._pending[number] = request, future
-        self._give_up(number - MAX_PENDING, "the aerial node has not replied")
+        self._give_up(number - MAX_PENDING, f"the aerial node has not replied to {MAX_PENDING} requests")
         self._requests.publish({"data": codec.encode_request(number, request)})
         return future
 
@@ -96,6 +105,8 @@ class GroundEnd:
             pending[1].set_exception(AerialUnavailable(reason))
 
     def _on_reply(self, text: str) -> None:
+        if self._local_handler is not None:
+            return
         reply = codec.decode(ReplyMessage, text)
         if (pending := self._pending.pop(reply.number, None)) is None:
             return
@@ -110,13 +121,17 @@ class GroundEnd:
         else:
             future.set_result(value)
 
+    def _on_fleet_text(self, text: str) -> None:
+        if self._local_handler is None:
+            self.on_fleet(codec.decode(FleetInfo, text))
+
     def on_fleet(self, fleet: FleetInfo) -> None:
         """Take an announcement. One without drones means that a connection has just begun or ended."""
         self.connections += fleet.connected and not (fleet.drones and self._announced.connected)
         self._announced = fleet
         if not fleet.drones:
             for number in list(self._pending):
-                self._give_up(number, NO_AIRSIM)
+                self._give_up(number, fleet.end_reason or "the aerial node has connected to AirSim anew")
 
 
 class GroundNode(Protocol):
@@ -141,6 +156,11 @@ class AerialEnd:
     @property
     def has_ground(self) -> bool:
         return self._ground is not None or self._replies.has_subscribers
+
+    @property
+    def is_ground_ending(self) -> bool:
+        """Whether a ground node in this process is ending. The aerial node's own end follows."""
+        return self._ground is not None and self._ground.is_ending
 
     def announce(self, fleet: FleetInfo) -> None:
         if self._ground is not None:

@@ -12,6 +12,8 @@ from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
 from carla_air_ros.frames import Motion, Pose
 from carla_air_ros.geo import Fix, Reference
 
+END_OF_ROS_TIME_NS = 2**31 * 10**9  # a stamp has 32 bits for its seconds
+
 Reply = TypeVar("Reply")
 
 
@@ -38,6 +40,7 @@ class GroundTick(NamedTuple):
     georeference: Reference
     drone_pose: Pose | None  # of the default drone's CARLA actor
     body_poses: dict[str, Pose]  # of the bodies whose frames the ground node publishes
+    real_time_factor: float = 1.0  # the pace that the user has asked for
 
 
 class TickReply(NamedTuple):
@@ -55,6 +58,7 @@ class FleetInfo(NamedTuple):
     frames: tuple[str, ...] = ()  # those that are fixed on the default drone
     step_refusal: str = ""  # why the drones cannot be stepped, if so
     controlled: tuple[str, ...] = ()  # AirSim's names of the drones whose API control the bridge switched on
+    end_reason: str = ""  # why the last connection has ended, while there is none
 
 
 class AerialApi(Protocol):

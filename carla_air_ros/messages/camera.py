@@ -109,7 +109,11 @@ class CameraPublishers:
         self.describe(optics)
         self._compressed = LazyPublisher(None)
         if compression and importlib.util.find_spec("cv2") is None:
-            group.ros.log.warn("without OpenCV there are no `compressed` topics", key="cv2", period_s=1e9)
+            group.ros.log.warn(
+                "without OpenCV there are no `compressed` topics. To get them, install python3-opencv",
+                key="cv2",
+                period_s=1e9,
+            )
         elif compression:
             name = f"{image_name}/compressed"
             self._compressed = group.create_publisher(name, "sensor_msgs/msg/CompressedImage", image_qos)

@@ -107,7 +107,7 @@ def _listed_sensors(listed: ServerSection, warnings: list[str]) -> list[SensorSp
         if kind := _KIND_BY_SENSOR_TYPE.get(int(section.number("SensorType"))):
             sensors.append(SensorSpec(kind, name, section))
             if "Enabled" not in section.values:
-                warnings.append(f"{section.place}: it is off, since it lacks Enabled")
+                warnings.append(f'{section.place}: it is off; add "Enabled": true to this sensor')
     for sensor in _enabled(sensors):
         place, number = sensor.section.place, sensor.section.number
         for key, harmless, effect in _SENSOR_EFFECTS.get(sensor.kind, []):
@@ -115,7 +115,8 @@ def _listed_sensors(listed: ServerSection, warnings: list[str]) -> list[SensorSp
                 warnings.append(f"{place}: {key} {effect}")
         if sensor.kind == "distance" and number("MaxDistance", 40) - number("MinDistance", 0.2) < 2:
             warnings.append(
-                f"{place}: with so short a MaxDistance, the noise makes some misses look like hits"
+                f"{place}: with a MaxDistance of {number('MaxDistance', 40):g} m, the noise makes some "
+                "misses look like hits; set it at least 2 m above MinDistance"
             )
         if not sensor.has_mount and (keys := ", ".join(filter(number, POSE_KEYS))):
             warnings.append(f"{place}: AirSim ignores {keys}; this sensor measures in the body's own frame")

@@ -23,6 +23,8 @@ class TimeMap:
         self.now: tuple[Anchor, float, int] | None = None
 
     def anchor(self, air_ns: int, stamp_ns: int, step_ns: int) -> None:
+        while self._anchors and self._anchors[-1].air_ns > air_ns:  # one of the two is wrong; trust the newer
+            self._anchors.pop()
         self._anchors.append(Anchor(air_ns, stamp_ns))
         earlier = self._anchors[-min(len(self._anchors), _RATE_SPAN_TICKS + 1)]
         rate = (stamp_ns - earlier.stamp_ns) / (air_ns - earlier.air_ns) if air_ns > earlier.air_ns else 1.0

@@ -7,21 +7,26 @@ import threading
 import msgpack
 import pytest
 
-from carla_air_ros.rpc import Connection
+from carla_air_ros.aerial.connection import AirSimConnection
+from carla_air_ros.aerial.reply_checker import ReplyChecker
 
 WAITS_FOR_A_TICK = ("simContinueForTime", "simGetImages", "listVehicles", "simAddVehicle")
+_ZERO = {"x_val": 0.0, "y_val": 0.0, "z_val": 0.0}
+_USUAL_FIELDS = {"simGetCollisionInfo": {"impact_point": _ZERO}}
 
 
 class ScriptedServer:
     """Records each call, and answers it with `answers[method]` (a value or a function), or else True.
 
     A move waits until its drone's `cancelLastTask`, and the calls of `WAITS_FOR_A_TICK` until `tick`.
+    `errors[method]` is an error to answer with instead, or None for no reply at all.
     """
 
     def __init__(self):
-        self.answers, self._calls, self._waiting = {}, [], []
+        self.answers, self.errors, self.warnings, self._calls, self._waiting = {}, {}, [], [], []
+        checker = ReplyChecker(lambda text, *_: self.warnings.append(text), 10.0)
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            self.rpc = Connection(*listener.getsockname(), 10.0)
+            self.rpc = AirSimConnection(*listener.getsockname(), checker)
             self._socket = listener.accept()[0]
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._thread = threading.Thread(target=self._serve)
@@ -36,10 +41,19 @@ class ScriptedServer:
                     self._on_call(number, method, arguments)
 
     def _on_call(self, number, method, arguments):
-        if not method.startswith("test_"):
+        if method == "ping" and arguments:  # the test's own
+            method, arguments = arguments[0], []
+        else:
             self._calls.append((method, *arguments))
+        if method in self.errors:
+            if self.errors[method] is not None:
+                self._socket.sendall(msgpack.packb([1, number, self.errors[method], None]))
+            return
         answer = self.answers.get(method, True)
-        reply = msgpack.packb([1, number, None, answer(*arguments) if callable(answer) else answer])
+        answer = answer(*arguments) if callable(answer) else answer
+        if method in _USUAL_FIELDS:
+            answer = _USUAL_FIELDS[method] | answer
+        reply = msgpack.packb([1, number, None, answer])
         if method == "moveByVelocity":
             self._waiting.append((("cancelLastTask", arguments[-1]), reply))
         elif method in WAITS_FOR_A_TICK:
@@ -50,11 +64,11 @@ class ScriptedServer:
             self._socket.sendall(b"".join(held for _, held in ended) + reply)
 
     def tick(self):
-        self.rpc.call("test_tick")
+        self.rpc.call("ping", "test_tick")
 
     def take_calls(self):
         """The calls since the last look, each as a method and its arguments."""
-        self.rpc.call("test_ping")
+        self.rpc.call("ping", "test_ping")
         calls, self._calls = self._calls, []
         return calls
 

@@ -124,17 +124,21 @@ def test_lost_physics_steps_are_made_up_with_cameras_a_gimbal_and_more_drones_th
         ros.wait(lambda: images)
         system.pause()
         del images[:], clocks[:]
+        speeds_m_s = []
         for pitch in range(8):
             for name in names:
                 ros.send(f"/airsim_node/{name}/cmd_vel", {"linear.x": 2.0})
             for camera in "ab":
                 ros.send("/airsim_node/gimbal_angle_euler_cmd", {"camera_name": camera, "pitch": -pitch})
             last_ns = system.step(8)
+            speeds_m_s.append([system.state(name).twist.linear.x for name in names])
         ros.wait(lambda: clocks.at(last_ns))
         skews_s = np.array([ns(m.time_ref) - ns(m) for m in clocks]) / 1e9
         assert len(images) > 40 and "lost AirSim" not in system.log
         assert abs(np.median(skews_s[-10:]) - np.median(skews_s[:10])) < 0.25  # of 1.6 s that were lost
-        assert all(system.state(name).twist.linear.x > 1.5 for name in names)
+        # A drone without a server thread obeys for 60 ms of each step, and a step lasts up to three ticks.
+        fastest_m_s = np.sort(np.max(speeds_m_s, axis=0))
+        assert fastest_m_s[0] > 2.0 * 60 / 150 and fastest_m_s[-2] > 1.5
 
 
 def test_no_scan_of_a_drones_lidar_is_lost_when_a_step_lasts_as_long_as_a_scan():
@@ -186,7 +190,11 @@ def test_a_move_that_never_gets_its_turn_does_not_stop_the_drones_topics():
         system.start(host_port=proxy.airsim_port)
         odometry = system.ros.listen(f"{DRONE}/odometry")
         system.ros.send(f"{DRONE}/goal_pose", {"pose.position": (430, 310, 60)})
-        system.ros.wait(lambda: "Something else commands" in system.log or "lost AirSim" in system.log)
+        system.ros.wait(
+            lambda: (
+                "has not answered moveByVelocity(SimpleFlight)" in system.log or "lost AirSim" in system.log
+            )
+        )
         del odometry[:]
         system.ros.wait(lambda: len(odometry) > 20)
         assert system.stop() == [0] and "lost AirSim" not in system.last_log

@@ -1,5 +1,7 @@
 """Holding and stepping AirSim's physics: the calls, the crash notes, and the one `HoldState`."""
 
+import pytest
+
 from carla_air_ros.aerial.hold import HoldState
 from carla_air_ros.aerial.server_threads import ServerThreads
 from carla_air_ros.aerial.stepper import Stepper
@@ -8,7 +10,7 @@ MS = 1_000_000
 
 
 def stepper_of(server, hold, note_paused=lambda _: None, clock_speed=1.0):
-    return Stepper(server.rpc, ServerThreads(server.rpc, 1), hold, clock_speed, note_paused)
+    return Stepper(server.rpc, ServerThreads(server.rpc, 1), hold, clock_speed, note_paused, pytest.fail)
 
 
 def test_a_pause_is_noted_before_it_begins_and_until_it_has_ended(server):

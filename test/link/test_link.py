@@ -1,14 +1,18 @@
 """The link between the nodes gives the same results by direct call and over its topics."""
 
+import json
+import random
 from concurrent.futures import Future
 
 import pytest
 from std_msgs.msg import String
 
+from carla_air_ros.frames import Pose
+from carla_air_ros.geo import Fix, Reference
 from carla_air_ros.link import codec, protocol
 from carla_air_ros.link.ends import PREFIX
 from carla_air_ros.link.protocol import AerialApi, AerialUnavailable, FleetInfo, TickMode, TickReply
-from support.link import MOTION, POSE, TICK, linked
+from support.link import MOTION, POSE, TICK, linked, spoilt_messages
 
 FLEET = FleetInfo(True, ("Drone1", "Drone2"), "Drone1", ("Drone1/base_frd",), "its clock runs on")
 EXCHANGES = [  # a request, the call that it makes, and its reply
@@ -69,7 +73,7 @@ def test_a_request_that_nobody_handles_says_why(link):
         link.ground_end.send(protocol.Reset()).result(0)
     connect(link).announce(FleetInfo())
     link.ros.wait(lambda: not link.ground_end.fleet_info.connected)
-    with pytest.raises(AerialUnavailable, match="has no AirSim"):
+    with pytest.raises(AerialUnavailable, match="is not connected to AirSim"):
         link.ground_end.send(protocol.Reset()).result(0)
     assert not link.calls
 
@@ -78,8 +82,8 @@ def test_a_request_under_way_fails_when_airsim_is_lost():
     with linked(apart=True) as link:
         end = connect(link, lambda _: Future())
         reply = link.ground_end.send(protocol.Reset())
-        end.announce(FleetInfo())
-        with pytest.raises(AerialUnavailable, match="has no AirSim"):
+        end.announce(FleetInfo(end_reason="it has answered neither simSetKinematics nor ping"))
+        with pytest.raises(AerialUnavailable, match="neither simSetKinematics nor ping"):
             outcome(link, reply)
 
 
@@ -93,6 +97,46 @@ MALFORMED = [
 def test_text_that_is_no_request_is_refused(text):
     with pytest.raises(ValueError):
         codec.decode_request(text)
+
+
+def test_a_request_with_any_spoilt_part_is_refused_with_text_that_can_be_logged():
+    rng, accepted = random.Random(3), set()
+    for request, _, _ in EXCHANGES:
+        for way, text in spoilt_messages(codec.encode_request(1, request), rng):
+            try:
+                accepted.add((way, type(codec.decode_request(text)[1])))
+            except ValueError as error:
+                assert len(str(error).encode()) < 500
+    assert accepted == {("nil", protocol.Prepare), ("nil", protocol.PublishTick)}  # each has an optional part
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        *(protocol.Prepare(step_s) for step_s in (0.0, -0.05, 3600.0)),
+        protocol.Spawn("a|.*", POSE),
+        protocol.GetState("\ud800"),
+        protocol.SetState("a", MOTION._replace(pose=Pose(orientation=(0.0, 0.0, 0.0, 0.0)))),
+        *(
+            protocol.PublishTick(TICK._replace(**change), TickMode.FREE)
+            for change in (
+                *({"stamp_ns": -1}, {"stamp_ns": 2**31 * 10**9}, {"step_ns": -1}, {"id": 10**30}),
+                *({"origin": Fix(91.0, 0.0, 0.0)}, {"georeference": Reference("+proj=nothing")}),
+            )
+        ),
+    ],
+)
+def test_a_request_with_an_impossible_value_is_refused(request_):
+    with pytest.raises(ValueError):
+        codec.decode_request(codec.encode_request(1, request_))
+
+
+@pytest.mark.parametrize(
+    "change", [{"drones": ("Drone1", "a b")}, {"default": "Other"}, {"frames": ("a//b",)}]
+)
+def test_an_announcement_with_an_impossible_name_is_refused(change):
+    with pytest.raises(ValueError, match="valid names"):
+        codec.decode(FleetInfo, json.dumps(FLEET._replace(**change)))
 
 
 def test_the_link_outlives_a_malformed_message():

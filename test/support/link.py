@@ -1,6 +1,7 @@
 """Both ends of the link on one real ROS node, and an aerial side that records its calls."""
 
 import contextlib
+import json
 from types import SimpleNamespace
 
 from carla_air_ros.frames import Motion, Pose
@@ -10,6 +11,7 @@ from carla_air_ros.link.protocol import AerialApi, GroundTick, TickReply
 from carla_air_ros.names import FrameNames
 from carla_air_ros.ros.endpoints import NodeInterface
 from carla_air_ros.workers import WorkQueue, failed, finished
+from support import spoiling
 from support.domains import new_domain
 from support.ros import Ros
 
@@ -18,6 +20,16 @@ MOTION = Motion(POSE, (4.0, 5.0, 6.0), (0.7, 0.8, 0.9), (-1.0, -2.0, -3.0))
 TICK = GroundTick(
     2**63 + 5, 17, 850_000_013, 50_000_001, Fix(48.1, 11.5, 520.0), Reference(east_m=7.0), POSE, {"car": POSE}
 )
+
+
+def spoilt_messages(text, rng):
+    """Each way to spoil a link message, and the message with one of its parts spoilt in that way."""
+    sound = json.loads(text)
+    for way in ("nil", "wrong type", "nan", "infinity", "absurd number"):
+        for path in spoiling.places(way, sound):
+            yield way, json.dumps(spoiling.spoilt(way, sound, path, rng), default=lambda _: {"\ud800": 1})
+    for _ in range(10):
+        yield "cut short", text[: rng.randrange(len(text))]
 
 
 class RecordingAerial(AerialApi):

@@ -63,6 +63,7 @@ class Proxy:
 
     def __init__(self, sandbox):
         self.fault = Fault()
+        self.change_calls = None  # as a fault's `request`, but of a method and its arguments, for all methods
         self.methods = set()  # of all calls so far
         self.spoilt = []  # a `Spoilt` for each reply that was spoilt
         self._choose_spoiling, self._spoiling_lock = None, threading.Lock()
@@ -140,6 +141,8 @@ class Proxy:
             self.methods.add(method)
             if method == fault.method and fault.request:
                 data = b"".join(msgpack.packb([0, number, *call]) for call in fault.request(arguments))
+            elif self.change_calls:
+                data = b"".join(msgpack.packb([0, number, *c]) for c in self.change_calls(method, arguments))
             server.sendall(data)
 
     def _answered_calls(self, server, methods):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from carla_air_ros.aerial.airsim_types import Struct
+from carla_air_ros.aerial.connection import AirSimConnection
 from carla_air_ros.aerial.drone_state import DroneState
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.messages import motion
@@ -13,11 +13,8 @@ from carla_air_ros.rig.settings import SensorSpec
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import Stamp
 from carla_air_ros.ros.publisher import LazyPublisher
-from carla_air_ros.rpc import Call, Connection
+from carla_air_ros.rpc import Call
 from carla_air_ros.timing.time_map import TimeMap
-
-# A stamp further ahead than this is uninitialised memory, from before a sensor's first sample.
-_MAX_AHEAD_NS = 3600 * 10**9
 
 
 class DroneSensor:
@@ -44,7 +41,7 @@ class DroneSensor:
     def header(self, stamp: Stamp) -> dict[str, Any]:
         return motion.header(self.group, self.frame, stamp)["header"]
 
-    def on_tick(self, tick: AirTick, rpc: Connection) -> None:
+    def on_tick(self, tick: AirTick, rpc: AirSimConnection) -> None:
         """Called at each tick, for a sensor that makes its own calls."""
 
 
@@ -52,21 +49,25 @@ class PolledSensor(DroneSensor):
     """A sensor whose latest sample is fetched at each tick. A sample is published only once."""
 
     method: str  # AirSim's getter
+    needs_state = False  # whether `publish` uses the drone's motion
     last_air_ns = 0  # the time of the last published sample
 
     @property
     def call(self) -> Call:
         return (self.method, self.spec.name, self.drone.spec.name)
 
-    def publish(self, tick: AirTick, sample: Struct) -> None:
+    def publish(self, tick: AirTick, sample: Any) -> None:
         raise NotImplementedError
 
     def is_due(self, air_ns: int) -> bool:
         """Whether to fetch a sample at a tick at about this time on AirSim's clock."""
         return self.publisher.has_subscribers
 
-    def on_sample(self, tick: AirTick, sample: Struct) -> None:
-        air_ns = sample.get("time_stamp", tick.air_ns)
-        if max(self.last_air_ns, self.drone.fresh_after_air_ns) < air_ns < tick.air_ns + _MAX_AHEAD_NS:
+    def on_sample(self, tick: AirTick, sample: Any) -> None:
+        """Take a sample, of the type that `replies.METHODS` gives `method`."""
+        air_ns = getattr(sample, "air_ns", tick.air_ns)
+        if self.needs_state and self.drone.is_outdated:
+            return
+        if air_ns > max(self.last_air_ns, self.drone.fresh_after_air_ns):
             self.last_air_ns = air_ns
             self.publish(tick, sample)

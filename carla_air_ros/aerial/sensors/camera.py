@@ -20,6 +20,7 @@ class Camera:
         self.token = parent.sensor_frames.new_name(spec.name, "camera")
         self.frame = f"{parent.name}/{self.token}"
         self.mount, self._held_rad = spec.mount, spec.held_rad
+        self._confirmed = spec.mount, spec.held_rad  # the same, as AirSim last accepted them
         self.streams = [
             ImageStream(parent.group, self.token, self.frame, spec, capture, colour_encoding)
             for capture in spec.captures
@@ -59,6 +60,13 @@ class Camera:
         else:
             self.mount = Pose(self.mount.position, orientation)
         return pose_frd
+
+    def confirm_turn(self) -> None:
+        self._confirmed = self.mount, self._held_rad
+
+    def undo_turn(self) -> None:
+        """Forget a turn that AirSim has not made."""
+        self.mount, self._held_rad = self._confirmed
 
     def assume_gimbal_at_rest(self, tick: AirTick) -> None:
         """Without an image to measure it by, put a stabilized camera where its gimbal comes to rest."""

@@ -2,9 +2,9 @@
 
 from concurrent.futures import Future
 
+from carla_air_ros.aerial.connection import ATTEMPTS
 from carla_air_ros.aerial.server_threads import ServerThreads, Use
-from carla_air_ros.rig.cameras import CameraSpec, degrees_of
-from carla_air_ros.ros.logger import ThrottledLogger
+from carla_air_ros.rig.cameras import CameraSpec
 from carla_air_ros.rpc import Call
 
 _SUBSCRIBED_PERIOD_NS, _IDLE_PERIOD_NS = 250_000_000, 2_000_000_000
@@ -16,25 +16,28 @@ _SAME_DEG = 1e-3
 class FieldOfView:
     """One camera's field of view, as the server last gave it. A call is answered at a tick, never awaited."""
 
-    def __init__(
-        self, log: ThrottledLogger, threads: ServerThreads, spec: CameraSpec, address: tuple[str, bool]
-    ) -> None:
-        self._log, self._threads, self._name, self._address = log, threads, spec.name, address
+    def __init__(self, threads: ServerThreads, spec: CameraSpec, address: tuple[str, bool]) -> None:
+        self._threads, self._name, self._address = threads, spec.name, address
         self.degrees: float | None = None  # until it is known and set
         self.requested_ns = 0
         self._wanted_deg = spec.fov_deg
         self._original_deg: float | None = None  # what the bridge replaces with the wanted one
         self._call: Future | None = None
+        self._failed_settings = 0
 
     def is_due(self, stamp_ns: int, has_subscribers: bool) -> bool:
         period_ns = _SUBSCRIBED_PERIOD_NS if has_subscribers else _IDLE_PERIOD_NS
         return self._call is None and (self.degrees is None or stamp_ns >= self.requested_ns + period_ns)
 
+    @property
+    def _is_to_be_set(self) -> bool:
+        return self.degrees is None and self._original_deg is not None and self._failed_settings < ATTEMPTS
+
     def request(self, stamp_ns: int) -> None:
         """Read it, or set it. That takes a spare thread, and only queues for one if it cannot wait."""
         threads = self._threads
         call: Call = ("simGetCameraInfo", self._name, *self._address)
-        if self.degrees is None and self._original_deg is not None:
+        if self._is_to_be_set:
             call = ("simSetCameraFov", self._name, self._wanted_deg, *self._address)
         self._call = threads.send(Use.RENDER, *call)
         is_urgent = self.degrees is None or stamp_ns >= self.requested_ns + _LONGEST_PERIOD_NS
@@ -47,20 +50,20 @@ class FieldOfView:
         if self._call is None or not self._call.done():
             return
         call, self._call = self._call, None
-        if error := call.exception():
-            self._log.warn(f"camera {self._name}: {error}", key="field of view")
-            if self.degrees is None:  # if it cannot be set, it stays as it was
-                self.degrees, self._original_deg = self._original_deg, None
-        elif call.result() is None:
+        if call.exception():
+            self._failed_settings += self._is_to_be_set
+        elif self._is_to_be_set:
             self.degrees = self._wanted_deg
         else:
-            self._take_reading(degrees_of(call.result()))
+            self._take_reading(call.result())
 
     def _take_reading(self, read_deg: float) -> None:
         """Take the server's value. A field of view that another client has chosen is left alone."""
         if self.degrees is not None:
             if abs(read_deg - self.degrees) > _SAME_DEG:
                 self.degrees, self._original_deg = read_deg, None
+        elif self._failed_settings:  # it may or may not have been set
+            self.degrees = read_deg
         elif self._wanted_deg is not None and abs(read_deg - _INITIAL_DEG) < _INITIAL_WITHIN_DEG:
             self._original_deg = read_deg
         else:

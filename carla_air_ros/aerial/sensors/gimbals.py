@@ -1,9 +1,11 @@
 """Turns AirSim's cameras on command."""
 
 from concurrent.futures import Future
+from typing import NamedTuple
 
 from carla_air_ros import frames
 from carla_air_ros.aerial import airsim_types
+from carla_air_ros.aerial.connection import ATTEMPTS
 from carla_air_ros.aerial.sensors.camera import Camera
 from carla_air_ros.aerial.sensors.camera_parent import CameraParent
 from carla_air_ros.aerial.server_threads import ServerThreads
@@ -11,6 +13,14 @@ from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.frames import Quaternion
 from carla_air_ros.ros.fields import BadInput
 from carla_air_ros.ros.logger import ThrottledLogger
+
+
+class _Aiming(NamedTuple):
+    """A call of `simSetCameraPose`, its orientation, and how many calls for that have failed before."""
+
+    call: Future
+    orientation: Quaternion
+    failures: int
 
 
 class Gimbals:
@@ -22,7 +32,7 @@ class Gimbals:
         self._log, self._threads, self._parent, self._cameras = log, threads, parent, cameras
         self._last: AirTick | None = None
         self._aims: dict[Camera, Quaternion] = {}  # not sent yet
-        self._aiming: dict[Camera, Future] = {}
+        self._aiming: dict[Camera, _Aiming] = {}
         self._original_aims: dict[Camera, Quaternion] = {}  # as they were before the first command
 
     def on_tick(self, tick: AirTick) -> None:
@@ -50,13 +60,21 @@ class Gimbals:
 
     def _send_aims(self) -> None:
         """Send each camera's latest gimbal command, one at a time: it holds a server thread until a tick."""
-        for camera in [c for c, call in self._aiming.items() if call.done()]:
-            if error := self._aiming.pop(camera).exception():
-                self._log.warn(f"{camera.frame}: {error}", key="gimbal")
+        for camera, aiming in [item for item in self._aiming.items() if item[1].call.done()]:
+            del self._aiming[camera]
+            if not aiming.call.exception():
+                camera.confirm_turn()
+            elif camera not in self._aims and aiming.failures + 1 < ATTEMPTS:
+                self._send(camera, aiming.orientation, aiming.failures + 1)
+            else:
+                camera.undo_turn()
         for camera in [c for c in self._aims if c not in self._aiming]:
-            pose = airsim_types.to_pose(camera.turn(self._aims.pop(camera)))
-            call = ("simSetCameraPose", camera.spec.name, pose, *self._parent.address)
-            self._aiming[camera] = self._threads.submit(*call)
+            self._send(camera, self._aims.pop(camera), 0)
+
+    def _send(self, camera: Camera, orientation: Quaternion, failures: int) -> None:
+        pose = airsim_types.to_pose(camera.turn(orientation))
+        call = self._threads.submit("simSetCameraPose", camera.spec.name, pose, *self._parent.address)
+        self._aiming[camera] = _Aiming(call, orientation, failures)
 
     def reset(self) -> None:
         """Turn the cameras back to how they were before the first command."""

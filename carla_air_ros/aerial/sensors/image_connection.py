@@ -11,6 +11,7 @@ import msgpack
 import numpy as np
 
 from carla_air_ros.aerial.airsim_types import Struct
+from carla_air_ros.aerial.replies import InvalidValue
 from carla_air_ros.rpc import RemoteError, Socket
 
 MAX_PIXEL_BYTES = 1 << 30
@@ -53,6 +54,8 @@ class ImageConnection(Socket):
         mark = self.read(1)[0]
         if mark & 0xF0 == _SHORT_ARRAY:
             count = mark - _SHORT_ARRAY
+        elif mark not in _LENGTH_BYTES:
+            raise ValueError("an image's pixels are neither bytes nor an array")
         else:
             count = int.from_bytes(b"".join(self.read(1) for _ in range(_LENGTH_BYTES[mark])), "big")
         if count * item_bytes > MAX_PIXEL_BYTES:
@@ -82,7 +85,10 @@ class ImageConnection(Socket):
         return {key: self._field(key) for key in keys}
 
     def next_images(self) -> list[Struct]:
-        """Wait for the reply to a request. Float pixels come as a big-endian view."""
+        """Wait for the reply to a request. Float pixels come as a big-endian view.
+
+        After an `InvalidValue`, the connection is in the middle of a reply, and can only be closed.
+        """
         unpacker = self._unpacker
         try:
             while True:
@@ -93,8 +99,8 @@ class ImageConnection(Socket):
                     return [self._image() for _ in range(unpacker.read_array_header())]
                 unpacker.skip()
                 if is_images:
-                    raise RemoteError(f"simGetImages: {refusal}")
+                    raise RemoteError(refusal)
                 if call_id == self._ping_id:
                     self.is_acknowledged.set()
-        except (ValueError, KeyError, TypeError) as error:
-            raise ConnectionError(f"an image reply cannot be read: {error}") from None
+        except (ValueError, TypeError) as error:
+            raise InvalidValue(f"it cannot be read as a list of images ({error})") from None

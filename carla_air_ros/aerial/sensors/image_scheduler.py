@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 
+from carla_air_ros.aerial.connection import AirSimConnection
 from carla_air_ros.aerial.sensors.camera_set import CameraSet
 from carla_air_ros.aerial.server_threads import ServerThreads, Use
 from carla_air_ros.aerial.tick import AirTick
-from carla_air_ros.rpc import Connection
 
 
 class ImageScheduler:
     """Decides the order of the calls that AirSim answers at a tick: images, and the other queued calls."""
 
     def __init__(
-        self, rpc: Connection, threads: ServerThreads, camera_sets: Callable[[], list[CameraSet]]
+        self, rpc: AirSimConnection, threads: ServerThreads, camera_sets: Callable[[], list[CameraSet]]
     ) -> None:
         self._rpc, self._threads, self._camera_sets = rpc, threads, camera_sets
 
@@ -34,7 +34,7 @@ class ImageScheduler:
     def request(self, last: AirTick, before_next_tick: bool) -> None:
         """Request images, the longest wait first. Calls about fields of view get the threads left over."""
         if self._threads.send_queued(most=1):
-            self._rpc.call("ping")  # the server has that call before the tick
+            self._rpc.ping()  # the server has that call before the tick
         for cameras in sorted(self._camera_sets(), key=lambda c: c.requested_after_tick_id):
             cameras.request(last, before_next_tick)
         for cameras in self._camera_sets():

@@ -1,8 +1,10 @@
 """Converts one type of AirSim's images, and publishes it."""
 
+from typing import Any
+
 import numpy as np
 
-from carla_air_ros.aerial.airsim_types import Struct
+from carla_air_ros.aerial import replies
 from carla_air_ros.messages.camera import CameraPublishers, Optics, parts_of
 from carla_air_ros.rig.cameras import IMAGE_TYPES, CameraSpec, Capture
 from carla_air_ros.ros.endpoints import EndpointGroup
@@ -55,15 +57,12 @@ class ImageStream:
             right, down = ((np.arange(size) + 0.5 - size / 2) / optics.focal_px for size in optics[:2])
             self._depth_per_range = ((1 + right**2 + down[:, None] ** 2) ** -0.5).astype("f4").ravel()
 
-    def publish(self, stamp: Stamp, image: Struct) -> None:
-        width, height = self._optics[:2]
-        is_float = self.request["pixels_as_float"]
-        pixels = image["image_data_float" if is_float else "image_data_uint8"]
-        expected = (width, height, width * height * (1 if is_float else 3))
-        if (image["width"], image["height"], len(pixels)) != expected:
-            self.publishers.image.dropped += 1  # AirSim sends an empty image now and then
-            return
-        if is_float:
+    def decode(self, sent: Any) -> replies.Image:
+        """Check this stream's part of a reply. Raises `InvalidValue`."""
+        return replies.image(sent, self._optics.width, self._optics.height, self._kind in _FLOATS)
+
+    def publish(self, stamp: Stamp, pixels: np.ndarray) -> None:
+        if self._kind in _FLOATS:
             self.publishers.publish(stamp, lambda canvas: self._write_floats(pixels, canvas.view("<f4")))
         else:
             self.publishers.publish(stamp, lambda canvas: np.copyto(canvas, pixels))

@@ -6,14 +6,13 @@ import threading
 import time
 
 from carla_air_ros import frames
-from carla_air_ros.aerial import airsim_types
-from carla_air_ros.aerial.airsim_types import Struct
+from carla_air_ros.aerial.connection import AirSimConnection
 from carla_air_ros.aerial.hold import HoldState
+from carla_air_ros.aerial.replies import ImuSample
 from carla_air_ros.aerial.sensors.base import DroneSensor
 from carla_air_ros.aerial.step_planner import PHYSICS_STEP_NS
 from carla_air_ros.messages.motion import ImuPublisher
 from carla_air_ros.ros.fields import stamp_of
-from carla_air_ros.rpc import Connection
 from carla_air_ros.timing.time_map import Stamper
 
 MAX_WAITING_SAMPLES = 1000
@@ -37,28 +36,27 @@ class Imu(DroneSensor):
         self._imu = ImuPublisher(self.group, self.topic, self.frame, gyro_variances)
         self.publisher = self._imu.publisher
         self._stamper = Stamper(self.time_map)
-        self._waiting: collections.deque[Struct] = collections.deque(maxlen=MAX_WAITING_SAMPLES)
+        self._waiting: collections.deque[ImuSample] = collections.deque(maxlen=MAX_WAITING_SAMPLES)
         self._last_air_ns = 0
 
-    def on_sample(self, sample: Struct) -> None:
-        if sample["time_stamp"] > self._last_air_ns:
-            self._last_air_ns = sample["time_stamp"]
-            self.publisher.dropped += len(self._waiting) == MAX_WAITING_SAMPLES
-            self._waiting.append(sample)
+    def on_sample(self, sample: ImuSample) -> None:
+        if sample.air_ns > self._last_air_ns:
+            self._last_air_ns = sample.air_ns
+            self._waiting.append(sample)  # this overflows only in a pause, whose samples have no time
 
     def flush(self) -> None:
         """Publish the samples that can be stamped by now."""
         while self._waiting:
             sample = self._waiting[0]
-            if sample["time_stamp"] > self.drone.fresh_after_air_ns:
-                if (stamp_ns := self._stamper.stamp_ns(sample["time_stamp"])) is None:
+            if sample.air_ns > self.drone.fresh_after_air_ns:
+                if (stamp_ns := self._stamper.stamp_ns(sample.air_ns)) is None:
                     return
-                attitude = frames.Pose(orientation=airsim_types.quaternion_of(sample["orientation"]))
+                attitude = frames.Pose(orientation=sample.orientation)
                 self._imu.publish(
                     stamp_of(stamp_ns),
                     frames.flu_from_frd_pose(attitude).orientation,
-                    frames.flu_from_frd_vector(airsim_types.vector_of(sample["angular_velocity"])),
-                    frames.flu_from_frd_vector(airsim_types.vector_of(sample["linear_acceleration"])),
+                    frames.flu_from_frd_vector(sample.angular_velocity),
+                    frames.flu_from_frd_vector(sample.specific_force),
                     self._accel_variances,
                 )
             self._waiting.popleft()
@@ -70,7 +68,7 @@ class ImuPoller:
     While the physics is held, samples wait for their tick. No sample is published while `lock` is taken.
     """
 
-    def __init__(self, rpc: Connection, hold: HoldState, rate_hz: float, clock_speed: float) -> None:
+    def __init__(self, rpc: AirSimConnection, hold: HoldState, rate_hz: float, clock_speed: float) -> None:
         self._rpc, self._period_ns, self._clock_speed = rpc, round(1e9 / rate_hz), clock_speed
         self._hold = hold
         self._imus: list[Imu] = []
@@ -89,12 +87,13 @@ class ImuPoller:
             if not subscribed or not self._hold.wait_until_running(IDLE_S):
                 continue
             polled_at = time.monotonic()
-            samples = [self._rpc.wait(call) for call in self._rpc.send_all([imu.call for imu in subscribed])]
-            air_ns = samples[0]["time_stamp"]
+            calls = zip(subscribed, self._rpc.send_all([imu.call for imu in subscribed]), strict=True)
+            samples = [(imu, sample) for imu, call in calls if (sample := self._rpc.result_or_none(call))]
+            air_ns = samples[0][1].air_ns if samples else last_air_ns
             if air_ns > last_air_ns and air_ns > due_air_ns - PHYSICS_STEP_NS:
                 last_air_ns, due_air_ns = air_ns, max(due_air_ns + self._period_ns, air_ns - CATCH_UP_NS)
                 with self.lock:
-                    for imu, sample in zip(subscribed, samples, strict=True):
+                    for imu, sample in samples:
                         imu.on_sample(sample)
                         if not self._hold.is_held:
                             imu.flush()

@@ -5,13 +5,16 @@ import queue
 import statistics
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from carla_air_ros.aerial.airsim_types import vector_of
+from carla_air_ros.aerial.connection import AirSimConnection
 from carla_air_ros.aerial.hold import HoldState
+from carla_air_ros.aerial.reply_checker import ReplyChecker
 from carla_air_ros.aerial.server_threads import ServerThreads
 from carla_air_ros.aerial.stepper import Stepper
+from carla_air_ros.rpc import RemoteError
 from carla_air_ros.timing.time_map import Anchor
 from carla_air_ros.tools.probe.airsim_client import IMAGE_CALL
 from carla_air_ros.tools.probe.fixture import QUIET_S, STEP_S, Fixture, transform
@@ -133,9 +136,20 @@ def lockstep(fixture: Fixture) -> Figures:
     fixture.hover(60)
     fixture.put_drone(transform(fixture.above_site(60)), (3.0, 1.0, 0.0))
     first = fixture.tick()
-    threads = ServerThreads(air, len(fixture.airsim_settings.drones))
-    # The pause needs no journal, since the probes' parent process restores it.
-    stepper = Stepper(air, threads, HoldState(), fixture.airsim_settings.clock_speed, lambda _: None)
+    with closing(AirSimConnection(*air.address, ReplyChecker(_fail, air.timeout_s))) as rpc:
+        rpc.checker.clock.speed = speed = fixture.airsim_settings.clock_speed
+        threads = ServerThreads(rpc, len(fixture.airsim_settings.drones))
+        # The pause needs no journal, since the probes' parent process restores it.
+        return _step(fixture, Stepper(rpc, threads, HoldState(), speed, lambda _: None, _fail), first)
+
+
+def _fail(warning: str, *_: Any) -> None:
+    """What the bridge would outlive with a warning fails the probe."""
+    raise RemoteError(warning)
+
+
+def _step(fixture: Fixture, stepper: Stepper, first: Any) -> Figures:
+    air = fixture.air
     stepper.hold(True)
     time.sleep(10 * PHYSICS_STEP_S)
     start = last = _anchor(fixture, first)

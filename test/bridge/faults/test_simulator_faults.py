@@ -40,6 +40,11 @@ def test_the_ground_runs_while_airsims_port_is_still_closed():
         system.ros.wait(
             lambda: len(car) > 20 and f"waiting for AirSim at localhost:{proxy.airsim_port}" in system.log
         )
+        health = system.ros.listen("/diagnostics")
+        status = system.ros.wait(
+            lambda: next((s for m in health for s in m.status if s.name == "airsim_node: connection"), None)
+        )
+        assert status.level == status.ERROR and "refused" in status.message
         proxy.open_airsim()
         assert ns(system.ros.one(f"{DRONE}/odometry")) > ns(car[20])
 
@@ -120,7 +125,7 @@ def test_death_in_mid_tick_with_the_traffic_manager_on_and_a_restart():
         system.sandbox.stop()
         system.sandbox.start()
         system.start()
-        assert "earlier run died" not in system.log  # its actors died with it
+        assert "without cleaning up" not in system.log  # its actors died with it
 
 
 @pytest.mark.parametrize("fault", [pytest.param("restart", marks=pytest.mark.long), "map"])
@@ -148,7 +153,7 @@ def test_a_new_episode_ends_the_bridge_before_it_publishes_any_of_it(fault):
 def test_another_clients_pause_of_airsim_is_named_and_outlived():
     with System(rig="nav2", timeout=1) as system:
         system.air("simPause", True)
-        system.ros.wait(lambda: "Another client may have paused AirSim" in system.log)
+        system.ros.wait(lambda: "other client that has paused AirSim" in system.log)
         system.air("simPause", False)
         system.run(0.5)
         assert system.stop() == [0]

@@ -1,0 +1,353 @@
+"""Whatever AirSim answers, only that sensor or command suffers, a warning names the call, and it recovers.
+
+The tests of this module share one bridge, and run in order: the first sees it start, and the last ends it.
+"""
+
+import contextlib
+import itertools
+import json
+import math
+import random
+import signal
+import time
+
+import numpy as np
+import pytest
+from std_msgs.msg import String
+
+from carla_air_ros.aerial.replies import METHODS
+from carla_air_ros.aerial.reply_checker import ReplyChecker, ReplyError
+from carla_air_ros.link import codec, protocol
+from carla_air_ros.link.ends import PREFIX
+from carla_air_ros.ros.publisher import latched_qos
+from support import spoiling
+from support.link import TICK, spoilt_messages
+from support.proxy import Fault, Proxy
+from support.ros import OK, coordinates, ns, pixels, xyz
+from support.system import System, matrix, true_matrix
+
+SEED = 12
+ALPHA, BETA = "/airsim_node/Alpha", "/airsim_node/Beta"
+FOV_DEG = 70
+CAPTURES = [{"ImageType": kind, "Width": 8, "Height": 6, "FOV_Degrees": FOV_DEG} for kind in (0, 1)]
+CAMERA = {"X": 0.2, "Y": 0, "Z": 0, "Pitch": -40, "Roll": 0, "Yaw": 0, "CaptureSettings": CAPTURES}
+SENSORS = {
+    "top": {"SensorType": 6, "Enabled": True, "PointsPerSecond": 320, "DataFrame": "SensorLocalFrame"},
+    "down": {"SensorType": 5, "Enabled": True, "Pitch": -90},
+}
+TOPICS = [
+    *(f"{ALPHA}/{name}" for name in ("odometry", "odom_local_ned", "global_gps", "environment", "imu/imu")),
+    *(f"{ALPHA}/{name}" for name in ("gps/gps", "altimeter/barometer", "magnetometer/magnetometer")),
+    *(f"{ALPHA}/{name}" for name in ("lidar/top", "distance/down", "eye/Scene", "eye/DepthPlanar")),
+    *(f"{ALPHA}/eye/Scene/camera_info", f"{BETA}/odometry", "/airsim_node/time_reference", "/tf"),
+]
+ONLY_WITH_AN_AUTOPILOT = {"simGetGroundTruthKinematics"}
+# These return nothing that the bridge reads, so only an error or silence can fail them.
+WITHOUT_RESULT = {"ping", "simPause", "simContinueForTime", "cancelLastTask", "enableApiControl"} | {
+    method for method in METHODS if method.startswith("simSet")
+}
+WARNINGS = {
+    spoiling.ERROR: "AirSim answered {}(",
+    spoiling.LOST: "not answered {}(",
+    "wrong type": "AirSim's reply to {}(",
+}
+
+
+def vehicles(**kinds):
+    return {name: {"VehicleType": kinds[name], "X": 0, "Y": 4 * i, "Z": 0} for i, name in enumerate(kinds)}
+
+
+class Plan:
+    """Spoils each method's next replies as a whole, once in each way. It keeps a sound result of each."""
+
+    def __init__(self, methods, rng):
+        self.left, self.sound = {}, {}
+        for method in sorted(methods):
+            ways = [way for way in WARNINGS if way != "wrong type" or method not in WITHOUT_RESULT]
+            self.left[method] = rng.sample(ways, len(ways))
+        self.warnings = [WARNINGS[way].format(method) for method, ways in self.left.items() for way in ways]
+        if "ping" in methods:  # most pings only ask whether the server lives, so that their loss is no fault
+            self.left["ping"] += [spoiling.ERROR] * 50
+            self.warnings.remove(WARNINGS[spoiling.LOST].format("ping"))
+
+    def __call__(self, method, result):
+        self.sound[method] = result
+        return (self.left[method].pop(), ()) if self.left.get(method) else None
+
+    @property
+    def unfinished(self):
+        return {method for method, ways in self.left.items() if ways}
+
+
+@contextlib.contextmanager
+def spoilt_from_the_start(settings, methods, **options):
+    sandbox = {"ned_origin": (430, -310, 20)}
+    with (
+        System(
+            rig="empty", settings={"Vehicles": settings}, sandbox=sandbox, start=False, **options
+        ) as system,
+        contextlib.closing(Proxy(system.sandbox)) as proxy,
+    ):
+        system.proxy, system.rng = proxy, random.Random(SEED)
+        system.plan = Plan(methods, system.rng)
+        proxy.spoil(system.rng, system.plan)
+        system.start(host_port=proxy.airsim_port, arguments=("-p", "airsim_node:timeout:=4.0"))
+        yield system
+
+
+@pytest.fixture(scope="module")
+def system():
+    settings = vehicles(**dict.fromkeys(("Alpha", "Beta", "Gamma", "Kappa"), "SimpleFlight"))
+    settings["Alpha"] |= {"Cameras": {"eye": CAMERA}, "Sensors": SENSORS}
+    with spoilt_from_the_start(settings, METHODS.keys() - ONLY_WITH_AN_AUTOPILOT) as running:
+        running.heard = {topic: running.ros.listen(topic) for topic in TOPICS}
+        running.events = [running.ros.listen(topic) for topic in (f"{ALPHA}/collision", "/tf_static")]
+        running.spawns = itertools.count()
+        yield running
+
+
+def numbers_of(value):
+    if hasattr(value, "get_fields_and_field_types"):
+        for name in value.get_fields_and_field_types().keys() - {"data", "stamp", "time_ref", "range"}:
+            yield from numbers_of(getattr(value, name))
+    elif isinstance(value, float):
+        yield value
+    elif isinstance(value, list | np.ndarray):
+        for item in value:
+            yield from numbers_of(item)
+
+
+def assert_only_valid_data(system):
+    """Check all messages since the last check."""
+    air_ns = system.air("getMultirotorState", "")["timestamp"]
+    clock_ns = ns(system.state("Alpha").header.stamp) + 10**9
+    for heard in (*system.heard.values(), *system.events):
+        stamps = [ns(message) for message in heard if hasattr(message, "header")]
+        assert stamps == sorted(stamps) and all(0 < stamp_ns < clock_ns for stamp_ns in stamps)
+        for message in heard:
+            assert all(abs(number) < 2e5 for number in numbers_of(message)), message
+            for edge in getattr(message, "transforms", ()):
+                q = edge.transform.rotation
+                assert math.hypot(q.x, q.y, q.z, q.w) == pytest.approx(1, abs=1e-3), edge
+                assert np.linalg.norm(xyz(edge.transform.translation)) < 1000, edge
+    heard = system.heard
+    assert all(abs(ns(message.time_ref) - air_ns) < 600e9 for message in heard["/airsim_node/time_reference"])
+    assert all((np.abs(coordinates(cloud)) < 200).all() for cloud in heard[f"{ALPHA}/lidar/top"])
+    assert all(pixels(image).shape == (6, 8, 3) for image in heard[f"{ALPHA}/eye/Scene"])
+    focal_px = 4 / math.tan(math.radians(FOV_DEG / 2))
+    assert all(
+        info.k[0] == pytest.approx(focal_px, rel=1e-3) for info in heard[f"{ALPHA}/eye/Scene/camera_info"]
+    )
+    assert "lost AirSim" not in system.log and system.log.count("NED origin is at") == 1
+    for messages in heard.values():
+        del messages[:-1]
+
+
+def assert_all_works(system):
+    system.play()
+    since_ns = system.now_ns()
+    for topic, heard in system.heard.items():
+        system.ros.wait(
+            lambda heard=heard, topic=topic: heard and (topic == "/tf" or ns(heard[-1]) > since_ns)
+        )
+    system.place("Alpha", (420, 300, 30))
+    system.ros.send(f"{ALPHA}/goal_pose", {"pose.position": (421.5, 299, 30.5)})
+    odometry = system.heard[f"{ALPHA}/odometry"]
+    system.ros.wait(lambda: math.dist(xyz(odometry[-1].pose.pose.position), (421.5, 299, 30.5)) < 1)
+    system.pause()
+    (last,) = system.capture(odometry)
+    assert matrix(last.pose.pose) == pytest.approx(true_matrix(system.actor("airsim.drone")), abs=1e-3)
+    system.play()
+
+
+def use_every_call(system, spawns):
+    """Do once all that makes the bridge call AirSim. Each request must be answered, but may fail."""
+    ros, rng = system.ros, system.rng
+    system.air("enableApiControl", False, "Beta")
+    ros.send(f"{BETA}/cmd_vel", {"linear.z": 0.5})
+    ros.send("/airsim_node/gimbal_angle_euler_cmd", {"camera_name": "eye", "pitch": rng.uniform(-60, -30)})
+    ros.call("/set_entity_state", {"entity": "Alpha", "state.pose.position": (425, 305, rng.uniform(8, 12))})
+    if spawns:
+        pose = {"initial_pose.pose.position": (400, 280 + 3 * (number := next(system.spawns)), 30)}
+        ros.call("/spawn_entity", {"name": f"extra{number}", "uri": "airsim.drone", **pose})
+    system.run(0.3)
+    system.pause()
+    system.step(2)
+    system.play()
+
+
+def test_each_method_is_refused_lost_and_mistyped_and_a_warning_names_it(system):
+    plan, deadline = system.plan, time.monotonic() + 180
+    while plan.unfinished:
+        assert time.monotonic() < deadline, f"make this test call {plan.unfinished}"
+        use_every_call(system, spawns="simAddVehicle" in plan.unfinished)
+    with contextlib.suppress(AssertionError):
+        system.ros.wait(lambda: all(warning in system.log for warning in plan.warnings))
+    assert [warning for warning in plan.warnings if warning not in system.log] == []
+    assert "getLidarData(top, Alpha)" in system.log and system.proxy.methods <= METHODS.keys()
+    assert_all_works(system)
+    assert_only_valid_data(system)
+
+
+def test_random_parts_of_random_replies_are_spoilt(system):
+    proxy, before = system.proxy, len(system.proxy.spoilt)
+    ways = [way for way in spoiling.WAYS if way != spoiling.LOST]  # each of those takes a while
+    proxy.spoil_randomly(random.Random(SEED), 0.25, ways)
+    while len(proxy.spoilt) < before + 400:
+        use_every_call(system, spawns=False)
+        system.ros.call("/reset_simulation")
+    proxy.stop_spoiling()
+    assert_all_works(system)
+    assert_only_valid_data(system)
+
+
+def has_a_flag(value):
+    return isinstance(value, list) and any(item is True for item in value)
+
+
+def equal(first, second):
+    if isinstance(first, tuple):
+        return len(first) == len(second) and all(map(equal, first, second))
+    return np.array_equal(first, second) if isinstance(first, np.ndarray) else first == second
+
+
+def test_every_part_of_every_sound_reply_spoilt_in_every_way_is_refused_by_name_or_does_not_matter(system):
+    rng, sound, warnings, refusals = random.Random(SEED), dict(system.plan.sound), [], 0
+    for method in ("getMultirotorState", "simGetGroundTruthKinematics"):
+        sound[method] = system.air(method, "Alpha")
+    for method in (method for method in METHODS if method.endswith("Data")):
+        sound[method] = system.air(method, "", "Alpha")
+    assert sound.keys() == METHODS.keys()
+
+    def decoded(method, result):
+        checker = ReplyChecker(lambda text, *_: warnings.append(text), 10.0)
+        for known in ("getMultirotorState", method):
+            checker.decode((known, "Alpha"), time.monotonic(), None, json.loads(json.dumps(sound[known])))
+        return checker.decode((method, "Alpha"), time.monotonic(), None, result)
+
+    del sound["simGetImages"]  # its own connection reads it
+    for (method, result), way in itertools.product(sound.items(), spoiling.WAYS[2:]):
+        is_possible = (method, way) in {("getLidarData", "empty array"), ("simGetCollisionInfo", "past time")}
+        for path in () if is_possible else spoiling.places(way, result):
+            spoilt, count = spoiling.spoilt(way, result, path, rng), len(warnings)
+            if path[:1] == ("point_cloud",) and way == "wrong type" and has_a_flag(spoilt["point_cloud"]):
+                continue  # it is read as 1.0, since a check of each number's type would be slow
+            try:
+                assert equal(decoded(method, spoilt), decoded(method, result)), (method, way, path)
+            except ReplyError:
+                refusals += 1
+                assert len(warnings) == count + 1 and f"{method}(Alpha) is invalid" in warnings[-1]
+    assert refusals > 500
+
+
+@pytest.mark.parametrize(
+    "method, way, silent",
+    [
+        ("getBarometerData", spoiling.ERROR, [f"{ALPHA}/altimeter/barometer"]),
+        ("getMagnetometerData", spoiling.LOST, [f"{ALPHA}/magnetometer/magnetometer"]),
+        ("simGetVehiclePose", "zero quaternion", [f"{BETA}/odometry"]),
+        ("simGetImages", "wrong size", [f"{ALPHA}/eye/Scene"]),
+    ],
+)
+def test_while_one_method_keeps_failing_every_step_has_all_other_data(system, method, way, silent):
+    names = ("odometry", "altimeter/barometer", "magnetometer/magnetometer", "eye/Scene", "eye/DepthPlanar")
+    topics = [*(f"{ALPHA}/{name}" for name in names), f"{BETA}/odometry"]
+    system.pause()
+    system.step()
+    system.proxy.spoil(
+        system.rng, lambda name, result: name == method and (way, spoiling.places(way, result)[0])
+    )
+    stamps = [system.step() for _ in range(4)]
+    system.proxy.stop_spoiling()
+    system.play()
+    system.ros.wait(lambda: all(ns(system.heard[topic][-1]) > stamps[-1] for topic in topics))
+    counts = {topic: sum(ns(m) in stamps for m in system.heard[topic]) for topic in topics}
+    # A step of a busy machine may run no physics, and the sensors then have no new sample.
+    assert [topic for topic, count in counts.items() if not count] == silent
+    assert counts[f"{ALPHA}/odometry"] == counts[f"{ALPHA}/eye/DepthPlanar"] == 4
+    if method == "simGetVehiclePose":
+        edges = [edge for message in system.heard["/tf"] for edge in message.transforms if ns(edge) in stamps]
+        assert {"Alpha", "Beta"} & {edge.child_frame_id for edge in edges} == {"Alpha"}
+    assert "suspended subscriber" not in system.log
+    assert_only_valid_data(system)
+
+
+def test_the_world_steps_although_airsim_refuses_to_step(system):
+    system.pause()
+    system.proxy.fault = Fault("simContinueForTime", request=lambda _: [("noSuchMethod", [])])
+    before_ns, air_ns = system.step(), system.air("getMultirotorState", "")["timestamp"]
+    assert system.step(4) == pytest.approx(before_ns + 200e6, abs=1e3)
+    system.proxy.fault = Fault()
+    assert system.air("simIsPaused") and system.air("getMultirotorState", "")["timestamp"] > air_ns
+    system.play()
+
+
+def test_a_reset_that_is_not_answered_names_the_call(system):
+    losses = iter([(spoiling.LOST, ())])
+    system.proxy.spoil(system.rng, lambda method, _: method == "simSetKinematics" and next(losses, None))
+    result = system.ros.call("/reset_simulation").result
+    system.proxy.stop_spoiling()
+    assert result.result != OK and "has not answered simSetKinematics(Alpha)" in result.error_message
+    system.ros.do("/reset_simulation")
+
+
+def send_to_link(ros, topic, texts):
+    publisher = ros.node.create_publisher(String, f"{PREFIX}/{topic}", latched_qos(len(texts)))
+    ros.wait(publisher.get_subscription_count)
+    for text in texts:
+        publisher.publish(String(data=text))
+    return publisher
+
+
+def test_in_one_process_the_link_topics_have_no_effect(system):
+    lies = [json.dumps(protocol.FleetInfo()), json.dumps(protocol.FleetInfo(True, step_refusal="a lie")), "{"]
+    publishers = [send_to_link(system.ros, topic, lies) for topic in ("fleet", "reply")]
+    assert all(publisher.wait_for_all_acked() for publisher in publishers)
+    system.pause()
+    system.step(2)
+    assert system.state("Beta") and PREFIX not in system.log
+
+
+def test_the_exit_restores_airsim_although_its_calls_fail_at_first(system):
+    system.place("Alpha", (425, 305, 9))
+    system.pause()
+    system.step()
+    assert system.air("isApiControlEnabled", "Alpha") and system.air("simIsPaused")
+    refusals = {method: iter([True, True]) for method in ("simPause", "enableApiControl")}
+
+    def refuse_twice(method, arguments):
+        return [("noSuchMethod", []) if next(refusals.get(method, iter(())), False) else (method, arguments)]
+
+    system.proxy.change_calls = refuse_twice
+    assert system.stop() == [0] and "lost AirSim" not in system.last_log
+    assert not any(next(left, False) for left in refusals.values())
+    assert not system.air("isApiControlEnabled", "Alpha") and not system.air("simIsPaused")
+
+
+def test_apart_an_autopilots_state_and_the_link_topics_are_spoilt():
+    settings = vehicles(Alpha="SimpleFlight", Px4="PX4Multirotor")
+    with spoilt_from_the_start(settings, ONLY_WITH_AN_AUTOPILOT, apart=True) as system:
+        ros, rng = system.ros, random.Random(SEED)
+        odometry, tf = ros.listen("/airsim_node/Px4/odometry"), ros.listen("/tf")
+        ros.wait(lambda: odometry and all(warning in system.log for warning in system.plan.warnings))
+        requests = [protocol.PublishTick(TICK, protocol.TickMode.FREE), protocol.Spawn("a", TICK.drone_pose)]
+        sound = {
+            "request": [codec.encode_request(1, request) for request in requests],
+            "reply": [json.dumps(codec.ReplyMessage(1, [True]))],
+            "fleet": [json.dumps(protocol.FleetInfo(True, ("a",), "a", ("a/base_frd",)))],
+        }
+        for topic, texts in sound.items():
+            spoilt = [bad for text in texts for way, bad in spoilt_messages(text, rng) if way != "nil"]
+            publisher = send_to_link(ros, topic, rng.sample(spoilt, min(len(spoilt), 60)))
+            assert publisher.wait_for_all_acked()
+            ros.wait(lambda topic=topic: f"{PREFIX}/{topic}: dropped a message" in system.log)
+        since_ns = system.now_ns()
+        ros.wait(lambda: ns(odometry[-1]) > since_ns)
+        assert xyz(system.state("Px4").pose.position)[:2] == pytest.approx((430, 306), abs=0.02)
+        assert all(abs(number) < 1000 for message in tf for number in numbers_of(message))
+        assert system.log.count("NED origin is at") == 1
+
+        # Ctrl+C reaches the simulator and the node together.
+        system.programs[1].process.send_signal(signal.SIGINT)
+        system.proxy.close_airsim()
+        assert system.programs[1].process.wait(40) == 0 and "lost AirSim" not in system.log
