@@ -53,6 +53,7 @@ VEHICLES = {
     "vehicle.toyota.prius": Model("car", 4.51, 2.01, 1.52, 2.82, 1775, "90,160,210"),
     "vehicle.dodge.charger_2020": Model("car", 5.01, 1.88, 1.53, 3.05, 1920, "150,156,164"),
     "vehicle.mercedes.sprinter": Model("van", 5.92, 1.99, 2.56, 3.66, 2500, "240,240,236"),
+    "vehicle.volkswagen.t2_2021": Model("van", 4.44, 1.77, 1.99, 2.4, 1600, "90,160,210"),
     "vehicle.carlamotors.carlacola": Model("truck", 5.2, 2.61, 2.47, 3.2, 5500, "190,50,40"),
     "vehicle.carlamotors.european_hgv": Model("truck", 7.9, 2.9, 3.4, 4.6, 9000, "60,64,72", axles=3),
     "vehicle.yamaha.yzf": Model("motorcycle", 2.19, 0.87, 1.53, 1.45, 270, "30,80,190"),
