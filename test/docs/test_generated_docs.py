@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+from carla_air_ros.names import MAP
 from carla_air_ros.parameters import AerialParameters, CommonParameters, GroundParameters
 from carla_air_ros.rig import kinds
 from support.system import System
@@ -71,8 +72,7 @@ def test_the_topics_page_lists_every_sensor_kind():
 
 def test_the_topics_page_lists_the_reserved_names():
     def row(label, parent):
-        frames = kinds.reserved_names("sensor.camera.rgb", parent)
-        topics = kinds.reserved_names("sensor.other.gnss", parent) - frames
+        topics, frames = kinds.topics_of(parent), kinds.BODY_FRAMES if parent else (MAP,)
         return (label, *(", ".join(f"`{name}`" for name in sorted(names)) for names in (topics, frames)))
 
     heads = ("parent", "reserved for sensors that publish on the id itself", "reserved for all CARLA actors")

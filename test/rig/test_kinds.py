@@ -82,7 +82,7 @@ def test_the_reserved_names_are_exactly_the_bridges_own_topics(system, parent, p
     children = {"car", "walker", *map(name_of, system.kinds)}
     own = {topic for topic in offered(system, prefix) if topic.split("/")[0] not in children}
     in_lockstep = set(kinds.LOCKSTEP_TOPICS if parent == CAR else ())
-    reserved = kinds.reserved_names("sensor.pseudo.objects", parent)
+    reserved = set(kinds.topics_of(parent))
     assert reserved | in_lockstep == own
     for name in reserved:
         with pytest.raises(ConfigError, match="one of the bridge's own topics"):

@@ -29,6 +29,11 @@ def test_ids_that_only_share_a_prefix_load(tmp_path):
     ]
 
 
+def test_the_shared_rig_with_a_slash_loads(shared_file):
+    (car,) = objects.load(str(shared_file("cases/slash_ids.rig.json"))).objects
+    assert [path for _, path in car.paths()] == ["ego_vehicle", "ego_vehicle/body/imu"]
+
+
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize(
     "first, second, cause",

@@ -68,7 +68,9 @@ def blueprint_for(spec: ObjectSpec, library: Any, rng: random.Random) -> tuple[A
         problem = f"{spec.place}: {blueprint.id} has no attribute '{key}'"
         if meant := suggestion(key, [attribute.id for attribute in blueprint], cutoff=0.85):
             raise ConfigError(problem + meant)
-        warnings.append(f"{problem}, so it is ignored")
+        # The rigs of some forks of ros-bridge name a sensor's frame by this key.
+        hint = "; to rename the object's frame, use the parameter frame_renames" if key == "frame_id" else ""
+        warnings.append(f"{problem}, so it is ignored{hint}")
     if kind and kind.is_rate_limited_by_bridge:
         blueprint.set_attribute("sensor_tick", "0")
     return blueprint, warnings

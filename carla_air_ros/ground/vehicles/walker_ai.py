@@ -12,7 +12,6 @@ from carla_air_ros.ground.plugin import ActorPlugin
 
 CONTROLLER = "controller.ai.walker"
 _JUMP_M_S = 10.0
-_WARNING_PERIOD_S = 600.0
 
 
 def _rate(before: Vector, after: Vector, seconds: float) -> Vector:
@@ -24,14 +23,16 @@ class WalkerAi(ActorPlugin):
 
     def __init__(self, context: GroundContext, walker: Entity) -> None:
         self._walker_id = walker.id
-        remedy = "" if context.parameters.traffic_walkers else ", and use traffic_walkers:=N"
-        context.ros.log.warn(
-            "another client leads walkers by CARLA's walker AI, as CARLA-Air's auto_traffic.py does. "
-            "Cameras and objects show them, but lidar and radar miss them, and nothing collides with them. "
-            f"End that client{remedy}",
-            key=CONTROLLER,
-            period_s=_WARNING_PERIOD_S,
-        )
+        if not any(entity.type_id == CONTROLLER and entity.plugins for entity in context.entities):
+            offer = (
+                ""
+                if context.parameters.traffic_walkers
+                else " Lidar and radar see those of traffic_walkers:=N."
+            )
+            context.ros.log.info(
+                "another client leads walkers with CARLA's walker AI. Cameras and objects show them, "
+                f"but lidar and radar miss them, and nothing collides with them.{offer}"
+            )
 
     def amend_tick(self, tick: Tick, last: Tick) -> None:
         now, before = tick.motion(self._walker_id), last.motion(self._walker_id)

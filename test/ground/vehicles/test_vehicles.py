@@ -177,7 +177,7 @@ def led_walker(system):
     walker.destroy()
 
 
-def test_walkers_that_rays_miss_are_warned_of_with_the_remedy(system, led_walker):
+def test_walkers_that_rays_miss_are_reported_with_the_remedy(system, led_walker):
     hit = system.world.ground_projection(led_walker.get_location() + carla.Location(z=3), 10)
     assert hit.label == carla.CityObjectLabel.Terrain
     assert system.log.count("lidar and radar miss") == 1 and "traffic_walkers" in system.log
