@@ -30,5 +30,6 @@ def add_plugins(context: GroundContext, entity: Entity) -> None:
         entity.plugins = [_SENSOR_PLUGINS[entity.type_id](context, entity, group)]
     elif entity.actor and entity.type_id.startswith("sensor."):
         context.ros.log.warn(
-            f"{entity.path} gets no topic: the bridge does not know the type {entity.type_id}"
+            f"{entity.path} gets no topic: the bridge does not know the type {entity.type_id}. "
+            "docs/add-a-sensor.md shows how to add a type"
         )

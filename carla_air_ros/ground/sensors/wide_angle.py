@@ -128,7 +128,7 @@ class WideAngleDepthCamera(WideAngleCamera, camera.DepthCamera):
 
     def set_up(self, group: EndpointGroup) -> None:
         super().set_up(group)
-        self.context.ros.log.warn(
+        self.context.ros.log.info(
             f"{self.entity.path}: CARLA-Air's source does not say along which direction a wide-angle camera "
             'measures depth. See "Wide-angle cameras" in docs/topics.md.'
         )
