@@ -162,9 +162,6 @@ class Entities:
     def siblings(self, parent: Entity | None) -> dict[str, Entity]:
         return parent.children if parent else self.roots
 
-    def taken_names(self, parent: Entity | None) -> set[str]:
-        return {name for e in self.siblings(parent).values() for name in kinds.names_of(e.type_id, e.name)}
-
     def add(self, entity: Entity) -> None:
         self.by_id[entity.id] = self.siblings(entity.parent)[entity.name] = entity
         self.names.add(entity.type_id, entity.path)

@@ -8,8 +8,6 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from carla_air_ros.names import MAP
-
 DRONE = "airsim.drone"
 DRONE_GROUPS = ("all_robots", "group_of_robots")
 CONTROL = "actor.pseudo.control"
@@ -479,11 +477,6 @@ DRONE_COMMANDS = ("cmd_vel", "cmd_vel_stamped", "goal_pose", "vel_cmd_body_frame
 BODY_FRAMES = ("odom", "odom_ned", "base_frd")
 
 
-def names_of(type_id: str, name: str) -> set[str]:
-    """The names that an object occupies among its siblings. A camera also has a `_link` frame."""
-    return {name, f"{name}_link"} if type_id in CAMERAS else {name}
-
-
 def is_body(type_id: str) -> bool:
     return type_id.startswith((*BODY_PREFIXES, DRONE))
 
@@ -500,18 +493,3 @@ def topics_of(type_id: str | None) -> tuple[str, ...]:
 def has_topic_at_id(type_id: str) -> bool:
     """Whether an object's path is itself a topic. A camera has only topics below its path."""
     return "" in topics_of(type_id)
-
-
-def reserved_names(type_id: str, parent_type_id: str | None) -> set[str]:
-    """The ids that would give an object a topic or a frame that the bridge already uses under this parent.
-
-    A camera may be called `status`, for example, since `status/image` does not clash with `status`.
-    """
-    reserved = set()
-    for topic in filter(None, topics_of(parent_type_id)):
-        name, _, rest = topic.partition("/")
-        if has_topic_at_id(type_id) or rest:
-            reserved.add(name)
-    if type_id not in PSEUDO and parent_type_id not in SENSORS:
-        reserved.update(BODY_FRAMES if parent_type_id else (MAP,))
-    return reserved

@@ -50,8 +50,8 @@ def system(running):
     start = len(running.log)
     running.new_log = lambda: running.log[start:]
     with contextlib.ExitStack() as running.undo:
+        running.undo.callback(running.ros.forget)
         yield running
-    running.ros.forget()
 
 
 class Controller:
@@ -117,6 +117,14 @@ def test_a_sensor_with_slashes_has_ros_bridges_topics_and_frames(system):
 def test_spawn_object_refuses_an_id_that_clashes_in_the_running_world(system, name, cause):
     answer = spawn_object(system, "sensor.other.gnss", name)
     assert answer.id == -1 and cause in answer.error_string
+
+
+def test_another_clients_sensor_gets_no_topic_that_an_id_with_a_slash_has(system):
+    assert spawn_object(system, "sensor.other.gnss", "ego_vehicle/mast").id > 0
+    foreign = system.spawn("sensor.other.gnss", (0, 0, 1), parent=system.actor(), role_name="mast")
+    system.undo.callback(foreign.destroy)
+    system.step(2)
+    system.ros.wait(lambda: f"{CAR}/mast_{foreign.id}" in system.ros.topics())
 
 
 def test_a_duplicate_id_names_the_remedy_for_whoever_has_that_id(system):
@@ -208,5 +216,7 @@ def test_hand_overs_a_restart_and_the_manual_override_draw_no_warning(system):
     system.ros.send(f"{CAR}/vehicle_control_manual_override", {"data": True})
     system.undo.callback(system.ros.send, f"{CAR}/vehicle_control_manual_override", {"data": False})
     car = system.actor()
-    system.ros.wait(lambda: drive(system, 3, planner, person) or car.get_control().brake == pytest.approx(0.7))
+    system.ros.wait(
+        lambda: drive(system, 3, planner, person) or car.get_control().brake == pytest.approx(0.7)
+    )
     assert RIVALS not in system.new_log()
