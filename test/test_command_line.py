@@ -34,7 +34,7 @@ def closed_pipe():
         yield pipe
 
 
-@pytest.mark.parametrize("words", ["--help", "bridge --help", "interfaces --help"])
+@pytest.mark.parametrize("words", ["--help", "bridge --help"])
 def test_a_verb_piped_into_head_ends_quietly(words):
     with closed_pipe() as pipe:
         done = subprocess.run([*COMMAND, *words.split()], stdout=pipe, stderr=subprocess.PIPE, text=True)

@@ -115,10 +115,12 @@ class Checker:
         self._windows = [Window()]
 
     def _live_remedy(self) -> str:
-        if self.expected:
-            return "The topics exist, but are silent. Let the simulation play, and look at the bridge's log."
+        if any(topic.type_name == topics.CLOCK for topic in self.topics.values()):
+            return (
+                "The clock's topic exists, but is silent. Let the simulation play, and look at /diagnostics."
+            )
         if any(name.endswith("/diagnostics") for name in self.topics):
-            return "A node publishes /diagnostics, but none publishes the clock. Look at the bridge's log."
+            return "No node publishes the clock. If the bridge runs, /diagnostics says what it waits for."
         return "Start the bridge. If it runs, give check the same ROS_DOMAIN_ID, RMW and --namespace."
 
     def _of_messages(self) -> list[Result]:

@@ -9,6 +9,8 @@ import pytest
 from rclpy.qos import qos_profile_sensor_data
 from std_msgs.msg import String
 
+from carla_air_ros.tools.check import topics
+from carla_air_ros.tools.check.checker import Checker
 from support.domains import new_domain
 
 
@@ -49,6 +51,21 @@ def command(domain_id, *arguments):
 def test_an_empty_graph_fails():
     code, text = command(new_domain())
     assert code == 1 and "FAIL  messages" in text and "PASS" not in text
+
+
+@pytest.mark.parametrize(
+    ("graph", "words"),
+    [
+        ({}, "Start the bridge"),
+        ({"/diagnostics": "diagnostic_msgs/msg/DiagnosticArray", "/tf": topics.TF}, "what it waits for"),
+        ({"/clock": topics.CLOCK, "/tf": topics.TF}, "Let the simulation play"),
+    ],
+)
+def test_the_remedy_for_a_silent_graph_fits_what_is_there(graph, words):
+    checker = Checker()
+    checker.is_live = True
+    checker.topics.update({name: topics.Topic(type_name, [], []) for name, type_name in graph.items()})
+    assert words in checker.finish()[0].remedy
 
 
 def test_a_live_subscriber_that_cannot_hear_fails(system):
