@@ -61,7 +61,7 @@ class Diagnostics:
         group: EndpointGroup,
         hardware_id: str,
         diagnose: Callable[[], list[StatusReport]],
-        time_mode: Callable[[], TimeMode] = TimeMode,
+        time_mode: Callable[[], TimeMode],
     ) -> None:
         self._ros, self._hardware_id = group.ros, hardware_id
         self._diagnose, self._time_mode = diagnose, time_mode

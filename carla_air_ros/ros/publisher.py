@@ -81,14 +81,6 @@ class LazyPublisher:
         """Count samples that were due on this topic and are not published. `Diagnostics` warns of them."""
         self.drops.add(cause, count)
 
-    @property
-    def dropped(self) -> int:
-        return self.drops.total
-
-    @dropped.setter
-    def dropped(self, total: int) -> None:
-        self.drop(DropCause("of an unknown cause", "", is_too_slow=True), total - self.drops.total)
-
     def with_template(self, fixed: Fields, slots: Sequence[str], blob: str | None = None) -> "LazyPublisher":
         """Prepare the packed fast path: the fields that never change, and the names of those that do."""
         if self.type is not None:
