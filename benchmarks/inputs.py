@@ -23,6 +23,11 @@ from carla_air_ros.ros.publisher import latched_qos
 FLOOD_HZ, SETTLE_S, TIMEOUT_S = 1000, 0.7, 300.0
 DRONE = "/airsim_node/SimpleFlight"
 EVENT_TOPICS = ("dvs_front", "collision", "lane_invasion")  # their rates depend on how the vehicles move
+TELEPORTS = (
+    "/initialpose",
+    "/carla/ego_vehicle/control/set_transform",
+    "/carla/ego_vehicle/external_state",
+)  # an IMU skips its samples after these
 SLOWEST_HZ = 9.0  # a slower topic has too few messages in one run
 CAR_POSE = {"position": tuple(loads.START.values())}
 MARKER = {"type": 1, "scale": (1, 1, 1), "lifetime": (1, 0)}
@@ -177,6 +182,8 @@ def floods(node, options):
     show(*heads, heading=True)
     for label, span in session.spans.items():
         shares = {topic: rate_hz(arrivals[topic], *span) / usual_hz[topic] for topic in steady}
+        if label in TELEPORTS:
+            del shares["/carla/ego_vehicle/imu"]
         clock, worst = shares.pop("/clock"), min(shares, key=shares.get)
         cpu = span[2] / (span[1] - span[0])
         show(label, round(sent_hz[label]), f"{clock:.1%}", f"{shares[worst]:.1%}", worst, f"{cpu:.0%}")

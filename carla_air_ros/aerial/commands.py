@@ -1,18 +1,21 @@
 """One drone's command topics and services."""
 
+import functools
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
 from carla_air_ros import frames
 from carla_air_ros.aerial import trajectory_message
-from carla_air_ros.aerial.flight_controller import FlightController, Outcome
+from carla_air_ros.aerial.flight_controller import FlightController, FlightListener, Outcome
+from carla_air_ros.aerial.flight_state import FlightState
 from carla_air_ros.aerial.guidance import Setpoint, Waypoint
 from carla_air_ros.aerial.trajectory_message import TrajectoryMessage, Waypoints
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.messages.commands import subscribe_cmd_vel
 from carla_air_ros.names import MAP
 from carla_air_ros.rig.kinds import BODY_FRAMES
+from carla_air_ros.ros.controllers import ControllerWatch
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import BadInput, pose_of, seconds_of, vector_of
 from carla_air_ros.ros.publisher import latched_qos
@@ -66,24 +69,21 @@ def manoeuvre(name: str, controllers: list[FlightController], wait: bool) -> dic
     return done
 
 
-class DroneCommands:
-    """The subscriptions and services that pass ROS commands to one drone's controller."""
+class DroneCommands(FlightListener):
+    """The subscriptions and services that pass ROS commands to one drone's controller, and `flight_state`."""
 
     def __init__(
         self, group: EndpointGroup, controller: FlightController, locate: Locator, stamped_cmd_vel: bool
     ) -> None:
         self._controller, self._drone, self._locate = controller, controller.drone, locate
         self._group, self._own_frame = group, group.ros.frame_names.own
-        vel_cmd = "airsim_interfaces/msg/VelCmd"
-        group.subscribe_setpoint(
-            "vel_cmd_body_frame", vel_cmd, lambda cmd: apply_vel_cmd(controller, cmd, True)
-        )
-        group.subscribe_setpoint(
-            "vel_cmd_world_frame", vel_cmd, lambda cmd: apply_vel_cmd(controller, cmd, False)
-        )
-        subscribe_cmd_vel(group, stamped_cmd_vel, self._on_twist)
-        group.subscribe_setpoint("goal_pose", "geometry_msgs/msg/PoseStamped", self._on_goal)
-        group.subscribe_setpoint(
+        self._watch = ControllerWatch(group, self._drone.name)
+        for frame in ("body", "world"):
+            on_command = functools.partial(apply_vel_cmd, controller, in_body=frame == "body")
+            self._subscribe(f"vel_cmd_{frame}_frame", "airsim_interfaces/msg/VelCmd", on_command)
+        subscribe_cmd_vel(group, stamped_cmd_vel, self._on_twist, self._watch.note)
+        self._subscribe("goal_pose", "geometry_msgs/msg/PoseStamped", self._on_goal)
+        self._subscribe(
             "trajectory",
             "trajectory_msgs/msg/MultiDOFJointTrajectory",
             self._on_trajectory,
@@ -92,10 +92,27 @@ class DroneCommands:
         )
         # An event, since an empty name stops the drone only if the name before it was obeyed.
         group.subscribe_event("carry_by_teleport", "std_msgs/msg/String", self._on_carry)
-        flight_state = group.create_publisher("flight_state", "std_msgs/msg/String", latched_qos(1))
-        controller.on_flight_state = lambda state: flight_state.publish({"data": state.value})
         for name in MANOEUVRES:
             self._create_manoeuvre_services(name)
+        self._flight_state = group.create_publisher("flight_state", "std_msgs/msg/String", latched_qos(1))
+        self._published_state: FlightState | None = None
+        controller.listener = self
+
+    def on_tick(self, now_s: float, state: FlightState | None) -> None:
+        self._watch.check(now_s)
+        if state is not None and state is not self._published_state:
+            self._published_state = state
+            self._flight_state.publish({"data": state.value})
+
+    def on_commands_ended(self) -> None:
+        self._watch.reset()
+
+    def _subscribe(self, topic: str, type_name: str, obey: Callable[[Any], None], **options: Any) -> None:
+        def on_message(message: Any) -> None:
+            obey(message)
+            self._watch.note(topic)
+
+        self._group.subscribe_setpoint(topic, type_name, on_message, **options)
 
     def _create_manoeuvre_services(self, name: str) -> None:
         def upstream(request: Any) -> Any:

@@ -16,6 +16,7 @@ from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import BadInput, quaternion_of
 
 _MSG, _SRV = "airsim_interfaces/msg", "airsim_interfaces/srv"
+MAX_SENT_ONE_BY_ONE = 8  # each drone of a group takes several round trips, which the next tick waits for
 
 
 class FleetCommands:
@@ -121,7 +122,11 @@ class FleetCommands:
     def _controllers(self, names: list[str]) -> list[FlightController]:
         if not names:
             raise BadInput("vehicle_names is empty")
-        return list(dict.fromkeys(self._find(name).controller for name in dict.fromkeys(names)))
+        controllers = list(dict.fromkeys(self._find(name).controller for name in dict.fromkeys(names)))
+        if len(controllers) > MAX_SENT_ONE_BY_ONE:
+            for controller in controllers:
+                controller.leave_sending_to_tick()
+        return controllers
 
     @property
     def _all_robots(self) -> list[str]:

@@ -28,6 +28,7 @@ SETPOINT_S = 0.5
 EARLY_END_S = 0.03
 # Between ticks, a new command is sent at once unless one was sent this recently. It then waits for the tick.
 COMMAND_GAP_S = 0.04
+TICK_WAIT_S = 0.1  # an order that was left to the tick is sent anyway if none comes
 STOPPING_S = 3.0
 # AirSim's own take-off stops short and reports failure, and its landing can end in the air.
 TAKEOFF_M, TAKEOFF_TIMEOUT_S = 3.0, 20.0
@@ -61,6 +62,16 @@ class _Order:
             self.done.set_result(Outcome(not failure, failure))
 
 
+class FlightListener:
+    """What a controller tells whoever gives it its commands."""
+
+    def on_tick(self, now_s: float, state: FlightState | None) -> None:
+        """A tick has passed."""
+
+    def on_commands_ended(self) -> None:
+        """The drone was teleported, or the controller was closed."""
+
+
 class FlightController:
     """Flies one drone. It takes API control at the first command, and the latest command wins.
 
@@ -82,8 +93,8 @@ class FlightController:
         self._order: _Order | None = None
         self._height = HeightHold()
         self._estimator = FlightStateEstimator(drone)
-        self.on_flight_state: Callable[[FlightState], None] = lambda _: None  # gets each change
-        self._sent_between_ticks_at = -math.inf
+        self.listener = FlightListener()
+        self._may_send_at = -math.inf
         self._teleport_after_step: Motion | None = None
         self.now_s, self._step_s = 0.0, 0.05
 
@@ -106,16 +117,18 @@ class FlightController:
         """Send a new order without waiting for a tick, unless the last one was sent only just now."""
         if self._order is None or self._order.is_sent or self._hold.is_held:
             return
-        if time.monotonic() > self._sent_between_ticks_at + COMMAND_GAP_S:
-            self._sent_between_ticks_at = time.monotonic()
+        if time.monotonic() > self._may_send_at:
+            self._may_send_at = time.monotonic() + COMMAND_GAP_S
             self._client.replace_move(self.next_move())
+
+    def leave_sending_to_tick(self) -> None:
+        """Let the coming tick send the next order, which it does for all drones in one batch."""
+        self._may_send_at = time.monotonic() + TICK_WAIT_S
 
     def on_tick(self, now_s: float, step_s: float) -> None:
         self.now_s, self._step_s = now_s, step_s or self._step_s
-        before = self._estimator.state
         self._estimator.update(now_s, is_commanded=self._order is not None)
-        if (state := self._estimator.state) and state is not before:
-            self.on_flight_state(state)
+        self.listener.on_tick(now_s, self._estimator.state)
         if (order := self._order) and order.check_done and not order.done.done():
             order.check_done()
 
@@ -259,6 +272,7 @@ class FlightController:
         self._refuse_if_external_autopilot()
         if self._order is not None:
             self._order.end("the drone was reset or teleported")
+        self.listener.on_commands_ended()
         self._client.cancel_moves()
         # The physics responds to a collision by moving back to it. A collision of the tick before cannot be
         # cleared any more, and the next physics step uses it up. So the teleport is repeated after that step.
@@ -269,13 +283,14 @@ class FlightController:
         self.drone.placed = motion
         self.drone.fresh_after_air_ns = self._client.now_air_ns()
         self._height.release()
-        self._sent_between_ticks_at = -math.inf
+        self._may_send_at = -math.inf
         if any((*motion.velocity, *motion.angular_velocity)):
             self.keep_velocity(lambda: Setpoint(motion.velocity, motion.angular_velocity[2]))
         else:
             self.go_to(motion.pose, is_goal=False)
 
     def close(self) -> None:
+        self.listener.on_commands_ended()
         order, self._order = self._order, None
         if order is not None:
             order.end("the connection to AirSim has ended")

@@ -488,8 +488,3 @@ def topics_of(type_id: str | None) -> tuple[str, ...]:
     if type_id in CARLA_KINDS:
         return tuple(CARLA_KINDS[type_id].topics)
     return {"vehicle": VEHICLE_TOPICS, "walker": WALKER_TOPICS}.get(type_id.split(".")[0], ())
-
-
-def has_topic_at_id(type_id: str) -> bool:
-    """Whether an object's path is itself a topic. A camera has only topics below its path."""
-    return "" in topics_of(type_id)

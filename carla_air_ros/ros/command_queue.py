@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from carla_air_ros.ros.fields import BadInput
+from carla_air_ros.rpc import RemoteError
 from carla_air_ros.workers import WorkQueue
 
 MAX_BYTES = 256 * 1024  # of one serialized message, unless its topic has a limit of its own
@@ -126,15 +127,25 @@ class CommandQueue:
                 self._open = None
         for setpoints in job.values():
             self._count_out(setpoints.topic, setpoints.size)
+        failure = None
         for setpoints in job.values():
-            topic, started_at = setpoints.topic, time.monotonic()
-            while setpoints.messages and not topic.is_closed:
-                try:
-                    setpoints.callback(setpoints.messages.pop()())
-                    break
-                except BadInput as error:
-                    topic.drop(error)
-            topic.cost_s = time.monotonic() - started_at
+            try:
+                self._apply_newest(setpoints)
+            except RemoteError as error:  # one drone's failed call must not cost the others their commands
+                failure = error
+        if failure is not None:
+            raise failure
+
+    @staticmethod
+    def _apply_newest(setpoints: _Setpoints) -> None:
+        topic, started_at = setpoints.topic, time.monotonic()
+        while setpoints.messages and not topic.is_closed:
+            try:
+                setpoints.callback(setpoints.messages.pop()())
+                break
+            except BadInput as error:
+                topic.drop(error)
+        topic.cost_s = time.monotonic() - started_at
 
     def _run_event(self, callback: Callback, topic: CommandTopic, data: bytes) -> None:
         rest = None

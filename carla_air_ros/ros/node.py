@@ -9,6 +9,7 @@ from carla_air_ros import parameters
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.names import FrameNames
 from carla_air_ros.ros.endpoints import NodeInterface
+from carla_air_ros.ros.service import survive_bad_requests
 from carla_air_ros.workers import WorkQueue, start_thread
 
 P = TypeVar("P", bound=parameters.CommonParameters)
@@ -28,6 +29,8 @@ class BridgeNode(Node, Generic[P]):
             self._params: P = parameters.read(self, kind)
             names = FrameNames(self._params.frame_renames, self._params.external_frames)
             self._ros = NodeInterface(self, WorkQueue(), names)
+            for service in self.services:
+                survive_bad_requests(service, self._ros.log.warn)
             self._set_up()
         except ConfigError:
             self.destroy_node()

@@ -1,4 +1,4 @@
-"""A service whose requests are answered in a node's work queue."""
+"""A node's services: those that its work queue answers, and rclpy's own."""
 
 import contextlib
 from collections.abc import Callable
@@ -6,9 +6,11 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 import rclpy.task
+from rcl_interfaces.msg import SetParametersResult
 from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.exceptions import InvalidHandle
 from rclpy.impl.implementation_singleton import rclpy_implementation
+from rclpy.serialization import serialize_message
 
 from carla_air_ros.ros.fields import BadInput, Fields, check_numbers, fill
 from carla_air_ros.workers import failed
@@ -17,6 +19,39 @@ if TYPE_CHECKING:
     from carla_air_ros.ros.endpoints import NodeInterface
 
 MAX_OPEN_REQUESTS = 100
+MAX_REQUEST_BYTES = 1024 * 1024
+
+
+def _ignore_lost_responses(service: Any) -> None:
+    """rclpy raises out of the executor if the client has gone."""
+    send_response = service.send_response
+
+    def send_if_possible(response: Any, header: Any) -> None:
+        with contextlib.suppress(InvalidHandle, rclpy_implementation.RCLError):
+            send_response(response, header)
+
+    service.send_response = send_if_possible
+
+
+def survive_bad_requests(service: Any, warn: Callable[[str, str], None]) -> None:
+    """Keep an error in one of rclpy's parameter services from ending the node."""
+    callback = service.callback
+
+    def respond(request: Any, response: Any) -> Any:
+        try:
+            return callback(request, response)
+        except Exception as error:
+            warn(f"{service.srv_name}: refused a request: {error}", service.srv_name)
+            refusal = SetParametersResult(successful=False, reason=str(error))
+            if hasattr(response, "results"):  # those before the invalid parameter have their results
+                missing = len(request.parameters) - len(response.results)
+                response.results += [refusal] * missing
+            elif isinstance(getattr(response, "result", None), SetParametersResult):
+                response.result = refusal
+            return response
+
+    service.callback = respond
+    _ignore_lost_responses(service)
 
 
 class QueuedService:
@@ -33,22 +68,18 @@ class QueuedService:
         self._ros, self._name, self._answer, self._refusal = ros, name, answer, refusal
         self._open_requests = 0
         self._is_closed = False
-        service: Any = ros.node.create_service(
+        self._service = ros.node.create_service(
             service_type, name, self._respond, callback_group=ReentrantCallbackGroup()
         )
-        self._service, self._send_response = service, service.send_response
-        service.send_response = self._send_if_possible
-
-    def _send_if_possible(self, response: Any, header: Any) -> None:
-        """rclpy raises out of the executor if the client has gone."""
-        with contextlib.suppress(InvalidHandle, rclpy_implementation.RCLError):
-            self._send_response(response, header)
+        _ignore_lost_responses(self._service)
 
     def _run(self, request: Any) -> Any:
         if self._is_closed:
             raise BadInput(
                 "the service was removed, with its vehicle or its simulator, before it could answer"
             )
+        if (size := len(serialize_message(request))) > MAX_REQUEST_BYTES:  # rclpy gives no request as bytes
+            raise BadInput(f"the request's size is {size} bytes, and the limit is {MAX_REQUEST_BYTES} bytes")
         check_numbers(request)
         return self._answer(request)
 

@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from carla_air_ros.aerial import flight_controller
 from carla_air_ros.aerial.drone_client import DroneClient
 from carla_air_ros.aerial.drone_state import DroneState
 from carla_air_ros.aerial.flight_controller import FlightController
@@ -206,6 +207,15 @@ def test_a_drone_with_an_external_autopilot_is_neither_commanded_nor_teleported(
     assert flight.step() is None and server.take_calls() == []
 
 
+def flight_states(flight):
+    """The states from now on, without repeats."""
+    states = []
+    flight.controller.listener.on_tick = lambda _, state: (
+        states[-1:] == [state.value] or states.append(state.value)
+    )
+    return states
+
+
 def test_a_take_off_during_the_fall_from_the_spawn_point_climbs_3_m_above_that_point(server, flight):
     drone = flight.drone
     drone.start = Pose((0.0, 0.0, 12.0))
@@ -215,8 +225,7 @@ def test_a_take_off_during_the_fall_from_the_spawn_point_climbs_3_m_above_that_p
     flight.controller = FlightController(
         drone, flight.client, flight.hold, History(8), AerialParameters(), 1.0
     )
-    states = []
-    flight.controller.on_flight_state = lambda state: states.append(state.value)
+    states = flight_states(flight)
     flight.controller.on_tick(0.0, STEP_S)
     done = flight.controller.take_off()
     flight.step(height_m=10.0)
@@ -226,12 +235,20 @@ def test_a_take_off_during_the_fall_from_the_spawn_point_climbs_3_m_above_that_p
 
 
 def test_a_drone_has_landed_once_it_has_stood_for_a_while(flight):
-    states = []
-    flight.controller.on_flight_state = lambda state: states.append(state.value)
+    states = flight_states(flight)
     flight.tick(climb_m_s=0.0)  # as directly after a teleport
     flight.tick()
-    assert states == []
+    assert states == ["flying"]
     for _ in range(5):
         flight.tick(climb_m_s=0.0)
     flight.tick(climb_m_s=0.4)
-    assert states == ["landed", "flying"]
+    assert states == ["flying", "landed", "flying"]
+
+
+def test_a_large_groups_command_makes_no_call_before_the_tick(server, flight, monkeypatch):
+    monkeypatch.setattr(flight_controller, "TICK_WAIT_S", 60.0)
+    flight.hold.request(False)
+    flight.controller.leave_sending_to_tick()
+    flight.controller.send_velocity_once(Setpoint((1.0, 2.0, 3.0)), STEP_S)
+    assert server.take_calls() == []
+    assert flight.controller.next_move()[1:4] == (1.0, -2.0, -3.0)

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.domains import new_domain
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
@@ -37,3 +39,10 @@ def test_calls_prints_the_papers_seven_rows():
 def test_flight_measures_lockstep():
     output = run("flight.py", "--only", "lockstep", "--ticks=60", "--clock-speeds=10")
     assert len(re.findall(r"\| lockstep, ClockSpeed 10, \w+ \| skew \d+ ms", output)) == 2, output
+
+
+@pytest.mark.long
+def test_inputs_prints_its_three_tables():
+    output = run("inputs.py", "--seconds=0.5", "--topic=SimpleFlight/goal_pose", "--sizes=2")
+    for row in ("/airsim_node/SimpleFlight/goal_pose", "oversized: 100,000 points", "2 ego vehicles"):
+        assert re.search(rf"\| {row} \| [\d.]+ \|", output), output

@@ -17,6 +17,7 @@ from carla_air_ros.ros.command_queue import MAX_BYTES, MAX_WAITING
 from carla_air_ros.ros.endpoints import NodeInterface
 from carla_air_ros.ros.fields import BadInput, decode_message
 from carla_air_ros.ros.service import MAX_OPEN_REQUESTS
+from carla_air_ros.rpc import RemoteError
 from carla_air_ros.workers import WorkQueue
 from support.domains import new_domain
 from support.ros import Ros
@@ -48,6 +49,8 @@ class Node:
     def _obey(self, text):
         if text == "bad":
             raise BadInput("it is bad")
+        if text == "fails":
+            raise RemoteError("the simulator has refused")
         self.obeyed.append(text)
 
     def send(self, topic, *texts):
@@ -103,6 +106,14 @@ def test_an_invalid_setpoint_does_not_cancel_the_one_before_it(node):
     node.send("speed", "1", "2", "bad", b"\x00\x01\x00\x00\xff\x00\x00\x00")
     assert node.run() == ["2"]
     assert "not a String" in node.warnings[0] and node.warnings[1] == "speed: dropped a message: it is bad"
+
+
+def test_a_failed_call_for_one_setpoint_spares_the_others(node):
+    node.send("speed", "fails")
+    node.send("pedals", "1")
+    with pytest.raises(RemoteError):
+        node.run()
+    assert node.run() == ["1"]
 
 
 def test_events_keep_their_order_in_a_queue_that_warns_when_it_is_full(node):

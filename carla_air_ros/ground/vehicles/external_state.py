@@ -99,16 +99,15 @@ class ExternalState(ActorPlugin):
             return failure(f"the bridge does not tick, because it runs with {setting}")
         elif self._lockstep is not None:
             return failure(f"another model moves {self._entity.name}")
-        elif taken := [name for name in kinds.LOCKSTEP_TOPICS if name in self._topics_of_sensors()]:
+        elif taken := [name for name in kinds.LOCKSTEP_TOPICS if self._is_topic_of_sensor(name)]:
             return failure(f"{self._entity.name} has a sensor called {taken[0]}; give that sensor another id")
         else:
             self._forget()
             self._lockstep = _Lockstep(self._context, self._entity, self._has_publisher())
         return {"success": True}
 
-    def _topics_of_sensors(self) -> set[str]:
-        sensors = self._entity.children.values()
-        return {sensor.name for sensor in sensors if kinds.has_topic_at_id(sensor.type_id)}
+    def _is_topic_of_sensor(self, name: str) -> bool:
+        return self._context.entities.names.has_topic(f"{self._entity.path}/{name}")
 
     def request_state(self, last: Tick) -> None:
         """All cars ask before any of them waits, because one model may move several."""

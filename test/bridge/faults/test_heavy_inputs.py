@@ -184,6 +184,27 @@ def test_every_command_topic_refuses_an_oversized_message_by_its_size(system):
         system.ros.wait(lambda text=text: text in system.log)
 
 
+def test_an_oversized_request_is_refused_without_an_echo(system):
+    result = system.ros.call("/get_entity_state", {"entity": "x" * (1 << 20)}).result
+    assert result.error_message.endswith("the limit is 1048576 bytes") and len(result.error_message) < 100
+
+
+@pytest.mark.parametrize("node", ["carla_ros_bridge", "airsim_node"])
+def test_a_parameter_of_an_unknown_type_is_refused(system, node):
+    fields = {"parameters": [make("rcl_interfaces/msg/Parameter", {"name": "timeout", "value.type": 255})]}
+    (result,) = system.ros.call(f"/{node}/set_parameters", fields).results
+    for refusal in (result, system.ros.call(f"/{node}/set_parameters_atomically", fields).result):
+        assert not refusal.successful and "255" in refusal.reason
+
+
+def test_two_controllers_of_one_drone_draw_a_warning(system):
+    for _ in range(15):
+        system.ros.send("/airsim_node/second/cmd_vel", {})
+        system.ros.send("/airsim_node/second/goal_pose", {"header.frame_id": "second"})
+        system.step(4)
+    system.ros.wait(lambda: "second has 2 controllers at the same time" in system.log)
+
+
 def test_the_longest_trajectory_is_flown(system):
     system.place("SimpleFlight", (430, 310, 30))
     head = serialize_message(make("trajectory_msgs/msg/MultiDOFJointTrajectory", {}))[:24]
@@ -204,6 +225,8 @@ def test_the_world_ticks_while_many_shapes_are_drawn_but_a_step_waits_for_them(s
         marker = make("visualization_msgs/msg/Marker", {"type": 8, "points": points})
         system.ros.send("/carla/debug_marker", {"markers": [marker]})
 
+    send(0)
+    system.step()  # which waits for the new publisher
     ticks = note_calls(system, "draw_debug_shape", lambda _: system.world.get_snapshot().frame)
     tick_id = system.world.get_snapshot().frame
     send(1000)
@@ -230,6 +253,8 @@ def test_a_take_off_during_the_fall_from_the_spawn_point_ends_above_that_point(s
     system.step_until(lambda: system.state("late").pose.position.z < SPAWN_M - 2)
     assert states[-1] == "falling"
     for name, height_m, state in (("takeoff", SPAWN_M + 3, "flying"), ("land", 0.1, "landed")):
+        if name == "land":
+            system.place("late", (450, 300, 0.6))
         answer = ros.begin(f"{drone}/{name}_trigger")
         system.play()
         assert ros.wait(answer.done) and answer.result().success
