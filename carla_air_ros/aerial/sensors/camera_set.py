@@ -41,7 +41,12 @@ _BUSY = DropCause(
 )
 _NO_THREAD = DropCause(
     "all of AirSim's server threads for images were busy",
-    "Read the cameras of fewer drones, or list more drones in settings.json: each one there adds a thread.",
+    "Read fewer cameras. With several drones, list each drone in settings.json, where each adds a thread.",
+    is_too_slow=True,
+)
+_STUCK_THREADS = DropCause(
+    "calls that AirSim has not answered may still occupy its server threads for images",
+    "Earlier warnings name those calls. If they repeat, look at the simulator's log.",
 )
 _NO_TICK = DropCause(
     "no tick that the bridge has seen matched the camera's pose in AirSim's reply",
@@ -124,7 +129,7 @@ class CameraSet:
         if error := self._context.rpc.checker.held_back(self._call):
             return _drop(streams, DropCause(str(error), _IF_UNANSWERED))
         if (reservation := threads.reserve(Use.RENDER, self._call)) is None:
-            return _drop(streams, _NO_THREAD)
+            return _drop(streams, _STUCK_THREADS if self._context.rpc.checker.stuck_threads else _NO_THREAD)
         if (connection := self._connection) is None:
             connection = ImageConnection(parameters.host_ip, parameters.host_port, parameters.timeout)
             self._connection = connection
