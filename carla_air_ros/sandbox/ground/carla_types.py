@@ -177,8 +177,14 @@ def physics(vehicle: Vehicle) -> list[Any]:
 
 def read_physics(fields: list[Any], wheel_count: int) -> Physics:
     torque, mass, drag, steering, wheels = fields[0], fields[11], fields[12], fields[14], fields[15]
-    if len(wheels) != wheel_count or not torque or not steering or not mass >= 0.001 or drag < 0:
-        raise Refusal("a physics control needs every wheel, both curves, a mass and no negative drag")
+    if len(wheels) != wheel_count:
+        raise Refusal(f"the physics control has {len(wheels)} wheels, but the vehicle has {wheel_count}")
+    if not (torque and steering):
+        raise Refusal(f"the physics control's {'steering' if torque else 'torque'}_curve is empty")
+    if not mass >= 0.001:
+        raise Refusal(f"the physics control's mass must be at least 0.001 kg, not {mass}")
+    if drag < 0:
+        raise Refusal(f"the physics control's drag_coefficient is negative: {drag}")
     lock_deg, brake_torque = finite([wheel[:9] for wheel in wheels], wheel_count, 9)[0, [2, 4]].tolist()
     curves = finite(torque, -1, 2).tolist(), finite(steering, -1, 2).tolist()
     return Physics(float(finite(mass)), float(finite(drag)), *curves, lock_deg, brake_torque, fields, wheels)
