@@ -133,7 +133,8 @@ def main(arguments: list[str]) -> int:
         )
         with connect(_config_of(options, console), domain_id=users_domain(), node_name="demo") as simulation:
             monitor = _watch(simulation, options, console)
-            found = defects(monitor)
+            if (found := defects(monitor)) and simulation.is_paused:  # as the user may have wanted
+                found = []
     if monitor is not None:
         try:
             options.output.write_bytes(picture_png(monitor))

@@ -184,6 +184,21 @@ def test_bad_requests_are_refused(system, sim):
     assert sim.step()
 
 
+def test_steps_from_the_topic_wait_in_a_bounded_queue(system):
+    system.pause()
+    start_ns, stepping = system.now_ns(), system.ros.begin("/step_simulation", {"steps": 10**6})
+    system.ros.wait(lambda: system.now_ns() > start_ns)
+
+    def is_full():
+        for _ in range(50):
+            system.ros.send("/carla/control", {"command": 2})
+        return "steps wait already" in system.log
+
+    system.ros.wait(is_full)
+    system.pause()
+    system.ros.wait(stepping.done)
+
+
 def test_stopping_a_stopped_world_answers_that_it_is_stopped_already(system):
     system.ros.do("/set_simulation_state", {"state.state": 0})
     assert system.ros.call("/set_simulation_state", {"state.state": 0}).result.result == 101

@@ -15,6 +15,7 @@ from carla_air_ros.ground.services.results import Refused, Result, success
 from carla_air_ros.ground.services.teleports import announce_teleports
 from carla_air_ros.link.lease import Command
 from carla_air_ros.link.protocol import Reset
+from carla_air_ros.ros.command_queue import MAX_WAITING
 from carla_air_ros.ros.fields import BadInput, Fields, find_type
 from carla_air_ros.timing.loop import TickLoop
 from carla_air_ros.workers import then
@@ -92,6 +93,8 @@ class SimulationControl:
             raise BadInput(f"there is no command {message.command}")
         if message.command == message.STEP_ONCE and (reason := self._context.link.fleet_info.step_refusal):
             raise BadInput(reason)
+        if message.command == message.STEP_ONCE and loop.waiting_steps >= MAX_WAITING:
+            raise BadInput(f"{MAX_WAITING} steps wait already. Publish less often")
         if message.command == message.PLAY:
             self._play(loop, None)
         elif message.command == message.PAUSE or not loop.paused:
@@ -162,8 +165,11 @@ class SimulationControl:
             if stops:
                 self._leases.note("stopped and reset the world", by)
             self._pause(loop, by)
-        self._stopped_at_tick_id = self._context.tick.id if stops else -1
-        return self.reset(ResetSimulation.Request.SCOPE_ALL, by) if stops else success()
+        self._stopped_at_tick_id = -1
+        if stops:  # after a reset that fails, the world is only paused, so another stop tries again
+            self.reset(ResetSimulation.Request.SCOPE_ALL, by)
+            self._stopped_at_tick_id = self._context.tick.id
+        return success()
 
     def _step(self, ticks: int, by: Lease | None = None) -> Future:
         self._require_steps()

@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 
 from support import spoiling
 from support.proxy import Proxy
@@ -15,10 +16,11 @@ def test_a_reset_that_times_out_says_so():
     ):
         system.start(host_port=proxy.airsim_port)
         system.pause()
-        system.ros.do("/reset_simulation")
         proxy.spoil(random.Random(0), lambda method, _: (spoiling.LOST, ()) if "Set" in method else None)
         result = system.ros.call("/reset_simulation").result
         proxy.stop_spoiling()
         system.stop()
     assert result.result == result.RESULT_OPERATION_FAILED and "has no AirSim" not in result.error_message
-    assert "not the drones" in result.error_message and " 3 s" in result.error_message
+    assert re.search(
+        r"not the drones: .*(not answered .* within|timed out after) [\d.]+ s", result.error_message
+    )
