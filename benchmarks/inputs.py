@@ -11,6 +11,7 @@ import time
 import loads
 import measure
 import numpy as np
+import psutil
 import rclpy
 from rclpy.duration import Duration
 from rclpy.qos import QoSProfile
@@ -214,7 +215,7 @@ def start_and_exit_s(node, load):
         start_s = measure.usage([pid])[0]
         node.destroy_subscription(subscription)
         time.sleep(SETTLE_S)
-        before_s = measure.usage([pid])[0]
+        before_s = sum(psutil.Process(pid).cpu_times()[:4])  # with the children that have ended, as below
         os.kill(pid, signal.SIGINT)
         used = os.wait4(pid, 0)[2]
     return float(start_s), float(used.ru_utime + used.ru_stime - before_s)
