@@ -104,7 +104,7 @@ def test_bad_rigs_and_parameters_are_refused_by_name_and_leave_nothing_behind(tm
             {},
             "the default drone is 'SimpleFlight'",
         ),
-        ([car()], {"frame_renames": "ego_vehicle=SimpleFlight"}, "cannot be called 'SimpleFlight'"),
+        ([car()], {"frame_renames": "ego_vehicle=SimpleFlight"}, "cannot be renamed to 'SimpleFlight'"),
         ([], {"town": "Atlantis"}, "the server has no 'Atlantis'"),
         ([], {"weather": "WetSunsett"}, "did you mean 'WetSunset'"),
         ([], {"lockstep": True, "passive": True}, "lockstep needs the bridge to tick"),

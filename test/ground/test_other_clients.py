@@ -17,37 +17,51 @@ CAMERA = {"X": 0.2, "Y": 0.1, "Z": -0.1, "CaptureSettings": [{"ImageType": 0, "F
 SETTINGS = {"Vehicles": {"SimpleFlight": {"VehicleType": "SimpleFlight", "Cameras": {"nose": CAMERA}}}}
 
 
-def test_others_vehicles_and_sensors_get_topics_as_they_come_and_lose_them_as_they_go():
-    with System(rig="empty") as system:
-        ros, tree = system.ros, Tree(system.ros)
-        system.pause()
-        hero = system.spawn("vehicle.audi.tt", (400, 300, 0.1), 35, role_name="hero")
-        roles = ("eye", "eye", "", "9 bad/name")
-        eyes = [
-            system.spawn(EYE["type"], (1, 0.4, 2), 20, hero, role_name=role, image_size_x=32)
-            for role in roles
-        ]
-        system.spawn("vehicle.audi.a2", (420, 300, 0.1), role_name="autopilot")
-        system.step(2)
-        names = ["eye", f"eye_{eyes[1].id}", f"depth_{eyes[2].id}", "depth_9_bad_name"]
-        for image in system.capture(*(ros.listen(f"/carla/hero/{name}/image") for name in names)):
-            assert tree.in_map(f"{image.header.frame_id}_link", ns(image)) == pytest.approx(
-                true_matrix(eyes[0]), abs=1e-3
-            )
-        ros.send("/carla/hero/vehicle_control_cmd", {"throttle": 0.5})
-        system.step_until(lambda: hero.get_velocity().length() > 0.2)
-        assert not any("autopilot/" in topic for topic in ros.topics())
+@pytest.fixture(scope="module")
+def empty_world():
+    with System(rig="empty", start=False) as running:
+        yield running
 
-        for actor in (*eyes, hero):
-            actor.destroy()
-        system.step(2)
-        ros.forget()
-        ros.wait(
-            lambda: (
-                [t for t in ros.topics() if t.startswith("/carla/hero")]
-                == ["/carla/hero/vehicle_control_cmd"]
-            )
+
+@pytest.fixture
+def system(empty_world):
+    """The module's one bridge without a rig. It plays during a test, and is paused in between."""
+    if not empty_world.programs:
+        empty_world.start()
+    empty_world.play()
+    yield empty_world
+    if empty_world.programs:
+        empty_world.pause()
+
+
+def test_others_vehicles_and_sensors_get_topics_as_they_come_and_lose_them_as_they_go(system):
+    ros, tree = system.ros, Tree(system.ros)
+    system.pause()
+    hero = system.spawn("vehicle.audi.tt", (400, 300, 0.1), 35, role_name="hero")
+    roles = ("eye", "eye", "", "9 bad/name")
+    eyes = [
+        system.spawn(EYE["type"], (1, 0.4, 2), 20, hero, role_name=role, image_size_x=32) for role in roles
+    ]
+    system.spawn("vehicle.audi.a2", (420, 300, 0.1), role_name="autopilot")
+    system.step(2)
+    names = ["eye", f"eye_{eyes[1].id}", f"depth_{eyes[2].id}", "depth_9_bad_name"]
+    for image in system.capture(*(ros.listen(f"/carla/hero/{name}/image") for name in names)):
+        assert tree.in_map(f"{image.header.frame_id}_link", ns(image)) == pytest.approx(
+            true_matrix(eyes[0]), abs=1e-3
         )
+    ros.send("/carla/hero/vehicle_control_cmd", {"throttle": 0.5})
+    system.step_until(lambda: hero.get_velocity().length() > 0.2)
+    assert not any("autopilot/" in topic for topic in ros.topics())
+
+    for actor in (*eyes, hero):
+        actor.destroy()
+    system.step(2)
+    ros.forget()
+    ros.wait(
+        lambda: (
+            [t for t in ros.topics() if t.startswith("/carla/hero")] == ["/carla/hero/vehicle_control_cmd"]
+        )
+    )
 
 
 @pytest.mark.parametrize("is_paused", [False, True])
@@ -136,28 +150,27 @@ def test_without_synchronous_mode_the_server_ticks_and_the_autopilot_drives():
         assert not status.synchronous_mode
 
 
-def test_a_script_that_sets_the_timing_or_ticks_is_named_and_told_of_passive():
-    with System(rig="empty") as system:
-        world = system.world
+def test_a_script_that_sets_the_timing_or_ticks_is_named_and_told_of_passive(system):
+    world = system.world
 
-        def warning(words):
-            lines = system.ros.wait(lambda: [line for line in system.log.splitlines() if words in line])
-            system.ros.wait(lambda: world.get_settings().fixed_delta_seconds == 0.05)
-            system.run(0.2)
-            assert world.get_settings().synchronous_mode
-            return lines[0]
+    def warning(words):
+        lines = system.ros.wait(lambda: [line for line in system.log.splitlines() if words in line])
+        system.ros.wait(lambda: world.get_settings().fixed_delta_seconds == 0.05)
+        system.run(0.2)
+        assert world.get_settings().synchronous_mode
+        return lines[0]
 
-        # On a plain connection: the module would go on to tick, and CARLA-Air would then wait for it.
-        with contextlib.closing(Connection("127.0.0.1", system.sandbox.carla_port, 30.0)) as script:
-            own = script.call("get_episode_settings", [False])[0][1]
-            script.call("set_episode_settings", [False], [True, own[1], [True, 0.125], *own[3:]])
-            assert "passive:=true" in warning("changed the time step from 0.05 s to 0.125 s")
-            if hasattr(carla.VehicleControl, "timestamp"):
-                return  # CARLA-Air itself keeps the mode on, and ticks only when all its clients ask
-            script.call("set_episode_settings", [False], [False, own[1], [False], *own[3:]])
-            assert "passive:=true" in warning("another client has switched synchronous mode off")
-            system.ros.wait(lambda: "ticked unasked" in system.log or not script.call("tick_cue", [False]))
-            assert "passive:=true" in warning("another client has ticked")
+    # On a plain connection: the module would go on to tick, and CARLA-Air would then wait for it.
+    with contextlib.closing(Connection("127.0.0.1", system.sandbox.carla_port, 30.0)) as script:
+        own = script.call("get_episode_settings", [False])[0][1]
+        script.call("set_episode_settings", [False], [True, own[1], [True, 0.125], *own[3:]])
+        assert "passive:=true" in warning("changed the time step from 0.05 s to 0.125 s")
+        if hasattr(carla.VehicleControl, "timestamp"):
+            return  # CARLA-Air itself keeps the mode on, and ticks only when all its clients ask
+        script.call("set_episode_settings", [False], [False, own[1], [False], *own[3:]])
+        assert "passive:=true" in warning("another client has switched synchronous mode off")
+        system.ros.wait(lambda: "ticked unasked" in system.log or not script.call("tick_cue", [False]))
+        assert "passive:=true" in warning("another client has ticked")
 
 
 @pytest.mark.long
@@ -193,14 +206,13 @@ def test_the_ground_clamp_is_reported_and_does_not_shift_the_origin():
         assert tree.in_map("SimpleFlight/odom_ned", 0)[:3, 3] == pytest.approx((23.5, 17.25, 24.5), abs=1e-3)
 
 
-def test_another_clients_car_is_braked_when_the_bridge_that_drove_it_leaves():
-    with System(rig="empty") as system:
-        hero = system.spawn("vehicle.audi.tt", (400, 300, 0.1), role_name="hero")
-        system.run(1.0, lambda: system.ros.send("/carla/hero/cmd_vel", {"linear.x": 5}))
-        (second,) = system.launch()
-        system.programs.remove(second)
-        assert second.process.wait(30) == 2 and "another bridge owns the world" in second.log
-        system.ros.send("/carla/hero/vehicle_control_cmd", {"throttle": 0.5})
-        system.ros.wait(lambda: hero.get_control().throttle == 0.5)
-        system.stop()
-        system.ros.wait(lambda: hero.get_velocity().length() == 0)
+def test_another_clients_car_is_braked_when_the_bridge_that_drove_it_leaves(system):
+    hero = system.spawn("vehicle.audi.tt", (400, 300, 0.1), role_name="hero")
+    system.run(1.0, lambda: system.ros.send("/carla/hero/cmd_vel", {"linear.x": 5}))
+    (second,) = system.launch()
+    system.programs.remove(second)
+    assert second.process.wait(30) == 2 and "another bridge owns the world" in second.log
+    system.ros.send("/carla/hero/vehicle_control_cmd", {"throttle": 0.5})
+    system.ros.wait(lambda: hero.get_control().throttle == 0.5)
+    system.stop()
+    system.ros.wait(lambda: hero.get_velocity().length() == 0)

@@ -122,23 +122,22 @@ class Ownership:
         return True
 
     def _replace(self, silent: dict[int, Claim], last: Record) -> int | None:
-        """Put our claim in place of the silent ones. Return its port, or None if anybody has stirred."""
-        table, others = self._table, dict(silent)
-        if len(others) == len(CLAIM_PORTS):  # a run died in this very function
-            port = next((port for port, claim in others.items() if claim.run != last.run), CLAIM_PORTS[0])
-            table.remove(port)
-            del others[port]
-        port = next(port for port in CLAIM_PORTS if port not in others)
+        """Put our claim in place of the silent ones. Return its port, or None to start again."""
+        table = self._table
+        port = next((port for port in CLAIM_PORTS if port not in silent), None)
+        if port is None:  # a run died in this very function: make room, and watch the other claim again
+            table.remove(min(silent, key=lambda port: silent[port].run == last.run))
+            return None
         if not table.add(port, self.claim):
             return None
-        if table.claims() != {**others, port: self.claim} or self._latest(others).number > last.number:
+        if table.claims() != {**silent, port: self.claim} or self._latest(silent).number > last.number:
             table.remove(port)
             return None
         self.predecessors = list(silent.values())
         self._text = self.inherited_text = last.recovery_text
         self._record = self._record._replace(number=last.number)
         self._write()
-        for other in others:
+        for other in silent:
             table.remove(other)
         return port
 
