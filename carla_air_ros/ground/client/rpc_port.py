@@ -54,7 +54,7 @@ class RpcPort:
         self._ros, self._parameters = ros, parameters
         self._server = f"CARLA at {parameters.host}:{parameters.port}"
         self._held: list[rpc.Connection] = []
-        self._turn = threading.Lock()
+        self._turn, self._checking = threading.Lock(), threading.Lock()
 
     @property
     def first(self) -> rpc.Connection:
@@ -117,14 +117,15 @@ class RpcPort:
         return answer.done()
 
     def check(self) -> None:
-        """Raise an error at once if the server has ended."""
-        self.first.receive()
+        """Raise an error at once if the server has ended. Any thread may ask, once the server is ready."""
+        with self._checking:
+            for connection in self._held[:1]:
+                connection.receive()
 
     def has_server_ended(self) -> bool:
         """Whether the server is gone for good. It connects anew only if the server has hung up."""
         try:
-            for connection in self._held[:1]:
-                connection.receive()
+            self.check()
         except OSError:
             return is_dead(self._parameters)
         return False
