@@ -121,7 +121,7 @@ def note_calls(system, method, note=lambda arguments: arguments):
     ],
     ids=["weather", "pedals", "teleports", "background"],
 )
-def test_a_flood_of_setpoints_becomes_one_call(system, topic, fields, method):
+def test_a_flood_of_setpoints_becomes_a_few_calls(system, topic, fields, method):
     system.step(5)
     with busy_ground_thread(system):
         calls = note_calls(system, method)
@@ -129,7 +129,7 @@ def test_a_flood_of_setpoints_becomes_one_call(system, topic, fields, method):
             system.ros.send(topic, fields(number))
         assert system.ros._publishers[topic].wait_for_all_acked(Duration(seconds=60))
     system.step()
-    assert 1 <= len(calls) <= 2  # the step may send one more
+    assert 1 <= len(calls) <= 3  # the last few may be read after the release, and the step may add a call
 
 
 def test_a_flood_on_one_topic_gives_each_gimbal_and_each_group_its_last_command(system):
