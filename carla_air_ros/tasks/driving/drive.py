@@ -47,7 +47,7 @@ class DriveLoop:
         """Wait for a tick, however long another client keeps the world paused."""
         ego, has_told = self._ego, False
         while not ego.simulation.node.spin_until(lambda: ego.newest_tick(least_ns), 2.0):
-            ego.simulation.node.require_bridge()
+            ego.require_sensors()
             if ego.simulation.is_paused and not least_ns and not has_told:
                 has_told = True
                 print("the world is paused; waiting for another client to play or step it", flush=True)

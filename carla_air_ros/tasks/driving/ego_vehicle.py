@@ -51,6 +51,7 @@ class EgoVehicle:
         self.name = car.name
         if is_stepped:
             simulation.hold()
+        simulation.protect_spawned()
         self.network = LaneNetwork(*simulation.opendrive())
         self._info = node.follow(
             f"carla/{car.name}/vehicle_info", "carla_msgs/msg/CarlaEgoVehicleInfo", LATCHED
@@ -62,6 +63,7 @@ class EgoVehicle:
         node.subscribe(odometry.topic, odometry.type_name, lambda message: self._odometries.append(message))
         objects = simulation.world.require_sensor("sensor.pseudo.objects", "objects")
         node.subscribe(objects.topic, objects.type_name, lambda raw: self._objects.append(raw), raw=True)
+        self._topics = (odometry.topic, objects.topic)
         if is_stepped:
             simulation.step_until(lambda: self._info and self.newest_tick(0), "the car's odometry")
         node.wait(lambda: self._info, "the car's description")
@@ -108,6 +110,13 @@ class EgoVehicle:
             raise BridgeError(f"'{self.name}' is no longer in the world")
         position, yaw_rad = np.array(vector_of(pose.position)), frames.yaw_of(quaternion_of(pose.orientation))
         return Observation(stamp_ns(odometry), position, yaw_rad, odometry.twist.twist.linear.x, bodies)
+
+    def require_sensors(self) -> None:
+        """Raise if a sensor is gone, as one is that another tool had spawned when that tool ends."""
+        node = self.simulation.node
+        node.require_bridge()
+        if gone := [topic for topic in self._topics if not node.topics(topic)]:
+            raise BridgeError(f"the sensor of {', '.join(gone)} was removed, so {self.name} cannot be driven")
 
     def require_driven(self, before: Observation, after: Observation) -> None:
         """Raise if the car has come farther than it can have driven."""

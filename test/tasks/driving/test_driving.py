@@ -99,6 +99,16 @@ def test_drive_does_not_take_a_teleport_to_its_goal_for_an_arrival(system):
     assert drive.returncode == 1 and "another client teleports" in output and "arrived" not in output
 
 
+def test_drive_ends_when_the_tool_whose_sensor_it_reads_ends(system):
+    system.play()
+    with contextlib.ExitStack() as other_tool:
+        other_tool.enter_context(connect(domain_id=system.domain_id)).objects()
+        with started(system, "drive") as drive:
+            read_until(drive, "waiting for goals")
+            other_tool.close()
+            assert "carla/objects was removed" in drive.communicate(timeout=60)[0] and drive.returncode == 1
+
+
 def test_drive_waits_behind_a_parked_car_and_fails_by_the_clock(system):
     parked = {"name": "parked", "uri": "vehicle.audi.a2", "initial_pose.pose.position": (34.0, -6.75, 0.05)}
     system.ros.do("/spawn_entity", parked)
