@@ -35,6 +35,8 @@ def shared_file():
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the long tests too")
+    parser.addoption("--soak-minutes", type=float, default=0, help="how long each soak test goes on")
+    parser.addoption("--soak-seed", type=int, default=1, help="the seed of the soak tests")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -93,7 +93,9 @@ class Ros:
     def __init__(self, domain_id, check=lambda: None):
         self._context = rclpy.Context()
         self._context.init(domain_id=domain_id)
-        self.node = rclpy.create_node("test", context=self._context, start_parameter_services=False)
+        self.node = rclpy.create_node(
+            "test", context=self._context, start_parameter_services=False, enable_rosout=False
+        )
         self._executor = SingleThreadedExecutor(context=self._context)
         self._executor.add_node(self.node)
         self._check = check
@@ -112,6 +114,11 @@ class Ros:
             assert time.monotonic() < deadline, f"timed out waiting for {condition}"
             self._executor.spin_once(0.02)
         return result
+
+    def spin_waiting(self):
+        """Handle the messages that wait, a few per subscription."""
+        for _ in range(3 * len(list(self.node.subscriptions))):
+            self._executor.spin_once(0)
 
     def topics(self):
         return {name: types[0] for name, types in self.node.get_topic_names_and_types()}
