@@ -9,6 +9,14 @@ MAX_WARNING_KEYS = 1000
 # A launch file starts the simulator and the nodes together, and the simulator needs longer.
 START_S = 30.0
 WAITING_PERIOD_S = 10.0
+MAX_CHARACTERS = 4000
+
+
+def _shortened(text: str) -> str:
+    """A text may quote a user's input of any length. Its start and its end have the cause and the remedy."""
+    if (excess := len(text) - MAX_CHARACTERS) <= 0:
+        return text
+    return f"{text[: MAX_CHARACTERS // 2]} [{excess} characters left out] {text[-MAX_CHARACTERS // 2 :]}"
 
 
 class ThrottledLogger:
@@ -20,12 +28,12 @@ class ThrottledLogger:
         self._started_at = time.monotonic()
 
     def info(self, text: str) -> None:
-        self._logger.info(text)
+        self._logger.info(_shortened(text))
 
     def warn(self, text: str, key: str | None = None, period_s: float = WARNING_PERIOD_S) -> None:
         """Log a warning. Warnings with the same `key` are logged at most once per period."""
         if key is None or self._is_due(key, period_s):
-            self._logger.warning(text)
+            self._logger.warning(_shortened(text))
 
     def waiting(self, text: str, remedy: str) -> None:
         """Say that the node waits for a simulator. That is no warning while the simulator may be starting."""

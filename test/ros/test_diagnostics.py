@@ -105,6 +105,12 @@ def test_lockstep_is_offered_only_where_it_helps_and_can_be_turned_on(node, mode
     assert "lockstep" not in node.report()["topics"].message
 
 
+def test_a_warning_that_quotes_a_huge_input_keeps_only_its_cause_and_remedy(node):
+    node.log.warn(f"there is no entity '{'x' * 3_000_000}'; get_entities lists them")
+    (text,) = node.warnings
+    assert len(text) < 5000 and text.startswith("there is no entity") and text.endswith("lists them")
+
+
 def test_waiting_for_a_simulator_becomes_a_warning_when_its_start_is_over(node, monkeypatch):
     for _ in range(2):
         node.log.waiting("waiting for it", "Start it.")
