@@ -4,7 +4,7 @@ import contextlib
 import math
 
 from carla_air_ros import frames
-from carla_air_ros.aerial import airsim_types
+from carla_air_ros.aerial import airsim_types, replies
 from carla_air_ros.aerial.connection import ATTEMPTS, AirSimConnection
 from carla_air_ros.aerial.drone_state import DroneState
 from carla_air_ros.aerial.guidance import Setpoint
@@ -12,9 +12,25 @@ from carla_air_ros.aerial.moves import MoveSender
 from carla_air_ros.aerial.reply_checker import ReplyError
 from carla_air_ros.frames import Motion
 from carla_air_ros.recovery_journal import RecoveryJournal
+from carla_air_ros.ros.fields import BadInput
 from carla_air_ros.rpc import Call
 
 _MAX_DEGREE_OF_FREEDOM = 0  # AirSim's DrivetrainType in which the heading is independent of the velocity
+# AirSim's physics diverges far beyond these rates, and a reply about a drone much further away is invalid.
+MAX_DISTANCE_M, MAX_SPEED_M_S, MAX_TURN_RAD_S = replies.LIMIT / 2, 200.0, 20.0
+
+
+def check_state(motion: Motion) -> None:
+    """Refuse a state in `map` that a drone cannot be given."""
+    for name, vector, limit, unit in (
+        ("distance from the map's origin", motion.pose.position, MAX_DISTANCE_M, "m"),
+        ("speed", motion.velocity, MAX_SPEED_M_S, "m/s"),
+        ("angular speed", motion.angular_velocity, MAX_TURN_RAD_S, "rad/s"),
+    ):
+        if not (size := math.hypot(*vector)) <= limit:
+            raise BadInput(
+                f"the drone's {name} would be {size:.3g} {unit}, and the limit is {limit:g} {unit}"
+            )
 
 
 def move_call(setpoint: Setpoint, air_s: float) -> Call:
@@ -83,6 +99,7 @@ class DroneClient:
         return self._rpc.now_air_ns(self._name)
 
     def teleport(self, motion: Motion) -> None:
+        check_state(motion)
         body_rate = frames.unrotate(motion.pose.orientation, motion.angular_velocity)
         kinematics = airsim_types.to_kinematics(
             frames.ned_from_map_pose(motion.pose, self._drone.origin_in_map),

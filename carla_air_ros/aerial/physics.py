@@ -3,11 +3,13 @@
 import contextlib
 
 from carla_air_ros.aerial.context import AerialContext
+from carla_air_ros.aerial.drone import Drone
 from carla_air_ros.aerial.fleet import Fleet
 from carla_air_ros.aerial.reply_checker import ReplyError
 from carla_air_ros.aerial.sensors.image_scheduler import ImageScheduler
 from carla_air_ros.aerial.stepper import Stepper
 from carla_air_ros.aerial.tick import AirTick
+from carla_air_ros.ros.fields import BadInput
 from carla_air_ros.rpc import Call
 from carla_air_ros.timing.time_map import Anchor
 
@@ -50,15 +52,23 @@ class PhysicsControl:
         else:
             self._send_moves()
 
+    def _on_failure(self, drone: Drone, error: Exception) -> None:
+        """One drone's failed call must not stop the others. A `ReplyError` has had its warning."""
+        if isinstance(error, BadInput):
+            name = drone.state.name
+            self._log.warn(f"{name} cannot follow the vehicle that carries it: {error}", key=f"{name} carry")
+
     def _send_moves(self, span_s: float | None = None) -> None:
         moves: dict[str, Call] = {}
         for drone in self._fleet:
             drone.client.repeat_failed_take_control()
             if drone.state.is_outdated:  # a setpoint from an old position would fly it away, so it hovers
                 continue
-            with contextlib.suppress(ReplyError):
+            try:
                 if (move := drone.controller.next_move(span_s)) is not None:
                     moves[drone.state.spec.name] = move
+            except (ReplyError, BadInput) as error:
+                self._on_failure(drone, error)
         if moves:
             self._moves.replace(moves)
             if span_s is not None:
@@ -76,8 +86,10 @@ class PhysicsControl:
         self._stepper.advance(air_ns, target_ns, renders)
         self._moves.end_all()
         for drone in self._fleet:
-            with contextlib.suppress(ReplyError):
+            try:
                 drone.controller.after_step()
+            except (ReplyError, BadInput) as error:
+                self._on_failure(drone, error)
 
     def before_reading(self) -> None:
         """Complete the step that waited for this tick, so that the state can be read."""
@@ -97,8 +109,10 @@ class PhysicsControl:
         if self._hold.is_held and not has_ground_node:
             self.hold(False)
         for drone in self._fleet:
-            with contextlib.suppress(ReplyError):
+            try:
                 drone.controller.send_new_order()
+            except (ReplyError, BadInput) as error:
+                self._on_failure(drone, error)
 
     def end_old_pause(self) -> None:
         """End a pause of a dead run that the ground node found. It may have used another AirSim address."""

@@ -8,6 +8,7 @@ from carla_air_ros.aerial.calibration import Calibration
 from carla_air_ros.aerial.connection import AirSimConnection
 from carla_air_ros.aerial.context import TOPIC_PREFIX, AerialContext
 from carla_air_ros.aerial.discovery import Discovery
+from carla_air_ros.aerial.drone_client import check_state
 from carla_air_ros.aerial.fleet import Fleet
 from carla_air_ros.aerial.fleet_commands import FleetCommands
 from carla_air_ros.aerial.physics import PhysicsControl
@@ -117,6 +118,7 @@ class Session(AerialApi):
         return self.fleet.get(name).state.latest_visible
 
     def set_state(self, name: str, motion: Motion) -> None:
+        check_state(motion)
         self.fleet.get(name).controller.place(motion)
 
     def spawn(self, name: str, pose: Pose) -> Future[None]:

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 
 from carla_air_ros import frames
 from carla_air_ros.aerial import airsim_types
+from carla_air_ros.aerial.drone_client import check_state
 from carla_air_ros.aerial.fleet import Fleet
 from carla_air_ros.aerial.server_threads import ServerThreads, then_on
 from carla_air_ros.frames import Motion, Pose
@@ -46,6 +47,7 @@ class Spawner:
             raise BadInput(
                 "the drones' origin in map is not measured yet, which takes a few ticks; try again then"
             )
+        check_state(Motion(start))
         default = self._fleet.default
         player_start = frames.subtract(
             default.origin_in_map, frames.map_from_ned_vector(default.spec.start_ned.position)

@@ -15,8 +15,10 @@ import numpy as np
 import pytest
 from std_msgs.msg import String
 
+from carla_air_ros.aerial.airsim_types import to_kinematics
 from carla_air_ros.aerial.replies import METHODS
 from carla_air_ros.aerial.reply_checker import ReplyChecker, ReplyError
+from carla_air_ros.frames import Pose
 from carla_air_ros.link import codec, protocol
 from carla_air_ros.link.ends import PREFIX
 from carla_air_ros.ros.publisher import latched_qos
@@ -289,6 +291,30 @@ def test_a_reset_that_is_not_answered_names_the_call(system):
     system.proxy.stop_spoiling()
     assert result.result != OK and "has not answered simSetKinematics(Alpha)" in result.error_message
     system.ros.do("/reset_simulation")
+
+
+@pytest.mark.parametrize("field", ["pose.position", "twist.linear", "twist.angular"])
+def test_a_state_that_would_ruin_the_physics_is_refused(system, field):
+    result = system.ros.call("/set_entity_state", {"entity": "Beta", f"state.{field}": (0, 9e5, 30)}).result
+    assert result.result != OK and "the limit is" in result.error_message
+
+
+def test_the_greatest_legal_state_stays_valid_and_a_reset_recovers_a_drone_whose_state_is_invalid(system):
+    odometry = system.heard[f"{BETA}/odometry"]
+    system.pause()
+    fastest = {"state.twist.linear": (120, 100, 120), "state.twist.angular": (12, -10, 12)}
+    system.ros.do("/set_entity_state", {"entity": "Beta", "state.pose.position": (400, 300, 90), **fastest})
+    stamp_ns = system.step(10)
+    system.ros.wait(lambda: odometry.at(stamp_ns))
+    system.air("simSetKinematics", to_kinematics(Pose((2e6, 0, -50))), True, "Beta")
+    invalid_ns = system.step(5)
+    system.ros.do("/reset_simulation")
+    stamp_ns = system.step(10)
+    last = system.ros.wait(lambda: odometry.at(stamp_ns))
+    assert xyz(last.pose.pose.position) == pytest.approx((430, 306, 20), abs=1) and not odometry.at(
+        invalid_ns
+    )
+    system.play()
 
 
 def send_to_link(ros, topic, texts):
