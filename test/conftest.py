@@ -42,8 +42,11 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Tests that share running processes stay on one worker."""
+    long = [item for item in items if item.get_closest_marker("long")]
+    if long_faults := [item.nodeid for item in long if "faults" in item.nodeid.split("::")[0]]:
+        raise pytest.UsageError(f"CI runs every fault test, so {long_faults[0]} cannot be marked as long")
     if not config.option.long:
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        config.hook.pytest_deselected(items=long)
         items[:] = [item for item in items if not item.get_closest_marker("long")]
     for item in items:
         shared = getattr(item, "callspec", None) and item.callspec.params.get("running")

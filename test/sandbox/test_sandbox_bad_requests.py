@@ -102,7 +102,6 @@ def each_spoilt(calls):
             yield method, variant
 
 
-@pytest.mark.long
 def test_wrong_arguments_do_not_stop_carlas_world(clients):
     ground, _ = clients
     car, _ = ground.spawn("vehicle.tesla.model3", (300, 200, 0))
@@ -141,7 +140,6 @@ def test_wrong_arguments_do_not_stop_carlas_world(clients):
         assert car in ground.tick(), (method, arguments)
 
 
-@pytest.mark.long
 def test_wrong_arguments_do_not_stop_the_drone(clients):
     ground, air = clients
     air("enableApiControl", True, "")

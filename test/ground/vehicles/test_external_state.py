@@ -213,7 +213,6 @@ def test_in_lockstep_a_tick_brings_its_pedals_and_waits_for_its_state(system):
     assert "no state came in 4 s" in system.log
 
 
-@pytest.mark.long
 def test_another_clients_car_gets_its_physics_back_after_a_kill_and_on_exit():
     with System([], start=False, command_timeout=1e6) as system:
         car = system.spawn("vehicle.tesla.model3", (0, 0, 40), role_name="hero")

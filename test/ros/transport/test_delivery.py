@@ -69,9 +69,7 @@ def test_processes_that_all_have_the_profile_hear_each_other(new_host):
     assert [peer.noise for peer in (publisher, *subscribers)] == [[], [], []]
 
 
-@pytest.mark.parametrize(
-    "fate", [pytest.param(signal.SIGSTOP, marks=pytest.mark.long), signal.SIGKILL], ids=["stopped", "killed"]
-)
+@pytest.mark.parametrize("fate", [signal.SIGSTOP, signal.SIGKILL], ids=["stopped", "killed"])
 def test_others_get_every_image_when_a_reliable_subscriber_falls_silent(new_host, fate):
     host = new_host()
     silent, running = (host.peer("subscribe", "--reliable", **LOCALHOST) for _ in range(2))
