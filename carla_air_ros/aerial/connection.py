@@ -11,6 +11,8 @@ from carla_air_ros.aerial.reply_checker import ReplyChecker, ReplyError
 from carla_air_ros.rpc import Call, Connection, PendingCall
 
 ATTEMPTS = 3  # of a call that has no later chance
+# After this silence a getter is sent once more, so that one lost reply does not hold up the tick.
+REPEAT_AFTER_S = 0.025
 
 
 class AirSimConnection(Connection):
@@ -26,6 +28,9 @@ class AirSimConnection(Connection):
         self._probes: set[PendingCall] = set()  # pings that ask whether the server still answers
         self._probed_at = 0.0
         self._answered_probe = (0.0, 0.0)  # when the last one was sent, and when it was answered
+        self._heard_at = 0.0
+        # Each unanswered attempt of a call that was sent twice, with the other attempt.
+        self._twins: dict[PendingCall, PendingCall] = {}
 
     def send_all(
         self, calls: Sequence[Call], decode: Callable[[Any], Any] | None = None
@@ -42,6 +47,8 @@ class AirSimConnection(Connection):
         return pending
 
     def _complete(self, call: PendingCall, refusal: Any, result: Any) -> None:
+        self._heard_at = time.monotonic()
+        self._twins.pop(call, None)
         if call in self._probes:
             self._probes.clear()
             self._answered_probe = call.sent_at, time.monotonic()
@@ -59,7 +66,29 @@ class AirSimConnection(Connection):
     def give_up(self, call: PendingCall, waited_s: float) -> None:
         """Fail a call whose reply is overdue."""
         with contextlib.suppress(InvalidStateError):  # an image thread has just got the reply
-            call.set_exception(self.checker.note_silence(call.call, waited_s))
+            twin = self._twins.pop(call, None)
+            attempts = 2 if twin and self._twins.pop(twin, None) else 1
+            call.set_exception(self.checker.note_silence(call.call, waited_s, attempts))
+
+    def _repeat(self, call: PendingCall) -> None:
+        """Send a call again. A valid reply to the repetition is the call's result too."""
+
+        def pass_on(_: object) -> None:
+            if not call.done() and not twin.exception():
+                call.set_result(twin.result())
+
+        twin = PendingCall(call.call, call.decode)
+        twin.add_done_callback(pass_on)
+        self._twins |= {call: twin, twin: call}
+        self._write([twin])
+
+    def receive(self, timeout_s: float = 0.0) -> None:
+        super().receive(timeout_s)
+        for attempt, other in list(self._twins.items()) if self._twins else ():
+            waited_s = time.monotonic() - attempt.sent_at
+            if other not in self._twins and waited_s > self.checker.patience_s and not self._readable.poll(0):
+                del self._twins[attempt]
+                self.checker.note_one_reply_of_two(attempt.call, waited_s)
 
     def result(self, call: PendingCall, due_at: float | None = None) -> Any:
         """Wait for a call that needs no further tick. It has been due since it was sent, or since `due_at`.
@@ -67,7 +96,7 @@ class AirSimConnection(Connection):
         The call is given up once the server has answered a later ping, and some more time has passed.
         """
         due_at, half_s = due_at or call.sent_at, self.checker.patience_s / 2
-        started_at = 0.0
+        started_at, may_repeat = 0.0, not call.done() and self.checker.may_repeat(call.call)
         while not call.done():
             now = time.monotonic()
             started_at = started_at or now
@@ -84,7 +113,11 @@ class AirSimConnection(Connection):
                 self._probes.add(probe := PendingCall(("ping",)))
                 self._write([probe])
                 self._probed_at = now
-            self.receive(half_s / 5)
+            self.receive(REPEAT_AFTER_S if may_repeat else half_s / 5)
+            is_silent = time.monotonic() >= max(now, self._heard_at) + REPEAT_AFTER_S
+            if may_repeat and is_silent and not call.done():
+                may_repeat = False
+                self._repeat(call)
         return call.result()
 
     def result_or_none(self, call: PendingCall) -> Any:

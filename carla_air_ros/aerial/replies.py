@@ -386,3 +386,9 @@ METHODS = {
     "cancelLastTask": Method(_nothing, "The drone may follow its next command late"),
     "simSetKinematics": Method(_nothing, "The drone may not have been teleported"),
 }
+# The calls of every tick that change nothing. Reading a collision clears it.
+REPEATABLE = {name for name, method in METHODS.items() if method.timing in (Timing.CLOCK, Timing.SAMPLE)} | {
+    "simGetGroundTruthKinematics",
+    "simGetVehiclePose",
+    "simGetGroundTruthEnvironment",
+}

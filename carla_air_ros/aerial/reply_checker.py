@@ -122,10 +122,20 @@ class ReplyChecker:
         if self._silences:
             self._silences.pop(_subject(call), None)
 
-    def note_silence(self, call: Call, waited_s: float) -> ReplyError:
+    def may_repeat(self, call: Call) -> bool:
+        """Whether a call may be sent again while it is unanswered, which takes a second server thread."""
+        return call[0] in replies.REPEATABLE and _subject(call) not in self._silences
+
+    def note_one_reply_of_two(self, call: Call, waited_s: float) -> None:
+        text = f"AirSim has not answered {describe(call)} within {waited_s:.1f} s, but has answered the same"
+        self._warn(
+            f"{text} call at another attempt. {_REMEDY}", f"repeated {_subject(call)}", WARNING_PERIOD_S
+        )
+
+    def note_silence(self, call: Call, waited_s: float, attempts: int = 1) -> ReplyError:
         """Note that a call is given up, and return its error."""
         subject = _subject(call)
-        calls = self._silences.get(subject, _Silence(0, 0.0)).calls + 1
+        calls = self._silences.get(subject, _Silence(0, 0.0)).calls + attempts
         is_held_back = calls > 1 and call[0] not in _NEVER_HELD_BACK
         pause_s = self.patience_s * _BACK_OFF_FACTOR ** (calls - 1) if is_held_back else 0.0
         self._silences[subject] = _Silence(calls, time.monotonic() + pause_s)

@@ -51,7 +51,7 @@ def test_the_ground_runs_while_airsims_port_is_still_closed():
 
 @pytest.mark.parametrize(
     "options",
-    [{}, pytest.param({"lockstep": True, "timeout": 2, "apart": True}, marks=pytest.mark.long)],
+    [{}, {"lockstep": True, "timeout": 2, "apart": True}],
     ids=["free", "lockstep"],
 )
 def test_airsim_alone_goes_away_and_comes_back(options):
@@ -83,7 +83,6 @@ def test_airsim_alone_goes_away_and_comes_back(options):
         )
 
 
-@pytest.mark.long
 def test_a_short_hang_is_outlived_and_a_long_one_ends_in_an_exit_that_the_next_start_cleans_up():
     with System(rig="nav2", timeout=3, traffic_vehicles=2, start=False) as system:
         system.actor("airsim.drone")
@@ -104,7 +103,6 @@ def test_a_short_hang_is_outlived_and_a_long_one_ends_in_an_exit_that_the_next_s
         assert system.fingerprint() == found
 
 
-@pytest.mark.long
 def test_a_signal_while_carla_hangs_says_that_the_world_is_not_restored():
     with System(rig="empty", timeout=2) as system:
         system.pause()
@@ -113,7 +111,6 @@ def test_a_signal_while_carla_hangs_says_that_the_world_is_not_restored():
         assert "is silent, so the world is not restored" in system.last_log
 
 
-@pytest.mark.long
 def test_death_in_mid_tick_with_the_traffic_manager_on_and_a_restart():
     with System(rig="nav2", traffic_vehicles=3, real_time_factor=0) as system:
         children = psutil.Process(system.programs[0].process.pid).children()
@@ -128,7 +125,7 @@ def test_death_in_mid_tick_with_the_traffic_manager_on_and_a_restart():
         assert "without cleaning up" not in system.log  # its actors died with it
 
 
-@pytest.mark.parametrize("fault", [pytest.param("restart", marks=pytest.mark.long), "map"])
+@pytest.mark.parametrize("fault", ["restart", "map"])
 def test_a_new_episode_ends_the_bridge_before_it_publishes_any_of_it(fault):
     with System(rig="nav2", timeout=5) as system:
         clock = system.ros.listen("/clock")
@@ -149,7 +146,6 @@ def test_a_new_episode_ends_the_bridge_before_it_publishes_any_of_it(fault):
         assert system.ros.one(f"{CAR}/odometry") and system.ros.one(f"{DRONE}/odometry")
 
 
-@pytest.mark.long
 def test_another_clients_pause_of_airsim_is_named_and_outlived():
     with System(rig="nav2", timeout=1) as system:
         system.air("simPause", True)
@@ -159,7 +155,7 @@ def test_another_clients_pause_of_airsim_is_named_and_outlived():
         assert system.stop() == [0]
 
 
-@pytest.mark.parametrize("share", [0.3, pytest.param(1.0, marks=pytest.mark.long)])
+@pytest.mark.parametrize("share", [0.3, 1.0])
 def test_camera_frames_that_never_come_are_counted_and_hold_nothing_up(share):
     eye = {"type": "sensor.camera.rgb", "id": "eye", "image_size_x": 32, "image_size_y": 24}
     rig = [{"type": "vehicle.audi.tt", "id": "ego_vehicle", "sensors": [eye]}]
@@ -198,7 +194,6 @@ def test_another_client_destroys_our_car():
         assert system.stop() == [0]
 
 
-@pytest.mark.long
 def test_the_traffic_manager_dies_and_is_started_again():
     with System(rig="empty", traffic_vehicles=1, real_time_factor=0) as system:
         bridge = psutil.Process(system.programs[0].process.pid)
@@ -215,7 +210,6 @@ def test_the_traffic_manager_dies_and_is_started_again():
         system.ros.wait(lambda: car.get_velocity().length() > 3)
 
 
-@pytest.mark.long
 def test_beside_carla_airs_own_traffic_script_and_the_airsim_packages_old_msgpack():
     if "AIRSIM_CLIENT_PATH" not in os.environ:
         pytest.skip("the official airsim client is absent (use scripts/test)")

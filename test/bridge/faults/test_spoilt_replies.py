@@ -274,6 +274,27 @@ def test_while_one_method_keeps_failing_every_step_has_all_other_data(system, me
     assert_only_valid_data(system)
 
 
+@pytest.mark.parametrize("method", ["getMultirotorState", "simGetVehiclePose"])
+def test_one_lost_reply_costs_no_drone_a_tick(system, method):
+    system.pause()
+    system.step()
+    asked = []
+
+    def lose_one_of_beta(name, arguments):
+        asked.append(name == method and "Beta" in arguments)
+        return [] if asked[-1] and sum(asked) == 1 else [(name, arguments)]
+
+    system.proxy.change_calls = lose_one_of_beta
+    stamp_ns = system.step()
+    system.proxy.change_calls = None
+    system.play()
+    for drone in (ALPHA, BETA):
+        heard = system.heard[f"{drone}/odometry"]
+        system.ros.wait(lambda heard=heard: ns(heard[-1]) > stamp_ns)
+        assert heard.at(stamp_ns)
+    system.ros.wait(lambda: f"not answered {method}(Beta) within" in system.log)
+
+
 def test_the_world_steps_although_airsim_refuses_to_step(system):
     system.pause()
     system.proxy.fault = Fault("simContinueForTime", request=lambda _: [("noSuchMethod", [])])
