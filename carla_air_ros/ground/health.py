@@ -1,17 +1,35 @@
 """What the ground node says in `diagnostics`."""
 
 import collections
+import math
 import time
+from typing import NamedTuple
 
 from carla_air_ros.ground.actor_tracker import ActorTracker
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.tick_driver import TickDriver
 from carla_air_ros.parameters import GroundParameters
 from carla_air_ros.ros.diagnostics import TOO_SLOW, Level, StatusReport
+from carla_air_ros.timing.waits import Wait
 
 WINDOW_REPORTS = 5
 SLOW_SHARE = 0.9
 EXTERNAL_CAMERAS = "external"  # the first part of their frames' names
+_WAITED_FOR = {
+    Wait.COMMANDS: "commands to the ego vehicles. Send each one a command at every tick, or set "
+    "synchronous_mode_wait_for_vehicle_control_command:=false.",
+    Wait.EXTERNAL_STATE: "a car's external state. Make the model answer sooner, or end the model.",
+    Wait.AERIAL_NODE: "the aerial node. If that node warns of AirSim's replies, see those warnings. If not, "
+    "read fewer of the drones' sensors.",
+}
+
+
+class _Mark(NamedTuple):
+    """What one report saw: the wall time, the simulation time, and the ticks' waits so far."""
+
+    wall_s: float
+    simulation_s: float
+    waits_s: dict[Wait, float]
 
 
 class DiagnosticTask:
@@ -19,23 +37,27 @@ class DiagnosticTask:
 
     def __init__(self, context: GroundContext, driver: TickDriver, tracker: ActorTracker) -> None:
         self._context, self._driver, self._tracker = context, driver, tracker
-        self._marks: collections.deque[tuple[float, float]] = collections.deque(maxlen=WINDOW_REPORTS)
+        self._marks: collections.deque[_Mark] = collections.deque(maxlen=WINDOW_REPORTS)
+        self._pauses = 0
 
     @property
     def stamp_ns(self) -> int:
         return self._context.tick.stamp_ns
 
     def diagnose(self) -> list[StatusReport]:
-        if not self._driver.is_running:
+        pauses_before, self._pauses = self._pauses, self._driver.pauses
+        if not self._driver.is_running or self._pauses != pauses_before:
             self._marks.clear()
-        self._marks.append((time.monotonic(), self._context.tick.seconds))
+        self._marks.append(_Mark(time.monotonic(), self._context.tick.seconds, self._driver.waits.totals_s()))
         is_settled = len(self._marks) == WINDOW_REPORTS
         return [self._clock(is_settled), self._rig() if is_settled else StatusReport("rig", {})]
 
     def _clock(self, is_settled: bool) -> StatusReport:
         p, driver = self._context.parameters, self._driver
-        (wall_then, then_s), (wall_now, now_s) = self._marks[0], self._marks[-1]
-        factor = (now_s - then_s) / (wall_now - wall_then) if wall_now > wall_then else 0.0
+        then, now = self._marks[0], self._marks[-1]
+        span_s = (now.wall_s - then.wall_s) or math.inf
+        factor = (now.simulation_s - then.simulation_s) / span_s
+        shares = {wait: (now.waits_s[wait] - then.waits_s[wait]) / span_s for wait in Wait}
         values = {"real_time_factor": factor, "frame": self._context.tick.id, "paused": not driver.is_running}
         if driver.is_stalled:
             stall = (
@@ -44,7 +66,7 @@ class DiagnosticTask:
                 "from a script, start the bridge with passive:=true."
             )
             return StatusReport("clock", values, stall, level=Level.ERROR)
-        warning = (self._second_clock() or pace_warning(p, factor)) if is_settled else ""
+        warning = (self._second_clock() or pace_warning(p, factor, shares)) if is_settled else ""
         return StatusReport("clock", values, warning)
 
     def _second_clock(self) -> str:
@@ -84,12 +106,14 @@ class DiagnosticTask:
         return StatusReport("rig", {}, " ".join(warnings))
 
 
-def pace_warning(p: GroundParameters, factor: float) -> str:
+def pace_warning(p: GroundParameters, factor: float, waited_shares: dict[Wait, float]) -> str:
     """The warning for a world that runs at `factor` times real time, if it should run faster."""
     if not p.ticks or p.lockstep or factor >= SLOW_SHARE * p.real_time_factor:
         return ""
     seen = f"The world runs at {factor:.2f} times real time, but real_time_factor is {p.real_time_factor:g}."
-    if p.synchronous_mode_wait_for_vehicle_control_command:
-        return f"{seen} Each tick waits up to 1 s for a command to every ego vehicle, so answer every tick."
+    wait, share = max(waited_shares.items(), key=lambda item: item[1])
+    if share > (1 - factor / p.real_time_factor) / 2:  # it explains most of the lost time
+        slow = "" if wait is Wait.COMMANDS else TOO_SLOW
+        return f"{slow}{seen} For {share:.0%} of the time, the ticks waited for {_WAITED_FOR[wait]}"
     remedy = "lower real_time_factor" if p.real_time_factor > 1 else "raise fixed_delta_seconds"
     return f"{TOO_SLOW}{seen} Reduce the load on the bridge and the simulator, or {remedy}."

@@ -168,7 +168,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
         driver = TickDriver(context, tracker)
         tracker.spawn_rig(self._rig.objects)
         spawn_background(context, actor_factory)
-        loop = TickLoop(driver, ros.work_queue, self.link, p) if p.ticks else None
+        loop = TickLoop(driver, ros.work_queue, self.link, p, driver.waits) if p.ticks else None
         self._servers = [
             WorldCommands(context),
             BackgroundControl(context),

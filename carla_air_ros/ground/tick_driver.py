@@ -13,6 +13,7 @@ from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.ground.world_status import WorldStatus
 from carla_air_ros.link.protocol import GroundTick
 from carla_air_ros.timing.loop import GroundSide
+from carla_air_ros.timing.waits import Wait, WaitTimes
 
 PROBE_PERIOD_S = 1.0
 
@@ -29,6 +30,8 @@ class TickDriver(GroundSide):
         self._is_awaited = False
         context.ros.throttle.is_lossless = lambda: self._is_awaited
         self.is_running = True
+        self.pauses = 0
+        self.waits = WaitTimes()
 
     @property
     def is_stalled(self) -> bool:
@@ -55,7 +58,8 @@ class TickDriver(GroundSide):
         for plugin in plugins(ActorPlugin.request_state):
             plugin.request_state(last)
         for plugin in plugins(ActorPlugin.apply_state):
-            plugin.apply_state(last)
+            with self.waits.measure(Wait.EXTERNAL_STATE):
+                plugin.apply_state(last)
         if (
             is_awaited
         ):  # this also keeps the tick from overtaking a command on another of the server's threads
@@ -111,6 +115,7 @@ class TickDriver(GroundSide):
 
     def set_running(self, is_running: bool) -> None:
         self.is_running = is_running
+        self.pauses += not is_running
         self._status.publish_status(self._context.tick, is_running)
 
     def await_sensors(self) -> None:

@@ -11,6 +11,7 @@ from carla_air_ros.errors import ConfigError
 from carla_air_ros.link.ends import GroundEnd
 from carla_air_ros.link.protocol import GroundTick, Hold, Prepare, PublishTick, Request, TickMode, TickReply
 from carla_air_ros.parameters import GroundParameters
+from carla_air_ros.timing.waits import Wait, WaitTimes
 from carla_air_ros.workers import WorkQueue
 
 IDLE_PERIOD_S = 0.05
@@ -96,8 +97,14 @@ class TickLoop:
     """The loop that makes CARLA's ticks. Other threads reach it only through the work queue."""
 
     def __init__(
-        self, ground: GroundSide, work_queue: WorkQueue, link: GroundEnd, parameters: GroundParameters
+        self,
+        ground: GroundSide,
+        work_queue: WorkQueue,
+        link: GroundEnd,
+        parameters: GroundParameters,
+        waits: WaitTimes | None = None,
     ) -> None:
+        self._waits = waits or WaitTimes()
         self._ground, self._work_queue, self._link, self._parameters = ground, work_queue, link, parameters
         self._aerial = AerialTicks(link, work_queue)
         self._steps: collections.deque[_Steps] = collections.deque()
@@ -186,7 +193,8 @@ class TickLoop:
         self._work_queue.run_until(self._due, lambda: self.paused)
         if self._parameters.synchronous_mode_wait_for_vehicle_control_command:
             deadline = time.monotonic() + COMMAND_WAIT_S
-            self._work_queue.run_until(deadline, lambda: self.paused or self._ground.all_commanded())
+            with self._waits.measure(Wait.COMMANDS):
+                self._work_queue.run_until(deadline, lambda: self.paused or self._ground.all_commanded())
         return not self.paused and not self._work_queue.closed
 
     def _take_step(self) -> None:
@@ -225,10 +233,11 @@ class TickLoop:
         if stepped:
             fault = self._step_drones() if self._link.fleet_info.connected else ""
         else:
-            self._tell_hold(only_if_new=True)
-            self._aerial.wait(AERIAL_WAIT_S)  # it reads poses that the next tick would change
-            if self._aerial.needs_prepare:
-                self._call(Prepare(None), AERIAL_WAIT_S)
+            with self._waits.measure(Wait.AERIAL_NODE):
+                self._tell_hold(only_if_new=True)
+                self._aerial.wait(AERIAL_WAIT_S)  # it reads poses that the next tick would change
+                if self._aerial.needs_prepare:
+                    self._call(Prepare(None), AERIAL_WAIT_S)
         if (tick := self._ground.tick()) is None:
             return f"CARLA answers, but made no tick within {timeout_s:g} s; see /diagnostics"
         self._aerial.send(tick, TickMode.STEPPED if stepped else TickMode.FREE)

@@ -13,6 +13,7 @@ from carla_air_ros.ros import diagnostics, logger
 from carla_air_ros.ros.diagnostics import TOO_SLOW, Diagnostics, Level, StatusReport, TimeMode
 from carla_air_ros.ros.drops import DropCause
 from carla_air_ros.ros.endpoints import NodeInterface
+from carla_air_ros.timing.waits import Wait
 from carla_air_ros.workers import WorkQueue
 from support.domains import new_domain
 from support.ros import Ros
@@ -125,7 +126,6 @@ def test_waiting_for_a_simulator_becomes_a_warning_when_its_start_is_over(node, 
     [
         ({}, 0.5, f"{TOO_SLOW}The world runs at 0.50 times"),
         ({"real_time_factor": 4.0}, 2.0, "lower real_time_factor"),
-        ({"synchronous_mode_wait_for_vehicle_control_command": True}, 0.05, "waits up to 1 s for a command"),
         ({}, 0.95, ""),
         ({"real_time_factor": 0.5}, 0.5, ""),
         ({"real_time_factor": 0.0}, 0.1, ""),
@@ -134,5 +134,18 @@ def test_waiting_for_a_simulator_becomes_a_warning_when_its_start_is_over(node, 
     ],
 )
 def test_the_pace_is_warned_of_only_if_it_is_short_of_what_was_asked(parameters, factor, words):
-    warning = pace_warning(GroundParameters(**parameters), factor)
+    warning = pace_warning(GroundParameters(**parameters), factor, dict.fromkeys(Wait, 0.1))
     assert words in warning and bool(warning) == bool(words)
+
+
+@pytest.mark.parametrize(
+    ("wait", "words"),
+    [
+        (Wait.COMMANDS, "commands"),
+        (Wait.EXTERNAL_STATE, "a car's external state"),
+        (Wait.AERIAL_NODE, "the aerial node"),
+    ],
+)
+def test_a_slow_world_is_blamed_on_what_its_ticks_waited_for(wait, words):
+    warning = pace_warning(GroundParameters(), 0.2, dict.fromkeys(Wait, 0.05) | {wait: 0.7})
+    assert f"For 70% of the time, the ticks waited for {words}" in warning and "load" not in warning
