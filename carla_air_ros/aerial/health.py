@@ -1,7 +1,6 @@
 """What the aerial node says in `diagnostics`."""
 
 import collections
-import time
 from typing import NamedTuple
 
 from carla_air_ros.aerial.session import Session
@@ -27,7 +26,7 @@ _IF_VISIBLE_IS_HELD_BACK = (
 
 
 class _Mark(NamedTuple):
-    """What one report saw: the last tick, the samples that each IMU had sent, and the monotonic time."""
+    """What one report saw: the last tick, the samples that each IMU had sent, and when that tick came."""
 
     tick: AirTick
     imu_samples: dict[LazyPublisher, int]
@@ -54,7 +53,7 @@ class SessionDiagnostics:
             self._window_is_held = hold.is_requested
             self._marks.clear()
         sent = {publisher: publisher.sent for publisher in imus if publisher.has_subscribers}
-        self._marks.append(_Mark(last, sent, time.monotonic()))
+        self._marks.append(_Mark(last, sent, session.ticked_at))
         return [self._clock(first, last), self._imus(), self._poses()]
 
     def _without_ticks(self) -> StatusReport:

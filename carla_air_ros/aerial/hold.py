@@ -4,21 +4,6 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from carla_air_ros.rig.settings import AirSimSettings
-
-
-def step_refusal(airsim_settings: AirSimSettings) -> str:
-    """Why these drones cannot be held or stepped. It is empty if they can."""
-    for spec in airsim_settings.drones.values():
-        if spec.has_external_autopilot:
-            return (
-                f"{spec.name}'s VehicleType is {spec.vehicle_type}, and AirSim cannot be stepped while an "
-                "external autopilot flies a vehicle"
-            )
-    if airsim_settings.clock_type != "SteppableClock":
-        return f"AirSim's ClockType is {airsim_settings.clock_type}, whose time goes on during a pause"
-    return ""
-
 
 class HoldState:
     """Whether AirSim's physics is held, so that it runs only in steps.
@@ -27,7 +12,7 @@ class HoldState:
     """
 
     def __init__(self, refusal: str = "") -> None:
-        self.refusal = refusal  # see `step_refusal`
+        self.refusal = refusal  # see `AirSimSettings.step_refusal`
         self._is_requested = self._is_in_step = False
         self._changed = threading.Condition()
 

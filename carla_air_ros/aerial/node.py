@@ -10,7 +10,7 @@ from carla_air_ros import parameters
 from carla_air_ros.aerial.connection import AirSimConnection
 from carla_air_ros.aerial.context import AerialContext
 from carla_air_ros.aerial.health import SessionDiagnostics
-from carla_air_ros.aerial.hold import HoldState, step_refusal
+from carla_air_ros.aerial.hold import HoldState
 from carla_air_ros.aerial.moves import MoveSender
 from carla_air_ros.aerial.reply_checker import ReplyChecker
 from carla_air_ros.aerial.server_threads import ServerThreads
@@ -115,7 +115,7 @@ class AirSimNode(BridgeNode[AerialParameters]):
                 rpc=rpc,
                 threads=threads,
                 moves=MoveSender(rpc, threads, lambda text, key: ros.log.warn(text, key, period_s=60.0)),
-                hold=HoldState(step_refusal(airsim_settings)),
+                hold=HoldState(airsim_settings.step_refusal),
                 journal=self._journal,
                 tf=self._tf,
                 fail=lambda error: ros.work_queue.post(lambda: self._lose(session, error)),

@@ -57,7 +57,7 @@ class Session(AerialApi):
         self.tick_mode: TickMode | None = None  # of the last tick
         self.real_time_factor = 1.0
         self._announced = FleetInfo()
-        self._heard_at = time.monotonic()
+        self.ticked_at = self._heard_at = time.monotonic()
         start_thread("drone IMUs", self._imus.run, context.fail)
 
     # AerialApi
@@ -92,6 +92,7 @@ class Session(AerialApi):
         if not self.fleet.drones:
             return TickReply(needs_prepare=False)
         tick = self.publisher.publish(ground)
+        self.ticked_at = self._heard_at
         self._context.threads.on_tick(is_own_tick=mode is not TickMode.FOLLOWED)
         self.physics.on_tick(tick.stamp_ns / 1e9, ground.step_ns / 1e9)
         if mode is TickMode.STEPPED:

@@ -51,13 +51,6 @@ def read_airsim_settings(path: str) -> settings.AirSimSettings:
     return settings.parse(Path(path).expanduser().read_text("utf-8-sig", "replace"), path)
 
 
-def _can_be_stepped(path: str) -> bool:
-    """Whether AirSim with these settings waits for steps, as it does not beside PX4."""
-    parsed = read_airsim_settings(path)
-    has_autopilot = any(drone.has_external_autopilot for drone in parsed.drones.values())
-    return parsed.clock_type == "SteppableClock" and not has_autopilot
-
-
 @contextlib.contextmanager
 def start_sandbox(
     config: SandboxConfig, namespace: str, environment: Mapping[str, str]
@@ -76,7 +69,8 @@ def start_sandbox(
             except RuntimeError as error:
                 raise ConfigError(str(error)) from None
             address = ("127.0.0.1", sandbox.carla_port, sandbox.airsim_port)
-            is_lockstep = config.is_ground_only or not airsim_settings or _can_be_stepped(airsim_settings)
+            has_settings = airsim_settings and not config.is_ground_only
+            is_lockstep = not (has_settings and read_airsim_settings(airsim_settings).step_refusal)
         host, carla_port, airsim_port = address
         parameters = {
             "host": host,

@@ -92,6 +92,19 @@ class AirSimSettings:
         """The name of the drone that has a CARLA actor."""
         return next(iter(self.drones))
 
+    @property
+    def step_refusal(self) -> str:
+        """Why these drones cannot be held or stepped. It is empty if they can."""
+        for spec in self.drones.values():
+            if spec.has_external_autopilot:
+                return (
+                    f"{spec.name}'s VehicleType is {spec.vehicle_type}, and AirSim cannot be stepped while an "
+                    "external autopilot flies a vehicle"
+                )
+        if self.clock_type != "SteppableClock":
+            return f"AirSim's ClockType is {self.clock_type}, whose time goes on during a pause"
+        return ""
+
     def drone(self, name: str) -> DroneSpec:
         """A drone of the settings, or one that was added since."""
         return self.drones.get(name) or DroneSpec(name, Pose(), _enabled(self.default_sensors), [])

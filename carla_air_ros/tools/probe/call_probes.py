@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from carla_air_ros.aerial.hold import step_refusal
 from carla_air_ros.aerial.server_threads import SPARE_THREADS
 from carla_air_ros.protocol_version import WANTS_REPLY
 from carla_air_ros.rpc import Connection
@@ -111,7 +110,7 @@ def owner_table(fixture: Fixture) -> Figures:
         return connection.call(method, WANTS_REPLY, argument)[0][1]
 
     (one, other), text = fixture.carla_connections[:2], "x" * 20_000
-    may_pause = not step_refusal(fixture.airsim_settings)
+    may_pause = not fixture.airsim_settings.step_refusal
     ask(one, "destroy_traffic_manager", _TABLE_PORT)  # a probe that was killed may have left it
     if may_pause:
         fixture.air.call("simPause", True)

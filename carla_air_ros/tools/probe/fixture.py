@@ -14,7 +14,6 @@ import numpy as np
 
 from carla_air_ros import frames
 from carla_air_ros.aerial.airsim_types import Struct
-from carla_air_ros.aerial.hold import step_refusal
 from carla_air_ros.frames import ZERO, Pose, Vector
 from carla_air_ros.rig.settings import AirSimSettings, DroneSpec, SensorSpec
 from carla_air_ros.rpc import Connection
@@ -250,7 +249,7 @@ class Fixture:
             raise Skip("PX4 or ArduPilot flies the default drone, and nothing else may command it")
 
     def require_pausing(self) -> None:
-        if refusal := step_refusal(self.airsim_settings):
+        if refusal := self.airsim_settings.step_refusal:
             raise Skip(refusal)
 
     def drone_in_map(self, snapshot: Any) -> Pose:

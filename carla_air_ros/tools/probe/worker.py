@@ -15,7 +15,6 @@ import carla
 import numpy as np
 
 from carla_air_ros import protocol_version
-from carla_air_ros.aerial.hold import step_refusal
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.rig import settings
 from carla_air_ros.rpc import Connection, RemoteError
@@ -128,7 +127,7 @@ class Worker:
         is_flown = any(spec.has_external_autopilot for spec in parsed.drones.values())
         backup = {
             "is_paused": not is_flown and air.call("simIsPaused"),
-            "may_pause": not step_refusal(parsed),
+            "may_pause": not parsed.step_refusal,
         }
         if not parsed.drone(parsed.default_drone).has_external_autopilot:
             backup["drone"] = world_backup.save_drone(air)
