@@ -69,8 +69,9 @@ def start_sandbox(
             except RuntimeError as error:
                 raise ConfigError(str(error)) from None
             address = ("127.0.0.1", sandbox.carla_port, sandbox.airsim_port)
-            has_settings = airsim_settings and not config.is_ground_only
-            is_lockstep = not (has_settings and read_airsim_settings(airsim_settings).step_refusal)
+            is_lockstep = config.is_ground_only or not (
+                airsim_settings and read_airsim_settings(airsim_settings).step_refusal
+            )
         host, carla_port, airsim_port = address
         parameters = {
             "host": host,

@@ -98,8 +98,8 @@ class AirSimSettings:
         for spec in self.drones.values():
             if spec.has_external_autopilot:
                 return (
-                    f"{spec.name}'s VehicleType is {spec.vehicle_type}, and AirSim cannot be stepped while an "
-                    "external autopilot flies a vehicle"
+                    f"{spec.name}'s VehicleType is {spec.vehicle_type}, and AirSim cannot be stepped while "
+                    "an external autopilot flies a vehicle"
                 )
         if self.clock_type != "SteppableClock":
             return f"AirSim's ClockType is {self.clock_type}, whose time goes on during a pause"
