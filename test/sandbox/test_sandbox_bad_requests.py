@@ -1,6 +1,7 @@
 """All three of the sandbox's ports outlive what a broken client sends."""
 
 import contextlib
+import math
 import os
 import random
 import signal
@@ -159,6 +160,17 @@ def test_wrong_arguments_do_not_stop_the_drone(clients):
         stamp_ns = air("getMultirotorState", "")["timestamp"]
         until(lambda last_ns=stamp_ns: air("getMultirotorState", "")["timestamp"] > last_ns)
         assert ground.tick(), (method, arguments)
+
+
+@pytest.mark.parametrize("key", ["linear_velocity", "angular_velocity"])
+def test_an_absurd_velocity_is_held_to_the_speed_of_light_as_in_airsim(clients, key):
+    ground, air = clients
+    state = {**ned_pose((1, 2, -300)), key: {"x_val": 9e8, "y_val": -1e6, "z_val": -4e8}}
+    air("simSetKinematics", state, True, "")
+    end_ns = air("getMultirotorState", "")["timestamp"] + 300e6
+    until(lambda: ground.tick() and air("getMultirotorState", "")["timestamp"] > end_ns)
+    assert math.hypot(*air("simGetGroundTruthKinematics", "")[key].values()) < 3e8
+    air("simSetKinematics", ned_pose((1, 2, -3)), True, "")
 
 
 def test_sigusr1_takes_airsim_away_and_brings_it_back(sandbox):

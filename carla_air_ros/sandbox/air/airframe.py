@@ -20,6 +20,7 @@ _DRAG_M2 = (0.005383, 0.005838, 0.10993)
 _ROTOR_SHARE = 1 - math.exp(-STEP_S / 0.005)
 _SEA_LEVEL_KG_M3 = 1.225
 _RESTITUTION, _FRICTION = 0.55, 0.5
+_LIGHT_M_S = 299_792_458.0
 
 
 class State(NamedTuple):
@@ -75,6 +76,12 @@ def _integrate_angles(angles: Triple, body_rates: Triple) -> Triple:
     )
 
 
+def _limited(velocity: Triple, acceleration: Triple) -> tuple[Triple, Triple]:
+    """AirSim holds both the speed and the turn rate to the speed of light, which keeps a runaway finite."""
+    size = math.hypot(*velocity)
+    return (plus(ZERO, velocity, _LIGHT_M_S / size), ZERO) if size > _LIGHT_M_S else (velocity, acceleration)
+
+
 class Airframe:
     """The rigid-body physics of one drone. All that it knows of the world is the contacts that it is given.
 
@@ -111,7 +118,8 @@ class Airframe:
         rates = plus(old.body_rates, old.body_acceleration, half_s)
         return State(
             stamp_ns, plus(old.position, velocity, STEP_S), _integrate_angles(old.angles, rates),
-            plus(velocity, acceleration, half_s), acceleration, plus(rates, turning, half_s), turning,
+            *_limited(plus(velocity, acceleration, half_s), acceleration),
+            *_limited(plus(rates, turning, half_s), turning),
         )  # fmt: skip
 
     def collide(self, state: State, axes: Axes, contact: Contact) -> State:
