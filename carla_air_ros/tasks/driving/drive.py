@@ -106,6 +106,17 @@ class DriveLoop:
             self.advance()
 
 
+def judge(has_arrived: bool, worst_off_m: float, past_m: float) -> str:
+    """How a drive has ended. `past_m` is the distance from the goal at which the car has stopped."""
+    if not has_arrived:
+        return "out of time"
+    if worst_off_m > MOST_OFF_LANE_M:
+        return "left its route, and reached the goal by another way"
+    if past_m > 2 * GOAL_RADIUS_M:
+        return f"passed the goal, and was {past_m:.1f} m from it after braking,"
+    return _ARRIVED
+
+
 def _one_route(loop: DriveLoop, ego: EgoVehicle, options: argparse.Namespace) -> int:
     if options.goal:
         route = loop.plan(*options.goal)
@@ -123,15 +134,8 @@ def _one_route(loop: DriveLoop, ego: EgoVehicle, options: argparse.Namespace) ->
     if has_arrived:
         loop.advance()
     loop.stop()
-    past_m = math.dist(loop.observation.position, route.points[-1])
-    if not has_arrived:
-        outcome = "out of time"
-    elif loop.worst_off_m > MOST_OFF_LANE_M:
-        outcome = "left its route, and reached the goal by another way"
-    elif past_m > 2 * GOAL_RADIUS_M and not options.plan_only:
-        outcome = f"passed the goal, and was {past_m:.1f} m from it after braking,"
-    else:
-        outcome = _ARRIVED
+    past_m = 0.0 if options.plan_only else math.dist(loop.observation.position, route.points[-1])
+    outcome = judge(has_arrived, loop.worst_off_m, past_m)
     print(
         f"{outcome} after {took_s:.1f} s of {budget_s:.1f} s; at most {loop.worst_off_m:.2f} m off the route",
         flush=True,

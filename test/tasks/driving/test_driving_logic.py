@@ -14,6 +14,7 @@ from carla_air_ros.client import ObjectDecoder, raw_stamp_ns
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.sandbox.scene import town
 from carla_air_ros.tasks.driving import episodes, infractions, planner, plot, results, tables
+from carla_air_ros.tasks.driving.drive import judge
 from carla_air_ros.tasks.driving.hazards import Bodies
 from carla_air_ros.tasks.driving.pipeline import CarGeometry, ModularPipeline, Observation, State
 from carla_air_ros.tasks.driving.planner import NoRoute
@@ -317,3 +318,16 @@ def test_the_plot_replaces_only_its_own_kind(network, tmp_path):
     path.write_bytes(b"\x89PNG of a holiday")
     with pytest.raises(ConfigError, match="would replace"):
         plot.check_free(path)
+
+
+@pytest.mark.parametrize(
+    "has_arrived, worst_off_m, past_m, outcome",
+    [
+        (True, 0.7, 1.3, "arrived"),
+        (False, 0.7, 1.3, "out of time"),
+        (True, 71.0, 1.3, "left its route"),
+        (True, 0.7, 6.5, "passed the goal, and was 6.5 m from it"),
+    ],
+)
+def test_a_drive_has_arrived_only_along_its_route_and_at_its_goal(has_arrived, worst_off_m, past_m, outcome):
+    assert judge(has_arrived, worst_off_m, past_m).startswith(outcome)
