@@ -158,6 +158,8 @@ def test_a_step_fails_once_if_another_client_lets_the_world_play(sim, owner):
     owner.play()
     with pytest.raises(BridgeError, match="pid .* has set the world to play"):
         sim.step()
+    told_ns = owner.time_ns
+    assert owner.node.spin_until(lambda: owner.time_ns > told_ns + 10**8, 60)
     assert sim.step() and owner.is_paused
 
 

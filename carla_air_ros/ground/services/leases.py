@@ -179,6 +179,8 @@ class Leases:
         if ticks:
             self.note(f"advanced the world by {ticks} tick{'s' * (ticks != 1)}", None)
         interference, self._interference = self._interference, ""
+        if self._loop is not None and not self._loop.paused:  # its further ticks are no news to the holder
+            self._release(self.holder)
         return interference and f"{interference} while this client held the world"
 
     def _release(self, own: Lease) -> None:
