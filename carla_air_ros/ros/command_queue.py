@@ -30,6 +30,7 @@ class CommandTopic:
     warn: Callable[[str, str], None]
     depth: int
     max_bytes: int = MAX_BYTES
+    max_waiting_bytes: int = MAX_WAITING_BYTES  # the message that reaches this limit is the last to be taken
     is_request: bool = False
     is_closed: bool = False
     # The reader's:
@@ -40,19 +41,20 @@ class CommandTopic:
     waiting: int = 0
     waiting_bytes: int = 0
 
-    def drop(self, cause: object) -> None:
-        self.warn(f"{self.name}: dropped a message: {cause}", self.name)
+    def drop(self, cause: object, kind: str = "content") -> None:
+        """Warn of a dropped message. A warning of one `kind` does not hide those of the other kinds."""
+        self.warn(f"{self.name}: dropped a message: {cause}", f"{self.name} {kind}")
 
     def has_legal_size(self, data: bytes) -> bool:
         if len(data) > self.max_bytes:
-            self.drop(f"its size is {len(data)} bytes, and the limit is {self.max_bytes} bytes")
+            self.drop(f"its size is {len(data)} bytes, and the limit is {self.max_bytes} bytes", "size")
         return len(data) <= self.max_bytes
 
     def receive(self, data: bytes) -> None:
         try:
             self.on_data(self, data)
         except BadInput as error:
-            self.drop(error)
+            self.drop(error, "arrival")
 
 
 @dataclass
@@ -108,10 +110,10 @@ class CommandQueue:
             self.work_queue.post(self._run_event, callback, topic, data)
 
     def _count_in(self, topic: CommandTopic, size: int) -> None:
-        if topic.waiting >= MAX_WAITING or topic.waiting_bytes + size > MAX_WAITING_BYTES:
+        if topic.waiting >= MAX_WAITING or topic.waiting_bytes >= topic.max_waiting_bytes:
             raise BadInput(
                 f"the topic's queue is full, with {topic.waiting} messages of {topic.waiting_bytes} bytes in "
-                "total, because messages arrive faster than the bridge handles them"
+                "total, because messages arrive faster than the bridge handles them. Publish less often"
             )
         topic.waiting += 1
         topic.waiting_bytes += size

@@ -16,7 +16,7 @@ from carla_air_ros.ros.publisher import LazyPublisher
 
 PERIOD_S = 1.0
 LOG_PERIOD_S = 30.0
-# The start of every warning that a faster computer would not have given, and of no other.
+# The start of every warning that a sound run may give on a slow computer.
 TOO_SLOW = "Too slow: "
 USE_LOCKSTEP = "You can also use lockstep:=true, in which each tick waits for the drones and the sensors."
 # A sensor's first samples are often late. Lateness is logged once it has lasted for this many reports.

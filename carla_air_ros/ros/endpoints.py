@@ -14,6 +14,7 @@ from carla_air_ros.names import FrameNames
 from carla_air_ros.ros.command_queue import (
     MAX_BYTES,
     MAX_WAITING,
+    MAX_WAITING_BYTES,
     SETPOINTS_KEPT,
     Callback,
     CommandQueue,
@@ -131,6 +132,7 @@ class EndpointGroup:
         on_data: Callable[[CommandTopic, bytes], None],
         qos: QoSProfile | None = None,
         max_bytes: int = MAX_BYTES,
+        max_waiting_bytes: int = MAX_WAITING_BYTES,
         decode: Callable[[bytes], Any] | None = None,
         is_request: bool = False,
     ) -> CommandTopic:
@@ -144,7 +146,9 @@ class EndpointGroup:
         # DDS drops messages in silence, so it keeps more than the queue, which warns.
         qos = qos or reliable_qos(MAX_WAITING + 1)
         decode = decode or functools.partial(decode_message, message_type)
-        topic = CommandTopic(full_name, decode, on_data, ros.log.warn, qos.depth, max_bytes, is_request)
+        topic = CommandTopic(
+            full_name, decode, on_data, ros.log.warn, qos.depth, max_bytes, max_waiting_bytes, is_request
+        )
         if message_type is None:
             return topic
 

@@ -14,6 +14,7 @@ from carla_air_ros.ros.fields import BadInput, pose_of, seconds_of, vector_of
 
 MAX_SHAPES = 10_000
 MAX_BYTES = 16 * 1024 * 1024  # a marker without texts and points has about 260
+MAX_WAITING_BYTES = 512 * 1024  # about 22,000 points. A step waits until all markers are drawn.
 _TYPES = (Marker.ARROW, Marker.CUBE, Marker.LINE_STRIP, Marker.LINE_LIST, Marker.POINTS)
 
 

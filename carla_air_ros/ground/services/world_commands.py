@@ -55,6 +55,7 @@ class WorldCommands:
             "visualization_msgs/msg/MarkerArray",
             self._draw,
             max_bytes=debug_markers.MAX_BYTES,
+            max_waiting_bytes=debug_markers.MAX_WAITING_BYTES,
             decode=bytes,
         )
         group.subscribe_setpoint(

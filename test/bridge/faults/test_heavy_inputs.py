@@ -240,6 +240,18 @@ def test_the_world_ticks_while_many_shapes_are_drawn_but_a_step_waits_for_them(s
     assert len(set(ticks)) > 3
 
 
+def test_the_markers_that_a_step_waits_for_are_bounded(system):
+    # These are not drawn, but the bridge cannot know that before it has read them.
+    marker = make("visualization_msgs/msg/Marker", {"action": 2, "text": "x" * 200_000})
+    data = serialize_message(make("visualization_msgs/msg/MarkerArray", {"markers": [marker]}))
+    with busy_ground_thread(system):
+        delivered(system, publish(system, "/carla/debug_marker", [data] * 5))
+        system.ros.wait(
+            lambda: "debug_marker: dropped a message: the topic's queue is full, with 3 " in system.log
+        )
+    system.step()
+
+
 def test_a_take_off_during_the_fall_from_the_spawn_point_ends_above_that_point(system):
     ros, drone = system.ros, "/airsim_node/late"
     level = {"w_val": 1.0, "x_val": 0.0, "y_val": 0.0, "z_val": 0.0}
