@@ -14,7 +14,10 @@ from carla_air_ros.timing.waits import Wait
 
 WINDOW_REPORTS = 5
 SLOW_SHARE = 0.9
+# A call that stays unanswered for so many reports shows a frozen server, and not a frozen bridge.
+SILENT_REPORTS, OVERDUE_S = 3, 0.3
 EXTERNAL_CAMERAS = "external"  # the first part of their frames' names
+_PASSIVE_REMEDY = "Start or resume the client that ticks the world, because this bridge is passive."
 _WAITED_FOR = {
     Wait.COMMANDS: "commands to the ego vehicles. Send each one a command at every tick, or set "
     "synchronous_mode_wait_for_vehicle_control_command:=false.",
@@ -38,7 +41,8 @@ class DiagnosticTask:
     def __init__(self, context: GroundContext, driver: TickDriver, tracker: ActorTracker) -> None:
         self._context, self._driver, self._tracker = context, driver, tracker
         self._marks: collections.deque[_Mark] = collections.deque(maxlen=WINDOW_REPORTS)
-        self._pauses = 0
+        self._pauses, self._was_running = 0, True
+        self._asked_at: collections.deque[float | None] = collections.deque([None], SILENT_REPORTS + 1)
 
     @property
     def stamp_ns(self) -> int:
@@ -46,7 +50,8 @@ class DiagnosticTask:
 
     def diagnose(self) -> list[StatusReport]:
         pauses_before, self._pauses = self._pauses, self._driver.pauses
-        if not self._driver.is_running or self._pauses != pauses_before:
+        was_running, self._was_running = self._was_running, self._driver.is_running
+        if not (was_running and self._was_running) or self._pauses != pauses_before:
             self._marks.clear()
         self._marks.append(_Mark(time.monotonic(), self._context.tick.seconds, self._driver.waits.totals_s()))
         is_settled = len(self._marks) == WINDOW_REPORTS
@@ -59,6 +64,19 @@ class DiagnosticTask:
         factor = (now.simulation_s - then.simulation_s) / span_s
         shares = {wait: (now.waits_s[wait] - then.waits_s[wait]) / span_s for wait in Wait}
         values = {"real_time_factor": factor, "frame": self._context.tick.id, "paused": not driver.is_running}
+        self._asked_at.append(asked_at := self._context.connection.ownership.asked_at)
+        silent_s = 0.0 if asked_at is None else now.wall_s - asked_at
+        if asked_at is not None and len(set(self._asked_at)) == 1:
+            self._marks.clear()
+            silence = (
+                f"CARLA at {p.host}:{p.port} has not answered for {silent_s:.0f} s. Check the simulator and "
+                "the network."
+            )
+            return StatusReport("clock", values, silence, level=Level.ERROR)
+        if not p.ticks and is_settled and factor == 0:  # a script may well stand still, so it is not logged
+            remedy = _PASSIVE_REMEDY if p.passive else "End the client that has paused the simulator."
+            standstill = f"No tick has come for {span_s:.0f} s. {remedy}"
+            return StatusReport("clock", values, standstill, is_logged=True)
         if driver.is_stalled:
             stall = (
                 f"CARLA at {p.host}:{p.port} answers, but makes no tick. End any other client that has "
@@ -66,7 +84,8 @@ class DiagnosticTask:
                 "from a script, start the bridge with passive:=true."
             )
             return StatusReport("clock", values, stall, level=Level.ERROR)
-        warning = (self._second_clock() or pace_warning(p, factor, shares)) if is_settled else ""
+        pace = pace_warning(p, factor, shares) if silent_s < OVERDUE_S else ""
+        warning = (self._second_clock() or pace) if is_settled else ""
         return StatusReport("clock", values, warning)
 
     def _second_clock(self) -> str:

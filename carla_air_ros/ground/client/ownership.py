@@ -30,6 +30,10 @@ KNOWN_DEAD_SILENCE_S = 0.6
 # While the server is slow to answer the newcomer, it is slow to answer the owner too.
 MAX_SILENCE_PER_POLL_S = 0.2
 _FOREVER_S = 1e6
+_BESIDE = (
+    "To run beside that bridge, use passive:=true, objects_definition_file:=empty, and another namespace or "
+    "ROS domain."
+)
 
 
 def _now_s() -> float:
@@ -64,6 +68,7 @@ class Ownership:
         self._wake, self._answered = threading.Event(), threading.Condition()
         self._written_at_s = self._confirmed_at_s = -_FOREVER_S
         self._is_releasing = False
+        self.asked_at: float | None = None  # the monotonic time of the call that is not answered yet
         self._error: Exception | None = None
 
     @property
@@ -74,7 +79,9 @@ class Ownership:
         # The thread never gives up: each call that is given up keeps one of a loading server's threads.
         timeout_s = self._timeout_s if self._thread is None else _FOREVER_S
         with self._port.exclusive():
+            self.asked_at = time.monotonic()
             reply = self._connection.wait(self._connection.send(*call), timeout_s)
+            self.asked_at = None
         with self._answered:
             self._answered.notify_all()
         return reply
@@ -112,8 +119,7 @@ class Ownership:
             if (record := self._latest(claims)).number > last.number:
                 who = next(claim.who for claim in claims.values() if claim.run == record.run)
                 raise ConfigError(
-                    f"another bridge owns the world of {self._server}: {who}. End that bridge, or start this "
-                    "one with passive:=true."
+                    f"another bridge owns the world of {self._server}: {who}. End that bridge. {_BESIDE}"
                 )
             silent_s += min(_now_s() - began_s, MAX_SILENCE_PER_POLL_S)
             if not is_told and 2 * KNOWN_DEAD_SILENCE_S < silent_s < needed_s:
@@ -179,7 +185,7 @@ class Ownership:
         if successor := next(iter(self._table.claims().values()), None):
             return ConfigError(
                 f"another bridge has taken over the world of {self._server} while {silence}: "
-                f"{successor.who}. To run beside that bridge, start this one with passive:=true."
+                f"{successor.who}. {_BESIDE}"
             )
         return BridgeError(
             f"this bridge's claim to the world of {self._server} was removed while {silence}. No bridge "
