@@ -28,7 +28,7 @@ class Lease:
     """The client's end of a lease. The bridge opens the lease at the first command that needs one."""
 
     def __init__(self, node: ClientNode) -> None:
-        self._node, self._token = node, secrets.token_hex(8)
+        self._node, self._token, self._run = node, secrets.token_hex(8), ""
         name = node.node.get_name()
         if name == DEFAULT_NODE_NAME and sys.argv and sys.argv[0].endswith(".py"):
             script = Path(sys.argv[0])
@@ -54,19 +54,26 @@ class Lease:
         return reply
 
     def _call(self, command: Command, value: int, timeout_s: float) -> LeaseReply:
-        request = LeaseRequest(self._token, self._client, self.is_open, tuple(self.spawned), command, value)
+        request = LeaseRequest(
+            self._token, self._client, self._run, self.is_open, tuple(self.spawned), command, value
+        )
         self._is_known = True  # before the answer, since Ctrl+C may come meanwhile
         answer = self._node.call(*lease.SERVICE, {"load_namespace": json.dumps(request)}, timeout_s)
         if not answer.success:
             raise BridgeError(f"the bridge refused to {command.value.replace('_', ' ')}: {answer.message}")
         reply = codec.decode(LeaseReply, answer.message)
-        self.is_open, self.is_holder = reply.has_lease, reply.is_holder
+        if reply.run != self._run or (self.is_open and not reply.has_lease):
+            self.spawned.clear()  # the bridge has destroyed them, or their ids are now other objects'
+        self._run, self.is_open, self.is_holder = reply.run, reply.has_lease, reply.is_holder
         return reply
 
     def report_spawned(self) -> None:
         """Tell the bridge at once what to destroy if this client dies."""
         if self.is_open:
             self.send(Command.ASK)
+
+    def forget_lost_objects(self, timeout_s: float) -> None:
+        self._call(Command.ASK, 0, timeout_s)
 
     def leave(self, timeout_s: float) -> None:
         if self._is_known:

@@ -200,7 +200,8 @@ class ClientNode:
 
     def call(self, service: str, type_name: str, fields: Any = None, timeout_s: float = TIMEOUT_S) -> Any:
         answer = self._send(self.client(service, type_name), fields)
-        self.wait(answer.done, f"the answer of {service}", timeout_s)
+        server = "the bridge" if "/_" in service else service  # a hidden service means nothing to users
+        self.wait(answer.done, f"the answer of {server}", timeout_s)
         return answer.result()
 
     def call_async(self, service: str, type_name: str, fields: Any = None) -> Any:

@@ -15,6 +15,7 @@ from carla_air_ros.client.node import AERIAL_NODE, DISCOVERY_S, EXIT_TIMEOUT_S, 
 from carla_air_ros.client.sensor import Schedule, Sensor
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
+from carla_air_ros.link.lease import Command
 from carla_air_ros.names import suggestion
 from carla_air_ros.rig import kinds
 from carla_air_ros.ros.fields import find_type
@@ -61,15 +62,18 @@ def spawn_object(
         "random_pose": pose is None,
         "attach_to": parent_id,
     }
+    bridge._lease.send(Command.ASK)  # which run of the bridge the id will belong to
     answer = bridge.node.call_async("carla/spawn_object", "carla_msgs/srv/SpawnObject", request)
 
     was_answered = False
 
     def destroy() -> None:
+        if was_answered and bridge._lease.spawned:
+            bridge._lease.forget_lost_objects(EXIT_TIMEOUT_S)
         if (
             bridge.node.spin_until(answer.done, EXIT_TIMEOUT_S)
             and answer.result().id >= 0
-            and (not was_answered or answer.result().id in bridge._lease.spawned)
+            and (not was_answered or bridge._lease.spawned.get(answer.result().id) is spawned)
         ):
             destroy_object(bridge, answer.result().id, EXIT_TIMEOUT_S)
 
@@ -282,6 +286,7 @@ class SensorOwner:
 
     def remove_sensor(self, name: str) -> None:
         """Destroy a sensor that `add_sensor` or `require_sensor` has spawned."""
+        self._bridge._lease.send(Command.ASK)  # after a restart of the bridge, the id is another object's
         if name not in self._added_ids:
             raise unknown_name(self.name or "the world", "added sensor", name, sorted(self._added_ids))
         destroy_object(self._bridge, self._added_ids[name])

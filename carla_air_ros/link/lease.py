@@ -45,6 +45,7 @@ class LeaseRequest(NamedTuple):
 
     token: str
     client: str  # its name in messages to other clients
+    run: str  # of the bridge that gave out the `spawned_ids`, whose successor gives out the same ids
     has_lease: bool  # as far as the client knows
     spawned_ids: tuple[int, ...]
     command: Command
@@ -54,6 +55,7 @@ class LeaseRequest(NamedTuple):
 class LeaseReply(NamedTuple):
     """The outcome of a command, and the state of the lease after it."""
 
+    run: str
     has_lease: bool
     is_holder: bool
     other_holder: str  # the name of another client that holds the world

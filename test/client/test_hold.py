@@ -178,7 +178,7 @@ def test_a_reader_waits_for_the_holders_tick_and_does_not_step(system, sim):
 
 
 def test_bad_requests_are_refused(system, sim):
-    step = ["ab", "x", False, [], "step_simulation", -1]
+    step = ["ab", "x", "", False, [], "step_simulation", -1]
     for text in ("", "{", "[]", "[" * 5000, "x" * 10**5, json.dumps(["a b", *step[1:]]), json.dumps(step)):
         assert not sim.node.call(*SERVICE, {"load_namespace": text}).success
     assert sim.step()
@@ -202,3 +202,18 @@ def test_steps_from_the_topic_wait_in_a_bounded_queue(system):
 def test_stopping_a_stopped_world_answers_that_it_is_stopped_already(system):
     system.ros.do("/set_simulation_state", {"state.state": 0})
     assert system.ros.call("/set_simulation_state", {"state.state": 0}).result.result == 101
+
+
+def test_a_script_that_outlives_the_bridge_leaves_the_next_bridges_objects_alone(system):
+    add = "sim.car().add_sensor('sensor.pseudo.speedometer', '{}')"
+    system.stop()
+    system.start()  # so that both sensors get the same id
+    with started(system, "-c", SCRIPT) as old:
+        assert run(old, add.format("old")) == "done"
+        system.stop()
+        system.start()
+        with connect(domain_id=system.domain_id) as sim:
+            exec(add.format("new"))
+            assert old.communicate("", 60) == ("", None)
+            (own_id,) = sim._lease.spawned
+            assert system.ros.call("/carla/destroy_object", {"id": own_id}).success

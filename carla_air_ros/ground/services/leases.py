@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -24,6 +25,13 @@ from carla_air_ros.timing.loop import TickLoop
 from carla_air_ros.workers import failed, finished
 
 MAX_LEASES, MAX_REQUEST_CHARACTERS = 200, 20_000
+_EXPIRED = (
+    f"this client was suspended or cut off for over {EXPIRY_S:g} s, so the bridge has destroyed the objects "
+    "that this client spawned, and has ended its pause or hold"
+)
+_RESTARTED = (
+    "the bridge has restarted, so the objects that this client spawned are gone. Start this client again"
+)
 
 
 class Lease:
@@ -74,6 +82,7 @@ class Leases:
     ) -> None:
         self._context, self._actor_factory, self._loop = context, actor_factory, loop
         self._commands = commands
+        self._run = secrets.token_hex(8)
         self._leases: dict[str, Lease] = {}
         self.holder: Lease | None = None
         self.holders_ticks = 0  # of the holder's step that is under way
@@ -102,13 +111,11 @@ class Leases:
             raise BadInput(f"the request is over {MAX_REQUEST_CHARACTERS} characters long")
         request = codec.decode(LeaseRequest, message.load_namespace)
         own, command = self._leases.get(request.token), request.command
+        if request.run != self._run:
+            request = request._replace(spawned_ids=())
         if own is None:
             if request.has_lease and command is not Command.LEAVE:
-                return self._reply(
-                    None,
-                    error="the bridge has ended this client's lease: this client was suspended or cut off "
-                    f"for over {EXPIRY_S:g} s, or the bridge has restarted",
-                )
+                return self._reply(None, error=_EXPIRED if request.run == self._run else _RESTARTED)
             if command in (Command.ASK, Command.LEAVE):
                 return self._reply(None)
             own = self._open(request)
@@ -134,7 +141,7 @@ class Leases:
     def _reply(self, own: Lease | None, **outcome: Any) -> Fields:
         has_lease, holder = own in self._leases.values(), self.holder
         other = holder.client if holder is not None and holder is not own else ""
-        reply = LeaseReply(has_lease, has_lease and holder is own, other, **outcome)
+        reply = LeaseReply(self._run, has_lease, has_lease and holder is own, other, **outcome)
         return {"success": True, "message": json.dumps(reply)}
 
     def _open(self, request: LeaseRequest) -> Lease:
@@ -217,5 +224,6 @@ class Leases:
         self._end(silent)
         if undone:
             self._context.ros.log.warn(
-                f"{silent.client} has not renewed its lease for {EXPIRY_S:g} s, so {', and '.join(undone)}"
+                f"{silent.client} has been killed, suspended or cut off for {EXPIRY_S:g} s, "
+                f"so {', and '.join(undone)}"
             )

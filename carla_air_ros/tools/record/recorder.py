@@ -28,6 +28,8 @@ WARM_UP_SIMULATED_S, WARM_UP_WALL_S = 3.0, 10.0
 # The longest period of a stream that the start waits for, and the longest delay that the end does.
 LONGEST_PERIOD_S = 1.0
 POLL_S, STOP_TIMEOUT_S = 0.25, 5.0
+ASK_PERIOD_S = 2.0
+_WAITING = "record: waiting for the world to tick"
 _LABEL_TOPICS = (OBJECTS, MARKERS, f"{LIGHTS}/status")
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -79,7 +81,7 @@ class Recorder:
         self.is_stepping = may_step and simulation.can_step
         self.statistics = Statistics()
         self._stopped_at = math.inf
-        self._stamp_ns = 0
+        self._stamp_ns, self._asked_at = 0, 0.0
         if self.is_stepping:
             simulation.hold()
         simulation.protect_spawned()
@@ -104,6 +106,11 @@ class Recorder:
             raise KeyboardInterrupt
         self._node.require_bridge()
 
+    def _require_own_sensors(self) -> None:
+        """Raise if the bridge has restarted, or has given this client up. Any question reveals that."""
+        self._asked_at = time.monotonic()
+        self.simulation.protect_spawned()
+
     def _removed(self, topics: Iterable[str]) -> str:
         """A sentence about those of the topics that nothing publishes any more, or nothing."""
         node = self._node.node
@@ -111,6 +118,7 @@ class Recorder:
             return ""
         # A bridge that is ending removes its sensors first.
         self._node.spin_until(lambda: self._node.require_bridge(), DISCOVERY_S)
+        self._require_own_sensors()
         return f"the sensor of {', '.join(gone)} was removed during the recording"
 
     def defects(self, output: Output) -> list[str]:
@@ -165,7 +173,7 @@ class Recorder:
         while (row := self._next_row(is_recorded=False)) is None:
             if time.monotonic() > hint_at:
                 hint_at = math.inf
-                print("record: waiting for the world to tick", file=sys.stderr, flush=True)
+                print(_WAITING, file=sys.stderr, flush=True)
         return row
 
     def catch_up(self, ticks: int) -> None:
@@ -217,7 +225,7 @@ class Recorder:
             self.statistics.wall_s = time.monotonic() - start
 
     def _record(self, output: Output, ticks: int | None, hooks: list[RecordingHook]) -> None:
-        statistics = self.statistics
+        statistics, hint_at = self.statistics, math.inf
         with contextlib.closing(ProgressLine(ticks)) as progress:
             while not (
                 statistics.ticks == ticks or statistics.was_interrupted or any(h.is_done for h in hooks)
@@ -230,6 +238,12 @@ class Recorder:
                         self._write(output, row)
                     if removed := self._removed(_LABEL_TOPICS):
                         raise BridgeError(f"{removed}, so further ticks would lack their labels")
+                    if time.monotonic() > self._asked_at + ASK_PERIOD_S and not self.is_stepping:
+                        self._require_own_sensors()
+                    hint_at = time.monotonic() + STOP_TIMEOUT_S
+                elif time.monotonic() > hint_at:
+                    hint_at = math.inf
+                    print(_WAITING, file=sys.stderr, flush=True)
                 progress.show(statistics.ticks, sum(statistics.gaps.values()), output.size_bytes)
         end_ns = self._stamp_ns + LONGEST_PERIOD_S * 1e9
         while statistics.ticks and self.aligner.expects_late_samples and self._stamp_ns < end_ns:

@@ -1,6 +1,8 @@
 """A recording keeps all its labels whatever other clients do, or it fails and says why."""
 
 import json
+import re
+import signal
 
 import pytest
 
@@ -80,6 +82,17 @@ def test_ids_with_slashes_are_told_apart(system, record, tmp_path):
         car.add_sensor("sensor.other.gnss", "body/gnss/latitude")
         log = record(system.domain_id, "--ticks", 3, *CAMERA_ONLY, "--output", "a.h5").exits(2)
     assert "body/gnss/latitude would be both a stream and a column" in log and not list(tmp_path.glob("a.*"))
+
+
+def test_it_stops_at_once_and_says_so_when_the_bridge_was_killed_and_has_restarted(system, record, tmp_path):
+    system.play()
+    recorder = record(
+        system.domain_id, "--no-step", "--ticks", 10**6, *CAMERA_ONLY, "--output", tmp_path / "a.h5"
+    )
+    system.ros.wait(lambda: "tick " in recorder.log or not recorder.is_running, 120)
+    system.stop(signal.SIGKILL)
+    system.start()
+    assert re.search("the bridge has (restarted|gone)", recorder.exits(1))  # DDS forgets a bridge after 20 s
 
 
 def test_a_sandbox_with_px4_is_recorded_without_steps(record, tmp_path):
