@@ -8,7 +8,7 @@ from rclpy.qos import QoSProfile
 
 from support.random_messages import RandomMessages
 from support.ros import kind, make
-from support.system import turned
+from support.system import DRONE, turned
 
 NODES = ("carla_ros_bridge", "airsim_node")
 DRONES = ["SimpleFlight", "Wingman"]
@@ -70,11 +70,19 @@ class RandomClient:
         self.outcomes = collections.Counter()  # of calls: True for success
 
     def _graph(self, query):
-        present = {name for name, _ in self._ros.node.get_node_names_and_namespaces()}
-        found = {name: types[0] for node in NODES if node in present for name, types in query(node, "/")}
+        def find(node):
+            return node in self._ros.node.get_node_names() and query(node, "/")
+
+        lists = [self._ros.wait(lambda node=node: find(node)) for node in NODES]
+        found = {name: types[0] for endpoints in lists for name, types in endpoints}
         return dict(sorted(found.items()))
 
     def outputs(self):
+        """The published topics. DDS tells of a node's topics only some time after their first messages."""
+        self._ros.wait(lambda: f"{DRONE}/odometry" in self._published() and "/clock" in self._published())
+        return self._published()
+
+    def _published(self):
         return self._graph(self._ros.node.get_publisher_names_and_types_by_node)
 
     def _topics(self):

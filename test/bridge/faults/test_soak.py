@@ -94,7 +94,7 @@ def visitor(system, client, draw, visited):
     """Another participant, which reads some random topics and then leaves."""
     outputs = client.outputs()
     with contextlib.closing(Ros(system.domain_id)) as ros:
-        for topic in draw.sample(list(outputs), VISITED_TOPICS):
+        for topic in set(draw.choices(list(outputs), k=VISITED_TOPICS)):
 
             def on_message(message, topic=topic):
                 assert_valid(message)
