@@ -31,26 +31,15 @@ def decode_trajectory(data: bytes) -> TrajectoryMessage:
         header = reader.message(Header)
         for _ in range(reader.count("joint names", MAX_POINTS)):
             reader.text()
-        count = reader.count("points", MAX_POINTS)
-        transforms, velocities, times_s = [], [], []
-        others: list[bytes] = []  # only checked
-        no_velocity = np.full(3, np.nan, reader.float64).tobytes()
-        for index in range(count):
-            transform, velocity = reader.doubles(_TRANSFORM), reader.doubles(_TWIST)
-            if len(transform) != 8 * _TRANSFORM:
-                raise BadInput(f"point {index} has {len(transform) // (8 * _TRANSFORM)} transforms, not 1")
-            transforms.append(transform)
-            velocities.append(velocity[:24] or no_velocity)
-            others += (velocity, reader.doubles(_TWIST))
-            times_s.append(reader.seconds())
-    message = TrajectoryMessage(
-        header,
-        np.array(times_s),
-        np.frombuffer(b"".join(transforms), reader.float64).reshape(count, _TRANSFORM),
-        np.frombuffer(b"".join(velocities), reader.float64).reshape(count, 3),
-    )
+        rows = reader.rows(reader.count("points", MAX_POINTS), (_TRANSFORM, _TWIST, _TWIST))
+    if (wrong := np.flatnonzero(rows.counts[:, 0] != 1)).size:
+        raise BadInput(f"point {wrong[0]} has {rows.counts[wrong[0], 0]} transforms, not 1")
+    velocities, has_velocity = np.full((len(rows.seconds), 3), np.nan), rows.counts[:, 1] > 0
+    velocities[has_velocity] = rows.doubles[rows.starts[has_velocity, 1, None] + np.arange(3)]
+    message = TrajectoryMessage(header, rows.seconds, rows.items(0, _TRANSFORM), velocities)
     check_array(message.transforms, "a number in points.transforms")
-    check_array(np.frombuffer(b"".join(others), reader.float64), "a velocity or an acceleration in points")
+    for column in (1, 2):
+        check_array(rows.items(column, _TWIST), "a velocity or an acceleration in points")
     if (too_early := np.flatnonzero(np.diff(message.times_s) <= 0)).size:
         raise BadInput(f"point {too_early[0] + 1} has no later time_from_start than point {too_early[0]}")
     return message

@@ -3,7 +3,7 @@
 import functools
 import struct
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,22 @@ def _as_row(element: str) -> tuple[str, int] | None:
     return (CODES[first], len(kinds)) if is_uniform and first in CODES and shape == "one" else None
 
 
+class Rows(NamedTuple):
+    """Rows of sequences. `starts` and `counts` have a column for each sequence; a start indexes `doubles`."""
+
+    doubles: np.ndarray
+    starts: np.ndarray
+    counts: np.ndarray
+    seconds: np.ndarray
+
+    def items(self, column: int, width: int) -> np.ndarray:
+        """The items of one sequence of all rows, with one item in each row of the result."""
+        counts = self.counts[:, column]
+        within = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+        firsts = np.repeat(self.starts[:, column], counts) + width * within
+        return self.doubles[firsts[:, None] + np.arange(width)]
+
+
 class CdrReader:
     """A position in a serialized message. As a context manager, it turns malformed bytes into `BadInput`."""
 
@@ -36,14 +52,12 @@ class CdrReader:
         self._data, self._type_name, self.position = data, type_name, _START
         self._order = "<" if data[1:2] == b"\x01" else ">"
         self._count = struct.Struct(self._order + "I").unpack_from
-        self._duration = struct.Struct(self._order + "iI").unpack_from
-        self.float64 = np.dtype(self._order + "d")
 
     def __enter__(self) -> "CdrReader":
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if isinstance(error, struct.error | ValueError) or (
+        if isinstance(error, struct.error | ValueError | IndexError) or (
             error is None and self.position > len(self._data)
         ):
             raise bad_bytes(self._type_name) from None
@@ -64,15 +78,26 @@ class CdrReader:
         start = self._advance(1, self.count())
         return self._data[start : self.position - 1].decode()
 
-    def seconds(self) -> float:
-        """A Duration."""
-        seconds, nanoseconds = self._duration(self._data, self._advance(4, 8))
-        return seconds + nanoseconds / 1e9
-
-    def doubles(self, per_item: int) -> bytes:
-        """The bytes of a sequence whose items consist of this many float64 each."""
-        (count,) = self._count(self._data, self._advance(4, 4))
-        return self._data[self._advance(8, 8 * per_item * count) : self.position] if count else b""
+    def rows(self, count: int, widths: tuple[int, ...]) -> Rows:
+        """Read rows that each have sequences of items of `widths` float64, and then a Duration."""
+        body = memoryview(self._data)[_START:]
+        words = np.frombuffer(body, self._order + "u4", len(body) // 4).astype(np.uint32)
+        word, at = words.data, (self.position - _START) // 4
+        found: list[int] = []
+        for _ in range(count):  # calls and slices here would double the time
+            for width in widths:
+                items = word[at]
+                at += 1 + (items and (at + 1) % 2)
+                found += (at // 2, items)
+                at += 2 * width * items
+            found += (at, 0)
+            at += 2
+        self.position = _START + 4 * at
+        table = np.array(found, np.int64).reshape(count, len(widths) + 1, 2)
+        ends = table[:, -1, 0]
+        doubles = np.frombuffer(body, self._order + "d", len(body) // 8)
+        seconds = words[ends].view(np.int32) + words[ends + 1] / 1e9
+        return Rows(doubles, table[:, :-1, 0], table[:, :-1, 1], seconds)
 
     def message(self, message_type: Any, path: str = "") -> Any:
         """A message, with its numbers checked. A sequence of numbers, points or colours is an array."""

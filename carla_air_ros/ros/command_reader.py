@@ -17,7 +17,7 @@ from carla_air_ros.ros.command_queue import CommandQueue, CommandTopic
 from carla_air_ros.workers import start_thread
 
 # A topic that is faster than the ticks is read in batches. The gap between batches grows with their cost.
-MIN_GAP_S, MAX_GAP_S, GAP_PER_COST = 0.01, 0.05, 10
+MIN_GAP_S, MAX_GAP_S, GAP_PER_COST = 0.01, 0.05, 40
 EVENT_PERIOD_S = 1.0
 
 
