@@ -29,6 +29,7 @@ TELEPORTS = (
     "/carla/ego_vehicle/control/set_transform",
     "/carla/ego_vehicle/external_state",
 )  # an IMU skips its samples after these
+LIGHT = r"(?!/carla/ego_vehicle/(rgb|depth|semantic|dvs|lidar))" + loads.EVERYTHING
 SLOWEST_HZ = 9.0  # a slower topic has too few messages in one run
 CAR_POSE = {"position": tuple(loads.START.values())}
 MARKER = {"type": 1, "scale": (1, 1, 1), "lifetime": (1, 0)}
@@ -106,13 +107,13 @@ def wait_for(condition):
 
 
 class Session:
-    """A running bridge whose topics are all read, and the time spans in which it was sent something."""
+    """A running bridge whose topics are read, and the time spans in which it was sent something."""
 
-    def __init__(self, node, undo):
+    def __init__(self, node, undo, options):
         self._node, self.spans = node, {}
         _, self._pids, _ = undo.enter_context(measure.running(everything()))
         wait_for(lambda: node.count_subscribers("/airsim_node/all_robots/vel_cmd_world_frame"))
-        self._reader = measure.start_client(undo, "reader.py", loads.EVERYTHING)
+        self._reader = measure.start_client(undo, "reader.py", LIGHT if options.light else loads.EVERYTHING)
 
     def command_topics(self):
         return [
@@ -145,12 +146,15 @@ class Session:
         """Returns the rate that was reached."""
         parts = topic.split("/")
         fields = MESSAGES.get("/".join(parts[-2:]), MESSAGES.get(parts[-1], {}))
-        with self.publishing(topic, fields) as publish, self.span(topic):
-            start, count = time.monotonic(), 0
-            while (now := time.monotonic()) < start + seconds:
-                time.sleep(max(start + count / FLOOD_HZ - now, 0.0))
-                publish()
-                count += 1
+        with self.publishing(topic, fields) as publish:
+            with self.span((topic, "before")):  # the machine's own speed drifts
+                time.sleep(seconds)
+            with self.span(topic):
+                start, count = time.monotonic(), 0
+                while (now := time.monotonic()) < start + seconds:
+                    time.sleep(max(start + count / FLOOD_HZ - now, 0.0))
+                    publish()
+                    count += 1
         return count / seconds
 
     def arrivals(self):
@@ -171,28 +175,30 @@ def longest_gap_ms(times, start, end, _):
 
 def floods(node, options):
     with contextlib.ExitStack() as undo:
-        session = Session(node, undo)
+        session = Session(node, undo, options)
         with session.span("no flood"):
-            time.sleep(3 * options.seconds)
+            time.sleep(options.seconds)
         topics = [topic for topic in session.command_topics() if options.topic in topic]
-        sent_hz = {"no flood": 0} | {topic: session.flood(topic, options.seconds) for topic in topics}
+        sent_hz = {topic: session.flood(topic, options.seconds) for topic in topics}
         arrivals = session.arrivals()
     usual_hz = {topic: rate_hz(times, *session.spans["no flood"]) for topic, times in arrivals.items()}
     steady = [t for t, hz in usual_hz.items() if hz > SLOWEST_HZ and not any(e in t for e in EVENT_TOPICS)]
     heads = ("flooded topic", "sent Hz", "clock's rate", "lowest other rate", "which is of", "bridge's CPU")
     show(*heads, heading=True)
-    for label, span in session.spans.items():
-        shares = {topic: rate_hz(arrivals[topic], *span) / usual_hz[topic] for topic in steady}
-        if label in TELEPORTS:
+    for flooded, hz in sent_hz.items():
+        before, during = session.spans[flooded, "before"], session.spans[flooded]
+        rates_hz = {t: (rate_hz(arrivals[t], *before), rate_hz(arrivals[t], *during)) for t in steady}
+        shares = {topic: now / then for topic, (then, now) in rates_hz.items() if then}
+        if flooded in TELEPORTS:
             del shares["/carla/ego_vehicle/imu"]
         clock, worst = shares.pop("/clock"), min(shares, key=shares.get)
-        cpu = span[2] / (span[1] - span[0])
-        show(label, round(sent_hz[label]), f"{clock:.1%}", f"{shares[worst]:.1%}", worst, f"{cpu:.0%}")
+        cpu = " to ".join(f"{cpu_s / (end - start):.0%}" for start, end, cpu_s in (before, during))
+        show(flooded, round(hz), f"{clock:.1%}", f"{shares[worst]:.1%}", worst, cpu)
 
 
 def large(node, options):
     with contextlib.ExitStack() as undo:
-        session = Session(node, undo)
+        session = Session(node, undo, options)
         with session.span(("none", "")):
             time.sleep(options.seconds)
         for topic, description, fields in large_messages():
@@ -233,6 +239,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     parser.add_argument("--seconds", type=float, default=3.0, help="of each flood (3)")
+    parser.add_argument("--light", action="store_true", help="do not read the car's cameras and lidars")
     parser.add_argument("--topic", default="", help="flood only the topics whose names contain this")
     parser.add_argument("--sizes", type=int, nargs="+", default=(1, 25, 50, 100), help="of the fleets")
     options = parser.parse_args()
