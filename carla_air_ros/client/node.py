@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import rclpy
-from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.exceptions import InvalidHandle
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
@@ -17,6 +16,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.subscription import SubscriptionEventCallbacks
 
 from carla_air_ros.errors import BridgeError, ConfigError
+from carla_air_ros.ros.executor_calls import NotForExecutor
 from carla_air_ros.ros.fastdds_profile import use_large_shared_memory
 from carla_air_ros.ros.fields import fill, find_type
 
@@ -44,13 +44,6 @@ def required_type(type_name: str) -> Any:
 def of_bridge(endpoints: list[Any]) -> list[Any]:
     """Those of a topic's endpoints that are the bridge's, or may yet turn out to be."""
     return [e for e in endpoints if e.node_name in (GROUND_NODE, AERIAL_NODE, UNDISCOVERED_NODE)]
-
-
-class _NeverExecuted(ReentrantCallbackGroup):
-    """A callback group whose subscriptions the executor does not wait on."""
-
-    def can_execute(self, entity: object) -> bool:
-        return False
 
 
 class MessageQueue:
@@ -94,7 +87,7 @@ class ClientNode:
         self._executor.add_node(self.node)
         self._publishers: dict[str, Any] = {}
         self._clients: dict[str, Any] = {}
-        self._polled = _NeverExecuted()
+        self._polled = NotForExecutor()
         self._has_new_endpoints = False
         self.checks: list[Callable[[], None]] = []  # each may raise, and so end any wait
 

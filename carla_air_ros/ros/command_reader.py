@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.exceptions import InvalidHandle
 from rclpy.guard_condition import GuardCondition
 from rclpy.impl.implementation_singleton import rclpy_implementation
@@ -19,13 +18,6 @@ from carla_air_ros.workers import start_thread
 # A topic that is faster than the ticks is read in batches. The gap between batches grows with their cost.
 MIN_GAP_S, MAX_GAP_S, GAP_PER_COST = 0.01, 0.05, 40
 EVENT_PERIOD_S = 1.0
-
-
-class NotForExecutor(ReentrantCallbackGroup):
-    """A callback group whose members an executor leaves alone."""
-
-    def can_execute(self, entity: Any) -> bool:
-        return False
 
 
 class CommandReader:

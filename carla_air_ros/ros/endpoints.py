@@ -20,8 +20,8 @@ from carla_air_ros.ros.command_queue import (
     CommandQueue,
     CommandTopic,
 )
-from carla_air_ros.ros.command_reader import CommandReader, NotForExecutor
-from carla_air_ros.ros.executor_calls import ExecutorCalls
+from carla_air_ros.ros.command_reader import CommandReader
+from carla_air_ros.ros.executor_calls import ExecutorCalls, NotForExecutor
 from carla_air_ros.ros.fields import Fields, decode_message
 from carla_air_ros.ros.logger import ThrottledLogger
 from carla_air_ros.ros.optional_types import OptionalTypes

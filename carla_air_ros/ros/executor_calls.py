@@ -1,14 +1,22 @@
-"""Lets other threads run code on a node's executor."""
+"""Lets other threads run code on a node's executor, and take messages without the executor."""
 
 import collections
 import contextlib
 from collections.abc import Callable
 
+from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.clock import Clock, ClockType
 from rclpy.exceptions import InvalidHandle
 from rclpy.node import Node
 
 RETRY_PERIOD_S = 1.0
+
+
+class NotForExecutor(ReentrantCallbackGroup):
+    """A callback group whose members an executor leaves alone."""
+
+    def can_execute(self, entity: object) -> bool:
+        return False
 
 
 class ExecutorCalls:
