@@ -75,11 +75,10 @@ class SessionDiagnostics:
         rate = air_s / ground_s if ground_s else 1.0
         skew_s = ((last.air_ns - first.air_ns) - (last.stamp_ns - first.stamp_ns)) / 1e9
         lost_before_s, self._lost_s = self._lost_s, self._session.physics.lost_s
-        is_off = (
-            self._lost_s > lost_before_s or abs(rate - 1) > RATE_TOLERANCE and abs(air_s - ground_s) > 0.1
-        )
-        warning = self._clock_warning(rate, air_s, ground_s) if is_off else ""
         is_held = self._session.hold_state.is_held
+        has_lost_steps = is_held and self._lost_s > lost_before_s
+        is_off = has_lost_steps or (abs(rate - 1) > RATE_TOLERANCE and abs(air_s - ground_s) > 0.1)
+        warning = self._clock_warning(rate, air_s, ground_s, is_held) if is_off else ""
         return StatusReport(
             "clock", {"skew_s": skew_s, "air_rate": rate}, warning, lockstep_helps=not is_held
         )
@@ -90,8 +89,8 @@ class SessionDiagnostics:
         lower = " Or lower ClockSpeed in AirSim's settings." if self._clock_speed > 1 else ""
         return f"Free a processor core.{lower}"
 
-    def _clock_warning(self, rate: float, air_s: float, ground_s: float) -> str:
-        if self._session.hold_state.is_held:
+    def _clock_warning(self, rate: float, air_s: float, ground_s: float, is_held: bool) -> str:
+        if is_held:
             return (
                 f"{TOO_SLOW}AirSim's physics cannot keep to the steps, and its time runs at {rate:.2f} times "
                 f"the clock's. {self._faster_airsim}"
@@ -100,7 +99,7 @@ class SessionDiagnostics:
             f"The drones' time runs at {rate:.2f} times the clock's, so their twists do not match their "
             "motion."
         )
-        wall_s = self._marks[-1].wall_s - self._marks[0].wall_s
+        wall_s = max(self._marks[-1].wall_s - self._marks[0].wall_s, 1e-3)  # read apart from the ticks
         if self._clock_speed != 1:
             return f"{seen} ClockSpeed is {self._clock_speed:g} in AirSim's settings. Set it to 1."
         is_followed, factor = self._session.tick_mode is TickMode.FOLLOWED, self._session.real_time_factor
