@@ -95,7 +95,8 @@ class RandomClient:
         """Make an endpoint for each input, and wait until each is matched or its input has gone."""
         node, topics, services = self._ros.node, self._topics(), self._services()
         for topic in topics.keys() - self._publishers.keys():
-            if asked := node.get_subscriptions_info_by_topic(topic):
+            readers = node.get_subscriptions_info_by_topic(topic)  # a visitor's may have another QoS
+            if asked := [reader for reader in readers if reader.node_name in NODES]:
                 qos = QoSProfile(depth=BURST_MESSAGES, durability=asked[0].qos_profile.durability)
                 self._publishers[topic] = node.create_publisher(kind(topics[topic]), topic, qos)
         for service in services.keys() - self._clients.keys():
