@@ -154,7 +154,9 @@ def test_soak(mode, pytestconfig):
                 break
         assert all(before < after for before, after in itertools.pairwise(clock))
         assert transforms.newest_ns() <= system.now_ns()
-        assert "lost AirSim" not in system.log and max(map(len, system.log.splitlines())) < 5000
+        # rcl answers `get_type_description` by itself, and logs a bad request whole.
+        own_lines = [line for line in system.log.splitlines() if "[rcl]" not in line[:60]]
+        assert "lost AirSim" not in system.log and max(map(len, own_lines)) < 5000
 
         assert not any(system.stop())
         assert system.fingerprint() == found and air_state(system) == (False, [False, False])
