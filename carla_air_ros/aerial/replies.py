@@ -305,8 +305,9 @@ def _field_of_view_deg(value: Any) -> float:
     matrix = _typed(_map(value, "proj_mat"), "matrix", list, "a list")
     try:
         used = (matrix[0][1], matrix[1][2], matrix[3][0])
-        if all(type(n) in (float, int) and abs(n) < LIMIT for n in used) and 0 < degrees_of(value) < 180:
-            return degrees_of(value)
+        are_numbers = all(type(n) in (float, int) and abs(n) < LIMIT for n in used)
+        if are_numbers and 0 < (degrees := degrees_of(value)) < 180:
+            return degrees
     except (LookupError, TypeError, ValueError, ZeroDivisionError):
         pass
     raise _is_not(matrix, "a camera's projection", "'matrix'")

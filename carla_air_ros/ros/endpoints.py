@@ -10,7 +10,7 @@ from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
 
-from carla_air_ros.names import FrameNames
+from carla_air_ros.names import FrameNames, joined
 from carla_air_ros.ros.command_queue import (
     MAX_BYTES,
     MAX_WAITING,
@@ -71,7 +71,7 @@ class EndpointGroup:
         self._messages, self._commands = MutuallyExclusiveCallbackGroup(), NotForExecutor()
 
     def _name(self, name: str) -> str:
-        return "/".join(filter(None, (self.prefix, name)))
+        return joined(self.prefix, name)
 
     def create_publisher(self, name: str, type_name: str, qos: QoSProfile | None = None) -> LazyPublisher:
         topic = self._name(name)

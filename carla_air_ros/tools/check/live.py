@@ -12,6 +12,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from carla_air_ros.client import ClientNode, SandboxConfig, connect
 from carla_air_ros.client.domains import users_domain
+from carla_air_ros.client.node import UNDISCOVERED_NODE
 from carla_air_ros.tools.check import topics
 from carla_air_ros.tools.check.checker import Checker
 from carla_air_ros.tools.escort import start_escort
@@ -21,7 +22,6 @@ DISCOVERY_S, SETTLING_S, TASK_PERIOD_S = 5.0, 1.0, 0.1
 COSTLY_MESSAGES, COSTLY_CLOCK_S, COSTLY_WALL_S = 8, 2.0, 20.0
 # DDS repeats a node's announcement every 3 s. The graph counts as complete once two could have been lost.
 COMPLETE_GRAPH_S = 6.5
-UNKNOWN_NODE = "_NODE_NAME_UNKNOWN_"  # rmw's name for the node of an endpoint that was announced first
 DEPTH, COSTLY_DEPTH = 2000, 20
 
 
@@ -128,7 +128,7 @@ class _Listener:
         """Survey the graph again, for the QoS of nodes that were discovered late."""
         self._survey()
         endpoints = (e for topic in self._checker.topics.values() for e in (*topic.offers, *topic.requests))
-        return not any(UNKNOWN_NODE in name for name, _ in endpoints)
+        return not any(UNDISCOVERED_NODE in name for name, _ in endpoints)
 
 
 def listen(namespace: str, duration_s: float, checker: Checker) -> None:
