@@ -5,7 +5,7 @@ import math
 from typing import NamedTuple
 
 from carla_air_ros import frames
-from carla_air_ros.aerial.replies import Kinematics
+from carla_air_ros.aerial.samples import Kinematics
 from carla_air_ros.aerial.sensor_frames import SensorFrames
 from carla_air_ros.frames import Motion, Pose, Vector
 from carla_air_ros.geo import Fix, Geography

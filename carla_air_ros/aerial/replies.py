@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from carla_air_ros.frames import ZERO, Pose, Quaternion, Vector
+from carla_air_ros.aerial import samples
+from carla_air_ros.frames import Pose, Quaternion, Vector
 from carla_air_ros.geo import Fix
 from carla_air_ros.rig.cameras import degrees_of
 
@@ -24,100 +25,6 @@ _UNIT_WITHIN = 1e-3
 
 class InvalidValue(ValueError):
     """A part of a result that cannot be true. The text names that part."""
-
-
-class Kinematics(NamedTuple):
-    """A drone's motion in NED. The body rate is forward-right-down."""
-
-    pose: Pose
-    velocity: Vector
-    body_rate: Vector
-    acceleration: Vector
-
-
-class VehicleState(NamedTuple):
-    """A drone's motion, and AirSim's time."""
-
-    air_ns: int
-    kinematics: Kinematics
-
-
-class CollisionInfo(NamedTuple):
-    """A drone's last collision. Without one, the time is long ago."""
-
-    air_ns: int
-    point_ned: Vector
-
-
-class EnvironmentSample(NamedTuple):
-    """The true position, gravity and air at a drone."""
-
-    position_ned: Vector
-    fix: Fix
-    gravity: Vector
-    air_pressure: float
-    temperature: float
-    air_density: float
-
-
-class ImuSample(NamedTuple):
-    """An IMU's sample, forward-right-down."""
-
-    air_ns: int
-    orientation: Quaternion
-    angular_velocity: Vector
-    specific_force: Vector
-
-
-class BarometerSample(NamedTuple):
-    """A barometer's sample."""
-
-    air_ns: int
-    altitude: float
-    pressure: float
-    qnh: float
-
-
-class MagnetometerSample(NamedTuple):
-    """A magnetometer's sample, forward-right-down."""
-
-    air_ns: int
-    field_gauss: Vector
-
-
-class GpsSample(NamedTuple):
-    """A GPS's sample. It has no fix while AirSim marks it as not valid."""
-
-    air_ns: int
-    fix: Fix | None = None
-    velocity_ned: Vector = ZERO
-    horizontal_error_m: float = 0.0
-    vertical_error_m: float = 0.0
-    fix_type: float = 0
-
-
-class DistanceSample(NamedTuple):
-    """A range sensor's sample."""
-
-    air_ns: int
-    range_m: float
-    min_m: float
-    max_m: float
-
-
-class LidarScan(NamedTuple):
-    """A lidar's scan: one row for each point, and the sensor's pose in NED."""
-
-    air_ns: int
-    points: np.ndarray
-    pose: Pose
-
-
-class Image(NamedTuple):
-    """An image's values, row after row, and the camera's pose in NED."""
-
-    pixels: np.ndarray
-    camera_pose: Pose
 
 
 def _is_not(value: Any, wanted: str, name: str = "it") -> InvalidValue:
@@ -215,8 +122,8 @@ def _fix(value: Any) -> Fix:
     )
 
 
-def _kinematics(value: Any) -> Kinematics:
-    return Kinematics(
+def _kinematics(value: Any) -> samples.Kinematics:
+    return samples.Kinematics(
         _pose(value),
         _vector(value, "linear_velocity"),
         _vector(value, "angular_velocity"),
@@ -224,8 +131,8 @@ def _kinematics(value: Any) -> Kinematics:
     )
 
 
-def _vehicle_state(value: Any) -> VehicleState:
-    return VehicleState(value["timestamp"], _kinematics(_map(value, "kinematics_estimated")))
+def _vehicle_state(value: Any) -> samples.VehicleState:
+    return samples.VehicleState(value["timestamp"], _kinematics(_map(value, "kinematics_estimated")))
 
 
 def clock_only(value: Any) -> int:
@@ -233,12 +140,12 @@ def clock_only(value: Any) -> int:
     return value["timestamp"]
 
 
-def _collision(value: Any) -> CollisionInfo:
-    return CollisionInfo(value["time_stamp"], _vector(value, "impact_point"))
+def _collision(value: Any) -> samples.CollisionInfo:
+    return samples.CollisionInfo(value["time_stamp"], _vector(value, "impact_point"))
 
 
-def _environment(value: Any) -> EnvironmentSample:
-    return EnvironmentSample(
+def _environment(value: Any) -> samples.EnvironmentSample:
+    return samples.EnvironmentSample(
         _vector(value, "position"),
         _fix(_map(value, "geo_point")),
         _vector(value, "gravity"),
@@ -246,8 +153,8 @@ def _environment(value: Any) -> EnvironmentSample:
     )
 
 
-def _imu(value: Any) -> ImuSample:
-    return ImuSample(
+def _imu(value: Any) -> samples.ImuSample:
+    return samples.ImuSample(
         value["time_stamp"],
         _quaternion(value, "orientation"),
         _vector(value, "angular_velocity"),
@@ -255,21 +162,21 @@ def _imu(value: Any) -> ImuSample:
     )
 
 
-def _barometer(value: Any) -> BarometerSample:
-    return BarometerSample(
+def _barometer(value: Any) -> samples.BarometerSample:
+    return samples.BarometerSample(
         value["time_stamp"], _number(value, "altitude"), _number(value, "pressure"), _number(value, "qnh", 0)
     )
 
 
-def _magnetometer(value: Any) -> MagnetometerSample:
-    return MagnetometerSample(value["time_stamp"], _vector(value, "magnetic_field_body"))
+def _magnetometer(value: Any) -> samples.MagnetometerSample:
+    return samples.MagnetometerSample(value["time_stamp"], _vector(value, "magnetic_field_body"))
 
 
-def _gps(value: Any) -> GpsSample:
+def _gps(value: Any) -> samples.GpsSample:
     if not _typed(value, "is_valid", bool, "true or false"):
-        return GpsSample(value["time_stamp"])
+        return samples.GpsSample(value["time_stamp"])
     gnss = _map(value, "gnss")
-    return GpsSample(
+    return samples.GpsSample(
         value["time_stamp"],
         _fix(_map(gnss, "geo_point")),
         _vector(gnss, "velocity"),
@@ -277,23 +184,23 @@ def _gps(value: Any) -> GpsSample:
     )
 
 
-def _distance(value: Any) -> DistanceSample:
-    return DistanceSample(
+def _distance(value: Any) -> samples.DistanceSample:
+    return samples.DistanceSample(
         value["time_stamp"], *(_number(value, key) for key in ("distance", "min_distance", "max_distance"))
     )
 
 
-def _lidar(value: Any) -> LidarScan:
+def _lidar(value: Any) -> samples.LidarScan:
     listed = _typed(value, "point_cloud", list, "a list")
     if len(listed) <= 1:  # an empty scan holds one number, or none
-        return LidarScan(value["time_stamp"], np.empty((0, 3), np.float32), Pose())
+        return samples.LidarScan(value["time_stamp"], np.empty((0, 3), np.float32), Pose())
     if len(listed) % 3:
         raise InvalidValue(f"'point_cloud' has {len(listed)} numbers, which is not three for each point")
     try:
         with np.errstate(over="ignore"):
             numbers = np.fromiter(listed, np.float32, len(listed))
         if np.abs(numbers).max() < LIMIT:
-            return LidarScan(value["time_stamp"], numbers.reshape(-1, 3), _pose(_map(value, "pose")))
+            return samples.LidarScan(value["time_stamp"], numbers.reshape(-1, 3), _pose(_map(value, "pose")))
     except InvalidValue:
         raise
     except (TypeError, ValueError):
@@ -313,7 +220,7 @@ def _field_of_view_deg(value: Any) -> float:
     raise _is_not(matrix, "a camera's projection", "'matrix'")
 
 
-def image(value: Any, width: int, height: int, is_float: bool) -> Image:
+def image(value: Any, width: int, height: int, is_float: bool) -> samples.Image:
     """Decode one image of `simGetImages`, as `ImageConnection` has read it."""
     pixels = _typed(value, "image_data_float" if is_float else "image_data_uint8", np.ndarray, "an array")
     size = _number(value, "width"), _number(value, "height")
@@ -325,7 +232,9 @@ def image(value: Any, width: int, height: int, is_float: bool) -> Image:
             f"the image has {size[0]:g}x{size[1]:g} pixels and {len(pixels)} values, but the camera's "
             f"settings give {width}x{height} pixels and {count} values"
         )
-    return Image(pixels, Pose(_vector(value, "camera_position"), _quaternion(value, "camera_orientation")))
+    return samples.Image(
+        pixels, Pose(_vector(value, "camera_position"), _quaternion(value, "camera_orientation"))
+    )
 
 
 class Timing(enum.Enum):

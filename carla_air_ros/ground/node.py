@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import threading
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -199,17 +200,13 @@ class CarlaNode(BridgeNode[GroundParameters]):
     ) -> None:
         self._is_world_changed = not _restore(context, actor_factory, journal, error)
 
-    def destroy_node(self) -> Any:
+    def _await_thread(self, thread: threading.Thread, timeout_s: float) -> None:
         """A call that the server's end has cut off waits for its whole timeout, so it is not waited for."""
-        if (thread := self._thread) is not None:
-            self._ros.commands.close()
-            self._ros.work_queue.close()
-            deadline, self._thread = time.monotonic() + 2 * self._params.timeout, None
-            while thread.is_alive() and time.monotonic() < deadline:
-                thread.join(EXIT_POLL_S)
-                if self._is_world_changed and self._port and self._port.has_server_ended():
-                    break
-        return super().destroy_node()
+        deadline = time.monotonic() + timeout_s
+        while thread.is_alive() and time.monotonic() < deadline:
+            thread.join(EXIT_POLL_S)
+            if self._is_world_changed and self._port and self._port.has_server_ended():
+                break
 
     def _left_undone(self) -> str:
         p = self._params

@@ -21,6 +21,7 @@ from carla_air_ros.workers import failed
 # The version is in the name, so that nodes of releases that do not understand each other never meet.
 PREFIX = "carla/_link/v3"
 MAX_PENDING = 10_000
+EXIT_WAIT_S = 1.0
 NO_AIRSIM = "the aerial node is not connected to AirSim"
 _STRING = "std_msgs/msg/String"
 _DEPTH = 100
@@ -98,6 +99,8 @@ class GroundEnd:
         """Wait until a reply has come, the time is up, or the aerial node has gone."""
         deadline = time.monotonic() + timeout_s
         while not reply.done() and self.fleet_info.connected and (left_s := deadline - time.monotonic()) > 0:
+            if self.is_ending:  # replies from another process are no longer read
+                deadline = min(deadline, time.monotonic() + EXIT_WAIT_S)
             concurrent.futures.wait([reply], min(left_s, 0.1))
 
     def _give_up(self, number: int, reason: str) -> None:

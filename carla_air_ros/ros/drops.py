@@ -1,6 +1,5 @@
-"""Why samples are dropped, and the count of each cause."""
+"""Why samples are dropped, and how many."""
 
-import collections
 import threading
 from typing import NamedTuple
 
@@ -29,16 +28,17 @@ class DropCounter:
 
     def __init__(self) -> None:
         self.total = 0
-        self._recent: collections.Counter[DropCause] = collections.Counter()
+        self._recent: dict[DropCause, None] = {}  # an ordered set
         self._lock = threading.Lock()
 
     def add(self, cause: DropCause, count: int) -> None:
         with self._lock:
             self.total += count
-            self._recent[cause] += count
+            if count:
+                self._recent[cause] = None
 
-    def take_recent(self) -> dict[DropCause, int]:
-        """Return the counts since the last call."""
+    def take_recent(self) -> list[DropCause]:
+        """Return the causes of the drops since the last call."""
         with self._lock:
-            recent, self._recent = self._recent, collections.Counter()
-        return +recent
+            recent, self._recent = self._recent, {}
+        return list(recent)

@@ -60,11 +60,15 @@ class BridgeNode(Node, Generic[P]):
         """What `destroy_node` could not put back, if anything."""
         return ""
 
+    def _await_thread(self, thread: threading.Thread, timeout_s: float) -> None:
+        thread.join(timeout_s)
+
     def destroy_node(self) -> Any:
-        if self._thread is not None:
+        if (thread := self._thread) is not None:
             self._ros.commands.close()
             self._ros.work_queue.close()
-            self._thread.join(2 * self._params.timeout)
+            self._await_thread(thread, 2 * self._params.timeout)
+            self._thread = None
         # Fast DDS searches through the remaining readers at each deletion, so the publishers go last.
         for service in list(self.services):
             self.destroy_service(service)

@@ -13,7 +13,7 @@ MAX_WAITING_TICKS = 8
 
 
 def follow(ground: GroundSide, work_queue: WorkQueue, link: GroundEnd) -> None:
-    aerial = AerialTicks(link, work_queue)
+    aerial = AerialTicks(link)
     snapshots: collections.deque[Any] = collections.deque(maxlen=MAX_WAITING_TICKS)
 
     def arrive(snapshot: Any) -> None:

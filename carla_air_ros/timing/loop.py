@@ -50,20 +50,11 @@ class GroundSide(Protocol):
         """Look for new subscribers and a lost server while no ticks are made."""
 
 
-def _await_reply(link: GroundEnd, work_queue: WorkQueue, reply: Future, timeout_s: float) -> None:
-    """Wait for the aerial node, but only briefly at exit: replies from another process are no longer read."""
-    deadline = time.monotonic() + timeout_s
-    while not reply.done() and link.fleet_info.connected and (left_s := deadline - time.monotonic()) > 0:
-        link.wait(reply, min(left_s, AERIAL_WAIT_S))
-        if work_queue.closed:
-            return
-
-
 class AerialTicks:
     """Sends ticks to the aerial node. While that node does not reply, it is not waited for or sent more."""
 
-    def __init__(self, link: GroundEnd, work_queue: WorkQueue) -> None:
-        self._link, self._work_queue = link, work_queue
+    def __init__(self, link: GroundEnd) -> None:
+        self._link = link
         self._last: Future[TickReply] | None = None
         self._sent_at = 0.0
 
@@ -80,9 +71,7 @@ class AerialTicks:
     def wait(self, timeout_s: float) -> None:
         """Wait for the last tick's reply, until `timeout_s` after the tick was sent."""
         if self._last is not None:
-            _await_reply(
-                self._link, self._work_queue, self._last, self._sent_at + timeout_s - time.monotonic()
-            )
+            self._link.wait(self._last, self._sent_at + timeout_s - time.monotonic())
 
 
 @dataclass
@@ -106,7 +95,7 @@ class TickLoop:
     ) -> None:
         self._waits = waits or WaitTimes()
         self._ground, self._work_queue, self._link, self._parameters = ground, work_queue, link, parameters
-        self._aerial = AerialTicks(link, work_queue)
+        self._aerial = AerialTicks(link)
         self._steps: collections.deque[_Steps] = collections.deque()
         self._told_connection = 0
         factor = parameters.real_time_factor
@@ -157,7 +146,7 @@ class TickLoop:
             self._steps.popleft().done.set_exception(RuntimeError(reason))
 
     def _call(self, request: Request, timeout_s: float) -> None:
-        _await_reply(self._link, self._work_queue, self._link.send(request), timeout_s)
+        self._link.wait(self._link.send(request), timeout_s)
 
     @property
     def _holds_drones(self) -> bool:
@@ -215,7 +204,7 @@ class TickLoop:
         """Advance the drones by one step. Say why that failed, unless there is no AirSim to step."""
         timeout_s = self._parameters.timeout
         reply = self._link.send(Prepare(self._parameters.fixed_delta_seconds))
-        _await_reply(self._link, self._work_queue, reply, timeout_s)
+        self._link.wait(reply, timeout_s)
         if not self._link.fleet_info.connected:
             return ""
         if not reply.done():

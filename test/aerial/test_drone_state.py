@@ -5,7 +5,7 @@ import random
 import pytest
 
 from carla_air_ros.aerial.drone_state import DroneState
-from carla_air_ros.aerial.replies import Kinematics
+from carla_air_ros.aerial.samples import Kinematics
 from carla_air_ros.frames import ZERO, Pose
 from carla_air_ros.geo import Fix, Geography
 from carla_air_ros.rig.settings import DroneSpec

@@ -1,8 +1,9 @@
-"""scripts/env behaves as a plain `exec`, and scripts/isolated cuts the network off."""
+"""scripts/env behaves as a plain `exec`, and scripts/isolated cuts the network and shared memory off."""
 
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -54,3 +55,10 @@ def test_isolated_has_a_network_of_its_own_with_loopback_up():
     if "no network namespace" in result.stderr:
         pytest.skip(result.stderr.strip())
     assert result.stdout != os.readlink("/proc/self/ns/net")
+
+
+def test_isolated_does_not_see_the_shared_memory_of_another_run():
+    if subprocess.run(["unshare", "--mount", "--map-root-user", "true"]).returncode:
+        pytest.skip("this system allows no mount namespace")
+    with tempfile.NamedTemporaryFile(dir="/dev/shm"):
+        assert not subprocess.check_output([ROOT / "scripts" / "isolated", "ls", "-A", "/dev/shm"])

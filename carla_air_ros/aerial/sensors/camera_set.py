@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from carla_air_ros import frames
 from carla_air_ros.aerial import reply_checker
 from carla_air_ros.aerial.context import AerialContext
-from carla_air_ros.aerial.replies import Image, InvalidValue
+from carla_air_ros.aerial.replies import InvalidValue
+from carla_air_ros.aerial.samples import Image
 from carla_air_ros.aerial.sensors.camera import Camera
 from carla_air_ros.aerial.sensors.camera_parent import CameraParent
 from carla_air_ros.aerial.sensors.field_of_view import FieldOfView

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from carla_air_ros.aerial import replies
+from carla_air_ros.aerial import replies, samples
 from carla_air_ros.messages.camera import CameraPublishers, Optics, parts_of
 from carla_air_ros.rig.cameras import IMAGE_TYPES, CameraSpec, Capture
 from carla_air_ros.ros.endpoints import EndpointGroup
@@ -57,7 +57,7 @@ class ImageStream:
             right, down = ((np.arange(size) + 0.5 - size / 2) / optics.focal_px for size in optics[:2])
             self._depth_per_range = ((1 + right**2 + down[:, None] ** 2) ** -0.5).astype("f4").ravel()
 
-    def decode(self, sent: Any) -> replies.Image:
+    def decode(self, sent: Any) -> samples.Image:
         """Check this stream's part of a reply. Raises `InvalidValue`."""
         return replies.image(sent, self._optics.width, self._optics.height, self._kind in _FLOATS)
 

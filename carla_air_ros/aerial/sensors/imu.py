@@ -8,7 +8,7 @@ import time
 from carla_air_ros import frames
 from carla_air_ros.aerial.connection import AirSimConnection
 from carla_air_ros.aerial.hold import HoldState
-from carla_air_ros.aerial.replies import ImuSample
+from carla_air_ros.aerial.samples import ImuSample
 from carla_air_ros.aerial.sensors.base import DroneSensor
 from carla_air_ros.aerial.step_planner import PHYSICS_STEP_NS
 from carla_air_ros.messages.motion import ImuPublisher

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from carla_air_ros import frames
-from carla_air_ros.aerial.replies import LidarScan
+from carla_air_ros.aerial.samples import LidarScan
 from carla_air_ros.aerial.sensors.base import PolledSensor
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.messages.cloud import XYZ, CloudPublisher, point_type

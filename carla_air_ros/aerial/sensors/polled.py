@@ -3,7 +3,7 @@
 import math
 
 from carla_air_ros import frames
-from carla_air_ros.aerial import replies
+from carla_air_ros.aerial import replies, samples
 from carla_air_ros.aerial.sensors.base import PolledSensor
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.frames import Pose
@@ -36,7 +36,7 @@ class Environment(PolledSensor):
         super().set_up()
         self.frame = f"{self.drone.name}/odom_ned"
 
-    def publish(self, tick: AirTick, sample: replies.EnvironmentSample) -> None:
+    def publish(self, tick: AirTick, sample: samples.EnvironmentSample) -> None:
         drone, pose = self.drone, self.drone.motion.pose
         latitude, longitude, altitude = drone.geography.fix(pose.position)
         self.publisher.publish_packed(
@@ -57,7 +57,7 @@ class Barometer(PolledSensor):
 
     method = "getBarometerData"
 
-    def publish(self, tick: AirTick, sample: replies.BarometerSample) -> None:
+    def publish(self, tick: AirTick, sample: samples.BarometerSample) -> None:
         values = {"altitude": sample.altitude, "pressure": sample.pressure, "qnh": sample.qnh}
         self.publisher.publish_packed({"header": self.header(tick.stamp), **values})
 
@@ -73,7 +73,7 @@ class Magnetometer(PolledSensor):
         self._field = MagneticFieldPublisher(self.group, self.topic, self.frame, variance)
         self.publisher = self._field.publisher
 
-    def publish(self, tick: AirTick, sample: replies.MagnetometerSample) -> None:
+    def publish(self, tick: AirTick, sample: samples.MagnetometerSample) -> None:
         attitude = self.drone.physics.pose.orientation
         gauss = frames.flu_from_frd_vector(sample.field_gauss)
         gauss = frames.unrotate(attitude, frames.with_north_along_y(frames.rotate(attitude, gauss)))
@@ -91,7 +91,7 @@ class Gps(PolledSensor):
         self._airsim_geography = AirSimGeography(self.drone.home)
         self._last_stamp_ns = 0
 
-    def publish(self, tick: AirTick, sample: replies.GpsSample) -> None:
+    def publish(self, tick: AirTick, sample: samples.GpsSample) -> None:
         # A fix's age varies by 20 ms, so the nearest tick alone would skip some ticks and repeat others.
         around = self.time_map.ticks_around(sample.air_ns)
         captured = next((anchor for anchor in around if anchor.stamp_ns > self._last_stamp_ns), None)
@@ -124,7 +124,7 @@ class Distance(PolledSensor):
         self._range = RangePublisher(self.group, self.topic, self.frame)
         self.publisher = self._range.publisher
 
-    def publish(self, tick: AirTick, sample: replies.DistanceSample) -> None:
+    def publish(self, tick: AirTick, sample: samples.DistanceSample) -> None:
         min_m, max_m, range_m = sample.min_m, sample.max_m, sample.range_m
         if range_m > max_m - min(5 * _DISTANCE_NOISE_M, (max_m - min_m) / 2):
             range_m = math.inf
