@@ -9,12 +9,17 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from carla_air_ros.client import connect
+from carla_air_ros.errors import BridgeError
+from carla_air_ros.tasks.driving import planner
 from carla_air_ros.tasks.driving.ego_vehicle import EgoVehicle
+from carla_air_ros.tasks.driving.episodes import Episode
+from carla_air_ros.tasks.driving.scorer import Scorer
 from support.ros import PAUSED, PLAYING, make, ns, xyz
 from support.system import CAR, System, true_matrix
 
@@ -97,6 +102,18 @@ def test_drive_does_not_take_a_teleport_to_its_goal_for_an_arrival(system):
         system.step_until(lambda: drive.poll() is not None, 10**4)
         output = drive.stdout.read()
     assert drive.returncode == 1 and "another client teleports" in output and "arrived" not in output
+
+
+def test_the_benchmark_does_not_score_a_teleport_to_the_goal_as_a_success(system):
+    def teleport(*_):
+        system.place("ego_vehicle", (*LEFT_GOAL, 0.1), 90)
+
+    with connect(domain_id=system.domain_id) as simulation:
+        ego = EgoVehicle(simulation, None, is_stepped=True)
+        route = planner.plan(ego.network, np.array(START), 0.0, *LEFT_GOAL)
+        driver = SimpleNamespace(begin=lambda *_: None, act=teleport)
+        with pytest.raises(BridgeError, match="jumped 40 m"):
+            Scorer(ego).run(Episode("one-turn", 0, "ClearNoon"), route, driver)
 
 
 def test_drive_ends_when_the_tool_whose_sensor_it_reads_ends(system):

@@ -11,7 +11,10 @@ import cv2
 import numpy as np
 import pytest
 
+from carla_air_ros.client import CarAndDrone, connect
 from carla_air_ros.errors import ConfigError
+from carla_air_ros.tasks.landing.flight import Landing
+from carla_air_ros.tasks.landing.guidance import Phase
 from carla_air_ros.tasks.landing.main import main
 from support.ros import PLAYING, ns, xyz
 from support.system import CAR, DRONE, System, matrix, true_matrix, yaw
@@ -97,6 +100,17 @@ def test_it_lands_on_the_middle_of_a_turning_cars_roof_and_leaves_the_world_as_f
     for actor, pose in zip((system.ego, system.drone), found, strict=True):
         assert true_matrix(actor)[:3, 3] == pytest.approx(pose[:3, 3], abs=0.3)
     ros.wait(lambda: set(ros.topics()) <= topics | {"/land/touchdown"})
+
+
+def test_a_landing_has_failed_if_another_client_flies_the_drone_off_the_roof(system):
+    def climb_once_landed(sample):
+        if sample.phase is Phase.LANDED:
+            system.ros.send(f"{DRONE}/cmd_vel", {"linear.z": 2.0})
+
+    with connect(domain_id=system.domain_id) as simulation:
+        simulation.hold()
+        outcome = Landing(CarAndDrone(simulation), climb_once_landed).run(seed=1, is_carried=True)
+    assert outcome.touchdown and "no longer on the roof" in outcome.failure
 
 
 def test_sigterm_in_flight_gives_back_the_autopilot_and_lets_the_world_play(system):
