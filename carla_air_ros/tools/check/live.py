@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 import math
 import sys
 import time
@@ -12,12 +11,12 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from carla_air_ros.client import ClientNode, SandboxConfig, connect
 from carla_air_ros.client.domains import users_domain
-from carla_air_ros.client.node import UNDISCOVERED_NODE
+from carla_air_ros.client.node import UNDISCOVERED_NODE, MessageQueue
 from carla_air_ros.tools.check import topics
 from carla_air_ros.tools.check.checker import Checker
 from carla_air_ros.tools.escort import start_escort
 
-DISCOVERY_S, SETTLING_S, TASK_PERIOD_S = 5.0, 1.0, 0.1
+DISCOVERY_S, SETTLING_S, TASK_PERIOD_S, READ_PERIOD_S = 5.0, 1.0, 0.1, 0.02
 # Costly topics are read until each has given so many messages, or for so long by the clock, or by the wall.
 COSTLY_MESSAGES, COSTLY_CLOCK_S, COSTLY_WALL_S = 8, 2.0, 20.0
 # DDS repeats a node's announcement every 3 s. The graph counts as complete once two could have been lost.
@@ -32,9 +31,10 @@ class _Listener:
         self._client_node, self._node = client_node, client_node.node
         self._namespace, self._checker = namespace, checker
         self._counts: collections.Counter[str] = collections.Counter()
+        self._queues: dict[str, MessageQueue] = {}
         self._recorded_types: set[str] = set()
         self.periodic_task: Callable[[], object] = lambda: None
-        self._started_at = time.monotonic()
+        self._started_at = self._read_at = time.monotonic()
         checker.is_live = True
 
     def spin(self, longest_s: float, is_done: Callable[[], object] = lambda: False) -> None:
@@ -44,7 +44,7 @@ class _Listener:
             self.periodic_task()
             if is_done():
                 return
-            self._client_node.spin_until(lambda: False, min(TASK_PERIOD_S, remaining_s))
+            self._client_node.spin_until(self._read_if_due, min(TASK_PERIOD_S, remaining_s), READ_PERIOD_S)
 
     def has_clock(self) -> bool:
         graph = self._node.get_topic_names_and_types()
@@ -71,10 +71,16 @@ class _Listener:
             topics.within(self._namespace, {n: t for n, t in graph.items() if t.offers})
         )
 
-    def _take(self, topic: str, raw: bytes) -> None:
-        self._counts[topic] += 1
-        if self._checker.topics[topic].type_name in self._recorded_types or topics.is_static(topic):
-            self._checker.add_message(topic, raw)
+    def _read_if_due(self) -> None:
+        """Take all that waits. An executor takes one message per topic in turn, so /tf would fall behind."""
+        if time.monotonic() < self._read_at + READ_PERIOD_S:
+            return
+        self._read_at = time.monotonic()
+        for topic, messages in [(topic, queue.take()) for topic, queue in self._queues.items()]:
+            self._counts[topic] += len(messages)
+            if self._checker.topics[topic].type_name in self._recorded_types or topics.is_static(topic):
+                for raw in messages:
+                    self._checker.add_message(topic, raw)
 
     def _subscribe(self, type_names: set[str]) -> list[str]:
         """Asks for no more than every publisher offers."""
@@ -91,8 +97,7 @@ class _Listener:
             )
             if is_latched and topics.is_static(name):
                 qos.durability = DurabilityPolicy.TRANSIENT_LOCAL
-            take = functools.partial(self._take, name)
-            self._client_node.subscribe(name, topic.type_name, take, qos, raw=True)
+            self._queues[name] = self._client_node.queue(name, topic.type_name, qos)
         checker.expected |= set(new)
         return new
 
@@ -118,7 +123,7 @@ class _Listener:
             return min(received, default=COSTLY_MESSAGES) >= (1 if is_late else COSTLY_MESSAGES)
 
         self.spin(COSTLY_WALL_S, has_enough)
-        self._recorded_types = {topics.TF}  # the busiest topic is the furthest behind
+        self._recorded_types = {topics.TF}  # for the stamps of the last messages
         self.spin(SETTLING_S / 2)
         self._recorded_types = set()
         self.spin(self._started_at + COMPLETE_GRAPH_S - time.monotonic())
