@@ -107,6 +107,18 @@ class Rpc:
         return self.receive(self.send(method, *arguments))
 
 
+def load_map(sandbox, name, opendrive=None):
+    """Make the calls of `load_world` or `generate_opendrive_world`, and return the reply as text.
+
+    Those functions destroy the client's episode while its stream's thread may use it, and sometimes crash.
+    """
+    rpc = Rpc(sandbox.carla_port)
+    with rpc.socket:
+        if opendrive is not None:
+            rpc("copy_opendrive_to_file", [False], opendrive, [])
+        return str(rpc("load_new_episode", [False], name, True, 0))
+
+
 class Session:
     """A synchronous CARLA client, and a connection to AirSim."""
 

@@ -6,7 +6,7 @@ import math
 import carla
 import numpy as np
 import pytest
-from sandbox.clients import FIELD, STEP_S, Rpc, at, bgra, moved, run_script, xyz
+from sandbox.clients import FIELD, STEP_S, Rpc, at, bgra, load_map, moved, run_script, xyz
 
 from carla_air_ros.sandbox import Sandbox
 
@@ -165,12 +165,14 @@ def test_a_traffic_manager_in_another_process_drives_our_car(fresh):
 @pytest.mark.long
 def test_loading_a_map_starts_an_episode_and_takes_airsim_down(fresh, shared_file):
     sim = fresh(map=shared_file("maps/Town02.xodr"))
-    rpc = Rpc(sim.sandbox.carla_port)
-    with rpc.socket:
-        assert "not found" in str(rpc("load_new_episode", [False], "Atlantis", True, 0))
+    assert "not found" in load_map(sim.sandbox, "Atlantis")
     episode = sim.world.id
-    assert run_script("load_world.py", sim.sandbox.carla_port, "Town01") == "Carla/Maps/Town01 1"
-    assert sim.client.get_world().id != episode
+    load_map(sim.sandbox, "Town01")
+    client = carla.Client("127.0.0.1", sim.sandbox.carla_port, 2)
+    client.set_timeout(60)
+    world = client.get_world()
+    assert world.id != episode and world.get_map().name == "Carla/Maps/Town01"
+    assert len(world.get_actors().filter("airsim.drone")) == 1
     with pytest.raises(ConnectionError):
         sim.air("ping")
     anew = Rpc(sim.sandbox.airsim_port)

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from sandbox import small_map
-from sandbox.clients import run_script
+from sandbox.clients import Rpc, Session, load_map, run_script
 
 from carla_air_ros.sandbox import Sandbox
 from carla_air_ros.sandbox.options import Refusal
@@ -63,9 +63,25 @@ def test_a_map_with_a_namespace_loads(tmp_path):
 
 
 def test_an_invalid_map_from_a_client_leaves_the_world_as_it_was():
+    def fingerprint(session):
+        session.tick()
+        world = session.client.get_world()
+        actors = sorted(actor.id for actor in world.get_actors())
+        return world.id, actors, str(world.get_settings()), world.get_map().to_opendrive()
+
     with Sandbox() as sandbox:
-        answers = json.loads(
-            run_script("send_maps.py", sandbox.carla_port, small_map.TEXT, WITHOUT_PLAN_VIEW)
-        )
-    assert "road 3: it has no <planView>" in answers["error"]
-    assert answers["before"] == answers["after"] and answers["reloaded"] == small_map.TEXT
+        load_map(sandbox, "OpenDriveMap", small_map.TEXT)
+        session = Session(sandbox)
+        blueprint = session.world.get_blueprint_library().find("vehicle.audi.tt")
+        session.world.spawn_actor(blueprint, session.world.get_map().get_spawn_points()[0])
+        before = fingerprint(session)
+        assert "road 3: it has no <planView>" in load_map(sandbox, "OpenDriveMap", WITHOUT_PLAN_VIEW)
+        assert fingerprint(session) == before and before[-1] == small_map.TEXT
+        session.close()
+        del session
+
+        load_map(sandbox, "")  # a reload must not use the invalid upload
+        rpc = Rpc(sandbox.carla_port)
+        with rpc.socket:
+            assert rpc("get_episode_info", [False])[0][1][0] != before[0]
+            assert rpc("get_map_data", [False])[0][1] == small_map.TEXT
