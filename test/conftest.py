@@ -12,6 +12,7 @@ from support.domains import new_domain
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("CARLA_AIR_ROS_DATA", ROOT.parent / "shared" / "data"))
+LONG_TIMEOUT_S = 1200  # a full-size run takes over 300 s on a busy computer; each wait has its own limit
 
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
 os.environ["ROS_DOMAIN_ID"] = str(new_domain())
@@ -49,6 +50,8 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=long)
         items[:] = [item for item in items if not item.get_closest_marker("long")]
     for item in items:
+        if config.option.long and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(LONG_TIMEOUT_S))
         shared = getattr(item, "callspec", None) and item.callspec.params.get("running")
         group = shared if "contract" in item.path.parts else item.path.stem
         item.add_marker(pytest.mark.xdist_group(str(group)))

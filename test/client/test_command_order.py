@@ -116,7 +116,6 @@ def test_first_commands_act_on_their_step_under_load(tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.timeout(1200)
 def test_1000_of_1000_commands_act_on_their_step_under_load(tmp_path):
     """Each step has a command to the car and one to the drone. In 500 steps, both publishers are new."""
     assert late_commands(tmp_path, connections=10, steps_each=100, fresh_every=2) == (1000, [])
