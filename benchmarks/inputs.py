@@ -30,7 +30,7 @@ TELEPORTS = (
     "/carla/ego_vehicle/external_state",
 )  # an IMU skips its samples after these
 LIGHT = r"(?!/carla/ego_vehicle/(rgb|depth|semantic|dvs|lidar))" + loads.EVERYTHING
-SLOWEST_HZ = 9.0  # a slower topic has too few messages in one run
+LEAST_PER_TICK = 0.45  # a slower topic has too few messages in one run
 CAR_POSE = {"position": tuple(loads.START.values())}
 MARKER = {"type": 1, "scale": (1, 1, 1), "lifetime": (1, 0)}
 SLOW_CLIMB = {"twist": {"linear": (0, 0, -0.1)}}
@@ -170,6 +170,7 @@ def rate_hz(times, start, end, _):
 
 
 def longest_gap_ms(times, start, end, _):
+    times = np.array([min(times[0], start), *times, max(times[-1], end)])  # a silence at an end counts too
     return 1000 * float(np.diff(times)[(times[1:] > start) & (times[:-1] < end)].max())
 
 
@@ -182,7 +183,8 @@ def floods(node, options):
         sent_hz = {topic: session.flood(topic, options.seconds) for topic in topics}
         arrivals = session.arrivals()
     usual_hz = {topic: rate_hz(times, *session.spans["no flood"]) for topic, times in arrivals.items()}
-    steady = [t for t, hz in usual_hz.items() if hz > SLOWEST_HZ and not any(e in t for e in EVENT_TOPICS)]
+    least_hz = LEAST_PER_TICK * usual_hz["/clock"]
+    steady = [t for t, hz in usual_hz.items() if hz >= least_hz and not any(e in t for e in EVENT_TOPICS)]
     heads = ("flooded topic", "sent Hz", "clock's rate", "lowest other rate", "which is of", "bridge's CPU")
     show(*heads, heading=True)
     for flooded, hz in sent_hz.items():
@@ -191,7 +193,7 @@ def floods(node, options):
         shares = {topic: now / then for topic, (then, now) in rates_hz.items() if then}
         if flooded in TELEPORTS:
             del shares["/carla/ego_vehicle/imu"]
-        clock, worst = shares.pop("/clock"), min(shares, key=shares.get)
+        clock, worst = shares.pop("/clock", np.nan), min(shares, key=shares.get)
         cpu = " to ".join(f"{cpu_s / (end - start):.0%}" for start, end, cpu_s in (before, during))
         show(flooded, round(hz), f"{clock:.1%}", f"{shares[worst]:.1%}", worst, cpu)
 
