@@ -40,6 +40,7 @@ class SessionDiagnostics:
         self._session, self._link, self._imu_rate, self._clock_speed = session, link, imu_rate, clock_speed
         self._marks: collections.deque[_Mark] = collections.deque(maxlen=WINDOW_REPORTS)
         self._reports, self._lost_s, self._window_is_held = 0, 0.0, False
+        self._reports_ahead = 0  # in a row, in which CARLA's time has gained on the wall's
 
     def diagnose(self) -> list[StatusReport]:
         session, hold = self._session, self._session.hold_state
@@ -70,6 +71,9 @@ class SessionDiagnostics:
         then, now = self._marks[0 if len(self._marks) == WINDOW_REPORTS else -1].tick, self._marks[-1].tick
         return (now.air_ns - then.air_ns) / 1e9, (now.stamp_ns - then.stamp_ns) / 1e9
 
+    def _wall_span_s(self) -> float:
+        return max(self._marks[-1].wall_s - self._marks[0].wall_s, 1e-3)  # read apart from the ticks
+
     def _clock(self, first: AirTick, last: AirTick) -> StatusReport:
         air_s, ground_s = self._spans_s()
         rate = air_s / ground_s if ground_s else 1.0
@@ -78,6 +82,7 @@ class SessionDiagnostics:
         is_held = self._session.hold_state.is_held
         has_lost_steps = is_held and self._lost_s > lost_before_s
         is_off = has_lost_steps or (abs(rate - 1) > RATE_TOLERANCE and abs(air_s - ground_s) > 0.1)
+        self._reports_ahead = self._reports_ahead + 1 if is_off and ground_s > self._wall_span_s() else 0
         warning = self._clock_warning(rate, air_s, ground_s, is_held) if is_off else ""
         return StatusReport(
             "clock", {"skew_s": skew_s, "air_rate": rate}, warning, lockstep_helps=not is_held
@@ -99,7 +104,7 @@ class SessionDiagnostics:
             f"The drones' time runs at {rate:.2f} times the clock's, so their twists do not match their "
             "motion."
         )
-        wall_s = max(self._marks[-1].wall_s - self._marks[0].wall_s, 1e-3)  # read apart from the ticks
+        wall_s = self._wall_span_s()
         if self._clock_speed != 1:
             return f"{seen} ClockSpeed is {self._clock_speed:g} in AirSim's settings. Set it to 1."
         is_followed, factor = self._session.tick_mode is TickMode.FOLLOWED, self._session.real_time_factor
@@ -109,6 +114,8 @@ class SessionDiagnostics:
             pace = f"AirSim runs at {air_s / wall_s:.2f} times wall time."
             return f"{TOO_SLOW}{seen} {pace} {self._faster_airsim}"
         pace = f"CARLA runs at {ground_s / wall_s:.2f} times wall time."
+        if is_followed and 0 < self._reports_ahead < WINDOW_REPORTS:
+            return ""  # late ticks that arrive together look fast, until they have left the window
         if is_followed:
             slow = TOO_SLOW if ground_s < wall_s else ""
             return f"{slow}{seen} {pace} Make whatever ticks the world keep to real time."
