@@ -1,32 +1,19 @@
 """Hands work from one thread to another."""
 
 import collections
-import itertools
 import math
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 MAX_OVERRUN_S = 0.01
 # Long jobs get a quarter of the time. They hold the GIL, which the other threads need too.
 SLICE_GAP_S, GAP_PER_SLICE = 0.006, 3
 # Python takes the GIL from a busy thread only after 5 ms, which is the period of a drone's IMU.
 MAX_GIL_HOLD_S, GIL_RELEASE_S = 0.0002, 0.00001
-
-
-def sharing_the_gil(items: Iterable[T]) -> Iterator[T]:
-    """The same items, for a busy loop. Other threads get to run between them."""
-    held_since = time.monotonic()
-    for item in items:
-        yield item
-        if time.monotonic() > held_since + MAX_GIL_HOLD_S:
-            time.sleep(GIL_RELEASE_S)
-            held_since = time.monotonic()
 
 
 def finished(value: Any = None) -> Future:
@@ -110,13 +97,15 @@ class WorkQueue:
         self._continue_long_jobs(math.inf)
 
     def _continue_long_jobs(self, until: float) -> None:
-        for _ in sharing_the_gil(itertools.count()):
-            if not self._long_jobs or self.closed:
-                break
+        release_at = time.monotonic() + MAX_GIL_HOLD_S
+        while self._long_jobs and not self.closed:
             if next(self._long_jobs[0], StopIteration) is StopIteration:
                 self._long_jobs.popleft()
-            if time.monotonic() >= until:
+            if (now := time.monotonic()) >= until:
                 break
+            if now > release_at and until < math.inf:
+                time.sleep(GIL_RELEASE_S)
+                release_at = time.monotonic() + MAX_GIL_HOLD_S
 
     def _run_slice(self) -> float:
         """Give the long jobs their share of the time, if it is due. Returns the seconds until it next is."""

@@ -13,7 +13,7 @@ from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.node import Node
 
 from carla_air_ros.ros.command_queue import CommandQueue, CommandTopic
-from carla_air_ros.workers import sharing_the_gil, start_thread
+from carla_air_ros.workers import start_thread
 
 # A topic that is faster than the ticks is read in batches. The gap between batches grows with their cost.
 MIN_GAP_S, MAX_GAP_S, GAP_PER_COST = 0.01, 0.05, 40
@@ -87,7 +87,7 @@ class CommandReader:
                     topic.gap_ends_at = now + min(max(gap_s, MIN_GAP_S), MAX_GAP_S)
                 topic.last_round = round_number
             commands = (messages for topic, messages in taken.items() if not topic.is_request)
-            for _, topic, data in sharing_the_gil(heapq.merge(*commands, key=lambda message: message[0])):
+            for _, topic, data in heapq.merge(*commands, key=lambda message: message[0]):
                 topic.receive(data)
             for topic in (topic for topic in taken if topic.is_request):
                 self._take_included()
