@@ -121,6 +121,7 @@ class _TopicTiming:
     span_s: float = 0.0
     silent_s: float = 0.0
     stopped_s: float = 0.0
+    silent_when_slowed_s: float = 0.0
 
 
 class RateCheck:
@@ -142,6 +143,7 @@ class RateCheck:
                 series.rows[-1][0],
                 timing.disordered + int(np.sum(steps_s <= 0)),
             )
+            is_slowed = series.stamps_s[steps_s > 0] > view.slowed_after_s
             is_events = series.type_name == topics.CLOUD and not any(
                 field.name == "z" for cloud in view.messages(topic)[:1] for field in cloud.fields
             )
@@ -151,7 +153,8 @@ class RateCheck:
                     np.median(np.diff(view.around[topic].table[:, 0], append=np.inf)[:-1])
                 )
                 is_gap = steps_s > GAP_PERIODS * max(timing.period_s, tick_s)
-                timing.silent_s += np.sum(steps_s[is_gap] - timing.period_s)
+                timing.silent_s += np.sum(steps_s[is_gap & ~is_slowed] - timing.period_s)
+                timing.silent_when_slowed_s += np.sum(steps_s[is_gap & is_slowed] - timing.period_s)
                 timing.intervals, timing.span_s = (
                     timing.intervals + len(steps_s),
                     timing.span_s + steps_s.sum(),
@@ -169,7 +172,7 @@ class RateCheck:
                 timing.stopped_s = max(timing.stopped_s, alive_s.max(initial=timing.last_s) - timing.last_s)
 
     def results(self) -> list[Result]:
-        results, rates_hz, brief = [], [], []
+        results, rates_hz, brief, doubts = [], [], [], []
         for topic, timing in sorted(self._timings.items()):
             if timing.disordered:
                 text = f"{topic} repeated a stamp or went back {counted(timing.disordered, 'time')}"
@@ -183,10 +186,18 @@ class RateCheck:
                 text = f"{topic} runs at {1 / timing.period_s:.3g} Hz, but was silent for {silent_s:.1f} s"
                 remedy = "Look for the cause in /diagnostics. If that shows no drops, subscribe reliably."
                 results.append(Result(FAIL, "rates", f"{text} of {span_s:.1f} s", remedy))
+            elif timing.silent_when_slowed_s > LEAST_SILENCE_S:
+                text = (
+                    f"{topic} was silent for {timing.silent_when_slowed_s:.1f} s, but only while check "
+                    "itself loaded the computer by reading the cameras. Check a bag to judge this topic"
+                )
+                doubts.append(Result(SKIP, "rates", text))
         if not results and not rates_hz:
             return [Result(SKIP, "rates", "needs a few messages of odometry, an IMU, a GNSS or a lidar")]
         if not results:
             text = counted(len(rates_hz), "steady topic")
             text += f", from {min(rates_hz):.3g} to {max(rates_hz):.3g} Hz"
             results.append(Result(PASS, "rates", text))
-        return results + [Result(SKIP, "rates", f"{listed(brief)}: needs more messages")] * bool(brief)
+        return (
+            results + doubts + [Result(SKIP, "rates", f"{listed(brief)}: needs more messages")] * bool(brief)
+        )

@@ -7,11 +7,13 @@ import types
 
 import pytest
 from rclpy.qos import qos_profile_sensor_data
+from rclpy.serialization import serialize_message
 from std_msgs.msg import String
 
 from carla_air_ros.tools.check import topics
 from carla_air_ros.tools.check.checker import Checker
 from support.domains import new_domain
+from support.ros import make
 
 
 @pytest.mark.parametrize(
@@ -66,6 +68,17 @@ def test_the_remedy_for_a_silent_graph_fits_what_is_there(graph, words):
     checker.is_live = True
     checker.topics.update({name: topics.Topic(type_name, [], []) for name, type_name in graph.items()})
     assert words in checker.finish()[0].remedy
+
+
+@pytest.mark.parametrize(("slowed_after_s", "outcome"), [(1.2, "SKIP"), (3.2, "FAIL")])
+def test_a_silence_fails_unless_it_falls_into_checks_own_load(slowed_after_s, outcome):
+    checker = Checker()
+    checker.slowed_after_s, checker.topics["/scan"] = slowed_after_s, topics.Topic(topics.SCAN, [], [])
+    for tenth in (*range(10, 15), *range(30, 35)):
+        stamp = {"header.stamp.sec": tenth // 10, "header.stamp.nanosec": tenth % 10 * 10**8}
+        checker.add_message("/scan", serialize_message(make(topics.SCAN, stamp)))
+    silences = [result.outcome for result in checker.finish() if "silent for 1.5 s" in result.text]
+    assert silences == [outcome]
 
 
 def test_a_live_subscriber_that_cannot_hear_fails(system):
