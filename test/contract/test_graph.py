@@ -84,11 +84,12 @@ def test_with_both_moving_every_stamp_resolves_in_one_tree_that_follows_the_acto
     ticks = [ns(message) for message in clock]
     assert all(before < after for before, after in itertools.pairwise(ticks))
     first_ns = max(min(truth), ticks[0], *(ns(headers[0].stamp) for headers in heard.values()))
-    queries = set()
+    # The world does not wait here, and DDS keeps only the last ten of /clock for a reader that is behind.
+    queries, all_ticks = set(), {*ticks, *truth}
     for topic, headers in heard.items():
         stamps = [ns(header.stamp) for header in headers]
         assert all(before < after for before, after in itertools.pairwise(stamps)), topic
-        assert topic == f"{DRONE}/imu/imu" or {s for s in stamps if s >= first_ns} <= set(ticks), topic
+        assert topic == f"{DRONE}/imu/imu" or {s for s in stamps if s >= first_ns} <= all_ticks, topic
         queries |= {(h.frame_id, ns(h.stamp)) for h in headers if first_ns <= ns(h.stamp) <= last_ns}
     queries = sorted(queries)
     failures = [
