@@ -97,6 +97,18 @@ def busy_ground_thread(system):
         may_go.set()
 
 
+def await_reader(system):
+    """Return when the ground node has queued all delivered commands: it then warns of a later, bad one."""
+    warning = "background_control: dropped a message"
+    before = system.log.count(warning)
+    # Repeated, since the log leaves out a warning that follows another too soon.
+    system.ros.wait(
+        lambda: (
+            system.ros.send("/carla/background_control", {"data": "{"}) or system.log.count(warning) > before
+        )
+    )
+
+
 def note_calls(system, method, note=lambda arguments: arguments):
     calls = []
     system.proxy.fault = Fault(method, request=lambda given: calls.append(note(given)) or [(method, given)])
@@ -121,15 +133,16 @@ def note_calls(system, method, note=lambda arguments: arguments):
     ],
     ids=["weather", "pedals", "teleports", "background"],
 )
-def test_a_flood_of_setpoints_becomes_a_few_calls(system, topic, fields, method):
+def test_a_flood_of_setpoints_becomes_one_call(system, topic, fields, method):
     system.step(5)
     with busy_ground_thread(system):
         calls = note_calls(system, method)
         for number in range(FLOOD):
             system.ros.send(topic, fields(number))
         assert system.ros._publishers[topic].wait_for_all_acked(Duration(seconds=60))
+        await_reader(system)
     system.step()
-    assert 1 <= len(calls) <= 3  # the last few may be read after the release, and the step may add a call
+    assert 1 <= len(calls) <= 2  # the step may add a call
 
 
 def test_a_flood_on_one_topic_gives_each_gimbal_and_each_group_its_last_command(system):
