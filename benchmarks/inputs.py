@@ -142,14 +142,14 @@ class Session:
         publisher.wait_for_all_acked(Duration(seconds=10))
         self._node.destroy_publisher(publisher)
 
-    def flood(self, topic, seconds):
+    def flood(self, topic, seconds, turn):
         """Returns the rate that was reached."""
         parts = topic.split("/")
         fields = MESSAGES.get("/".join(parts[-2:]), MESSAGES.get(parts[-1], {}))
         with self.publishing(topic, fields) as publish:
-            with self.span((topic, "before")):  # the machine's own speed drifts
+            with self.span((topic, turn, "before")):  # the machine's own speed drifts
                 time.sleep(seconds)
-            with self.span(topic):
+            with self.span((topic, turn, "during")):
                 start, count = time.monotonic(), 0
                 while (now := time.monotonic()) < start + seconds:
                     time.sleep(max(start + count / FLOOD_HZ - now, 0.0))
@@ -169,6 +169,12 @@ def rate_hz(times, start, end, _):
     return (last - first) / (end - start)
 
 
+def kept_share(times, pairs):
+    """The median, over pairs of spans, of the rate in the second span divided by the rate in the first."""
+    rates_hz = [[rate_hz(times, *span) for span in pair] for pair in pairs]
+    return np.median([during / before if before else np.nan for before, during in rates_hz])
+
+
 def longest_gap_ms(times, start, end, _):
     times = np.array([min(times[0], start), *times, max(times[-1], end)])  # a silence at an end counts too
     return 1000 * float(np.diff(times)[(times[1:] > start) & (times[:-1] < end)].max())
@@ -180,21 +186,22 @@ def floods(node, options):
         with session.span("no flood"):
             time.sleep(options.seconds)
         topics = [topic for topic in session.command_topics() if options.topic in topic]
-        sent_hz = {topic: session.flood(topic, options.seconds) for topic in topics}
+        turns = range(options.repeats)
+        sent_hz = [[session.flood(topic, options.seconds, turn) for topic in topics] for turn in turns]
         arrivals = session.arrivals()
     usual_hz = {topic: rate_hz(times, *session.spans["no flood"]) for topic, times in arrivals.items()}
     least_hz = LEAST_PER_TICK * usual_hz["/clock"]
     steady = [t for t, hz in usual_hz.items() if hz >= least_hz and not any(e in t for e in EVENT_TOPICS)]
     heads = ("flooded topic", "sent Hz", "clock's rate", "lowest other rate", "which is of", "bridge's CPU")
     show(*heads, heading=True)
-    for flooded, hz in sent_hz.items():
-        before, during = session.spans[flooded, "before"], session.spans[flooded]
-        rates_hz = {t: (rate_hz(arrivals[t], *before), rate_hz(arrivals[t], *during)) for t in steady}
-        shares = {topic: now / then for topic, (then, now) in rates_hz.items() if then}
+    for flooded, hz in zip(topics, np.median(sent_hz, axis=0), strict=True):
+        pairs = [[session.spans[flooded, turn, part] for part in ("before", "during")] for turn in turns]
+        shares = {topic: kept_share(arrivals[topic], pairs) for topic in steady}
         if flooded in TELEPORTS:
-            del shares["/carla/ego_vehicle/imu"]
-        clock, worst = shares.pop("/clock", np.nan), min(shares, key=shares.get)
-        cpu = " to ".join(f"{cpu_s / (end - start):.0%}" for start, end, cpu_s in (before, during))
+            shares.pop("/carla/ego_vehicle/imu", None)
+        clock, worst = shares.pop("/clock"), min(shares, key=shares.get)
+        loads_of = [[cpu_s / (end - start) for start, end, cpu_s in pair] for pair in pairs]
+        cpu = " to ".join(f"{load:.0%}" for load in np.median(loads_of, axis=0))
         show(flooded, round(hz), f"{clock:.1%}", f"{shares[worst]:.1%}", worst, cpu)
 
 
@@ -241,6 +248,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     parser.add_argument("--seconds", type=float, default=3.0, help="of each flood (3)")
+    parser.add_argument("--repeats", type=int, default=1, help="of all floods; the median is shown (1)")
     parser.add_argument("--light", action="store_true", help="do not read the car's cameras and lidars")
     parser.add_argument("--topic", default="", help="flood only the topics whose names contain this")
     parser.add_argument("--sizes", type=int, nargs="+", default=(1, 25, 50, 100), help="of the fleets")
