@@ -74,6 +74,11 @@ class CdrReader:
             raise BadInput(f"it has {count} {items}, and the limit is {most}")
         return count
 
+    def unpack(self, codes: str, alignment: int = 4) -> tuple[Any, ...]:
+        """The numbers that follow, by the codes of `struct`. They are not checked."""
+        codes = self._order + codes
+        return struct.unpack_from(codes, self._data, self._advance(alignment, struct.calcsize(codes)))
+
     def text(self) -> str:
         start = self._advance(1, self.count())
         return self._data[start : self.position - 1].decode()

@@ -18,7 +18,8 @@ from carla_air_ros.names import MAP
 from carla_air_ros.rig import kinds
 from carla_air_ros.ros.command_queue import CommandTopic
 from carla_air_ros.ros.endpoints import EndpointGroup
-from carla_air_ros.ros.fields import BadInput, Fields, pose_of, stamp_of, vector_of
+from carla_air_ros.ros.fields import BadInput, Fields, stamp_of
+from carla_air_ros.ros.odometry_reader import OdometryFields, read_odometry
 from carla_air_ros.ros.publisher import latched_qos
 
 MAX_WAITING_STATES = 1000
@@ -49,8 +50,10 @@ class ExternalState(ActorPlugin):
     ) -> None:
         self._context, self._entity, self._commands = context, entity, commands
         # Not in the work queue, whose other jobs must not run while a tick waits for its state.
-        self._arrived: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._topic = group.subscribe_serialized("external_state", "nav_msgs/msg/Odometry", self._arrive)
+        self._arrived: queue.SimpleQueue[OdometryFields] = queue.SimpleQueue()
+        self._topic = group.subscribe_serialized(
+            "external_state", "nav_msgs/msg/Odometry", self._arrive, decode=read_odometry
+        )
         self._resolved_topic = context.ros.node.resolve_topic_name(self._topic.name)
         group.create_service("external_lockstep", "std_srvs/srv/SetBool", self._set_lockstep, failure)
         self._buffer = ExternalStateBuffer()
@@ -64,19 +67,19 @@ class ExternalState(ActorPlugin):
             raise BadInput(f"{MAX_WAITING_STATES} states wait for a tick already")
         self._arrived.put(topic.decode(data))
 
-    def _accept(self, message: Any) -> None:
+    def _accept(self, message: OdometryFields) -> None:
         try:
             self._buffer.add(self._state_of(message))
         except BadInput as error:
             self._topic.drop(error)
 
-    def _state_of(self, message: Any) -> State:
+    def _state_of(self, message: OdometryFields) -> State:
         names, name = self._context.ros.frame_names, self._entity.name
-        if names.own(message.header.frame_id) not in ("", MAP):
-            raise BadInput(f"its frame is '{message.header.frame_id}', not '{names.public(MAP)}'")
+        if names.own(message.frame_id) not in ("", MAP):
+            raise BadInput(f"its frame is '{message.frame_id}', not '{names.public(MAP)}'")
         if names.own(message.child_frame_id) not in ("", name):
             raise BadInput(f"its child frame is '{message.child_frame_id}', not '{names.public(name)}'")
-        stamp_ns = message.header.stamp.sec * 10**9 + message.header.stamp.nanosec or self._tick_ns
+        stamp_ns = message.stamp_ns or self._tick_ns
         if self._is_stale(stamp_ns) or stamp_ns > self._tick_ns + MAX_AHEAD_S * 1e9:
             raise BadInput(
                 f"its stamp is {stamp_ns / 1e9:.3f} s, but the time is {self._context.tick.seconds:.3f} s. "
@@ -84,8 +87,7 @@ class ExternalState(ActorPlugin):
             )
         if len(self._buffer.coming) >= MAX_WAITING_STATES:
             raise BadInput(f"{MAX_WAITING_STATES} states wait for their ticks already")
-        twist = message.twist.twist
-        return State(stamp_ns, pose_of(message.pose.pose), vector_of(twist.linear), vector_of(twist.angular))
+        return State(stamp_ns, message.pose, message.linear, message.angular)
 
     def _is_stale(self, stamp_ns: int) -> bool:
         age_ns = self._context.tick.stamp_ns - stamp_ns
