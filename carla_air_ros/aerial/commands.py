@@ -14,7 +14,7 @@ from carla_air_ros.aerial.trajectory_message import TrajectoryMessage, Waypoints
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.messages.commands import subscribe_cmd_vel
 from carla_air_ros.names import MAP
-from carla_air_ros.rig.kinds import BODY_FRAMES
+from carla_air_ros.rig.reserved_names import BODY_FRAMES
 from carla_air_ros.ros.controllers import ControllerWatch
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import BadInput, pose_of, seconds_of, vector_of

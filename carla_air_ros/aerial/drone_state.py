@@ -10,7 +10,7 @@ from carla_air_ros.aerial.sensor_frames import SensorFrames
 from carla_air_ros.frames import Motion, Pose, Vector
 from carla_air_ros.geo import Fix, Geography
 from carla_air_ros.messages.tf import Transform
-from carla_air_ros.rig.kinds import BODY_FRAMES
+from carla_air_ros.rig.reserved_names import BODY_FRAMES
 from carla_air_ros.rig.settings import DroneSpec
 from carla_air_ros.timing.follow import MAX_WAITING_TICKS
 

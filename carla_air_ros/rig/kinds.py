@@ -1,4 +1,4 @@
-"""The table of sensor kinds, and the names that the bridge's own topics and frames reserve.
+"""The table of sensor kinds.
 
 The rig's validation, both nodes, the recorder and docs/topics.md all follow these rows.
 docs/add-a-sensor.md shows how to add one.
@@ -458,33 +458,6 @@ PSEUDO = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_pseudo)
 CAMERAS = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_camera)
 RATE_LIMITED_BY_BRIDGE = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_rate_limited_by_bridge)
 
-# The topics that belong to no sensor. A test compares these lists with a running bridge.
-# The recorder records the `COMMANDS`.
-ROOT_TOPICS = (
-    *("status", "world_info", "control", "weather_control", "set_weather", "debug_marker"),
-    "background_control",
-)
-VEHICLE_COMMANDS = ("cmd_vel", "cmd_vel_stamped", "ackermann_cmd", "vehicle_control_cmd")
-VEHICLE_TOPICS = (
-    *VEHICLE_COMMANDS,
-    *("vehicle_status", "vehicle_info", "vehicle_control_cmd_manual", "vehicle_control_manual_override"),
-    *("enable_autopilot", "external_state"),
-)
-# These exist only during external lockstep. A sensor may have such a name, and the lockstep is then refused.
-LOCKSTEP_TOPICS = ("external_start", "external_control")
-WALKER_TOPICS = ("walker_control_cmd",)
-DRONE_COMMANDS = ("cmd_vel", "cmd_vel_stamped", "goal_pose", "vel_cmd_body_frame", "vel_cmd_world_frame")
-BODY_FRAMES = ("odom", "odom_ned", "base_frd")
-
 
 def is_body(type_id: str) -> bool:
     return type_id.startswith((*BODY_PREFIXES, DRONE))
-
-
-def topics_of(type_id: str | None) -> tuple[str, ...]:
-    """The topics under an object's path, or directly under `carla/` for None."""
-    if type_id is None:
-        return ROOT_TOPICS
-    if type_id in CARLA_KINDS:
-        return tuple(CARLA_KINDS[type_id].topics)
-    return {"vehicle": VEHICLE_TOPICS, "walker": WALKER_TOPICS}.get(type_id.split(".")[0], ())

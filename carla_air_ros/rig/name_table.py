@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from carla_air_ros.names import MAP, joined
-from carla_air_ros.rig import kinds
+from carla_air_ros.rig import kinds, reserved_names
 
 Kind = Literal["id", "topic", "frame"]
 BRIDGE = ""  # the path of the bridge itself, which has the topics directly under `carla/`
@@ -34,11 +34,11 @@ def frames_of(type_id: str, path: str) -> list[str]:
         return []
     if type_id in kinds.CAMERAS:
         return [path, f"{path}_link"]
-    return [path, *(f"{path}/{frame}" for frame in kinds.BODY_FRAMES if kinds.is_body(type_id))]
+    return [path, *(f"{path}/{frame}" for frame in reserved_names.BODY_FRAMES if kinds.is_body(type_id))]
 
 
 def _names_of(type_id: str, path: str) -> list[tuple[Kind, str]]:
-    topics = [joined(path, topic) for topic in kinds.topics_of(type_id)]
+    topics = [joined(path, topic) for topic in reserved_names.topics_of(type_id)]
     if path.endswith("/image"):  # the client and the recorder would take this object for a camera's image
         topics.append(path)
     names: dict[Kind, list[str]] = {
@@ -56,7 +56,9 @@ class NameTable:
     """
 
     def __init__(self) -> None:
-        self._holders: dict[tuple[Kind, str], str] = {("topic", topic): BRIDGE for topic in kinds.ROOT_TOPICS}
+        self._holders: dict[tuple[Kind, str], str] = {
+            ("topic", topic): BRIDGE for topic in reserved_names.ROOT_TOPICS
+        }
         self._holders["frame", MAP] = BRIDGE
 
     def clash(self, type_id: str, path: str) -> Clash | None:

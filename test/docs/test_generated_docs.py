@@ -7,7 +7,7 @@ from pathlib import Path
 
 from carla_air_ros.names import MAP
 from carla_air_ros.parameters import AerialParameters, CommonParameters, GroundParameters
-from carla_air_ros.rig import kinds
+from carla_air_ros.rig import kinds, reserved_names
 from support.system import System
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -72,7 +72,7 @@ def test_the_topics_page_lists_every_sensor_kind():
 
 def test_the_topics_page_lists_the_reserved_names():
     def row(label, parent):
-        topics, frames = kinds.topics_of(parent), kinds.BODY_FRAMES if parent else (MAP,)
+        topics, frames = reserved_names.topics_of(parent), reserved_names.BODY_FRAMES if parent else (MAP,)
         return (label, *(", ".join(f"`{name}`" for name in sorted(names)) for names in (topics, frames)))
 
     heads = ("parent", "reserved for sensors that publish on the id itself", "reserved for all CARLA actors")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from carla_air_ros.errors import ConfigError
-from carla_air_ros.rig import kinds, objects
+from carla_air_ros.rig import kinds, objects, reserved_names
 from support.system import DRONE, System
 
 NODES = ("carla_ros_bridge", "airsim_node")
@@ -74,15 +74,15 @@ def test_each_airsim_kind_has_the_topic_of_its_row(system):
     for kind in kinds.AIRSIM_KINDS.values():
         name = kind.name if kind.sensor_type else ""
         assert offered(system, f"{DRONE}/{kind.topic}") == {name: kind.message_type}
-    assert set(kinds.DRONE_COMMANDS) <= offered(system, DRONE).keys()
+    assert set(reserved_names.DRONE_COMMANDS) <= offered(system, DRONE).keys()
 
 
 @pytest.mark.parametrize("parent, prefix", [(None, "/carla"), (CAR, "/carla/car"), (WALKER, "/carla/walker")])
 def test_the_reserved_names_are_exactly_the_bridges_own_topics(system, parent, prefix):
     children = {"car", "walker", *map(name_of, system.kinds)}
     own = {topic for topic in offered(system, prefix) if topic.split("/")[0] not in children}
-    in_lockstep = set(kinds.LOCKSTEP_TOPICS if parent == CAR else ())
-    reserved = set(kinds.topics_of(parent))
+    in_lockstep = set(reserved_names.LOCKSTEP_TOPICS if parent == CAR else ())
+    reserved = set(reserved_names.topics_of(parent))
     assert reserved | in_lockstep == own
     for name in reserved:
         with pytest.raises(ConfigError, match="one of the bridge's own topics"):

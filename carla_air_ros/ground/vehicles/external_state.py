@@ -15,7 +15,7 @@ from carla_air_ros.ground.vehicles.controls import control_fields
 from carla_air_ros.messages.commands import failure
 from carla_air_ros.messages.motion import OdometryPublisher
 from carla_air_ros.names import MAP
-from carla_air_ros.rig import kinds
+from carla_air_ros.rig import reserved_names
 from carla_air_ros.ros.command_queue import CommandTopic
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import BadInput, Fields, stamp_of
@@ -101,7 +101,7 @@ class ExternalState(ActorPlugin):
             return failure(f"the bridge does not tick, because it runs with {setting}")
         elif self._lockstep is not None:
             return failure(f"another model moves {self._entity.name}")
-        elif taken := [name for name in kinds.LOCKSTEP_TOPICS if self._is_topic_of_sensor(name)]:
+        elif taken := [name for name in reserved_names.LOCKSTEP_TOPICS if self._is_topic_of_sensor(name)]:
             return failure(f"{self._entity.name} has a sensor called {taken[0]}; give that sensor another id")
         else:
             self._forget()

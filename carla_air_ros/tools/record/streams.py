@@ -17,7 +17,7 @@ from carla_air_ros.client import (
     required_type,
 )
 from carla_air_ros.errors import ConfigError
-from carla_air_ros.rig import kinds
+from carla_air_ros.rig import kinds, reserved_names
 from carla_air_ros.rig.kinds import Timing
 
 CLOCK, STATUS, OBJECTS, MARKERS = "clock", "carla/status", "carla/objects", "carla/markers"
@@ -29,7 +29,7 @@ _CONTEXT = (
     f"{CLOCK}|{TF}|{TF_STATIC}|{STATUS}|{OBJECTS}|{MARKERS}|{PARKED}|{LIGHTS}/.*|carla/world_info"
     f"|{ORIGIN}|airsim_node/time_reference"
 )
-_COMMANDS = "|".join((*kinds.VEHICLE_COMMANDS, *kinds.DRONE_COMMANDS))
+_COMMANDS = "|".join((*reserved_names.VEHICLE_COMMANDS, *reserved_names.DRONE_COMMANDS))
 _MODEL_OUTPUTS = "carla/.+/external_outputs"  # an external model's, and not the bridge's
 # They repeat what is recorded anyway.
 _LEFT_OUT = ("CompressedImage", "ObjectArray", "MarkerArray", "CarlaActorList", "String")

@@ -8,27 +8,21 @@ import itertools
 import json
 import math
 import random
-import signal
 import time
 
 import numpy as np
 import pytest
-from std_msgs.msg import String
 
 from carla_air_ros.aerial.airsim_types import to_kinematics
 from carla_air_ros.aerial.replies import METHODS
 from carla_air_ros.aerial.reply_checker import ReplyChecker, ReplyError
 from carla_air_ros.frames import Pose
-from carla_air_ros.link import codec, protocol
-from carla_air_ros.link.ends import PREFIX
-from carla_air_ros.ros.publisher import latched_qos
 from support import spoiling
-from support.link import TICK, spoilt_messages
-from support.proxy import Fault, Proxy
+from support.proxy import Fault
 from support.ros import OK, coordinates, ns, pixels, xyz
-from support.system import System, matrix, true_matrix
+from support.spoilt_system import ONLY_WITH_AN_AUTOPILOT, SEED, numbers_of, spoilt_from_the_start, vehicles
+from support.system import matrix, true_matrix
 
-SEED = 12
 ALPHA, BETA = "/airsim_node/Alpha", "/airsim_node/Beta"
 FOV_DEG = 70
 CAPTURES = [{"ImageType": kind, "Width": 8, "Height": 6, "FOV_Degrees": FOV_DEG} for kind in (0, 1)]
@@ -43,58 +37,6 @@ TOPICS = [
     *(f"{ALPHA}/{name}" for name in ("lidar/top", "distance/down", "eye/Scene", "eye/DepthPlanar")),
     *(f"{ALPHA}/eye/Scene/camera_info", f"{BETA}/odometry", "/airsim_node/time_reference", "/tf"),
 ]
-ONLY_WITH_AN_AUTOPILOT = {"simGetGroundTruthKinematics"}
-# These return nothing that the bridge reads, so only an error or silence can fail them.
-WITHOUT_RESULT = {"ping", "simPause", "simContinueForTime", "cancelLastTask", "enableApiControl"} | {
-    method for method in METHODS if method.startswith("simSet")
-}
-WARNINGS = {
-    spoiling.ERROR: "AirSim answered {}(",
-    spoiling.LOST: "not answered {}(",
-    "wrong type": "AirSim's reply to {}(",
-}
-
-
-def vehicles(**kinds):
-    return {name: {"VehicleType": kinds[name], "X": 0, "Y": 4 * i, "Z": 0} for i, name in enumerate(kinds)}
-
-
-class Plan:
-    """Spoils each method's next replies as a whole, once in each way. It keeps a sound result of each."""
-
-    def __init__(self, methods, rng):
-        self.left, self.sound = {}, {}
-        for method in sorted(methods):
-            ways = [way for way in WARNINGS if way != "wrong type" or method not in WITHOUT_RESULT]
-            self.left[method] = rng.sample(ways, len(ways))
-        self.warnings = [WARNINGS[way].format(method) for method, ways in self.left.items() for way in ways]
-        if "ping" in methods:  # most pings only ask whether the server lives, so that their loss is no fault
-            self.left["ping"] += [spoiling.ERROR] * 50
-            self.warnings.remove(WARNINGS[spoiling.LOST].format("ping"))
-
-    def __call__(self, method, result):
-        self.sound[method] = result
-        return (self.left[method].pop(), ()) if self.left.get(method) else None
-
-    @property
-    def unfinished(self):
-        return {method for method, ways in self.left.items() if ways}
-
-
-@contextlib.contextmanager
-def spoilt_from_the_start(settings, methods, **options):
-    sandbox = {"ned_origin": (430, -310, 20)}
-    with (
-        System(
-            rig="empty", settings={"Vehicles": settings}, sandbox=sandbox, start=False, **options
-        ) as system,
-        contextlib.closing(Proxy(system.sandbox)) as proxy,
-    ):
-        system.proxy, system.rng = proxy, random.Random(SEED)
-        system.plan = Plan(methods, system.rng)
-        proxy.spoil(system.rng, system.plan)
-        system.start(host_port=proxy.airsim_port, arguments=("-p", "airsim_node:timeout:=4.0"))
-        yield system
 
 
 @pytest.fixture(scope="module")
@@ -106,17 +48,6 @@ def system():
         running.events = [running.ros.listen(topic) for topic in (f"{ALPHA}/collision", "/tf_static")]
         running.spawns = itertools.count()
         yield running
-
-
-def numbers_of(value):
-    if hasattr(value, "get_fields_and_field_types"):
-        for name in value.get_fields_and_field_types().keys() - {"data", "stamp", "time_ref", "range"}:
-            yield from numbers_of(getattr(value, name))
-    elif isinstance(value, float):
-        yield value
-    elif isinstance(value, list | np.ndarray):
-        for item in value:
-            yield from numbers_of(item)
 
 
 def assert_only_valid_data(system):
@@ -338,23 +269,6 @@ def test_the_greatest_legal_state_stays_valid_and_a_reset_recovers_a_drone_whose
     system.play()
 
 
-def send_to_link(ros, topic, texts):
-    publisher = ros.node.create_publisher(String, f"{PREFIX}/{topic}", latched_qos(len(texts)))
-    ros.wait(publisher.get_subscription_count)
-    for text in texts:
-        publisher.publish(String(data=text))
-    return publisher
-
-
-def test_in_one_process_the_link_topics_have_no_effect(system):
-    lies = [json.dumps(protocol.FleetInfo()), json.dumps(protocol.FleetInfo(True, step_refusal="a lie")), "{"]
-    publishers = [send_to_link(system.ros, topic, lies) for topic in ("fleet", "reply")]
-    assert all(publisher.wait_for_all_acked() for publisher in publishers)
-    system.pause()
-    system.step(2)
-    assert system.state("Beta") and PREFIX not in system.log
-
-
 def test_the_exit_restores_airsim_although_its_calls_fail_at_first(system):
     system.place("Alpha", (425, 305, 9))
     system.pause()
@@ -369,32 +283,3 @@ def test_the_exit_restores_airsim_although_its_calls_fail_at_first(system):
     assert system.stop() == [0] and "lost AirSim" not in system.last_log
     assert not any(next(left, False) for left in refusals.values())
     assert not system.air("isApiControlEnabled", "Alpha") and not system.air("simIsPaused")
-
-
-def test_apart_an_autopilots_state_and_the_link_topics_are_spoilt():
-    settings = vehicles(Alpha="SimpleFlight", Px4="PX4Multirotor")
-    with spoilt_from_the_start(settings, ONLY_WITH_AN_AUTOPILOT, apart=True) as system:
-        ros, rng = system.ros, random.Random(SEED)
-        odometry, tf = ros.listen("/airsim_node/Px4/odometry"), ros.listen("/tf")
-        ros.wait(lambda: odometry and all(warning in system.log for warning in system.plan.warnings))
-        requests = [protocol.PublishTick(TICK, protocol.TickMode.FREE), protocol.Spawn("a", TICK.drone_pose)]
-        sound = {
-            "request": [codec.encode_request(1, request) for request in requests],
-            "reply": [json.dumps(codec.ReplyMessage(1, [True]))],
-            "fleet": [json.dumps(protocol.FleetInfo(True, ("a",), "a", ("a/base_frd",)))],
-        }
-        for topic, texts in sound.items():
-            spoilt = [bad for text in texts for way, bad in spoilt_messages(text, rng) if way != "nil"]
-            publisher = send_to_link(ros, topic, rng.sample(spoilt, min(len(spoilt), 60)))
-            assert publisher.wait_for_all_acked()
-            ros.wait(lambda topic=topic: f"{PREFIX}/{topic}: dropped a message" in system.log)
-        since_ns = system.now_ns()
-        ros.wait(lambda: ns(odometry[-1]) > since_ns)
-        assert xyz(system.state("Px4").pose.position)[:2] == pytest.approx((430, 306), abs=0.02)
-        assert all(abs(number) < 1000 for message in tf for number in numbers_of(message))
-        assert system.log.count("NED origin is at") == 1
-
-        # Ctrl+C reaches the simulator and the node together.
-        system.programs[1].process.send_signal(signal.SIGINT)
-        system.proxy.close_airsim()
-        assert system.programs[1].process.wait(40) == 0 and "lost AirSim" not in system.log
