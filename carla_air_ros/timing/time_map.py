@@ -1,10 +1,12 @@
 """Maps AirSim's time onto CARLA's, anchored at each tick."""
 
 import collections
+import statistics
 from typing import NamedTuple
 
 _ANCHORS_KEPT = 400
 _RATE_SPAN_TICKS = 10
+_MAX_PACE_RATIO = 1.5
 
 
 class Anchor(NamedTuple):
@@ -14,21 +16,31 @@ class Anchor(NamedTuple):
     stamp_ns: int
 
 
+def _rate(spans: collections.deque[Anchor]) -> float:
+    """CARLA's seconds per second of AirSim. A very late or very early tick says nothing about the next."""
+    paces = [air_ns / stamp_ns for air_ns, stamp_ns in spans]
+    usual = statistics.median_high(paces) if paces else 0.0
+    low, high = usual / _MAX_PACE_RATIO, usual * _MAX_PACE_RATIO
+    kept = [span for span, pace in zip(spans, paces, strict=True) if low <= pace <= high]
+    return sum(span.stamp_ns for span in kept) / sum(span.air_ns for span in kept) if usual else 1.0
+
+
 class TimeMap:
     """The mapping from AirSim's time to CARLA's. One thread adds anchors, and others may read."""
 
     def __init__(self) -> None:
         self._anchors: collections.deque[Anchor] = collections.deque(maxlen=_ANCHORS_KEPT)
+        self._spans: collections.deque[Anchor] = collections.deque(maxlen=_RATE_SPAN_TICKS)  # between anchors
         # The last anchor, CARLA's seconds for each of AirSim's, and the step in nanoseconds; replaced as one.
         self.now: tuple[Anchor, float, int] | None = None
 
     def anchor(self, air_ns: int, stamp_ns: int, step_ns: int) -> None:
         while self._anchors and self._anchors[-1].air_ns > air_ns:  # one of the two is wrong; trust the newer
             self._anchors.pop()
+        if self._anchors and stamp_ns > (last := self._anchors[-1]).stamp_ns:
+            self._spans.append(Anchor(air_ns - last.air_ns, stamp_ns - last.stamp_ns))
         self._anchors.append(Anchor(air_ns, stamp_ns))
-        earlier = self._anchors[-min(len(self._anchors), _RATE_SPAN_TICKS + 1)]
-        rate = (stamp_ns - earlier.stamp_ns) / (air_ns - earlier.air_ns) if air_ns > earlier.air_ns else 1.0
-        self.now = (self._anchors[-1], rate, step_ns)
+        self.now = (self._anchors[-1], _rate(self._spans), step_ns)
 
     def ticks_around(self, air_ns: int) -> list[Anchor]:
         """The last tick up to a past instant, and the one after. Empty if it lies before all known ticks."""

@@ -3,6 +3,8 @@
 import itertools
 import random
 
+import pytest
+
 from carla_air_ros.timing.time_map import Stamper, TimeMap
 
 STEP_NS, EPOCH_NS = 50_000_000, 1_700_000_000 * 10**9
@@ -29,6 +31,15 @@ def stamps_for(tick_air_ns):
 def test_at_half_speed_stamps_are_half_as_far_apart():
     stamped = stamps_for(range(0, 20 * 10**8, 10**8))
     assert all(abs(stamp_ns - STEP_NS - air_ns / 2) < 2 for air_ns, stamp_ns, _ in stamped[40:])
+
+
+def test_one_late_tick_does_not_spoil_the_stamps_of_the_ticks_after_it():
+    tick_air_ns = list(itertools.accumulate([60_000_000] * 15 + [400_000_000] + [60_000_000] * 15))
+    after = [
+        (air_ns, stamp_ns) for air_ns, stamp_ns, _ in stamps_for(tick_air_ns) if air_ns > tick_air_ns[15]
+    ]
+    true_ns = [16 * STEP_NS + (air_ns - tick_air_ns[15]) * 50 / 60 for air_ns, _ in after]
+    assert len(after) == 150 and [stamp_ns for _, stamp_ns in after] == pytest.approx(true_ns, abs=1000)
 
 
 def test_through_stalls_stamps_rise_and_stay_within_a_tick_of_the_clock():
