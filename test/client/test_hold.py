@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,7 +15,8 @@ import pytest
 from carla_air_ros import BridgeError
 from carla_air_ros.client import connect
 from carla_air_ros.frames import Pose
-from carla_air_ros.link.lease import EXPIRY_S, SERVICE
+from carla_air_ros.link import codec
+from carla_air_ros.link.lease import EXPIRY_S, SERVICE, Command, LeaseReply, LeaseRequest
 from support.ros import PAUSED, PLAYING
 from support.system import System
 
@@ -164,6 +166,25 @@ def test_a_suspended_holder_loses_the_world_and_is_told(system, sim):
         assert "this client was suspended" in run(script, "sim.step()")
         assert "first (pid" in run(script, "sim.step()")
     assert sim.step()
+
+
+def test_a_stall_of_the_whole_computer_does_not_count_as_a_clients_silence(system):
+    def is_holder_silent():
+        request = LeaseRequest("ab", "rival", "", False, (), Command.HOLD, 0)
+        answer = system.ros.call(f"/{SERVICE[0]}", {"load_namespace": json.dumps(request)})
+        return codec.decode(LeaseReply, answer.message).should_retry
+
+    bridge = system.programs[0].process
+    with started(system, "-c", SCRIPT) as script:
+        assert run(script, "sim.step()") == "done"
+        script.send_signal(signal.SIGSTOP)
+        system.ros.wait(is_holder_silent)
+        bridge.send_signal(signal.SIGSTOP)
+        time.sleep(EXPIRY_S + 0.5)
+        bridge.send_signal(signal.SIGCONT)
+        assert is_holder_silent()
+        script.send_signal(signal.SIGCONT)
+        assert run(script, "sim.step(); sim.play()") == "done"
 
 
 def test_a_reader_waits_for_the_holders_tick_and_does_not_step(system, sim):

@@ -3,13 +3,12 @@
 import json
 import re
 import secrets
-import threading
-import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any
 
 from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.clock import Clock, ClockType
 from rclpy.subscription import SubscriptionEventCallbacks
 
 from carla_air_ros.ground.actor_factory import ActorFactory
@@ -25,6 +24,7 @@ from carla_air_ros.timing.loop import TickLoop
 from carla_air_ros.workers import failed, finished
 
 MAX_LEASES, MAX_REQUEST_CHARACTERS = 200, 20_000
+SILENCE_PERIOD_S = 0.25
 _EXPIRED = (
     f"this client was suspended or cut off for over {EXPIRY_S:g} s, so the bridge has destroyed the objects "
     "that this client spawned, and has ended its pause or hold"
@@ -42,32 +42,45 @@ class Lease:
         self.spawned_ids = request.spawned_ids
         self.is_protected = False
         self.has_paused = False  # a playing world, which therefore plays again when the lease ends
-        self.is_alive, self.heard_at = False, time.monotonic()
+        self.is_alive, self.silent_s = False, 0.0
         self._ros, self._on_silence = ros, on_silence
+        group = ReentrantCallbackGroup()  # the node's own group would never forget its members
+        self._timer = ros.node.create_timer(
+            SILENCE_PERIOD_S, self._count_silence, group, Clock(clock_type=ClockType.STEADY_TIME)
+        )
         self._subscription = ros.node.create_subscription(
             find_type(lease.LIVELINESS_TYPE),
             lease.liveliness_topic(self.token),
             lambda _: None,
             lease.LIVELINESS_QOS,
-            callback_group=ReentrantCallbackGroup(),  # the node's own group would never forget it
+            callback_group=group,
             event_callbacks=SubscriptionEventCallbacks(
                 liveliness=self._on_liveliness, use_default_callbacks=False
             ),
         )
-        self.check_after(EXPIRY_S)
 
     def _on_liveliness(self, status: Any) -> None:
-        self.heard_at, self.is_alive = time.monotonic(), status.alive_count > 0
-        if not self.is_alive:
-            self.check_after(EXPIRY_S)
+        self.silent_s, self.is_alive = 0.0, status.alive_count > 0
+        self._timer.reset()
 
-    def check_after(self, delay_s: float) -> None:
-        timer = threading.Timer(delay_s, self._on_silence, [self])
-        timer.daemon = True
-        timer.start()
+    def _count_silence(self) -> None:
+        """A timer skips the periods that it has missed, so a stall of this process counts as one period."""
+        if not self.is_alive:
+            self.silent_s += SILENCE_PERIOD_S
+        if self.is_alive or self.silent_s >= EXPIRY_S:
+            self._timer.cancel()
+        if self.silent_s >= EXPIRY_S:
+            self._on_silence(self)
+
+    def keep_counting(self) -> None:
+        self._ros.executor.post(self._timer.reset)
 
     def close(self) -> None:
-        self._ros.executor.post(lambda: self._ros.node.destroy_subscription(self._subscription))
+        def destroy() -> None:
+            self._ros.node.destroy_subscription(self._subscription)
+            self._ros.node.destroy_timer(self._timer)
+
+        self._ros.executor.post(destroy)
 
 
 class Leases:
@@ -119,7 +132,7 @@ class Leases:
             if command in (Command.ASK, Command.LEAVE):
                 return self._reply(None)
             own = self._open(request)
-        own.spawned_ids, own.heard_at = request.spawned_ids, time.monotonic()
+        own.spawned_ids, own.silent_s = request.spawned_ids, 0.0
         if command in (Command.PAUSE, Command.HOLD, Command.STEP) and self.holder not in (None, own):
             assert self.holder is not None
             refusal = f"{self.holder.client} holds the world and steps it. Let that client end, or stop it."
@@ -209,8 +222,8 @@ class Leases:
     def _expire(self, silent: Lease) -> None:
         if self._leases.get(silent.token) is not silent or silent.is_alive:
             return
-        if (left_s := silent.heard_at + EXPIRY_S - time.monotonic()) > 0:
-            return silent.check_after(left_s)
+        if silent.silent_s < EXPIRY_S:  # a request has come meanwhile
+            return silent.keep_counting()
         by_id, removed = self._context.entities.by_id, 0
         for object_id in silent.spawned_ids:
             if object_id in by_id and by_id[object_id].origin is Origin.SERVICE:
