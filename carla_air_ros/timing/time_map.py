@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 _ANCHORS_KEPT = 400
 _RATE_SPAN_TICKS = 10
-_MAX_PACE_RATIO = 1.5
+_MAX_PACE_RATIO, _MAX_OUTLIERS = 1.5, 2
 
 
 class Anchor(NamedTuple):
@@ -17,12 +17,15 @@ class Anchor(NamedTuple):
 
 
 def _rate(spans: collections.deque[Anchor]) -> float:
-    """CARLA's seconds per second of AirSim. A very late or very early tick says nothing about the next."""
+    """CARLA's seconds per second of AirSim. A rare late or early tick says nothing about the next."""
     paces = [air_ns / stamp_ns for air_ns, stamp_ns in spans]
     usual = statistics.median_high(paces) if paces else 0.0
     low, high = usual / _MAX_PACE_RATIO, usual * _MAX_PACE_RATIO
     kept = [span for span, pace in zip(spans, paces, strict=True) if low <= pace <= high]
-    return sum(span.stamp_ns for span in kept) / sum(span.air_ns for span in kept) if usual else 1.0
+    if len(spans) - len(kept) > _MAX_OUTLIERS:  # the ticks are uneven, and the long spans balance the short
+        kept = list(spans)
+    total_air_ns = sum(span.air_ns for span in kept)
+    return sum(span.stamp_ns for span in kept) / total_air_ns if total_air_ns else 1.0
 
 
 class TimeMap:

@@ -42,6 +42,14 @@ def test_one_late_tick_does_not_spoil_the_stamps_of_the_ticks_after_it():
     assert len(after) == 150 and [stamp_ns for _, stamp_ns in after] == pytest.approx(true_ns, abs=1000)
 
 
+@pytest.mark.parametrize("gaps_ms", [(10, 90), (30, 30, 90), (0, 3, 3, 3, 241)])
+def test_ticks_that_keep_arriving_unevenly_give_the_average_rate(gaps_ms):
+    time_map = TimeMap()
+    for n, air_ms in enumerate(itertools.accumulate(gaps_ms * 12)):
+        time_map.anchor(air_ms * 10**6, n * STEP_NS, STEP_NS)
+    assert time_map.now[1] == pytest.approx(1, abs=0.08)
+
+
 def test_through_stalls_stamps_rise_and_stay_within_a_tick_of_the_clock():
     chance = random.Random(5)
     gaps_ns = [chance.choice((3, 48, 51, 54, 400)) * 10**6 for _ in range(300)]
