@@ -188,8 +188,8 @@ class RateCheck:
                 results.append(Result(FAIL, "rates", f"{text} of {span_s:.1f} s", remedy))
             elif timing.silent_when_slowed_s > LEAST_SILENCE_S:
                 text = (
-                    f"{topic} was silent for {timing.silent_when_slowed_s:.1f} s, but only while check "
-                    "itself loaded the computer by reading the cameras. Check a bag to judge this topic"
+                    f"{topic} was silent for {timing.silent_when_slowed_s:.1f} s while check read the "
+                    "cameras and lidars, which itself loads the computer. Check a bag to judge this topic"
                 )
                 doubts.append(Result(SKIP, "rates", text))
         if not results and not rates_hz:
