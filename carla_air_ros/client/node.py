@@ -21,7 +21,7 @@ from carla_air_ros.ros.fastdds_profile import use_large_shared_memory
 from carla_air_ros.ros.fields import fill, find_type
 
 TIMEOUT_S, DISCOVERY_S, ATTACH_S, START_S, EXIT_TIMEOUT_S = 30.0, 0.7, 10.0, 120.0, 5.0
-SPIN_S, POLL_S, RETRY_S = 0.05, 0.002, 4.0
+SPIN_S, POLL_S, RETRY_S, SLOW_ANSWER_S = 0.05, 0.002, 4.0, 1.0
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 GROUND_NODE, AERIAL_NODE = "carla_ros_bridge", "airsim_node"
 DEFAULT_NODE_NAME = "carla_air_client"
@@ -192,9 +192,16 @@ class ClientNode:
         return self._clients[service]
 
     def call(self, service: str, type_name: str, fields: Any = None, timeout_s: float = TIMEOUT_S) -> Any:
-        answer = self._send(self.client(service, type_name), fields)
+        client = self.client(service, type_name)
+        answer, slow_at = self._send(client, fields), time.monotonic() + SLOW_ANSWER_S
+
+        def is_answered() -> bool:
+            if not answer.done() and time.monotonic() > slow_at and not client.service_is_ready():
+                self.require_bridge()
+            return answer.done()
+
         server = "the bridge" if "/_" in service else service  # a hidden service means nothing to users
-        self.wait(answer.done, f"the answer of {server}", timeout_s)
+        self.wait(is_answered, f"the answer of {server}", timeout_s)
         return answer.result()
 
     def call_async(self, service: str, type_name: str, fields: Any = None) -> Any:

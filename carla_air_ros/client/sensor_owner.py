@@ -88,9 +88,10 @@ def spawn_object(
 
 
 def destroy_object(bridge: BridgeControl, object_id: int, timeout_s: float = TIMEOUT_S) -> bool:
-    bridge._lease.spawned.pop(object_id, None)
     service = ("carla/destroy_object", "carla_msgs/srv/DestroyObject")
-    return bridge.node.call(*service, {"id": object_id}, timeout_s).success
+    answer = bridge.node.call(*service, {"id": object_id}, timeout_s)
+    bridge._lease.spawned.pop(object_id, None)  # without an answer, it is destroyed when the lease ends
+    return answer.success
 
 
 class SensorOwner:

@@ -74,6 +74,13 @@ def run(script, line):
     return script.stdout.readline().strip()
 
 
+def begin_long_step(system, script):
+    assert run(script, "sim.step()") == "done"
+    since_ns = system.now_ns()
+    print("sim.step(100_000)", file=script.stdin, flush=True)
+    system.ros.wait(lambda: system.now_ns() > since_ns + 500_000_000)
+
+
 def test_each_stepping_tool_is_told_who_holds_the_world_and_changes_nothing(system, sim, tmp_path):
     import gymnasium
 
@@ -168,6 +175,30 @@ def test_a_suspended_holder_loses_the_world_and_is_told(system, sim):
     assert sim.step()
 
 
+def test_a_holder_that_is_suspended_within_a_long_step_is_told_so(system, sim):
+    with started(system, "-c", SCRIPT) as script:
+        begin_long_step(system, script)
+        script.send_signal(signal.SIGSTOP)
+        system.ros.wait(lambda: not sim.other_holder)
+        script.send_signal(signal.SIGCONT)
+        assert "this client was suspended" in script.stdout.readline()
+
+
+def test_what_a_leaving_client_fails_to_destroy_is_destroyed_by_the_bridge(system, sim):
+    with connect(domain_id=system.domain_id) as leaving:
+        leaving.car().add_sensor("sensor.other.gnss", "left_behind")
+        call = leaving.node.call
+
+        def lose_destroy(service, *arguments):
+            if service.endswith("destroy_object"):
+                raise BridgeError("no answer")
+            return call(service, *arguments)
+
+        leaving.node.call = lose_destroy
+        assert "ego_vehicle/left_behind" in sim.describe()["objects"]
+    assert "ego_vehicle/left_behind" not in sim.describe()["objects"]
+
+
 def test_a_stall_of_the_whole_computer_does_not_count_as_a_clients_silence(system):
     def is_holder_silent():
         request = LeaseRequest("ab", "rival", "", False, (), Command.HOLD, 0)
@@ -238,3 +269,12 @@ def test_a_script_that_outlives_the_bridge_leaves_the_next_bridges_objects_alone
             assert old.communicate("", 60) == ("", None)
             (own_id,) = sim._lease.spawned
             assert system.ros.call("/carla/destroy_object", {"id": own_id}).success
+
+
+def test_a_long_step_ends_when_the_bridge_ends(system):
+    with started(system, "-c", SCRIPT) as script:
+        begin_long_step(system, script)
+        system.stop()
+        output, _ = script.communicate("", 60)
+    system.start()
+    assert "the bridge has gone" in output

@@ -65,11 +65,11 @@ class Lease:
 
     def _count_silence(self) -> None:
         """A timer skips the periods that it has missed, so a stall of this process counts as one period."""
-        if not self.is_alive:
-            self.silent_s += SILENCE_PERIOD_S
-        if self.is_alive or self.silent_s >= EXPIRY_S:
-            self._timer.cancel()
+        if self.is_alive:
+            return self._timer.cancel()
+        self.silent_s += SILENCE_PERIOD_S
         if self.silent_s >= EXPIRY_S:
+            self._timer.cancel()
             self._on_silence(self)
 
     def keep_counting(self) -> None:
@@ -126,6 +126,8 @@ class Leases:
         own, command = self._leases.get(request.token), request.command
         if request.run != self._run:
             request = request._replace(spawned_ids=())
+        if command is Command.LEAVE:
+            self._destroy(request.spawned_ids)  # the client's own requests for these have failed
         if own is None:
             if request.has_lease and command is not Command.LEAVE:
                 return self._reply(None, error=_EXPIRED if request.run == self._run else _RESTARTED)
@@ -179,6 +181,8 @@ class Leases:
         answer: Future = Future()
 
         def reply(done: Future) -> None:
+            if self._leases.get(own.token) is not own:
+                return answer.set_result(self._reply(None, error=_EXPIRED))
             error, interference = done.exception(), ""
             if takes and self.holder is own:
                 self._tick_id, self.holders_ticks = self._context.tick.id, 0
@@ -219,16 +223,20 @@ class Leases:
         elif own.has_paused and self._loop is not None:
             self._loop.play()
 
+    def _destroy(self, object_ids: tuple[int, ...]) -> int:
+        by_id, removed = self._context.entities.by_id, 0
+        for object_id in object_ids:
+            if object_id in by_id and by_id[object_id].origin is Origin.SERVICE:
+                self._actor_factory.remove(by_id[object_id])
+                removed += 1
+        return removed
+
     def _expire(self, silent: Lease) -> None:
         if self._leases.get(silent.token) is not silent or silent.is_alive:
             return
         if silent.silent_s < EXPIRY_S:  # a request has come meanwhile
             return silent.keep_counting()
-        by_id, removed = self._context.entities.by_id, 0
-        for object_id in silent.spawned_ids:
-            if object_id in by_id and by_id[object_id].origin is Origin.SERVICE:
-                self._actor_factory.remove(by_id[object_id])
-                removed += 1
+        removed = self._destroy(silent.spawned_ids)
         undone = [
             *["its hold on the world has ended"] * (self.holder is silent),
             *["its pause has ended"] * (silent.has_paused and self.holder in (None, silent)),
