@@ -104,6 +104,12 @@ def _has_unnamed_publisher(node: ClientNode) -> bool:
     return any(offer.node_name == UNDISCOVERED_NODE for offer in offers)
 
 
+def _quiet_s(topics: dict[str, str]) -> float:
+    """How long to wait for a further topic. It is longer while a car's external model is undiscovered."""
+    asked = (topic.removesuffix("control") for topic in topics if topic.endswith("/external_control"))
+    return DISCOVERY_S if all(f"{stem}state" in topics for stem in asked) else ATTACH_S
+
+
 def _settled_topics(node: ClientNode, objects: dict[str, Any], drones: list[str]) -> dict[str, str]:
     """The bridge's topics and their types, once discovery is over.
 
@@ -117,7 +123,7 @@ def _settled_topics(node: ClientNode, objects: dict[str, Any], drones: list[str]
         node.wait(functools.partial(node.topics, topic), f"the topic {topic}")
     node.spin_until(lambda: all(map(node.topics, sensors)), ATTACH_S)  # other clients' may have no topics
     found: dict[str, str] = {}
-    while node.spin_until(lambda: node.topics().keys() - found.keys(), DISCOVERY_S):
+    while node.spin_until(lambda: node.topics().keys() - found.keys(), _quiet_s(found)):
         found.update(node.topics())
     node.spin_until(lambda: not _has_unnamed_publisher(node), TIMEOUT_S)
     return node.topics(f"{_CONTEXT}|{_BRIDGE}/.*")

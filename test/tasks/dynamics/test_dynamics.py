@@ -3,12 +3,15 @@
 import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
 
+from carla_air_ros.client import DISCOVERY_S
 from support.ros import Heard, kind, ns
 from support.system import CAR, System, matrix, yaw
 
@@ -110,8 +113,7 @@ def test_odometry_is_the_fmu_alone_on_the_same_tick_also_after_a_teleport(system
     assert has_physics(system)
 
 
-@pytest.mark.long
-def test_record_saves_the_extra_outputs_on_the_tick_of_the_odometry(system, tmp_path):
+def test_record_saves_the_extra_outputs_of_a_model_that_it_discovers_late(system, tmp_path):
     from carla_air_ros.tools.record import Dataset
 
     with started(system, "external_dynamics", "--set=start_speed=40") as model:
@@ -119,7 +121,11 @@ def test_record_saves_the_extra_outputs_on_the_tick_of_the_odometry(system, tmp_
         system.ros.send(f"{CAR}/vehicle_control_cmd", {"steer": -0.1})
         system.step(30)
         arguments = ("--ticks", 5, "--sensors", "airsim_node/.*/global_gps", "--output", tmp_path / "car.h5")
+        model.send_signal(signal.SIGSTOP)  # as when DDS loses the model's announcement
         with started(system, "record", *arguments) as recorder:
+            system.ros.wait(lambda: "/carla/traffic_lights/status" in system.ros.topics())
+            time.sleep(4 * DISCOVERY_S)
+            model.send_signal(signal.SIGCONT)
             assert recorder.wait(120) == 0, recorder.stdout.read()
         model.terminate()
         model.wait(30)
