@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from rosbags.highlevel import AnyReader
 
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.tools.record import Dataset
+from carla_air_ros.tools.record.hdf5 import COMMIT_PERIOD_S
 from carla_air_ros.tools.record.main import main
 from support.ros import PLAYING
 from support.system import System
@@ -60,6 +62,8 @@ def test_ctrl_c_and_a_kill_leave_files_that_can_be_read(system, record, tmp_path
     stepper = record(system.domain_id, *ENDLESS, "--output", stopped)
     for path, recorder in recorders.items():
         wait_for_size(system, recorder, path, 4_000_000)
+        time.sleep(COMMIT_PERIOD_S)  # a kill may lose what is newer, so wait for ticks that come after it
+        wait_for_size(system, recorder, path, path.stat().st_size + 400_000)
         with pytest.raises(ConfigError, match="still being written"):
             main(["--recover", str(path)])
         recorder.process.kill()
