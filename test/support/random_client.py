@@ -150,7 +150,11 @@ class RandomClient:
             if future.done():
                 self.outcomes[_is_success(future.result())] += 1
         self._calls = [(name, future) for name, future in self._calls if not future.done()]
-        return [name for name, _ in self._calls if not name.startswith(tuple(f"/carla/{b}" for b in BODIES))]
+        owed = [name for name, _ in self._calls if not name.startswith(tuple(f"/carla/{b}" for b in BODIES))]
+        # A reset deletes a car that was spawned under another name.
+        gone = [n for n in owed if n.startswith("/carla/Third/") and not self._clients[n].service_is_ready()]
+        self._calls = [(name, future) for name, future in self._calls if name not in gone]
+        return [name for name in owed if name not in gone]
 
 
 def _is_success(response):
