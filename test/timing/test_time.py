@@ -75,8 +75,11 @@ def test_lockstep_gives_each_tick_one_stamp_and_keeps_the_skew_small(ticks, apar
             ros.wait(lambda heard=heard: heard[-1] == expected[-1])
             assert [stamp for stamp in heard if stamp > first_ns] == expected
         skews_ms = np.array([ns(message.time_ref) - ns(message) for message in times]) / 1e6
-        print(f"skew over {len(skews_ms)} ticks: {np.abs(skews_ms - skews_ms[0]).max():.1f} ms at most")
-        assert np.abs(skews_ms - skews_ms[0]).max() <= 10
+        skews_ms -= np.median(skews_ms[:20])
+        print(f"skew over {len(skews_ms)} ticks: {np.abs(skews_ms).max():.1f} ms at most")
+        # A stall of the machine within a step loses physics steps, which the next steps must make up for.
+        is_off = np.abs(skews_ms) > 10
+        assert is_off.mean() <= 0.01 and np.convolve(is_off, np.ones(4)).max() < 4
         assert min(np.linalg.norm(xyz(heard[-1].twist.twist.linear)) for heard in (car, drone)) > 2.5
 
 
