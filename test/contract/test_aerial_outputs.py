@@ -44,7 +44,14 @@ def test_both_odometries_have_their_own_axes_and_a_twist_in_the_child_frame(syst
     assert in_ned == pytest.approx(values(truth["linear_velocity"]), abs=0.001)
     assert xyz(ned.twist.twist.angular) == pytest.approx(values(truth["angular_velocity"]), abs=0.001)
 
-    imu = system.ros.wait(lambda: samples and ns(samples[-1]) > ns(enu) - 50_000_000 and samples[-1])
+    def has_imu_sample():
+        """The IMU is polled, so a step of a busy machine may have no sample."""
+        system.ros.send(f"{DRONE}/cmd_vel", {"linear": (1.5, 0.6, 0.9), "angular.z": 0.3})
+        return samples and ns(samples[-1]) > ns(enu) - 50_000_000
+
+    system.step_until(has_imu_sample)
+    imu = samples[-1]
+    enu = system.ros.wait(lambda: next((odometry for odometry in heard[0] if ns(odometry) >= ns(imu)), None))
     assert imu.angular_velocity.z == pytest.approx(0.3, abs=0.03)
     assert abs(xyz(imu.orientation)) == pytest.approx(abs(xyz(enu.pose.pose.orientation)), abs=0.01)
 
