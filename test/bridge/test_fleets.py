@@ -177,7 +177,7 @@ def test_the_nav2_preset_gives_rep_105_frames_a_scan_and_room_for_a_localizer():
 @pytest.mark.parametrize("preset, frame", [("lio_sam", "lidar"), ("fast_lio", "ego_vehicle/lidar")])
 @pytest.mark.long
 def test_the_lio_presets_give_a_200_hz_imu_and_10_hz_sweeps(preset, frame):
-    with System(start=False) as system:
+    with System(start=False, lockstep=True) as system:  # or a busy machine would drop samples
         system.start(arguments=["--params-file", str(CONFIG / f"{preset}.yaml")])
         tree, clouds, imus = (
             Tree(system.ros),
