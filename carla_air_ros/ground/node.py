@@ -150,6 +150,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
         journal = RecoveryJournal("carla", f"{p.host}:{p.port}", ros.log.warn)
         ownership = Ownership(ros, p, port, self._on_displaced)
         undo.callback(self._release, ownership, journal)
+        undo.push(lambda kind, error, _: ownership.blame_takeover(error))
         self._acquire(ownership, journal)
         server = connection.CarlaConnection(ros, p, port, journal, ownership, self._release_drones)
         context = GroundContext(

@@ -25,6 +25,7 @@ from carla_air_ros.ros.endpoints import NodeInterface
 
 RECORD_PERIOD_S = 0.25
 POLL_S = 0.1
+TAKEOVER_CHECK_S = 1.0
 # Even a run whose recovery file is unlocked is watched, since that file could be a copy.
 KNOWN_DEAD_SILENCE_S = 0.6
 # While the server is slow to answer the newcomer, it is slow to answer the owner too.
@@ -157,6 +158,9 @@ class Ownership:
         """The thread: look at the claims and write a record, again and again."""
         try:
             while (claims := self._table.claims()).pop(port, None) == self.claim:
+                # The ports are read one by one, so a takeover in between would look like a rival's attempt.
+                if claims and self._table.claims() != {**claims, port: self.claim}:
+                    continue
                 for rival in claims:  # it has not seen our last record yet
                     self._table.remove(rival)
                 if self._is_releasing:
@@ -212,6 +216,14 @@ class Ownership:
                     raise TimeoutError
         if self._error is not None:
             raise self._error
+
+    def blame_takeover(self, error: BaseException | None) -> None:
+        """A call that is under way when the bridge is suspended times out. Raise the true cause instead."""
+        if self._thread is not None and isinstance(error, RuntimeError | OSError):
+            self._wake.set()
+            self._thread.join(TAKEOVER_CHECK_S)
+            if isinstance(self._error, BridgeError):
+                raise self._error from None
 
     def release(self) -> bool:
         """Remove all that this bridge keeps in the server. Return False if the server does not answer."""

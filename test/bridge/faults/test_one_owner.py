@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import time
 
 import pytest
 
@@ -108,14 +109,19 @@ def test_a_paused_owner_is_respected_and_when_killed_is_succeeded_from_another_h
         assert system.world.get_weather().cloudiness == 37.0 and "without cleaning up" not in system.log
 
 
-def test_an_owner_that_was_suspended_neither_ticks_nor_restores_beside_its_successor(elsewhere):
+@pytest.mark.parametrize("is_in_call", [False, True])
+def test_an_owner_that_was_suspended_neither_ticks_nor_restores_beside_its_successor(elsewhere, is_in_call):
     with System(rig=CAR_WITH_IMU, start=False) as system:
         system.actor("airsim.drone")
         found = system.fingerprint()
         sleeper = elsewhere(system, "sleeper", timeout=4, real_time_factor=0.2, weather="WetSunset")
         await_text(system, sleeper, "connected to CARLA")
         system.run(0.05)
+        if is_in_call:  # whose timeout is over when the bridge continues
+            os.kill(system.sandbox.pid, signal.SIGSTOP)
+            time.sleep(0.5)
         sleeper.process.send_signal(signal.SIGSTOP)
+        os.kill(system.sandbox.pid, signal.SIGCONT)
         (successor,) = system.launch(fixed_delta_seconds=0.1, timeout=4)
         await_text(system, successor, "NED origin is at", "CARLA-Air waits for each client")
         if can_tick := "NED origin is at" in successor.log:
