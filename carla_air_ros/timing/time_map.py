@@ -1,6 +1,7 @@
 """Maps AirSim's time onto CARLA's, anchored at each tick."""
 
 import collections
+import itertools
 import statistics
 from typing import NamedTuple
 
@@ -16,16 +17,19 @@ class Anchor(NamedTuple):
     stamp_ns: int
 
 
-def _rate(spans: collections.deque[Anchor]) -> float:
+def _rate(anchors: collections.deque[Anchor]) -> float:
     """CARLA's seconds per second of AirSim. A rare late or early tick says nothing about the next."""
+    pairs = itertools.pairwise(reversed(anchors))
+    between = ((b.air_ns - a.air_ns, b.stamp_ns - a.stamp_ns) for b, a in pairs if b.stamp_ns > a.stamp_ns)
+    spans = list(itertools.islice(between, _RATE_SPAN_TICKS))
     paces = [air_ns / stamp_ns for air_ns, stamp_ns in spans]
     usual = statistics.median_high(paces) if paces else 0.0
     low, high = usual / _MAX_PACE_RATIO, usual * _MAX_PACE_RATIO
     kept = [span for span, pace in zip(spans, paces, strict=True) if low <= pace <= high]
     if len(spans) - len(kept) > _MAX_OUTLIERS:  # the ticks are uneven, and the long spans balance the short
-        kept = list(spans)
-    total_air_ns = sum(span.air_ns for span in kept)
-    return sum(span.stamp_ns for span in kept) / total_air_ns if total_air_ns else 1.0
+        kept = spans
+    total_air_ns = sum(air_ns for air_ns, _ in kept)
+    return sum(stamp_ns for _, stamp_ns in kept) / total_air_ns if total_air_ns else 1.0
 
 
 class TimeMap:
@@ -33,17 +37,14 @@ class TimeMap:
 
     def __init__(self) -> None:
         self._anchors: collections.deque[Anchor] = collections.deque(maxlen=_ANCHORS_KEPT)
-        self._spans: collections.deque[Anchor] = collections.deque(maxlen=_RATE_SPAN_TICKS)  # between anchors
         # The last anchor, CARLA's seconds for each of AirSim's, and the step in nanoseconds; replaced as one.
         self.now: tuple[Anchor, float, int] | None = None
 
     def anchor(self, air_ns: int, stamp_ns: int, step_ns: int) -> None:
         while self._anchors and self._anchors[-1].air_ns > air_ns:  # one of the two is wrong; trust the newer
             self._anchors.pop()
-        if self._anchors and stamp_ns > (last := self._anchors[-1]).stamp_ns:
-            self._spans.append(Anchor(air_ns - last.air_ns, stamp_ns - last.stamp_ns))
         self._anchors.append(Anchor(air_ns, stamp_ns))
-        self.now = (self._anchors[-1], _rate(self._spans), step_ns)
+        self.now = (self._anchors[-1], _rate(self._anchors), step_ns)
 
     def ticks_around(self, air_ns: int) -> list[Anchor]:
         """The last tick up to a past instant, and the one after. Empty if it lies before all known ticks."""
