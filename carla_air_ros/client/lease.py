@@ -35,6 +35,7 @@ class Lease:
             name = script.parent.name if script.stem == "__main__" else script.name
         self._client = f"{name} (pid {os.getpid()} on {socket.gethostname()})"
         self.spawned: dict[int, Spawned] = {}  # by the object's id
+        self.required_paths: set[str] = set()
         self.is_open = self.is_holder = self._is_known = False
         node.node.create_publisher(
             required_type(lease.LIVELINESS_TYPE),
@@ -54,9 +55,8 @@ class Lease:
         return reply
 
     def _call(self, command: Command, value: int, timeout_s: float) -> LeaseReply:
-        request = LeaseRequest(
-            self._token, self._client, self._run, self.is_open, tuple(self.spawned), command, value
-        )
+        objects = tuple(self.spawned), tuple(self.required_paths)
+        request = LeaseRequest(self._token, self._client, self._run, self.is_open, *objects, command, value)
         self._is_known = True  # before the answer, since Ctrl+C may come meanwhile
         answer = self._node.call(*lease.SERVICE, {"load_namespace": json.dumps(request)}, timeout_s)
         if not answer.success:
@@ -67,13 +67,14 @@ class Lease:
         self._run, self.is_open, self.is_holder = reply.run, reply.has_lease, reply.is_holder
         return reply
 
-    def report_spawned(self) -> None:
-        """Tell the bridge at once what to destroy if this client dies."""
+    def report_objects(self) -> None:
+        """Tell the bridge at once what to destroy if this client dies, and what to keep while it lives."""
         if self.is_open:
             self.send(Command.ASK)
 
-    def forget_lost_objects(self, timeout_s: float) -> None:
-        self._call(Command.ASK, 0, timeout_s)
+    def abandon(self, object_id: int, timeout_s: float) -> None:
+        self.send(Command.ABANDON, object_id, timeout_s)
+        self.spawned.pop(object_id, None)  # without an answer, it is destroyed when the lease ends
 
     def leave(self, timeout_s: float) -> None:
         if self._is_known:

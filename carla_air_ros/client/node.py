@@ -192,8 +192,11 @@ class ClientNode:
         return self._clients[service]
 
     def call(self, service: str, type_name: str, fields: Any = None, timeout_s: float = TIMEOUT_S) -> Any:
-        client = self.client(service, type_name)
-        answer, slow_at = self._send(client, fields), time.monotonic() + SLOW_ANSWER_S
+        return self.await_answer(service, self._send(self.client(service, type_name), fields), timeout_s)
+
+    def await_answer(self, service: str, answer: Any, timeout_s: float = TIMEOUT_S) -> Any:
+        """The result of a request's future. It raises as soon as the bridge has gone."""
+        client, slow_at = self._clients[service], time.monotonic() + SLOW_ANSWER_S
 
         def is_answered() -> bool:
             if not answer.done() and time.monotonic() > slow_at and not client.service_is_ready():

@@ -11,9 +11,9 @@ from carla_air_ros import frames
 from carla_air_ros.client.arguments import check_pose
 from carla_air_ros.client.control import BridgeControl
 from carla_air_ros.client.lease import Spawned
-from carla_air_ros.client.node import AERIAL_NODE, DISCOVERY_S, EXIT_TIMEOUT_S, TIMEOUT_S, of_bridge
+from carla_air_ros.client.node import AERIAL_NODE, DISCOVERY_S, EXIT_TIMEOUT_S, of_bridge
 from carla_air_ros.client.sensor import Schedule, Sensor
-from carla_air_ros.errors import ConfigError
+from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.frames import Pose
 from carla_air_ros.link.lease import Command
 from carla_air_ros.names import suggestion
@@ -22,6 +22,7 @@ from carla_air_ros.ros.fields import find_type
 
 # Other forms of a sensor's sample, and what belongs to external dynamics. They are read only when named.
 _EXTRA_TOPICS = re.compile(r".*/(compressed|scan)|external_(control|start)")
+_SPAWN = ("carla/spawn_object", "carla_msgs/srv/SpawnObject")
 _EVENT_TYPES = {kind.type_id for kind in kinds.CARLA_KINDS.values() if kind.timing is kinds.Timing.EVENT}
 _AERIAL_EVENTS = {kind.topic for kind in kinds.AIRSIM_KINDS.values() if kind.timing is kinds.Timing.EVENT}
 _TYPES_WITH_GAPS = ("sensor.other.imu", "sensor.other.radar")  # after a teleport, and at their start
@@ -63,35 +64,24 @@ def spawn_object(
         "attach_to": parent_id,
     }
     bridge._lease.send(Command.ASK)  # which run of the bridge the id will belong to
-    answer = bridge.node.call_async("carla/spawn_object", "carla_msgs/srv/SpawnObject", request)
+    answer = bridge.node.call_async(*_SPAWN, request)
+    lease, was_answered = bridge._lease, False
 
-    was_answered = False
+    def abandon() -> None:
+        if bridge.node.spin_until(answer.done, EXIT_TIMEOUT_S) and (object_id := answer.result().id) >= 0:
+            if not was_answered:
+                lease.spawned[object_id] = spawned
+            if lease.spawned.get(object_id) is spawned:
+                lease.abandon(object_id, EXIT_TIMEOUT_S)
 
-    def destroy() -> None:
-        if was_answered and bridge._lease.spawned:
-            bridge._lease.forget_lost_objects(EXIT_TIMEOUT_S)
-        if (
-            bridge.node.spin_until(answer.done, EXIT_TIMEOUT_S)
-            and answer.result().id >= 0
-            and (not was_answered or bridge._lease.spawned.get(answer.result().id) is spawned)
-        ):
-            destroy_object(bridge, answer.result().id, EXIT_TIMEOUT_S)
-
-    bridge.on_exit(destroy)  # before the answer, since Ctrl+C may come meanwhile
-    bridge.node.wait(answer.done, f"the bridge to spawn '{name}'")
-    if answer.result().id < 0:
+    bridge.on_exit(abandon)  # before the answer, since Ctrl+C may come meanwhile
+    object_id = bridge.node.await_answer(_SPAWN[0], answer).id
+    if object_id < 0:
         raise ConfigError(f"could not spawn '{name}': {answer.result().error_string}")
-    bridge._lease.spawned[answer.result().id] = spawned
+    lease.spawned[object_id] = spawned
     was_answered = True
-    bridge._lease.report_spawned()
-    return answer.result().id
-
-
-def destroy_object(bridge: BridgeControl, object_id: int, timeout_s: float = TIMEOUT_S) -> bool:
-    service = ("carla/destroy_object", "carla_msgs/srv/DestroyObject")
-    answer = bridge.node.call(*service, {"id": object_id}, timeout_s)
-    bridge._lease.spawned.pop(object_id, None)  # without an answer, it is destroyed when the lease ends
-    return answer.success
+    lease.report_objects()
+    return object_id
 
 
 class SensorOwner:
@@ -212,7 +202,8 @@ class SensorOwner:
         for key in [
             key for key in self._sensors if not name or self._sensors[key].prefix == self._sensor_prefix(name)
         ]:
-            self._sensors.pop(key).disable()
+            (sensor := self._sensors.pop(key)).disable()
+            self._bridge._lease.required_paths.discard(sensor.prefix.removeprefix("carla/"))
 
     def sensor_names(self) -> list[str]:
         """The names that `read` takes."""
@@ -276,13 +267,20 @@ class SensorOwner:
     def require_sensor(
         self, type_id: str, name: str, pose: Pose | None = None, **attributes: object
     ) -> Sensor:
-        """The sensor of this name as it is, or else a new one, as from `add_sensor`."""
-        if not self._topic_finder(name)():
-            try:
+        """The sensor of this name as it is, or else a new one, as from `add_sensor`.
+
+        If the bridge watches this client, the sensor outlasts another client that has spawned it.
+        """
+        lease, path = self._bridge._lease, self._sensor_prefix(name).removeprefix("carla/")
+        lease.required_paths.add(path)
+        try:
+            lease.report_objects()
+            if not self._topic_finder(name)():
                 return self.add_sensor(type_id, name, pose, **attributes)
-            except ConfigError as error:
-                if "duplicate id" not in str(error):  # else its topic was not discovered yet
-                    raise
+        except (BridgeError, ConfigError) as error:
+            if "duplicate id" not in str(error):  # else its topic was not discovered yet
+                lease.required_paths.discard(path)
+                raise
         return self._await_sensor(name)
 
     def remove_sensor(self, name: str) -> None:
@@ -290,7 +288,9 @@ class SensorOwner:
         self._bridge._lease.send(Command.ASK)  # after a restart of the bridge, the id is another object's
         if name not in self._added_ids:
             raise unknown_name(self.name or "the world", "added sensor", name, sorted(self._added_ids))
-        destroy_object(self._bridge, self._added_ids[name])
+        object_id = self._added_ids[name]
+        self._bridge.node.call("carla/destroy_object", "carla_msgs/srv/DestroyObject", {"id": object_id})
+        del self._bridge._lease.spawned[object_id]
         self._drop(name)
 
     def _drop(self, name: str) -> None:

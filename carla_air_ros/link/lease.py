@@ -34,6 +34,7 @@ class Command(str, enum.Enum):
     HOLD = "hold"
     ACCEPT_TICKS = "accept_ticks"  # that another service has made for this client
     RELEASE = "release"
+    ABANDON = "abandon"  # one spawned object, which is destroyed once no other client requires it
     LEAVE = "leave"
     STEP = "step_simulation"
     SET_STATE = "set_simulation_state"
@@ -48,8 +49,9 @@ class LeaseRequest(NamedTuple):
     run: str  # of the bridge that gave out the `spawned_ids`, whose successor gives out the same ids
     has_lease: bool  # as far as the client knows
     spawned_ids: tuple[int, ...]
+    required_paths: tuple[str, ...]  # of the sensors that it needs, whoever has spawned them
     command: Command
-    value: int  # the only field of a standard service's request
+    value: int  # the only field of a standard service's request, or an object's id
 
 
 class LeaseReply(NamedTuple):

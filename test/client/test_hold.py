@@ -187,21 +187,49 @@ def test_a_holder_that_is_suspended_within_a_long_step_is_told_so(system, sim):
 def test_what_a_leaving_client_fails_to_destroy_is_destroyed_by_the_bridge(system, sim):
     with connect(domain_id=system.domain_id) as leaving:
         leaving.car().add_sensor("sensor.other.gnss", "left_behind")
-        call = leaving.node.call
 
-        def lose_destroy(service, *arguments):
-            if service.endswith("destroy_object"):
-                raise BridgeError("no answer")
-            return call(service, *arguments)
+        def lose_request(*_):
+            raise BridgeError("no answer")
 
-        leaving.node.call = lose_destroy
+        leaving._lease.abandon = lose_request
         assert "ego_vehicle/left_behind" in sim.describe()["objects"]
     assert "ego_vehicle/left_behind" not in sim.describe()["objects"]
 
 
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_required_sensor_lasts_until_the_last_client_that_requires_it_has_left(system, sim, is_killed):
+    def sensors():
+        return {path.partition("/")[2] for path in sim.describe()["objects"]} & {"shared", "private"}
+
+    with started(system, "-c", SCRIPT) as script, connect(domain_id=system.domain_id) as last:
+        add = "[sim.car().require_sensor('sensor.other.gnss', name) for name in ('shared', 'private')]"
+        assert run(script, f"sim.protect_spawned(); {add}") == "done"
+        last.protect_spawned()
+        shared = last.car(sensors=()).require_sensor("sensor.other.gnss", "shared")
+        with connect(domain_id=system.domain_id) as second:
+            second.protect_spawned()
+            second.car(sensors=()).require_sensor("sensor.other.gnss", "shared")
+            script.kill() if is_killed else script.stdin.close()
+            system.ros.wait(lambda: script.poll() is not None and "private" not in sensors())
+        system.ros.do("/reset_simulation")
+        assert sensors() == {"shared"} and shared.read().header.frame_id == "ego_vehicle/shared"
+    assert not sensors()
+
+
+def test_a_reset_removes_the_clients_own_sensor_although_another_requires_it(system, sim):
+    sim.car().add_sensor("sensor.other.gnss", "shared")
+    with connect(domain_id=system.domain_id) as other:
+        other.protect_spawned()
+        with pytest.raises(BridgeError, match="characters long"):
+            other.world.require_sensor("sensor.pseudo.objects", "x" * 200_000)
+        other.car(sensors=()).require_sensor("sensor.other.gnss", "shared")
+        sim.reset()
+        assert "ego_vehicle/shared" not in sim.describe()["objects"]
+
+
 def test_a_stall_of_the_whole_computer_does_not_count_as_a_clients_silence(system):
     def is_holder_silent():
-        request = LeaseRequest("ab", "rival", "", False, (), Command.HOLD, 0)
+        request = LeaseRequest("ab", "rival", "", False, (), (), Command.HOLD, 0)
         answer = system.ros.call(f"/{SERVICE[0]}", {"load_namespace": json.dumps(request)})
         return codec.decode(LeaseReply, answer.message).should_retry
 
@@ -230,8 +258,8 @@ def test_a_reader_waits_for_the_holders_tick_and_does_not_step(system, sim):
 
 
 def test_bad_requests_are_refused(system, sim):
-    step = ["ab", "x", "", False, [], "step_simulation", -1]
-    for text in ("", "{", "[]", "[" * 5000, "x" * 10**5, json.dumps(["a b", *step[1:]]), json.dumps(step)):
+    step = ["ab", "x", "", False, [], [], "step_simulation", -1]
+    for text in ("", "{", "[]", "[" * 5000, "x" * 200_000, json.dumps(["a b", *step[1:]]), json.dumps(step)):
         assert not sim.node.call(*SERVICE, {"load_namespace": text}).success
     assert sim.step()
 

@@ -3,7 +3,7 @@
 import json
 import re
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any
 
@@ -23,7 +23,7 @@ from carla_air_ros.ros.fields import BadInput, Fields, find_type
 from carla_air_ros.timing.loop import TickLoop
 from carla_air_ros.workers import failed, finished
 
-MAX_LEASES, MAX_REQUEST_CHARACTERS = 200, 20_000
+MAX_LEASES, MAX_REQUEST_CHARACTERS = 200, 100_000
 SILENCE_PERIOD_S = 0.25
 _EXPIRED = (
     f"this client was suspended or cut off for over {EXPIRY_S:g} s, so the bridge has destroyed the objects "
@@ -39,7 +39,7 @@ class Lease:
 
     def __init__(self, ros: NodeInterface, request: LeaseRequest, on_silence: Callable[["Lease"], None]):
         self.token, self.client = request.token, request.client
-        self.spawned_ids = request.spawned_ids
+        self.spawned_ids, self.required_paths = request.spawned_ids, request.required_paths
         self.is_protected = False
         self.has_paused = False  # a playing world, which therefore plays again when the lease ends
         self.is_alive, self.silent_s = False, 0.0
@@ -97,6 +97,7 @@ class Leases:
         self._commands = commands
         self._run = secrets.token_hex(8)
         self._leases: dict[str, Lease] = {}
+        self._abandoned_ids: set[int] = set()  # of sensors that are kept for the clients that require them
         self.holder: Lease | None = None
         self.holders_ticks = 0  # of the holder's step that is under way
         self._tick_id = 0  # the last one that the holder knows of
@@ -116,8 +117,13 @@ class Leases:
             self._release(by)
 
     def protected_ids(self, against: Lease | None) -> set[int]:
-        others = (each for each in self._leases.values() if each.is_protected and each is not against)
-        return {object_id for each in others for object_id in each.spawned_ids}
+        others = [each for each in self._leases.values() if each.is_protected and each is not against]
+        inherited_ids = self._abandoned_ids & self._required_ids(others)
+        return {object_id for each in others for object_id in each.spawned_ids} | inherited_ids
+
+    def _required_ids(self, leases: Iterable[Lease]) -> set[int]:
+        paths = {path for each in leases for path in each.required_paths}
+        return {entity.id for entity in self._context.entities if entity.path in paths}
 
     def _answer(self, message: Any) -> Fields | Future:
         if len(message.load_namespace) > MAX_REQUEST_CHARACTERS:
@@ -127,14 +133,16 @@ class Leases:
         if request.run != self._run:
             request = request._replace(spawned_ids=())
         if command is Command.LEAVE:
-            self._destroy(request.spawned_ids)  # the client's own requests for these have failed
+            self._abandon(request.spawned_ids, own)  # the client's own requests for these have failed
+        elif command is Command.ABANDON:
+            self._abandon({request.value} & set(request.spawned_ids), own)
         if own is None:
             if request.has_lease and command is not Command.LEAVE:
                 return self._reply(None, error=_EXPIRED if request.run == self._run else _RESTARTED)
-            if command in (Command.ASK, Command.LEAVE):
+            if command in (Command.ASK, Command.ABANDON, Command.LEAVE):
                 return self._reply(None)
             own = self._open(request)
-        own.spawned_ids, own.silent_s = request.spawned_ids, 0.0
+        own.spawned_ids, own.required_paths, own.silent_s = request.spawned_ids, request.required_paths, 0.0
         if command in (Command.PAUSE, Command.HOLD, Command.STEP) and self.holder not in (None, own):
             assert self.holder is not None
             refusal = f"{self.holder.client} holds the world and steps it. Let that client end, or stop it."
@@ -217,15 +225,22 @@ class Leases:
     def _end(self, own: Lease) -> None:
         del self._leases[own.token]
         own.close()
+        self._abandon(tuple(self._abandoned_ids), own)
         self._release(own)
         if own.has_paused and self.holder is not None:
             self.holder.has_paused = True  # the pause lasts for as long as the holder needs it
         elif own.has_paused and self._loop is not None:
             self._loop.play()
 
-    def _destroy(self, object_ids: tuple[int, ...]) -> int:
+    def _abandon(self, object_ids: Iterable[int], by: Lease | None) -> int:
+        """Destroy the objects that no other client requires, and return their number."""
         by_id, removed = self._context.entities.by_id, 0
+        required_ids = self._required_ids(each for each in self._leases.values() if each is not by)
         for object_id in object_ids:
+            if object_id in required_ids:
+                self._abandoned_ids.add(object_id)
+                continue
+            self._abandoned_ids.discard(object_id)
             if object_id in by_id and by_id[object_id].origin is Origin.SERVICE:
                 self._actor_factory.remove(by_id[object_id])
                 removed += 1
@@ -236,7 +251,7 @@ class Leases:
             return
         if silent.silent_s < EXPIRY_S:  # a request has come meanwhile
             return silent.keep_counting()
-        removed = self._destroy(silent.spawned_ids)
+        removed = self._abandon(silent.spawned_ids, silent)
         undone = [
             *["its hold on the world has ended"] * (self.holder is silent),
             *["its pause has ended"] * (silent.has_paused and self.holder in (None, silent)),

@@ -112,7 +112,7 @@ class EgoVehicle:
         return Observation(stamp_ns(odometry), position, yaw_rad, odometry.twist.twist.linear.x, bodies)
 
     def require_sensors(self) -> None:
-        """Raise if a sensor is gone, as one is that another tool had spawned when that tool ends."""
+        """Raise if another client has removed a sensor."""
         node = self.simulation.node
         node.require_bridge()
         if gone := [topic for topic in self._topics if not node.topics(topic)]:

@@ -16,6 +16,7 @@ import pytest
 
 from carla_air_ros.client import connect
 from carla_air_ros.errors import BridgeError
+from carla_air_ros.link.lease import PREFIX
 from carla_air_ros.tasks.driving import planner
 from carla_air_ros.tasks.driving.ego_vehicle import EgoVehicle
 from carla_air_ros.tasks.driving.episodes import Episode
@@ -116,14 +117,30 @@ def test_the_benchmark_does_not_score_a_teleport_to_the_goal_as_a_success(system
             Scorer(ego).run(Episode("one-turn", 0, "ClearNoon"), route, driver)
 
 
-def test_drive_ends_when_the_tool_whose_sensor_it_reads_ends(system):
+def test_drive_ends_when_another_client_removes_a_sensor_that_it_reads(system):
     system.play()
-    with contextlib.ExitStack() as other_tool:
-        other_tool.enter_context(connect(domain_id=system.domain_id)).objects()
+    with connect(domain_id=system.domain_id) as other:
+        other.objects()
         with started(system, "drive") as drive:
             read_until(drive, "waiting for goals")
-            other_tool.close()
+            other.world.remove_sensor("objects")
             assert "carla/objects was removed" in drive.communicate(timeout=60)[0] and drive.returncode == 1
+
+
+def test_the_car_keeps_the_sensors_of_a_tool_that_was_killed_just_before(system):
+    def leases():
+        node = system.ros.node
+        return sum(node.count_subscribers(n) for n, _ in node.get_topic_names_and_types() if PREFIX in n)
+
+    with connect(domain_id=system.domain_id) as simulation:
+        system.play()
+        with started(system, "drive", "--plan-only") as killed:
+            read_until(killed, "waiting for goals")
+            simulation.protect_spawned()
+            system.ros.wait(lambda: leases() == 2)
+        ego = EgoVehicle(simulation, None, is_stepped=True)
+        system.ros.wait(lambda: leases() == 1)
+        assert ego.step().position[:2] == pytest.approx(START[:2], abs=0.1)
 
 
 def test_drive_waits_behind_a_parked_car_and_fails_by_the_clock(system):

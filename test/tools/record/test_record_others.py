@@ -54,6 +54,7 @@ def test_it_fails_when_another_client_removes_the_source_of_its_labels(system, r
         other.world.add_sensor("sensor.pseudo.objects", "objects")
         recorder = record(system.domain_id, "--no-step", "--ticks", 10**6, *CAMERA_ONLY, "--output", path)
         step_until(system, lambda: "tick " in recorder.log or not recorder.is_running)
+        other.world.remove_sensor("objects")
     step_until(system, lambda: not recorder.is_running)
     assert "the sensor of carla/objects was removed during the recording" in recorder.exits(1)
     with Dataset(path) as dataset:
