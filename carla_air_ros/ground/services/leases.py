@@ -27,7 +27,7 @@ MAX_LEASES, MAX_REQUEST_CHARACTERS = 200, 100_000
 SILENCE_PERIOD_S = 0.25
 _EXPIRED = (
     f"this client was suspended or cut off for over {EXPIRY_S:g} s, so the bridge has destroyed the objects "
-    "that this client spawned, and has ended its pause or hold"
+    "that only this client used, and has ended its pause or hold"
 )
 _RESTARTED = (
     "the bridge has restarted, so the objects that this client spawned are gone. Start this client again"
@@ -118,7 +118,7 @@ class Leases:
 
     def protected_ids(self, against: Lease | None) -> set[int]:
         others = [each for each in self._leases.values() if each.is_protected and each is not against]
-        inherited_ids = self._abandoned_ids & self._required_ids(others)
+        inherited_ids = self._abandoned_ids & self._required_ids(self._leases.values())
         return {object_id for each in others for object_id in each.spawned_ids} | inherited_ids
 
     def _required_ids(self, leases: Iterable[Lease]) -> set[int]:
@@ -251,11 +251,11 @@ class Leases:
             return
         if silent.silent_s < EXPIRY_S:  # a request has come meanwhile
             return silent.keep_counting()
-        removed = self._abandon(silent.spawned_ids, silent)
+        removed = self._abandon((*silent.spawned_ids, *self._abandoned_ids), silent)
         undone = [
             *["its hold on the world has ended"] * (self.holder is silent),
             *["its pause has ended"] * (silent.has_paused and self.holder in (None, silent)),
-            *[f"the objects that it spawned ({removed}) are destroyed"] * bool(removed),
+            *[f"the objects that only it used ({removed}) are destroyed"] * bool(removed),
         ]
         self._end(silent)
         if undone:
