@@ -15,6 +15,7 @@ from rclpy.publisher import PublisherEventCallbacks
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.subscription import SubscriptionEventCallbacks
 
+from carla_air_ros.client.interrupts import deferred_interrupts
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.ros.executor_calls import NotForExecutor
 from carla_air_ros.ros.fastdds_profile import use_large_shared_memory
@@ -113,7 +114,8 @@ class ClientNode:
         while not (value := condition()) and (remaining_s := deadline - time.monotonic()) > 0:
             for check in self.checks:
                 check()
-            self._executor.spin_once(min(period_s, remaining_s))
+            with deferred_interrupts():
+                self._executor.spin_once(min(period_s, remaining_s))
         return value
 
     def wait(

@@ -10,6 +10,7 @@ from rclpy.qos import DurabilityPolicy
 from carla_air_ros import frames
 from carla_air_ros.client.arguments import check_pose
 from carla_air_ros.client.control import BridgeControl
+from carla_air_ros.client.interrupts import deferred_interrupts
 from carla_air_ros.client.lease import Spawned
 from carla_air_ros.client.node import AERIAL_NODE, DISCOVERY_S, EXIT_TIMEOUT_S, of_bridge
 from carla_air_ros.client.sensor import Schedule, Sensor
@@ -64,7 +65,6 @@ def spawn_object(
         "attach_to": parent_id,
     }
     bridge._lease.send(Command.ASK)  # which run of the bridge the id will belong to
-    answer = bridge.node.call_async(*_SPAWN, request)
     lease, was_answered = bridge._lease, False
 
     def abandon() -> None:
@@ -74,7 +74,9 @@ def spawn_object(
             if lease.spawned.get(object_id) is spawned:
                 lease.abandon(object_id, EXIT_TIMEOUT_S)
 
-    bridge.on_exit(abandon)  # before the answer, since Ctrl+C may come meanwhile
+    with deferred_interrupts():
+        answer = bridge.node.call_async(*_SPAWN, request)
+        bridge.on_exit(abandon)  # before the answer, since Ctrl+C may come meanwhile
     object_id = bridge.node.await_answer(_SPAWN[0], answer).id
     if object_id < 0:
         raise ConfigError(f"could not spawn '{name}': {answer.result().error_string}")
@@ -241,7 +243,7 @@ class SensorOwner:
         return self.sensor(sensor).read()
 
     def add_sensor(self, type_id: str, name: str, pose: Pose | None = None, **attributes: object) -> Sensor:
-        """Spawn a CARLA sensor or pseudo sensor here. It is destroyed when the connection ends."""
+        """Spawn a CARLA sensor or pseudo sensor here, for as long as this or another client needs it."""
         bridge, kind = self._bridge, kinds.CARLA_KINDS.get(type_id)
         if pose is not None:
             check_pose("add_sensor", pose)

@@ -34,6 +34,21 @@ with connect(node_name="my_script") as sim:
         except BridgeError as error:
             print(error, flush=True)
 """
+# Ctrl+C comes when one of rclpy's functions has sent the request to spawn, or has taken the answer.
+INTERRUPTED_SCRIPT = """
+import signal, sys
+from carla_air_ros.client import connect
+def interrupt(frame, event, _):
+    if event == "return" and frame.f_code.co_name == sys.argv[1]:
+        if any("spawn" in getattr(value, "srv_name", "") for value in frame.f_locals.values()):
+            sys.setprofile(None)
+            signal.raise_signal(signal.SIGINT)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+with connect() as sim:
+    sim.pause()
+    sys.setprofile(interrupt)
+    sim.car().add_sensor("sensor.other.gnss", "left_behind")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -212,6 +227,7 @@ def test_a_required_sensor_lasts_until_the_last_client_that_requires_it_has_left
             script.kill() if is_killed else script.stdin.close()
             system.ros.wait(lambda: script.poll() is not None and "private" not in sensors())
         system.ros.do("/reset_simulation")
+        last.reset()
         assert sensors() == {"shared"} and shared.read().header.frame_id == "ego_vehicle/shared"
     assert not sensors()
 
@@ -225,6 +241,14 @@ def test_a_reset_removes_the_clients_own_sensor_although_another_requires_it(sys
         other.car(sensors=()).require_sensor("sensor.other.gnss", "shared")
         sim.reset()
         assert "ego_vehicle/shared" not in sim.describe()["objects"]
+
+
+@pytest.mark.parametrize("function", ["call_async", "_take_client"])
+def test_ctrl_c_inside_rclpy_leaves_the_world_as_found(system, sim, function):
+    with started(system, "-c", INTERRUPTED_SCRIPT, function) as script:
+        output = script.stdout.read()
+    assert output.endswith("KeyboardInterrupt\n"), output
+    assert "ego_vehicle/left_behind" not in sim.describe()["objects"] and state(system) == PLAYING
 
 
 def test_a_stall_of_the_whole_computer_does_not_count_as_a_clients_silence(system):

@@ -1,0 +1,43 @@
+"""Delays Ctrl+C during the calls that rclpy does not recover from."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from rclpy.signals import SignalHandlerOptions, get_current_signal_handlers_options
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@contextlib.contextmanager
+def deferred_interrupts() -> Iterator[None]:
+    """Run the Python handler of a stop signal after the block. A second signal does not wait.
+
+    An exception inside rclpy's executor loses the answer that it was taking, and locks the node's callback
+    group for good. The clean-up after Ctrl+C would then get no answer to any request.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    # `signal.signal` would remove the handlers that the user's `rclpy.init()` has installed in C.
+    can_defer = is_main and get_current_signal_handlers_options() == SignalHandlerOptions.NO
+    handlers = {n: handler for n in _SIGNALS if can_defer and callable(handler := signal.getsignal(n))}
+    pending: list[int] = []
+
+    def defer(number: int, frame: Any) -> None:
+        if can_defer and not pending:
+            pending.append(number)
+        else:
+            pending.clear()
+            handlers[signal.Signals(number)](number, frame)
+
+    try:
+        for number in handlers:
+            signal.signal(number, defer)
+        yield
+    finally:
+        can_defer = False
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if pending:
+            defer(pending[0], None)
