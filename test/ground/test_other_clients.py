@@ -115,7 +115,9 @@ def test_a_passive_bridge_follows_another_clients_ticks_and_changes_no_setting()
             truth[system.now_ns()] = true_matrix(drone)
             return ros.wait(lambda: not clock or ns(clock[-1]) == system.now_ns())
 
-        ros.wait(lambda: tick() and "NED origin is at" in system.log)
+        ros.wait(lambda: tick() and "NED origin is at" in system.log and len(clock) > 0)
+        tick()
+        del clock[:-1]  # before the first message, the ticks did not wait, so the bridge may skip some
         tree = Tree(ros)
         heard = [
             ros.listen(topic) for topic in (f"{CAR}/eye/image", f"{DRONE}/odometry", f"{DRONE}/nose/Scene")
