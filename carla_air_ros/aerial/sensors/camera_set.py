@@ -18,20 +18,18 @@ from carla_air_ros.aerial.sensors.field_of_view import FieldOfView
 from carla_air_ros.aerial.sensors.gimbals import Gimbals
 from carla_air_ros.aerial.sensors.image_connection import ImageConnection
 from carla_air_ros.aerial.sensors.image_stream import ImageStream
+from carla_air_ros.aerial.sensors.tick_finder import TickFinder
 from carla_air_ros.aerial.server_threads import Use
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.frames import Pose
 from carla_air_ros.messages.tf import Transform
 from carla_air_ros.ros.drops import DropCause
 from carla_air_ros.rpc import PendingCall, RemoteError
-from carla_air_ros.timing.follow import MAX_WAITING_TICKS
 from carla_air_ros.workers import start_thread
 
 MATCH_M = 0.001
 ACKNOWLEDGE_WAIT_S = 0.25
-TICK_WAIT_S = 0.5
 IMAGE_WAIT_S = 3.0
-MISSES_UNTIL_MOVED = 3
 # For a request that has waited longer, it is not clear yet whether AirSim is slow or will never answer.
 _SLOW_REPLY_S = 1.0
 
@@ -102,7 +100,7 @@ class CameraSet:
         self._skipped = 0  # requests that were left out behind a slow one, and are not counted yet
         self._is_awaited = False
         self._next_stamp_ns = 0
-        self._misses = 0
+        self._tick_finder = TickFinder(context.history)
         self.gimbals = Gimbals(context.ros.log, context.threads, parent, self._cameras)
 
     def subscribed_streams(self) -> dict[ImageStream, Camera]:
@@ -280,23 +278,12 @@ class CameraSet:
 
     def _find_tick(self, camera: Camera, seen_from: Pose) -> AirTick | None:
         """The first tick since the request at which the camera was where the image says."""
-        history = self._context.history
-        after_tick_id, is_sure = self._request.after_tick_id, self._request.is_before_next_tick
-        ticks: list[AirTick] = []
-        # A bridge that follows another's ticks may have been that far behind when it asked.
-        for _ in range(1 if is_sure else MAX_WAITING_TICKS + 2):
-            history.wait_for((ticks[-1].id if ticks else after_tick_id) + 1, TICK_WAIT_S)
-            if len(known := history.after(after_tick_id)) == len(ticks):
-                break
-            ticks = known
-            for tick in ticks:
-                position = frames.compose(self.parent.pose_at(tick), camera.mount).position
-                if math.dist(position, seen_from.position) < MATCH_M:
-                    self._misses = 0
-                    return tick
-        self._misses += 1
-        is_moved = is_sure or self._misses >= MISSES_UNTIL_MOVED
-        return ticks[0] if ticks and is_moved else None
+
+        def matches(tick: AirTick) -> bool:
+            position = frames.compose(self.parent.pose_at(tick), camera.mount).position
+            return math.dist(position, seen_from.position) < MATCH_M
+
+        return self._tick_finder.find(self._request.after_tick_id, self._request.is_before_next_tick, matches)
 
     def restore_fovs(self) -> None:
         """Restore the original fields of view. The server sets them at its next tick."""
