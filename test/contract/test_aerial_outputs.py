@@ -57,10 +57,19 @@ def test_both_odometries_have_their_own_axes_and_a_twist_in_the_child_frame(syst
 
 
 def test_a_hovering_imu_reads_plus_g_with_its_noise_as_stated(system):
-    (samples,) = listen(system, "imu/imu")
+    heard, odometry = listen(system, "imu/imu", "odometry")
+
+    def has_hovered():
+        """When the physics catches up after a stall, the setpoint can expire, and the drone really dips."""
+        if len(heard) <= 100:
+            return False
+        since_ns = min(ns(heard[-101]) - 50_000_000, ns(odometry[-2]))
+        return np.ptp([each.twist.twist.linear.z for each in odometry if ns(each) >= since_ns]) < 0.02
+
     system.step(40)
-    samples.clear()
-    system.step_until(lambda: len(samples) > 100)
+    heard.clear()
+    system.step_until(has_hovered)
+    samples = heard[-101:]
     forces, rates = (
         np.array([xyz(getattr(s, name)) for s in samples])
         for name in ("linear_acceleration", "angular_velocity")
