@@ -260,6 +260,7 @@ def test_a_stall_of_the_whole_computer_does_not_count_as_a_clients_silence(syste
     bridge = system.programs[0].process
     with started(system, "-c", SCRIPT) as script:
         assert run(script, "sim.step()") == "done"
+        system.ros.wait(lambda: not is_holder_silent())  # a new lease is silent until its first sign of life
         script.send_signal(signal.SIGSTOP)
         system.ros.wait(is_holder_silent)
         bridge.send_signal(signal.SIGSTOP)
