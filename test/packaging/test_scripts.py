@@ -1,6 +1,7 @@
 """scripts/env behaves as a plain `exec`, and scripts/isolated cuts the network and shared memory off."""
 
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -62,3 +63,16 @@ def test_isolated_does_not_see_the_shared_memory_of_another_run():
         pytest.skip("this system allows no mount namespace")
     with tempfile.NamedTemporaryFile(dir="/dev/shm"):
         assert not subprocess.check_output([ROOT / "scripts" / "isolated", "ls", "-A", "/dev/shm"])
+
+
+def test_each_worker_of_a_whole_run_has_its_own_shared_memory(tmp_path):
+    if subprocess.run(["unshare", "--mount", "--map-root-user", "true"]).returncode:
+        pytest.skip("this system allows no mount namespace")
+    (tmp_path / "conftest.py").write_text(
+        "import os, pathlib\n"
+        "pathlib.Path(__file__).with_name(f'{os.stat(\"/dev/shm\").st_dev}.device').touch()\n"
+    )
+    (tmp_path / "test_nothing.py").write_text("def test_nothing(): pass")
+    variables = {**os.environ, "PYTEST_ADDOPTS": shlex.quote(str(tmp_path))}
+    subprocess.run([ROOT / "scripts" / "test"], env=variables, check=True)
+    assert len(list(tmp_path.glob("*.device"))) == 5  # the four workers and the process that starts them
