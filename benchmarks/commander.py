@@ -51,4 +51,4 @@ if __name__ == "__main__":
     print("ready", flush=True)
     while len(notes) < 62 or not select.select([sys.stdin], [], [], 0)[0]:
         executor.spin_once()
-    json.dump(summary(notes[60:]), sys.stdout)
+    print(f"result {json.dumps(summary(notes[60:]))}")

@@ -159,7 +159,7 @@ class Session:
 
     def arrivals(self):
         """End the reading. Gives the times at which each topic's messages arrived."""
-        heard = json.loads(self._reader.communicate("")[0])
+        heard = measure.client_result(self._reader)
         return {topic: np.array([at for _, at in notes]) for topic, (_, notes) in heard.items()}
 
 

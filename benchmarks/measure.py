@@ -2,11 +2,11 @@
 
 import contextlib
 import json
-import select
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ import psutil
 from carla_air_ros.sandbox import Sandbox
 
 HERE = Path(__file__).parent
-SETTLE_S = 0.5
+SETTLE_S, READY_TIMEOUT_S = 0.5, 90
 # These topics do not have a message for every tick.
 IRREGULAR = ("dvs_front", "collision", "lane_invasion", "/gps/", "/imu/imu", "/Scene", "/DepthPlanar")
 # Messages without a stamp are counted by their arrival, which can fall on either side of the run's ends.
@@ -81,9 +81,21 @@ def start_client(undo, script, argument):
     process = undo.enter_context(
         _child(HERE / script, argument, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     )
-    if not select.select([process.stdout], [], [], 90)[0] or process.stdout.readline() != "ready\n":
-        raise SystemExit(f"{script} has heard nothing")
+    # Fast DDS prints its errors on the same output, so only a line of the client's own counts.
+    timeout = threading.Timer(READY_TIMEOUT_S, process.kill)
+    timeout.start()
+    try:
+        if "ready\n" not in process.stdout:
+            raise SystemExit(f"{script} has ended, or has received nothing for {READY_TIMEOUT_S} s")
+    finally:
+        timeout.cancel()
     return process
+
+
+def client_result(process):
+    """End a client, and return the JSON line that it prints."""
+    lines = process.communicate("")[0].splitlines()
+    return json.loads(next(line for line in lines if line.startswith("result ")).removeprefix("result "))
 
 
 def watch(world, pids, topics, seconds, sandbox_pids=(), commander=""):
@@ -104,9 +116,9 @@ def watch(world, pids, topics, seconds, sandbox_pids=(), commander=""):
         start, before = time.monotonic(), [usage(group) for group in groups]
         time.sleep(seconds)
         end, after = time.monotonic(), [usage(group) for group in groups]
-        acted = json.loads(commands.communicate("")[0]) if commands else None
+        acted = client_result(commands) if commands else None
         time.sleep(SETTLE_S)
-        heard = json.loads(reader.communicate("")[0])
+        heard = client_result(reader)
     notes = {topic: found for topic, (_, found) in heard.items()}
     ticks = {stamp: at for stamp, at in list(ended_at.items()) if start <= at < end}
     delays = {

@@ -1,6 +1,6 @@
 """The benchmarks' subscriber: reads every topic that matches a pattern, and notes when each message came.
 
-It prints `ready` once data flows, and its notes as JSON when its input ends.
+It prints `ready` once data flows, and `result` with its notes as JSON when its input ends.
 """
 
 import json
@@ -62,7 +62,7 @@ def main(pattern):
             ):
                 seconds, nanoseconds = struct.unpack_from("<iI", taken[0], 4) if is_stamped else (0, 0)
                 notes.append((seconds * 1000 + round(nanoseconds / 1e6), time.monotonic()))
-    json.dump({topic: found for topic, (_, *found) in known.items()}, sys.stdout)
+    print(f"result {json.dumps({topic: found for topic, (_, *found) in known.items()})}")
 
 
 if __name__ == "__main__":

@@ -27,6 +27,20 @@ def test_speed_prints_its_table_and_draws_its_plot(tmp_path):
     assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_run_is_measured_though_fast_dds_prints_errors_on_the_readers_output():
+    """A node that was suspended leaves its port locked and without a queue, and each new node reports it."""
+    if subprocess.run(["unshare", "--mount", "--map-root-user", "true"]).returncode:
+        pytest.skip("this system allows no mount namespace")
+    locks = [word for name in ("fastrtps", "fastdds") for word in ("flock", f"/dev/shm/{name}_port7000_el")]
+    code = "import loads, measure; print(measure.run(loads.default_rig(), 1).rates_hz['/clock'])"
+    command = [BENCHMARKS.parent / "scripts" / "isolated", *locks, sys.executable, "-c", code]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=280, cwd=BENCHMARKS)
+    assert done.returncode == 0, done.stdout + done.stderr
+    if "Failed init_port" not in done.stdout:
+        pytest.skip("this version of Fast DDS prints no such error")
+    assert float(done.stdout.splitlines()[-1]) > 0
+
+
 def test_a_short_endurance_run_meets_no_error_and_leaks_no_thread_or_file():
     output = run("endurance.py", "--cycles", "30", "--hours", "0.005")
     assert "30 cycles" in output and "| threads | +0 |" in output and "| open files | +0 |" in output
