@@ -17,6 +17,7 @@ from rclpy.utilities import remove_ros_args
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.parameters import AerialParameters, GroundParameters
 from carla_air_ros.ros.fastdds_profile import use_large_shared_memory
+from carla_air_ros.stop_signals import STOP_SIGNALS
 from carla_air_ros.watchdog import Watchdog, Watched
 
 
@@ -67,7 +68,7 @@ def _run(verb: str, arguments: list[str], kinds: list[type], make: Callable[[], 
         print(_usage(verb, kinds))
         return 0
     signals: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda received, _: signals.append(received))
     _init(verb, arguments)
     executor, nodes, code, watchdog = SingleThreadedExecutor(), [], 0, None

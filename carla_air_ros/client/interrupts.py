@@ -8,7 +8,7 @@ from typing import Any
 
 from rclpy.signals import SignalHandlerOptions, get_current_signal_handlers_options
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+from carla_air_ros.stop_signals import STOP_SIGNALS
 
 
 @contextlib.contextmanager
@@ -21,7 +21,9 @@ def deferred_interrupts() -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()
     # `signal.signal` would remove the handlers that the user's `rclpy.init()` has installed in C.
     can_defer = is_main and get_current_signal_handlers_options() == SignalHandlerOptions.NO
-    handlers = {n: handler for n in _SIGNALS if can_defer and callable(handler := signal.getsignal(n))}
+    found = {number: signal.getsignal(number) for number in STOP_SIGNALS if can_defer}
+    # A handler from this module is an outer block's, which defers for this one too.
+    handlers = {n: h for n, h in found.items() if callable(h) and getattr(h, "__module__", "") != __name__}
     pending: list[int] = []
 
     def defer(number: int, frame: Any) -> None:

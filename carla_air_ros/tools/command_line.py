@@ -12,6 +12,7 @@ from carla_air_ros.client import SandboxConfig, Simulation, connect
 from carla_air_ros.client.domains import users_domain
 from carla_air_ros.errors import INTERRUPTED, ConfigError
 from carla_air_ros.names import as_namespace
+from carla_air_ros.stop_signals import STOP_SIGNALS
 
 _SANDBOX_FLAGS = ("map", "settings", "rig")
 
@@ -73,14 +74,13 @@ def open_simulation(
 
 def until_interrupted(verb: str, work: Callable[[], int]) -> int:
     """Ctrl+C and SIGTERM unwind the work, which then cleans up undisturbed."""
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
     def interrupt(*_: object) -> None:
-        for number in numbers:
+        for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: None)
         raise KeyboardInterrupt
 
-    for number in numbers:
+    for number in STOP_SIGNALS:
         signal.signal(number, interrupt)
     try:
         return work()

@@ -30,3 +30,12 @@ def test_a_second_signal_does_not_wait(events):
         signal.raise_signal(signal.SIGTERM)
         events.append("end")
     assert events == ["handled", "end"]
+
+
+def test_a_second_signal_does_not_wait_in_an_inner_block_either(events):
+    with deferred_interrupts():
+        signal.raise_signal(signal.SIGTERM)
+        with deferred_interrupts():
+            signal.raise_signal(signal.SIGTERM)
+            events.append("end")
+    assert events == ["handled", "end"]

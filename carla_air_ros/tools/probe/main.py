@@ -12,11 +12,11 @@ from typing import Any
 
 from carla_air_ros.child_process import start_module
 from carla_air_ros.errors import ConfigError
+from carla_air_ros.stop_signals import STOP_SIGNALS
 from carla_air_ros.tools.probe.report import Report, line_of
 from carla_air_ros.tools.probe.verdict import SKIP, Result
 
 TIMEOUT_S = 20.0
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def _say(text: str) -> None:
@@ -131,7 +131,7 @@ def run_probes(
     job = {"host": host, "carla_port": carla_port, "airsim_port": airsim_port, "timeout_s": timeout_s}
     run = _Run({**job, "mark": f"probe_{secrets.token_hex(4)}"})
     with contextlib.ExitStack() as handlers:
-        for number in _STOP_SIGNALS:
+        for number in STOP_SIGNALS:
             handlers.callback(signal.signal, number, signal.signal(number, run.stop))
         run.run(names)
     return run.report

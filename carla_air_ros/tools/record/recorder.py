@@ -16,6 +16,7 @@ from xml.etree import ElementTree
 from carla_air_ros.client import DISCOVERY_S, TIMEOUT_S, Simulation
 from carla_air_ros.errors import BridgeError
 from carla_air_ros.resources import config_file
+from carla_air_ros.stop_signals import STOP_SIGNALS
 from carla_air_ros.tools.record.aligner import CLOCK_DEPTH, Aligner
 from carla_air_ros.tools.record.output import Output
 from carla_air_ros.tools.record.progress import ProgressLine
@@ -31,7 +32,6 @@ POLL_S, STOP_TIMEOUT_S = 0.25, 5.0
 ASK_PERIOD_S = 2.0
 _WAITING = "record: waiting for the world to tick"
 _LABEL_TOPICS = (OBJECTS, MARKERS, f"{LIGHTS}/status")
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class RecordingHook:
@@ -145,7 +145,7 @@ class Recorder:
             if not self.statistics.was_interrupted:
                 self.statistics.was_interrupted, self._stopped_at = True, time.monotonic()
 
-        handlers = {number: signal.signal(number, stop) for number in _SIGNALS}
+        handlers = {number: signal.signal(number, stop) for number in STOP_SIGNALS}
         try:
             with contextlib.suppress(KeyboardInterrupt):
                 yield
