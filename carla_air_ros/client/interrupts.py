@@ -13,7 +13,7 @@ from carla_air_ros.stop_signals import STOP_SIGNALS
 
 @contextlib.contextmanager
 def deferred_interrupts() -> Iterator[None]:
-    """Run the Python handler of a stop signal after the block. A second signal does not wait.
+    """Run the Python handler of a stop signal after the block. A second signal ends the wait.
 
     An exception inside rclpy's executor loses the answer that it was taking, and locks the node's callback
     group for good. The clean-up after Ctrl+C would then get no answer to any request.
@@ -28,9 +28,12 @@ def deferred_interrupts() -> Iterator[None]:
 
     def defer(number: int, frame: Any) -> None:
         if can_defer and not pending:
-            pending.append(number)
-        else:
-            pending.clear()
+            return pending.append(number)
+        try:
+            if pending:
+                first = pending.pop()
+                handlers[signal.Signals(first)](first, frame)
+        finally:
             handlers[signal.Signals(number)](number, frame)
 
     try:
@@ -40,6 +43,7 @@ def deferred_interrupts() -> Iterator[None]:
     finally:
         can_defer = False
         for number, handler in handlers.items():
-            signal.signal(number, handler)
+            if signal.getsignal(number) is defer:  # else a callback has set a new one
+                signal.signal(number, handler)
         if pending:
-            defer(pending[0], None)
+            defer(pending.pop(), None)

@@ -29,7 +29,7 @@ def test_a_second_signal_does_not_wait(events):
         signal.raise_signal(signal.SIGTERM)
         signal.raise_signal(signal.SIGTERM)
         events.append("end")
-    assert events == ["handled", "end"]
+    assert events == ["handled", "handled", "end"]
 
 
 def test_a_second_signal_does_not_wait_in_an_inner_block_either(events):
@@ -38,4 +38,22 @@ def test_a_second_signal_does_not_wait_in_an_inner_block_either(events):
         with deferred_interrupts():
             signal.raise_signal(signal.SIGTERM)
             events.append("end")
-    assert events == ["handled", "end"]
+    assert events == ["handled", "handled", "end"]
+
+
+def test_ctrl_c_is_not_lost_to_a_second_signal_of_another_kind(events):
+    found = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt), deferred_interrupts():
+            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(signal.SIGTERM)
+    finally:
+        signal.signal(signal.SIGINT, found)
+    assert events == ["handled"]
+
+
+def test_a_handler_that_is_set_within_the_block_stays(events):
+    with deferred_interrupts():
+        signal.signal(signal.SIGTERM, lambda *_: events.append("new"))
+    signal.raise_signal(signal.SIGTERM)
+    assert events == ["new"]
