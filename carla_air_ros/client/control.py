@@ -145,14 +145,18 @@ class BridgeControl:
 
     def on_exit(self, action: Callable[[], object]) -> None:
         """Have a change undone when the connection ends, unless the bridge is gone or ends with it."""
-
-        def attempt() -> None:
-            with contextlib.suppress(BridgeError):
-                self.node.require_bridge()
-                action()
-
         if not self.is_own:
-            self.exit_stack.callback(attempt)
+            self.exit_stack.callback(self._attempt, action)
+
+    def _attempt(self, clean_up: Callable[[], object]) -> None:
+        """Clean up as far as the bridge can be reached, without hiding the error that has led here."""
+        try:
+            self.node.require_bridge()
+            clean_up()
+        except Exception as error:
+            # At Ctrl+C, the handler of `rclpy.init()` shuts down the context from another thread.
+            if not isinstance(error, BridgeError) and self.node.node.context.ok():
+                raise
 
     def command_publisher(self, topic: str, type_name: str) -> Callable[[Any], None]:
         """A function that publishes a command's fields. What it sends before a step acts on that step."""
@@ -269,7 +273,12 @@ class BridgeControl:
         self.node.await_discovery()
         least_ns = self.time_ns + round((ticks - 0.5) * self.step_s * 1e9)
         self._was_paused = False  # if the step fails, another client may have let the world play
-        self._command(Command.STEP, int(ticks), TIMEOUT_S + ticks)
+        try:
+            self._command(Command.STEP, int(ticks), TIMEOUT_S + ticks)
+        except KeyboardInterrupt:
+            if ticks > 1:  # letting go ends the remaining ticks
+                self._attempt(lambda: self._lease.send(Command.RELEASE, timeout_s=EXIT_TIMEOUT_S))
+            raise
         self._was_paused = True
         self._step_count += 1
         self.node.wait(lambda: self.time_ns >= least_ns, "the clock", period_s=POLL_S)

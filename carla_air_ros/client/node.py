@@ -102,7 +102,7 @@ class ClientNode:
     def close(self) -> None:
         self._executor.shutdown(timeout_sec=0)
         self.node.destroy_node()
-        self._context.shutdown()
+        self._context.try_shutdown()  # the signal handler of `rclpy.init()` shuts down every context
         self._node, self._publishers, self._clients = None, {}, {}
 
     def spin_until(self, condition: Callable[[], T], longest_s: float, period_s: float = SPIN_S) -> T:

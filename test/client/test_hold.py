@@ -23,9 +23,10 @@ from support.system import System
 RIG = [{"type": "vehicle.audi.tt", "id": "ego_vehicle"}]
 # It runs each line of its input, and answers with one line.
 SCRIPT = """
-import ctypes, sys
+import ctypes, signal, sys
 from carla_air_ros import BridgeError
 from carla_air_ros.client import connect
+signal.signal(signal.SIGINT, signal.default_int_handler)
 with connect(node_name="my_script") as sim:
     for line in sys.stdin:
         try:
@@ -33,6 +34,8 @@ with connect(node_name="my_script") as sim:
             print("done", flush=True)
         except BridgeError as error:
             print(error, flush=True)
+        except KeyboardInterrupt:
+            print("interrupted", flush=True)
 """
 # Ctrl+C comes when one of rclpy's functions has sent the request to spawn, or has taken the answer.
 INTERRUPTED_SCRIPT = """
@@ -48,6 +51,21 @@ with connect() as sim:
     sim.pause()
     sys.setprofile(interrupt)
     sim.car().add_sensor("sensor.other.gnss", "left_behind")
+"""
+# The default handler of `rclpy.init()` shuts down every context, which includes the client's.
+RCLPY_SCRIPT = """
+import rclpy, signal, time
+from carla_air_ros.client import connect
+signal.signal(signal.SIGINT, signal.default_int_handler)
+rclpy.init()
+with connect() as sim:
+    sim.pause()
+    sim.car().add_sensor("sensor.other.gnss", "left_behind")
+    try:
+        signal.raise_signal(signal.SIGINT)
+    finally:
+        while sim.node.node.context.ok():
+            time.sleep(0.01)
 """
 
 
@@ -249,6 +267,27 @@ def test_ctrl_c_inside_rclpy_leaves_the_world_as_found(system, sim, function):
         output = script.stdout.read()
     assert output.endswith("KeyboardInterrupt\n"), output
     assert "ego_vehicle/left_behind" not in sim.describe()["objects"] and state(system) == PLAYING
+
+
+def test_ctrl_c_stays_a_keyboard_interrupt_in_a_script_with_rclpys_signal_handlers(system, sim):
+    with started(system, "-c", RCLPY_SCRIPT) as script:
+        output = script.stdout.read()
+    assert output.endswith("KeyboardInterrupt\n"), output
+    system.ros.wait(lambda: state(system) == PLAYING)
+    assert "ego_vehicle/left_behind" not in sim.describe()["objects"]
+
+
+def test_ctrl_c_ends_a_long_step_and_a_script_that_catches_it_can_step_again(system):
+    with started(system, "-c", SCRIPT) as script:
+        begin_long_step(system, script)
+        script.send_signal(signal.SIGINT)
+        assert script.stdout.readline() == "interrupted\n"
+        assert run(script, "first_ns = sim.step()") == "done"
+        assert run(script, "assert round((sim.step(3) - first_ns) / 1e6) == 150") == "done"
+        assert state(system) == PAUSED
+        script.stdin.close()
+        assert script.wait() == 0
+    assert state(system) == PLAYING
 
 
 def test_a_stall_of_the_whole_computer_does_not_count_as_a_clients_silence(system):
