@@ -1,5 +1,6 @@
 """Holds AirSim's physics still, and advances it by one tick's time."""
 
+import collections
 import contextlib
 import time
 from collections.abc import Callable
@@ -16,6 +17,7 @@ MAX_EXTRA_SPANS = 2  # in one step, after a span that fell short
 OLD_PAUSE_TICKS = 2
 _CLOSE_NS = 1.5 * PHYSICS_STEP_NS
 _FASTEST_POLLED_CLOCK = 3  # above it, the physics would run too far during one call
+_RECENT_STEPS, _OFTEN_SHORT_STEPS = 10, 3
 _OVERDUE_S = 0.25
 _POLL_S = 0.0005
 _START_S = 0.02
@@ -44,7 +46,7 @@ class Stepper:
         self._rpc, self._threads, self._hold, self._clock_speed = rpc, threads, hold, clock_speed
         self._note_paused, self._warn = note_paused, warn
         self._planner = StepPlanner()
-        self._is_behind = False
+        self._fell_short = collections.deque([False], maxlen=_RECENT_STEPS)
         self._old_pause_ticks = 0
         self._continuing: list[PendingCall] = []
         self._failed_pause: bool | None = None  # the argument of a `simPause` that has to be repeated
@@ -106,10 +108,10 @@ class Stepper:
         can_poll = self._clock_speed <= _FASTEST_POLLED_CLOCK
         with self._hold.during_step():
             self._failed_pause = None  # the step ends with a pause
-            if self._is_behind and can_poll and target_ns - air_ns > _CLOSE_NS:
+            if self._keeps_losing_steps and can_poll and target_ns - air_ns > _CLOSE_NS:
                 air_ns = self._run_freely(air_ns, target_ns - 2 * PHYSICS_STEP_NS)
             air_ns = self._run_span(air_ns, target_ns)
-            self._is_behind = target_ns - air_ns > _CLOSE_NS
+            self._fell_short.append(target_ns - air_ns > _CLOSE_NS)
             for _ in range(MAX_EXTRA_SPANS):
                 if target_ns - air_ns <= _CLOSE_NS or not self._threads.has_room(Use.STEP, renders_to_come):
                     break
@@ -119,6 +121,11 @@ class Stepper:
             if self._has_failed:
                 self._run_freely(air_ns, target_ns)
                 self._runs_until_tick = True
+
+    @property
+    def _keeps_losing_steps(self) -> bool:
+        """A single short span means a stall, and the next stall would make a free run overshoot."""
+        return self._fell_short[-1] and sum(self._fell_short) >= _OFTEN_SHORT_STEPS
 
     @property
     def _has_failed(self) -> bool:

@@ -57,3 +57,31 @@ def test_a_span_that_falls_short_is_followed_by_another_for_the_rest(server):
     spans_s = [call[1] for call in server.take_calls() if call[0] == "simContinueForTime"]
     assert spans_s == [0.015, 0.009]  # of wall time
     assert is_running == [True, True] and not hold.wait_until_running(0)
+
+
+@pytest.mark.parametrize(
+    "short_steps, free_steps",
+    [((2,), []), ((1, 2, 13, 14), []), ((0, 1, 2, 4, 6), [3, 5, 7])],
+    ids=["once", "rarely", "often"],
+)
+def test_the_physics_runs_freely_only_if_spans_often_fall_short(server, short_steps, free_steps):
+    """A stall of the bridge during such a run would put the drones ahead of the clock."""
+    clock, runs_ms, unpaused_steps = {"timestamp": 900 * MS}, [], []
+
+    def run(_):
+        clock["timestamp"] += runs_ms.pop(0) * MS
+
+    def pause(is_paused):
+        if not is_paused:
+            unpaused_steps.append(step)
+            clock["timestamp"] += 24 * MS
+            runs_ms[:] = [6]
+
+    server.answers |= {"getMultirotorState": clock, "simContinueForTime": run, "simPause": pause}
+    stepper = stepper_of(server, HoldState(), clock_speed=3.0)
+    stepper.hold(True)
+    for step in range(16):
+        runs_ms[:] = [12, 18] if step in short_steps else [30]
+        stepper.advance(*stepper.plan(None, 30 * MS), renders_to_come=0)
+        server.tick()
+    assert unpaused_steps == free_steps and clock["timestamp"] == (900 + 16 * 30) * MS
