@@ -64,6 +64,8 @@ class Proxy:
     def __init__(self, sandbox):
         self.fault = Fault()
         self.change_calls = None  # as a fault's `request`, but of a method and its arguments, for all methods
+        self.may_open_streams = threading.Event()  # while clear, new subscriptions wait
+        self.may_open_streams.set()
         self.methods = set()  # of all calls so far
         self.spoilt = []  # a `Spoilt` for each reply that was spoilt
         self._choose_spoiling, self._spoiling_lock = None, threading.Lock()
@@ -178,6 +180,7 @@ class Proxy:
 
     def _copy(self, client, server, _):
         while data := client.recv(4096):
+            self.may_open_streams.wait()
             server.sendall(data)
 
     def _samples(self, server, client, _):

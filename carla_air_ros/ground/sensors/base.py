@@ -32,6 +32,12 @@ _OVERDUE = DropCause(
     "CARLA's sample did not arrive while the tick waited for it",
     "If this goes on, look at the simulator's log and at the network.",
 )
+# `listen` does not wait for its stream, so a tick can overtake it.
+_STREAM_NOT_OPEN = DropCause(
+    "the sensor had just been switched on, and its stream was probably not yet connected",
+    "Free a processor core if you need a sensor's first sample.",
+    is_too_slow=True,
+)
 _TICK_SKIPPED = DropCause(
     "the bridge had skipped their tick", "Read fewer or smaller sensors.", is_too_slow=True
 )
@@ -155,4 +161,4 @@ class Sensor(ActorPlugin):
     def give_up(self, tick: Tick) -> None:
         """Count the late sample as dropped. The sensor is not waited for again until a sample comes."""
         self._is_overdue = True
-        self._count_missing(tick.id, _OVERDUE)
+        self._count_missing(tick.id, _STREAM_NOT_OPEN if self._done_at_s is None else _OVERDUE)

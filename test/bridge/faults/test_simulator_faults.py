@@ -6,14 +6,17 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import psutil
 import pytest
 
-from support.proxy import Proxy
+from support.proxy import Fault, Proxy
 from support.ros import ns, xyz
 from support.system import CAR, DRONE, System, matrix, true_matrix
+
+GNSS_TYPE = 4  # in the header of CARLA's stream messages
 
 
 def rises(heard):
@@ -251,3 +254,25 @@ os._exit(0)
                 np.linalg.norm(xyz(system.ros.one(f"{DRONE}/magnetometer/magnetometer").magnetic_field))
                 > 1e-5
             )
+
+
+def test_a_stream_that_opens_late_is_told_from_a_sample_that_stays_away():
+    with (
+        System(rig="nav2", start=False, lockstep=True) as system,
+        contextlib.closing(Proxy(system.sandbox)) as proxy,
+    ):
+        system.start(port=proxy.carla_port)
+        health = system.ros.listen("/diagnostics")
+        system.ros.wait(lambda: health)
+        system.ros.one(f"{CAR}/imu")
+        proxy.may_open_streams.clear()
+        fixes = system.ros.listen(f"{CAR}/gnss")
+        late = "/gnss, because the sensor had just been switched on"
+        system.ros.wait(lambda: any(late in status.message for m in health for status in m.status))
+        proxy.may_open_streams.set()
+        system.ros.wait(lambda: fixes)
+        assert "while the tick waited" not in system.log
+        may_pass = threading.Event()
+        proxy.fault = Fault(sensor_type=GNSS_TYPE, sample=lambda *_: may_pass.wait())
+        system.ros.wait(lambda: "/gnss, because CARLA's sample did not arrive while the tick" in system.log)
+        may_pass.set()
