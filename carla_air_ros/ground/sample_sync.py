@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.plugin import ActorPlugin
@@ -14,6 +14,7 @@ TICK_WAIT_S = 0.5
 SAMPLE_WAIT_S = 1.0
 # `listen` returns before its stream is connected, and a tick in between would lose the sample.
 STREAM_OPENING_S = 0.02
+LOSSLESS_OPENING_ROUNDS = 5
 
 
 class SampleSync:
@@ -24,11 +25,20 @@ class SampleSync:
         self._handled = threading.Condition()
         self._first_tick_id = 0
         self._streams_open_at = 0.0
+        self._has_new_streams = False
 
     def note_new_stream(self) -> None:
         self._streams_open_at = time.monotonic() + STREAM_OPENING_S
+        self._has_new_streams = True
+
+    def wait_longer_for_streams(self, call_server: Callable[[], None]) -> None:
+        """Before a tick that may lose nothing. A stall of the bridge or the server uses up only one round."""
+        for _ in range(LOSSLESS_OPENING_ROUNDS * self._has_new_streams):
+            call_server()
+            time.sleep(STREAM_OPENING_S)
 
     def wait_for_streams(self) -> None:
+        self._has_new_streams = False
         if (opening_s := self._streams_open_at - time.monotonic()) > 0:
             time.sleep(opening_s)
 

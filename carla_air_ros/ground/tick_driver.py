@@ -53,6 +53,8 @@ class TickDriver(GroundSide):
             context.traffic_manager.await_start()
         for plugin in plugins(ActorPlugin.poll):
             plugin.poll()
+        if is_awaited:
+            context.samples.wait_longer_for_streams(context.connection.await_tick_end)
         for plugin in plugins(ActorPlugin.before_tick):
             plugin.before_tick(last)
         for plugin in plugins(ActorPlugin.request_state):

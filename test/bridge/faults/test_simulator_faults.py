@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import psutil
@@ -276,3 +277,28 @@ def test_a_stream_that_opens_late_is_told_from_a_sample_that_stays_away():
         proxy.fault = Fault(sensor_type=GNSS_TYPE, sample=lambda *_: may_pass.wait())
         system.ros.wait(lambda: "/gnss, because CARLA's sample did not arrive while the tick" in system.log)
         may_pass.set()
+
+
+def test_lockstep_keeps_the_first_sample_although_the_server_stalls_while_the_stream_opens():
+    with (
+        System(rig="nav2", start=False, lockstep=True) as system,
+        contextlib.closing(Proxy(system.sandbox)) as proxy,
+    ):
+        system.start(port=proxy.carla_port)
+        health, since_tick = system.ros.listen("/diagnostics"), []
+        system.ros.wait(lambda: health)
+        system.ros.one(f"{CAR}/imu")
+
+        def stall_at_third_question(method, arguments):
+            since_tick[:] = [] if method == "tick_cue" else [*since_tick, method]
+            if since_tick.count("get_episode_settings") == 3 and not proxy.may_open_streams.is_set():
+                proxy.may_open_streams.set()
+                time.sleep(0.5)
+            return [(method, arguments)]
+
+        proxy.may_open_streams.clear()
+        proxy.change_calls = stall_at_third_question
+        system.ros.one(f"{CAR}/gnss")
+        count = len(health)
+        system.ros.wait(lambda: len(health) > count + 4)
+        assert not any("dropped" in status.message for m in health for status in m.status)
