@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -32,6 +33,12 @@ def shared_file():
         return DATA / name
 
     return find
+
+
+@pytest.fixture(scope="session")
+def needs_mount_namespace():
+    if subprocess.run(["unshare", "--mount", "--map-root-user", "true"]).returncode:
+        pytest.skip("this system allows no mount namespace")
 
 
 def pytest_addoption(parser):

@@ -27,10 +27,9 @@ def test_speed_prints_its_table_and_draws_its_plot(tmp_path):
     assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.usefixtures("needs_mount_namespace")
 def test_a_run_is_measured_though_fast_dds_prints_errors_on_the_readers_output():
     """A node that was suspended leaves its port locked and without a queue, and each new node reports it."""
-    if subprocess.run(["unshare", "--mount", "--map-root-user", "true"]).returncode:
-        pytest.skip("this system allows no mount namespace")
     locks = [word for name in ("fastrtps", "fastdds") for word in ("flock", f"/dev/shm/{name}_port7000_el")]
     code = "import loads, measure; print(measure.run(loads.default_rig(), 1).rates_hz['/clock'])"
     command = [BENCHMARKS.parent / "scripts" / "isolated", *locks, sys.executable, "-c", code]

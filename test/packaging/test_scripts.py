@@ -58,16 +58,14 @@ def test_isolated_has_a_network_of_its_own_with_loopback_up():
     assert result.stdout != os.readlink("/proc/self/ns/net")
 
 
+@pytest.mark.usefixtures("needs_mount_namespace")
 def test_isolated_does_not_see_the_shared_memory_of_another_run():
-    if subprocess.run(["unshare", "--mount", "--map-root-user", "true"]).returncode:
-        pytest.skip("this system allows no mount namespace")
     with tempfile.NamedTemporaryFile(dir="/dev/shm"):
         assert not subprocess.check_output([ROOT / "scripts" / "isolated", "ls", "-A", "/dev/shm"])
 
 
+@pytest.mark.usefixtures("needs_mount_namespace")
 def test_each_worker_of_a_whole_run_has_its_own_shared_memory(tmp_path):
-    if subprocess.run(["unshare", "--mount", "--map-root-user", "true"]).returncode:
-        pytest.skip("this system allows no mount namespace")
     (tmp_path / "conftest.py").write_text(
         "import os, pathlib\n"
         "pathlib.Path(__file__).with_name(f'{os.stat(\"/dev/shm\").st_dev}.device').touch()\n"
