@@ -15,7 +15,8 @@ MANIFEST = ElementTree.parse(ROOT / "package.xml")
 NAME = MANIFEST.findtext("name")
 
 SANDBOX = ["numba!=0.58.0", "embreex"]  # that release installs beside numpy 1.21, and then refuses it
-DEMO = [*SANDBOX, "rich", "opencv-python-headless"]
+VIEW = ["viser>=1.1.1,<1.2", "opencv-python-headless"]  # tools/view/server.py uses private parts of viser
+DEMO = [*SANDBOX, *VIEW, "rich"]
 CHECK = ["mcap", "matplotlib", "scipy", "pyyaml"]
 RECORD = ["mcap", "h5py", "rich", "opencv-python-headless", "pyyaml", "zstandard", "scipy", "networkx"]
 TASKS = ["gymnasium", "networkx", "fmpy", "pydantic>=2", "pyyaml", "matplotlib", "scipy", "rich"]
@@ -68,6 +69,7 @@ setup(
     extras_require={
         "sandbox": SANDBOX,
         "demo": DEMO,
+        "view": VIEW,
         "check": CHECK,
         "record": RECORD,
         "tasks": TASKS,
