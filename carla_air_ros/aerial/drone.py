@@ -13,11 +13,15 @@ from carla_air_ros.aerial.sensors.camera_parent import DroneParent
 from carla_air_ros.aerial.sensors.camera_set import CameraSet
 from carla_air_ros.aerial.sensors.imu import Imu
 from carla_air_ros.aerial.tick import AirTick
-from carla_air_ros.frames import Motion
+from carla_air_ros.frames import Motion, Pose
+from carla_air_ros.link.protocol import DroneShape
+from carla_air_ros.messages import urdf
 from carla_air_ros.messages.motion import NavSatFixPublisher, OdometryPublisher
 from carla_air_ros.names import MAP
 from carla_air_ros.rig.kinds import AIRSIM_KINDS
 from carla_air_ros.rig.settings import IMPLICIT_SENSORS
+
+_NOMINAL_SIZE_M = (0.7, 0.7, 0.2)  # where CARLA reports no box
 
 
 def _sensor_class(kind: str) -> type[DroneSensor]:
@@ -36,6 +40,8 @@ class Drone:
             group, "odom_local_ned", f"{name}/odom_ned", f"{name}/base_frd"
         )
         self._fix = NavSatFixPublisher(group, "global_gps", name)
+        self._description = urdf.DescriptionPublisher(group, name)
+        self._described: list[DroneShape | None] = []
         self.client = DroneClient(state, context.rpc, context.moves, context.journal)
         clock_speed = context.airsim_settings.clock_speed
         self.controller = FlightController(
@@ -51,6 +57,17 @@ class Drone:
         self._commands = DroneCommands(
             group, self.controller, locate, context.parameters.enable_stamped_cmd_vel
         )
+
+    def describe(self, shape: DroneShape | None) -> None:
+        """Publish the URDF for a new shape. Only the default drone has a box in CARLA, so all use that."""
+        if self._described == [shape]:
+            return
+        self._described = [shape]
+        is_known = shape is not None and min(shape.size_m) > 0
+        box = (shape.box_in_body, shape.size_m) if shape and is_known else (Pose(), _NOMINAL_SIZE_M)
+        fixed = [urdf.Mount(*transform) for transform in self.state.sensor_frames.static_transforms]
+        mounts = [*fixed, *self.cameras.mounts, *(shape.mounts if shape else ())]
+        self._description.publish(urdf.drone_visuals(box), mounts)
 
     def publish(self, tick: AirTick) -> None:
         """Publish the drone's events and its ground truth, once its state is that of this tick."""

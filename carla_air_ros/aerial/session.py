@@ -160,6 +160,7 @@ class Session(AerialApi):
         if self.fleet.drones and self.fleet.controlled != self._announced.controlled:
             self._announce()
         self._context.threads.idle()
+        self.publisher.update_labels()
         if time.monotonic() > self._heard_at + CLOCK_READ_PERIOD_S:
             rpc.now_air_ns()  # the older the last reading is, the less it says about the next
             self._heard_at = time.monotonic()

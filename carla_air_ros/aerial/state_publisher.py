@@ -9,7 +9,9 @@ from carla_air_ros.aerial.fleet import Fleet
 from carla_air_ros.aerial.sensors.imu import ImuPoller
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.link.protocol import END_OF_ROS_TIME_NS, GroundTick
+from carla_air_ros.messages.markers import LabelPublisher
 from carla_air_ros.messages.tf import body_transforms
+from carla_air_ros.messages.urdf import DRONE_RGB
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import stamp_of
 from carla_air_ros.rpc import PendingCall
@@ -22,6 +24,7 @@ class StatePublisher:
         self._context, self._rpc, self._fleet, self._imus = context, context.rpc, fleet, imus
         self._origin = group.create_publisher("origin_geo_point", "airsim_interfaces/msg/GPSYaw")
         self._time = group.create_publisher("time_reference", "sensor_msgs/msg/TimeReference")
+        self._labels = LabelPublisher(group, "labels", DRONE_RGB)
         self.first: AirTick | None = None
         self.last: AirTick | None = None
 
@@ -74,6 +77,7 @@ class StatePublisher:
         context.history.add(tick.id, tick)
         for drone in drones:
             drone.publish(tick)
+            drone.describe(ground.drone_shape)
         self._imus.flush()
         for sensor, call in zip(due, samples, strict=True):
             if (sample := rpc.result_or_none(call)) is not None:
@@ -86,7 +90,13 @@ class StatePublisher:
             self._time.publish_packed(
                 {"header": {"stamp": tick.stamp}, "time_ref": time_ref, "source": "AirSim"}
             )
+        self.update_labels()
         return tick
+
+    def update_labels(self) -> None:
+        if (tick := self.last) is not None:
+            drones = self._fleet.drones
+            self._labels.update(tick.id, lambda: {n: pose for n, pose in tick.poses.items() if n in drones})
 
     def _send_for_each(self, method: str, airsim_names: list[str]) -> dict[str, PendingCall]:
         if not airsim_names:

@@ -10,6 +10,7 @@ from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity, Origin
 from carla_air_ros.link.protocol import FleetInfo
 from carla_air_ros.messages.tf import TfBroadcaster, Transform, body_transforms
+from carla_air_ros.messages.urdf import Mount
 from carla_air_ros.names import MAP
 from carla_air_ros.rig import kinds
 
@@ -48,6 +49,7 @@ class FrameTree:
         self._movable: list[Entity] = []
         self._foreign_mounts: list[Entity] = []
         self.poses: dict[str, Pose] = {}  # of the bodies, in `map`
+        self.mounts: list[Mount] = []  # replaced whenever the tree is laid out
 
     def _lay_out(self, fleet: FleetInfo) -> None:
         framed = list(filter(_has_frame, self._context.entities))
@@ -62,10 +64,13 @@ class FrameTree:
         optical = [
             Transform(e.link_frame, e.path, frames.OPTICAL_IN_LINK) for e in mounted if e.link_frame != e.path
         ]
-        self._tf.set_static([*(_mount(entity, entity.pose) for entity in fixed), *optical])
+        static = [*(_mount(entity, entity.pose) for entity in fixed), *optical]
+        movable = [_mount(entity, entity.pose) for entity in self._movable]
+        self._tf.set_static(static)
+        self.mounts = [*(Mount(*t) for t in static), *(Mount(*t, is_fixed=False) for t in movable)]
         # The moving frames exist whether or not anyone reads `tf`.
         moving = [t for body in self._bodies for t in body_transforms(body.name, Pose())]
-        for transform in [*moving, *(_mount(entity, entity.pose) for entity in self._movable)]:
+        for transform in [*moving, *movable]:
             for frame in (transform.parent, transform.child):
                 self._context.ros.frame_names.public(frame)
 

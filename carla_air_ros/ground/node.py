@@ -167,8 +167,8 @@ class CarlaNode(BridgeNode[GroundParameters]):
             server.set_weather(weather_preset(p.weather))
         context.tick = Tick(server.world.get_snapshot())
         tracker = ActorTracker(context, actor_factory)
-        driver = TickDriver(context, tracker)
         tracker.spawn_rig(self._rig.objects)
+        driver = TickDriver(context, tracker)
         spawn_background(context, actor_factory)
         loop = TickLoop(driver, ros.work_queue, self.link, p, driver.waits) if p.ticks else None
         self._servers = [

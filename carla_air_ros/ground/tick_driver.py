@@ -10,6 +10,8 @@ from carla_air_ros.ground.client.ticker import Ticker
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.frame_tree import FrameTree
 from carla_air_ros.ground.plugin import ActorPlugin
+from carla_air_ros.ground.scene.descriptions import RobotDescriptions
+from carla_air_ros.ground.scene.publisher import ScenePublisher
 from carla_air_ros.ground.world_status import WorldStatus
 from carla_air_ros.link.protocol import GroundTick
 from carla_air_ros.timing.loop import GroundSide
@@ -24,6 +26,8 @@ class TickDriver(GroundSide):
     def __init__(self, context: GroundContext, tracker: ActorTracker) -> None:
         self._context, self._tracker = context, tracker
         self._frame_tree = FrameTree(context)
+        self._descriptions = RobotDescriptions(context)
+        self._scene = ScenePublisher(context, self._descriptions)
         self._status = WorldStatus(context.ros, context.connection)
         self._ticker: Ticker | None = None  # only where the bridge ticks, from its first tick on
         self._answered_at = time.monotonic()
@@ -96,6 +100,8 @@ class TickDriver(GroundSide):
         entities.end_tick()
         self._status.publish_status(tick, self.is_running)
         context.samples.release(tick)  # only now, with their frames in TF
+        self._descriptions.update(self._frame_tree.mounts)
+        self._scene.update()
         for actor_id in context.traffic_manager.step(tick):
             context.ros.log.warn(
                 f"{entities.by_id[actor_id].path} has reached a dead end, so the autopilot stops it. Publish "
@@ -113,6 +119,7 @@ class TickDriver(GroundSide):
             drone_pose=drone.pose if drone else None,
             body_poses=self._frame_tree.poses,
             real_time_factor=context.parameters.real_time_factor,
+            drone_shape=self._descriptions.drone_shape,
         )
 
     def set_running(self, is_running: bool) -> None:
@@ -128,6 +135,7 @@ class TickDriver(GroundSide):
         self._keep_ownership()
         for plugin in self._context.entities.plugins_with(ActorPlugin.poll):
             plugin.poll()
+        self._scene.update()
         if self._ticker is not None:
             self._ticker.idle()
         if time.monotonic() > self._answered_at + PROBE_PERIOD_S:

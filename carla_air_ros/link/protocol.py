@@ -9,8 +9,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
-from carla_air_ros.frames import Motion, Pose
+from carla_air_ros.frames import Motion, Pose, Vector
 from carla_air_ros.geo import Fix, Reference
+from carla_air_ros.messages.urdf import Mount
 
 END_OF_ROS_TIME_NS = 2**31 * 10**9  # a stamp has 32 bits for its seconds
 
@@ -29,6 +30,14 @@ class TickMode(str, enum.Enum):
     FOLLOWED = "followed"  # another client or the server ticked
 
 
+class DroneShape(NamedTuple):
+    """The bounding box of the default drone's CARLA actor, and the frames of CARLA's sensors on it."""
+
+    box_in_body: Pose
+    size_m: Vector
+    mounts: tuple[Mount, ...]
+
+
 class GroundTick(NamedTuple):
     """What the aerial node needs to know about one CARLA tick. Poses are in `map`."""
 
@@ -41,6 +50,7 @@ class GroundTick(NamedTuple):
     drone_pose: Pose | None  # of the default drone's CARLA actor
     body_poses: dict[str, Pose]  # of the bodies whose frames the ground node publishes
     real_time_factor: float = 1.0  # the pace that the user has asked for
+    drone_shape: DroneShape | None = None
 
 
 class TickReply(NamedTuple):

@@ -74,7 +74,12 @@ class NameTable:
         for name in _names_of(type_id, path):
             self._holders.setdefault(name, path)
 
+    def claim_topic(self, topic: str, holder: str) -> bool:
+        """Give one of the topics that are not reserved to its holder, unless an object has that name."""
+        return self._holders.setdefault(("topic", topic), holder) == holder
+
     def remove(self, type_id: str, path: str) -> None:
-        for name in _names_of(type_id, path):
+        description: tuple[Kind, str] = ("topic", joined(path, reserved_names.DESCRIPTION_TOPIC))
+        for name in (*_names_of(type_id, path), description):
             if self._holders.get(name) == path:
                 del self._holders[name]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from carla_air_ros.ros.fields import field_types
+from carla_air_ros.ros.fields import field_types, fill
 
 _ENCAPSULATION = b"\x00\x01\x00\x00"  # little-endian CDR; alignment counts from after it
 _COUNT = struct.Struct("<I")
@@ -107,6 +107,19 @@ class Template:
         message.data[:start] = self.pack(values)
         _COUNT.pack_into(message.data, start - _COUNT.size, end - start)
         message.data[end:] = self._tail
+
+
+def pack_point_lists(prototypes: Sequence[Any], point_lists: Sequence[np.ndarray]) -> bytes:
+    """A message that is one sequence, such as a `MarkerArray`. Each array fills an element's `points`."""
+    data = bytearray(_COUNT.pack(len(prototypes)))
+    for prototype, points in zip(prototypes, point_lists, strict=True):
+        # A point is 24 bytes, so any number of points leaves the same padding as one does.
+        layout = _Layout(fill(prototype, {"points": [(0, 0, 0)]}), ("points",), "points", len(data))
+        _COUNT.pack_into(layout.data, layout.blob_at - _COUNT.size, len(points))
+        start, _ = layout.numbers["points"][0]
+        layout.data[start : start + 24] = points.astype("<f8").tobytes()
+        data += layout.data
+    return _ENCAPSULATION + data
 
 
 class Element:

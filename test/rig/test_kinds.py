@@ -81,9 +81,12 @@ def test_each_airsim_kind_has_the_topic_of_its_row(system):
 def test_the_reserved_names_are_exactly_the_bridges_own_topics(system, parent, prefix):
     children = {"car", "walker", *map(name_of, system.kinds)}
     own = {topic for topic in offered(system, prefix) if topic.split("/")[0] not in children}
-    in_lockstep = set(reserved_names.LOCKSTEP_TOPICS if parent == CAR else ())
+    unreserved = {
+        None: reserved_names.SCENE_TOPICS,
+        CAR: (*reserved_names.LOCKSTEP_TOPICS, reserved_names.DESCRIPTION_TOPIC),
+    }
     reserved = set(reserved_names.topics_of(parent))
-    assert reserved | in_lockstep == own
+    assert reserved | set(unreserved.get(parent, ())) == own
     for name in reserved:
         with pytest.raises(ConfigError, match="one of the bridge's own topics"):
             parse(entry("sensor.other.gnss", name, parent))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from rclpy.serialization import deserialize_message, serialize_message
 from rosbags.typesys import Stores, get_typestore
 
-from carla_air_ros.ros.cdr import Element, Rows, Template
+from carla_air_ros.ros.cdr import Element, Rows, Template, pack_point_lists
 from carla_air_ros.ros.fields import build, find_type
 
 STORES = [get_typestore(store) for store in (Stores.ROS2_HUMBLE, Stores.ROS2_JAZZY)]
@@ -156,3 +156,14 @@ def test_a_wrong_count_of_a_vectors_values_is_refused(values):
 def test_other_messages_are_filled_only_by_field_name():
     with pytest.raises(TypeError, match="stamp, frame_id"):
         build("geometry_msgs/PointStamped", {"header": ((1, 2), "map")})
+
+
+@pytest.mark.parametrize("names", [["a"], ["four", "sixsix", "", "1234567"]])
+def test_point_lists_of_any_length_and_alignment(names):
+    rng = np.random.default_rng(3)
+    lists = [rng.normal(size=(3 * count + 1, 3)) for count in range(len(names))]
+    markers = [build("visualization_msgs/Marker", {"ns": name, "text": name[::-1]}) for name in names]
+    for message in decodings(pack_point_lists(markers, lists), "visualization_msgs/msg/MarkerArray"):
+        assert [(m.ns, m.text) for m in message.markers] == [(name, name[::-1]) for name in names]
+        for marker, points in zip(message.markers, lists, strict=True):
+            assert [[p.x, p.y, p.z] for p in marker.points] == points.tolist()

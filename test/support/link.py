@@ -7,7 +7,8 @@ from types import SimpleNamespace
 from carla_air_ros.frames import Motion, Pose
 from carla_air_ros.geo import Fix, Reference
 from carla_air_ros.link.ends import AerialEnd, GroundEnd
-from carla_air_ros.link.protocol import AerialApi, GroundTick, TickReply
+from carla_air_ros.link.protocol import AerialApi, DroneShape, GroundTick, TickReply
+from carla_air_ros.messages.urdf import Mount
 from carla_air_ros.names import FrameNames
 from carla_air_ros.ros.endpoints import NodeInterface
 from carla_air_ros.workers import WorkQueue, failed, finished
@@ -19,7 +20,7 @@ POSE = Pose((1.5, -2.25, 3.0), (0.1, 0.2, 0.3, 0.927))
 MOTION = Motion(POSE, (4.0, 5.0, 6.0), (0.7, 0.8, 0.9), (-1.0, -2.0, -3.0))
 TICK = GroundTick(
     2**63 + 5, 17, 850_000_013, 50_000_001, Fix(48.1, 11.5, 520.0), Reference(east_m=7.0), POSE, {"car": POSE}
-)
+)._replace(drone_shape=DroneShape(POSE, (0.6, 0.5, 0.2), (Mount("drone", "drone/eye", POSE, False),)))
 
 
 def spoilt_messages(text, rng):

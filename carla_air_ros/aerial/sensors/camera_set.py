@@ -23,6 +23,7 @@ from carla_air_ros.aerial.server_threads import Use
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.frames import Pose
 from carla_air_ros.messages.tf import Transform
+from carla_air_ros.messages.urdf import Mount
 from carla_air_ros.ros.drops import DropCause
 from carla_air_ros.rpc import PendingCall, RemoteError
 from carla_air_ros.workers import start_thread
@@ -165,6 +166,12 @@ class CameraSet:
         if self._is_awaited:
             self._is_awaited = False
             self._is_overdue = not self._is_idle.wait(IMAGE_WAIT_S) and not self._request.reservation.done()
+
+    @property
+    def mounts(self) -> list[Mount]:
+        """The cameras' links, as AirSim's settings mount them. A gimbal can turn each of them."""
+        shown = (camera for camera in self._cameras if camera.streams)
+        return [Mount(self.parent.frame, f"{c.frame}_link", c.spec.mount, is_fixed=False) for c in shown]
 
     def on_tick(self, tick: AirTick) -> list[Transform]:
         """Return the transforms of the idle cameras. The others send theirs with each image, as measured."""

@@ -82,3 +82,11 @@ class Tick:
                     rows[actor_ids.index(actor_id), 7:] = np.ravel(motion[1:])
             self._table = (actor_ids, rows)
         return self._table[1]
+
+
+def offset_poses(motions: np.ndarray, offsets_in_body: np.ndarray) -> np.ndarray:
+    """For each row of `Tick.motions`, the position and orientation of a point that is fixed in that body."""
+    x, y, z = offsets_in_body.reshape(-1, 3).T
+    body = frames.Pose(tuple(motions.T[:3]), tuple(motions.T[3:7]))
+    position = frames.add(body.position, frames.rotate(body.orientation, (x, y, z)))
+    return np.array((*position, *body.orientation)).T

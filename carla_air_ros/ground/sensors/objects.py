@@ -3,9 +3,7 @@
 import numpy as np
 from visualization_msgs.msg import Marker
 
-from carla_air_ros import frames
-from carla_air_ros.frames import Pose
-from carla_air_ros.ground.client.snapshot import Tick
+from carla_air_ros.ground.client.snapshot import Tick, offset_poses
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity
 from carla_air_ros.ground.plugin import ActorPlugin
@@ -150,10 +148,7 @@ class Markers(_BodyArraySensor):
         return Element(build("visualization_msgs/Marker", fields), ("header.stamp", "pose"))
 
     def on_bodies_changed(self, bodies: list[Entity]) -> None:
-        x, y, z = np.array([body.box[0].position for body in bodies]).reshape(-1, 3).T
-        self._centres = (x, y, z)
+        self._centres = np.array([body.box[0].position for body in bodies])
 
     def columns(self, tick: Tick, motion: np.ndarray) -> tuple:
-        body = Pose(tuple(motion.T[:3]), tuple(motion.T[3:7]))
-        centre = frames.add(body.position, frames.rotate(body.orientation, self._centres))
-        return (tick.stamp, np.array((*centre, *body.orientation)).T)
+        return (tick.stamp, offset_poses(motion, self._centres))

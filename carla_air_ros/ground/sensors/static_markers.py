@@ -12,6 +12,7 @@ from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.ground.client import convert
 from carla_air_ros.ground.client.connection import CarlaConnection
 from carla_air_ros.ground.sensors.camera import CLASS_COLOURS
+from carla_air_ros.messages.markers import marker
 from carla_air_ros.ros.cdr import Element, Rows
 from carla_air_ros.ros.fields import build
 
@@ -38,17 +39,13 @@ def _lane_edges(carla_map: Any) -> list[Vector]:
     return points
 
 
-def _marker(frame: str, **fields: Any) -> Any:
-    return build("visualization_msgs/Marker", {"header": {"frame_id": frame}, **fields})
-
-
 def _packed(frame: str, first: list[Element], boxes: list[tuple[str, int, Any]]) -> bytes:
     """A serialized `MarkerArray`: the `first` elements, then a cube for each (class, id, box)."""
     cubes = {}
     for name in {name for name, _, _ in boxes}:
         colour = CLASS_COLOURS[int(getattr(carla.CityObjectLabel, name))]
         rgba = (*(byte / 255 for byte in colour.to_bytes(3, "big")), 0.4)
-        cubes[name] = Element(_marker(frame, ns=name, type=Marker.CUBE, color=rgba), ("id", "pose", "scale"))
+        cubes[name] = Element(marker(frame, ns=name, type=Marker.CUBE, color=rgba), ("id", "pose", "scale"))
     rows = [
         (number, *itertools.chain(*convert.pose_of(box)), *convert.size_of(box)) for _, number, box in boxes
     ]
@@ -61,19 +58,27 @@ def _packed(frame: str, first: list[Element], boxes: list[tuple[str, int, Any]])
     )
 
 
-def _level_boxes(connection: CarlaConnection, classes: tuple[str, ...]) -> list[tuple[str, Any]]:
+def level_boxes(connection: CarlaConnection, classes: tuple[str, ...]) -> list[tuple[str, Any]]:
     world = connection.world
     return [
         (name, box) for name in classes for box in world.get_level_bbs(getattr(carla.CityObjectLabel, name))
     ]
 
 
+def parked_boxes(connection: CarlaConnection) -> list[tuple[str, Any]]:
+    """The class and the box of each vehicle that is scenery, and no actor."""
+    found = level_boxes(connection, _VEHICLE_CLASSES)
+    ids = sorted({box.actor_id for _, box in found})
+    actors = {actor.id for actor in connection.world.get_actors(ids).filter("vehicle.*")}
+    return [(name, box) for name, box in found if box.actor_id not in actors]
+
+
 def scenery_markers(connection: CarlaConnection, frame: str) -> bytes:
     points = _lane_edges(connection.map)
-    lanes = _marker(
+    lanes = marker(
         frame, ns="Lanes", type=Marker.LINE_LIST, scale={"x": 0.12}, color=(1, 1, 1, 0.8), points=points
     )
-    boxes = [(name, number, box) for number, (name, box) in enumerate(_level_boxes(connection, _CLASSES))]
+    boxes = [(name, number, box) for number, (name, box) in enumerate(level_boxes(connection, _CLASSES))]
     return _packed(frame, [Element(lanes)], boxes)
 
 
@@ -82,12 +87,8 @@ def parked_markers(connection: CarlaConnection, frame: str) -> bytes:
 
     The low 16 bits of a marker's id are the id that an instance camera shows.
     """
-    found = _level_boxes(connection, _VEHICLE_CLASSES)
-    ids = sorted({box.actor_id for _, box in found})
-    actors = {actor.id for actor in connection.world.get_actors(ids).filter("vehicle.*")}
-    parked = [(name, box) for name, box in found if box.actor_id not in actors]
     boxes = [
         (name, FIRST_PARKED_ID + (number << 16) + (box.actor_id & 0xFFFF), box)
-        for number, (name, box) in enumerate(parked)
+        for number, (name, box) in enumerate(parked_boxes(connection))
     ]
     return _packed(frame, [], boxes)

@@ -14,6 +14,7 @@ from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.ground.vehicles.ackermann_controller import Chassis
 from carla_air_ros.ground.vehicles.controls import Controls, control_fields
 from carla_air_ros.messages.motion import header
+from carla_air_ros.messages.urdf import Wheel
 from carla_air_ros.names import MAP
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.publisher import latched_qos
@@ -49,13 +50,14 @@ def _wheels_in_body(wheels: list[Any], body: Pose, box: tuple[Pose, Vector]) -> 
 class VehicleStatus(ActorPlugin):
     """The plugin that publishes an ego vehicle's status and description.
 
-    `chassis` is known from the first tick at which it is safe to ask CARLA for the vehicle's physics.
+    `chassis` and `wheels` are known from the first tick at which it is safe to ask CARLA for them.
     """
 
     def __init__(self, entity: Entity, group: EndpointGroup, controls: Controls) -> None:
         self._entity, self._group = entity, group
         self.controls = controls
         self.chassis: Chassis | None = None
+        self.wheels: list[Wheel] = []
         self._info = group.create_publisher(
             "vehicle_info", "carla_msgs/msg/CarlaEgoVehicleInfo", latched_qos()
         )
@@ -89,6 +91,7 @@ class VehicleStatus(ActorPlugin):
             }
             for wheel, position in zip(physics.wheels, positions, strict=True)
         ]
+        self.wheels = [Wheel(wheel["position"], wheel["radius"]) for wheel in wheels]
         ahead_m = [wheel["position"][0] for wheel in wheels]
         left_m = [wheel["position"][1] for wheel in wheels]
         curve = [(point.x, point.y) for point in physics.steering_curve] or [(0.0, 1.0)]

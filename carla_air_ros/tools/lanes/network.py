@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
@@ -15,6 +14,7 @@ from scipy.spatial import KDTree
 from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
+from carla_air_ros.opendrive_lanes import sample_lanes
 
 NO_JUNCTION = -1
 LANE_CHANGE_POINTS = 15
@@ -83,26 +83,6 @@ def _lane(waypoints: list[Any], is_pavement: bool) -> Lane:
     return Lane(_key(first), is_pavement, junction, points[::order], yaws_rad[::order], widths_m[::order])
 
 
-def _lanes(carla_map: Any, opendrive: str) -> Iterator[Lane]:
-    """Sample every driving lane and pavement.
-
-    CARLA's own list of waypoints has no pavements, and skips short sections.
-    """
-    # `{*}` is any XML namespace, which CARLA ignores too.
-    for road in ElementTree.fromstring(opendrive).iterfind("{*}road"):
-        sections = road.findall("{*}lanes/{*}laneSection")
-        ends_m = [float(section.attrib["s"]) for section in sections[1:]] + [float(road.attrib["length"])]
-        for section, end_m in zip(sections, ends_m, strict=False):
-            start_m = float(section.attrib["s"])
-            inset_m = min(1e-3, (end_m - start_m) / 4)
-            along_m = np.linspace(start_m + inset_m, end_m - inset_m, 2 + int((end_m - start_m) / _SPACING_M))
-            for lane in section.iterfind("*/{*}lane"):
-                if (number := int(lane.attrib["id"])) and lane.get("type") in ("driving", "sidewalk"):
-                    found = [carla_map.get_waypoint_xodr(int(road.attrib["id"]), number, s) for s in along_m]
-                    if len(found := [waypoint for waypoint in found if waypoint is not None]) > 1:
-                        yield _lane(found, lane.get("type") == "sidewalk")
-
-
 class LaneNetwork:
     """A map's lanes, and the directed graph of points along its driving lanes.
 
@@ -114,7 +94,10 @@ class LaneNetwork:
         self.name = name.rsplit("/", 1)[-1]
         self.checksum = hashlib.sha256(opendrive.encode()).hexdigest()
         carla_map = self._carla_map = carla.Map(name, opendrive)
-        self.lanes = list(_lanes(carla_map, opendrive))
+        sampled = sample_lanes(
+            carla_map, ElementTree.fromstring(opendrive), ("driving", "sidewalk"), _SPACING_M
+        )
+        self.lanes = [_lane(waypoints, lane_type == "sidewalk") for lane_type, waypoints in sampled]
         if not (driven := [lane for lane in self.lanes if not lane.is_pavement]):
             raise ConfigError(f"the map {self.name} has no driving lane")
         # A lane's last point is its successor's first.
