@@ -19,6 +19,9 @@ VERBS = {
     "airsim_node": ("run:airsim_node", "run the aerial node alone"),
     "sandbox": ("sandbox.main:main", "run the headless stand-in simulator"),
     "demo": ("tools.demo:main", "drive a car and fly a drone, and show what is published"),
+    "view": ("tools.view.main:main", "show and steer the simulation in a web browser"),
+    "rviz": ("tools.rviz.main:main", "start rviz2 with a layout for the running bridge"),
+    "goals": ("tasks.goals.main:main", "send cars and drones to the goals that are clicked"),
     "interfaces": ("interfaces.main:main", "build the message packages that this environment lacks"),
     "check": ("tools.check.main:main", "examine a running bridge, a bag or the simulator itself"),
     "record": ("tools.record.main:main", "save every sensor, tick by tick, as an MCAP bag or as HDF5"),
@@ -27,7 +30,7 @@ VERBS = {
     "driving_benchmark": ("tasks.driving.benchmark:main", "score a driver on the CARLA paper's benchmark"),
     "external_dynamics": ("tasks.dynamics.main:main", "move a car by an FMU in place of CARLA's physics"),
 }
-_ENDED_BY_SIGNAL = ("bridge", "carla_node", "airsim_node", "demo")
+_ENDED_BY_SIGNAL = ("bridge", "carla_node", "airsim_node", "demo", "view", "rviz", "goals")
 
 
 def _usage() -> str:

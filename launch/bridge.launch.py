@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ament_index_python.packages import get_package_share_directory
+from ament_index_python.packages import get_package_prefix, get_package_share_directory
 from launch import LaunchDescription
 from launch.actions import (
     DeclareLaunchArgument,
@@ -80,7 +80,7 @@ LAUNCH: Arguments = {
         "If true, both nodes run in one process. If false, each has its own process.",
     ),
     "sandbox": (parse_boolean, "If true, the launch file also starts the sandbox simulator."),
-    "rviz": (parse_boolean, "If true, the launch file also starts rviz2."),
+    "rviz": (parse_boolean, "If true, the launch file also starts rviz2 and the node for its goal tools."),
     "namespace": (str, "A ROS namespace for all nodes and topics, including clock, tf and tf_static."),
     "preset": (
         preset,
@@ -269,20 +269,18 @@ def sandbox(given: dict[str, Any]) -> ExecuteProcess:
     )
 
 
-def rviz(given: dict[str, Any]) -> Node:
-    return Node(
-        package="rviz2",
-        executable="rviz2",
-        arguments=["-d", str(SHARE / "config" / "carla_air.rviz")],
-        parameters=[{"use_sim_time": True}],
-        **scope(given, "clock", "tf", "tf_static"),
-    )
+def rviz(given: dict[str, Any]) -> list[Node]:
+    """rviz2 with a layout for the running bridge, and the node that obeys its goal tools."""
+    get_package_prefix("rviz2")  # where it is not installed, fail before anything has spawned
+    return [
+        Node(package=PACKAGE, executable="rviz", output="screen", **scope(given)),
+        Node(**program(given, "goals"), output="screen", **scope(given)),
+    ]
 
 
 def processes(context: Any) -> list[Any]:
     given, notes = read_arguments(context)
-    # rviz2 first: where it is not installed, the launch then fails before anything has spawned.
-    actions = [rviz(given)] if given.get("rviz") else []
+    actions: list[Any] = rviz(given) if given.get("rviz") else []
     if given.get("sandbox"):
         actions.append(sandbox(given))
     return [*(LogInfo(msg=note) for note in notes), *actions, *bridge(given)]

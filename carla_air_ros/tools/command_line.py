@@ -59,6 +59,24 @@ class Parser(argparse.ArgumentParser):
         return options
 
 
+class NodeParser(argparse.ArgumentParser):
+    """The argument parser of a tool that a launch file starts as a node, with `--ros-args` at the end."""
+
+    def __init__(self, verb: str, description: str | None) -> None:
+        super().__init__(f"python -m carla_air_ros {verb}", description=description)
+        self.add_argument(
+            "--namespace", type=_namespace, default="", metavar="NS", help="the bridge's namespace"
+        )
+
+    def parse(self, arguments: list[str]) -> argparse.Namespace:
+        """The options, with ROS's own in `ros_arguments`. A namespace among those counts as `--namespace`."""
+        start = [*arguments, "--ros-args"].index("--ros-args")
+        namespaces = (word.removeprefix("__ns:=") for word in arguments[start:] if word.startswith("__ns:="))
+        options = self.parse_args([*(f"--namespace={name}" for name in namespaces), *arguments[:start]])
+        options.ros_arguments = arguments[start:]
+        return options
+
+
 def open_simulation(
     verb: str, options: argparse.Namespace, config: SandboxConfig
 ) -> AbstractContextManager[Simulation]:
@@ -72,7 +90,7 @@ def open_simulation(
     return connect(sandbox, namespace=options.namespace, domain_id=users_domain(), node_name=verb)
 
 
-def until_interrupted(verb: str, work: Callable[[], int]) -> int:
+def _unwind_at_stop_signals() -> None:
     """Ctrl+C and SIGTERM unwind the work, which then cleans up undisturbed."""
 
     def interrupt(*_: object) -> None:
@@ -82,8 +100,21 @@ def until_interrupted(verb: str, work: Callable[[], int]) -> int:
 
     for number in STOP_SIGNALS:
         signal.signal(number, interrupt)
+
+
+def until_interrupted(verb: str, work: Callable[[], int]) -> int:
+    """Run work that has an end of its own, so that a signal means that it has not finished."""
+    _unwind_at_stop_signals()
     try:
         return work()
     except KeyboardInterrupt:
         print(f"{verb}: interrupted", file=sys.stderr)
         return INTERRUPTED
+
+
+def until_stopped(work: Callable[[], object]) -> int:
+    """Run work whose normal end is a signal."""
+    _unwind_at_stop_signals()
+    with contextlib.suppress(KeyboardInterrupt):
+        work()
+    return 0

@@ -16,10 +16,19 @@ def run_parser(tmp_path):
     if not resolve.exists():
         pytest.skip("play_launch is not installed: run scripts/env scripts/setup_play_launch")
 
+    index = tmp_path / "ros/share/ament_index/resource_index/packages"  # the launch file looks for rviz2
+    index.mkdir(parents=True)
+    (index / "rviz2").touch()
+    prefixes = f"{os.environ['AMENT_PREFIX_PATH']}:{tmp_path / 'ros'}"
+
     def run(file=LAUNCH_FILE, **arguments):
         words = [f"{name}:={value}" for name, value in arguments.items()]
         command = [resolve, file, *words, "-o", tmp_path / "model.yaml"]
-        variables = os.environ | {"TMPDIR": str(tmp_path), "CARLA_AIR_ROOT": ""}
+        variables = os.environ | {
+            "TMPDIR": str(tmp_path),
+            "CARLA_AIR_ROOT": "",
+            "AMENT_PREFIX_PATH": prefixes,
+        }
         return subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
 
     return run

@@ -14,7 +14,6 @@ import yaml
 
 from carla_air_ros import parameters
 from carla_air_ros.errors import ConfigError
-from carla_air_ros.resources import config_file
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMON = {"timeout": 7.5, "enable_stamped_cmd_vel": True, "frame_renames": "ego_vehicle=base_link,a=b"}
@@ -129,17 +128,11 @@ def test_the_sandbox_gets_the_bridges_ports_and_no_ros_arguments(resolve, tmp_pa
     assert flags == ["--carla-port=2010", "--airsim-port=41460", f"--map={town}", f"--settings={settings}"]
 
 
-def test_a_namespace_covers_the_clock_and_rviz2s_tf(resolve):
+def test_a_namespace_covers_the_clock_rviz2_and_the_node_for_its_goals(resolve):
     processes = resolve(namespace="one", rviz=True)
-    remaps = {name: {rule["from"]: rule["to"] for rule in node["remaps"]} for name, node in processes.items()}
-    assert remaps == {
-        "bridge": {"/clock": "clock"},
-        "rviz2": {"/clock": "clock", "/tf": "tf", "/tf_static": "tf_static"},
-    }
+    assert processes.keys() == {"bridge", "rviz", "goals"}
+    assert processes["bridge"]["remaps"] == [{"from": "/clock", "to": "clock"}]
     assert all(process["key"].startswith("/one/") for process in processes.values())
-    assert processes["rviz2"]["params"] == {"use_sim_time": True}
-    flag, layout = processes["rviz2"]["args"]
-    assert flag == "-d" and Path(layout).samefile(config_file("carla_air.rviz"))
 
 
 @pytest.mark.parametrize(
@@ -234,8 +227,9 @@ def test_carla_air_root_runs_our_processes_through_the_checkouts_script(run_pars
     result = run_parser(carla_air_root=root, sandbox=True, rviz=True, composed=composed, port=2010)
     assert result.returncode == 0, result.stderr
     rviz, *ours = yaml.safe_load((tmp_path / "model.yaml").read_text())["structure"]["nodes"].values()
-    assert rviz["pkg"] == "rviz2" and "env" not in rviz
+    assert (rviz["pkg"], rviz["exec"]) == ("carla_air_ros", "rviz") and "env" not in rviz
     verbs = [
+        ["goals"],
         ["sandbox", "--carla-port=2010"],
         *([["bridge"]] if composed else [["carla_node"], ["airsim_node"]]),
     ]

@@ -11,10 +11,10 @@ import numpy as np
 
 from carla_air_ros.ros.fields import MAX_MAGNITUDE
 from carla_air_ros.tasks.driving import planner
+from carla_air_ros.tasks.driving.drive_loop import DriveLoop
 from carla_air_ros.tasks.driving.ego_vehicle import EgoVehicle, sandbox_config
-from carla_air_ros.tasks.driving.pipeline import FULL_BRAKE, ModularPipeline, Observation, State
 from carla_air_ros.tasks.driving.planner import NoRoute
-from carla_air_ros.tasks.driving.route_publisher import GOAL_TOPIC, GOAL_TYPE, RoutePublisher
+from carla_air_ros.tasks.driving.route_publisher import GOAL_TOPIC, GOAL_TYPE
 from carla_air_ros.tools.command_line import (
     SEED,
     Parser,
@@ -22,88 +22,10 @@ from carla_air_ros.tools.command_line import (
     until_interrupted,
     whole_number,
 )
-from carla_air_ros.tools.lanes.route import GOAL_RADIUS_M, MOST_OFF_LANE_M, Route, RouteProgress
+from carla_air_ros.tools.lanes.route import GOAL_RADIUS_M, MOST_OFF_LANE_M, Route
 
 _LEAST_BUDGET_S = 10.0  # a few metres from a standstill cannot be done at 10 km/h
-_STOPPING_S, _STANDSTILL_M_S = 10.0, 0.05
-_REPORT_PERIOD_NS = 10 * 10**9
 _ARRIVED = "arrived"
-
-
-class DriveLoop:
-    """Follows the car along its route, and answers each tick with one command if it is the driver."""
-
-    def __init__(self, ego: EgoVehicle, is_stepped: bool, is_driving: bool) -> None:
-        self.allows_teleports = True
-        self._ego, self._is_stepped, self._is_driving = ego, is_stepped, is_driving
-        self._routes = RoutePublisher(ego)
-        self._pipeline: ModularPipeline | None = None
-        self._shown: tuple[State, int] | None = None
-        self.worst_off_m = 0.0
-        self._step_s = 0.0
-        self.observation = self._observe(0)
-
-    def _observe(self, least_ns: int) -> Observation:
-        """Wait for a tick, however long another client keeps the world paused."""
-        ego, has_told = self._ego, False
-        while not ego.simulation.node.spin_until(lambda: ego.newest_tick(least_ns), 2.0):
-            ego.require_sensors()
-            if ego.simulation.is_paused and not least_ns and not has_told:
-                has_told = True
-                print("the world is paused; waiting for another client to play or step it", flush=True)
-        return ego.observe(least_ns)
-
-    def advance(self) -> None:
-        last = self.observation
-        self.observation = self._ego.step() if self._is_stepped else self._observe(last.stamp_ns + 1)
-        self._step_s = (self.observation.stamp_ns - last.stamp_ns) / 1e9
-        if not self.allows_teleports:
-            self._ego.require_driven(last, self.observation)
-
-    def begin(self, route: Route) -> None:
-        self._routes.begin(route, self.observation)
-        self._pipeline, self.worst_off_m = None, 0.0
-        x, y, _ = route.points[-1]
-        turns = ", ".join(passage.command.value for passage in route.passages) or "none"
-        print(f"route of {route.length_m:.0f} m to ({x:.1f}, {y:.1f}); junctions: {turns}", flush=True)
-
-    def plan(self, x: float, y: float) -> Route:
-        return planner.plan(self._ego.network, self.observation.position, self.observation.yaw_rad, x, y)
-
-    def answer(self) -> bool:
-        """Answer the last tick, and return whether the car has just arrived."""
-        control, has_arrived = FULL_BRAKE, False
-        if (last := self._routes.progress) is not None:
-            progress = self._routes.update(last, self.observation)
-            self.worst_off_m = max(self.worst_off_m, last.off_m)
-            if has_arrived := progress.has_arrived:
-                self._routes.end(self.observation)
-            elif self._is_driving:
-                if self._pipeline is None or progress is not last:
-                    self._pipeline = ModularPipeline(self._ego.network, self._ego.geometry, progress)
-                control = self._pipeline.control(self.observation, self._step_s)
-                self._report(self._pipeline.state, progress)
-        if self._is_driving:
-            self._ego.send_control(control, self.observation.stamp_ns)
-        return has_arrived
-
-    def _report(self, state: State, progress: RouteProgress) -> None:
-        now_ns = self.observation.stamp_ns
-        if not self._shown or state is not self._shown[0] or now_ns >= self._shown[1] + _REPORT_PERIOD_NS:
-            self._shown = (state, now_ns)
-            speed_km_h = 3.6 * self.observation.speed_m_s
-            print(f"{state.value:<15}{speed_km_h:5.1f} km/h {progress.left_m:6.0f} m to go", flush=True)
-
-    def stop(self) -> None:
-        self._routes.end(self.observation)
-        end_ns = self.observation.stamp_ns + _STOPPING_S * 1e9
-        while (
-            self._is_driving
-            and abs(self.observation.speed_m_s) > _STANDSTILL_M_S
-            and self.observation.stamp_ns < end_ns
-        ):
-            self.answer()
-            self.advance()
 
 
 def judge(has_arrived: bool, worst_off_m: float, past_m: float) -> str:

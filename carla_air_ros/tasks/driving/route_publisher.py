@@ -7,8 +7,9 @@ from carla_air_ros.tasks.driving.ego_vehicle import EgoVehicle
 from carla_air_ros.tasks.driving.pipeline import Observation
 from carla_air_ros.tasks.driving.planner import NoRoute, plan
 from carla_air_ros.tools.lanes.route import Command, Route, RouteProgress
+from carla_air_ros.tools.vehicle_graph import DEFAULT_GOAL_TOPIC
 
-GOAL_TOPIC, GOAL_TYPE = "goal_pose", "geometry_msgs/msg/PoseStamped"
+GOAL_TOPIC, GOAL_TYPE = DEFAULT_GOAL_TOPIC, "geometry_msgs/msg/PoseStamped"
 _PATH, _TEXT = "nav_msgs/msg/Path", "std_msgs/msg/String"
 _PATH_STRIDE = 2
 
