@@ -15,7 +15,8 @@ MANIFEST = ElementTree.parse(ROOT / "package.xml")
 NAME = MANIFEST.findtext("name")
 
 SANDBOX = ["numba!=0.58.0", "embreex"]  # that release installs beside numpy 1.21, and then refuses it
-VIEW = ["viser>=1.1.1,<1.2", "opencv-python-headless"]  # tools/view/server.py uses private parts of viser
+# tools/view/server.py uses private parts of viser. The view starts `goals`, which needs the last two.
+VIEW = ["viser>=1.1.1,<1.2", "opencv-python-headless", "networkx", "scipy"]
 DEMO = [*SANDBOX, *VIEW, "rich"]
 CHECK = ["mcap", "matplotlib", "scipy", "pyyaml"]
 RECORD = ["mcap", "h5py", "rich", "opencv-python-headless", "pyyaml", "zstandard", "scipy", "networkx"]

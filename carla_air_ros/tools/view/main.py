@@ -1,0 +1,43 @@
+"""Show the simulation in a web browser, and steer it from there. Whoever can reach the port can steer."""
+
+import argparse
+import contextlib
+import math
+
+from carla_air_ros.client import SandboxConfig
+from carla_air_ros.tools.command_line import Parser, open_simulation, until_stopped, whole_number
+from carla_air_ros.tools.view.server import DEFAULT_HOST, DEFAULT_PORT
+from carla_air_ros.tools.view.viewer import serve_view
+
+VERB = "view"
+
+
+def _serve(options: argparse.Namespace) -> None:
+    with contextlib.ExitStack() as undo:
+        view = undo.enter_context(serve_view(options.namespace, host=options.host, port=options.port))
+        print(f"Open {view.url} in a web browser. Press Ctrl+C to end the view.", flush=True)
+        if options.sandbox:
+            paced = SandboxConfig(parameters={"real_time_factor": 1.0})
+            # This wait raises if the sandbox's bridge ends.
+            undo.enter_context(open_simulation(VERB, options, paced)).node.spin_until(
+                view.loop.done, math.inf
+            )
+        view.loop.result()
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser(VERB, __doc__)
+    parser.add_argument(
+        "--port",
+        type=whole_number(0, 65535),
+        metavar="N",
+        help=f"the page's port (default: the first free port from {DEFAULT_PORT} on)",
+    )
+    parser.add_argument(
+        "--host",
+        default=DEFAULT_HOST,
+        metavar="ADDRESS",
+        help="the address to listen on (default: %(default)s, which only this computer can reach)",
+    )
+    options = parser.parse(arguments)
+    return until_stopped(lambda: _serve(options))
