@@ -18,8 +18,12 @@ from carla_air_ros.sandbox import Sandbox
 Document = str | os.PathLike[str] | dict[str, Any]  # a JSON file, or what such a file holds
 
 
+def is_warning(log_line: str) -> bool:
+    return not log_line.startswith(("[INFO]", "WARNING: No InMemoryMap"))
+
+
 def _show_warnings(line: str) -> None:
-    if not line.startswith(("[INFO]", "WARNING: No InMemoryMap")):
+    if is_warning(line):
         print(line, file=sys.stderr)
 
 

@@ -13,7 +13,9 @@ from carla_air_ros.client import ClientNode, raw_stamp_ns
 from carla_air_ros.ros.fields import find_type, seconds_of
 
 WINDOW_S = 3.0
-_WATCHED = re.compile(r"/(clock|tf|(carla|airsim_node)/(?!_).*(?<!/compressed)(?<!/camera_info))")
+_WATCHED = re.compile(
+    r"/(clock|tf|(carla|airsim_node)/(?!_|scene/|labels$).*(?<!/compressed)(?<!/camera_info))"
+)
 
 
 class Monitor:
@@ -29,17 +31,19 @@ class Monitor:
 
     @property
     def simulated_s(self) -> float:
-        """The simulation time between the first and the last clock message."""
+        """The simulation time for which all topics have been read."""
         last = self._latest.get("/clock")
-        return (raw_stamp_ns(last) - self._first_clock_ns) / 1e9 if last else 0.0
+        return (raw_stamp_ns(last) - self._first_clock_ns) / 1e9 if last and self._first_clock_ns else 0.0
 
     @property
     def clock_silence_s(self) -> float:
         """The wall time since the last clock message, or since the start."""
         return time.monotonic() - self._clock_heard_at
 
-    def discover(self) -> None:
+    def discover(self, is_clock_enough: bool = False) -> None:
         for topic, (type_name, *_) in self._node.get_topic_names_and_types():
+            if is_clock_enough and topic != "/clock":
+                continue
             if topic in self.types or not _WATCHED.fullmatch(topic) or find_type(type_name) is None:
                 continue
             for source in self._node.get_publishers_info_by_topic(topic)[:1]:
@@ -55,7 +59,7 @@ class Monitor:
             self._latest[topic] = raw
             self.counts[topic] += 1
 
-        self.types[topic] = type_name
+        self.types[topic], self._first_clock_ns = type_name, 0
         qos = qos_profile_sensor_data if type_name.endswith("Image") else 50
         self._client_node.subscribe(topic, type_name, take, qos, raw=True)
 
@@ -69,8 +73,8 @@ class Monitor:
             return None
         return deserialize_message(self._latest[topic], find_type(self.types[topic]))
 
-    def table(self) -> Table:
-        """Each topic's rate over the last few seconds."""
+    def progress(self) -> str:
+        """The simulation's time, and its speed over the last few seconds."""
         clock = self.latest("/clock")
         now = (time.monotonic(), seconds_of(clock.clock) if clock else 0.0, self.counts.copy())
         if self._marks and not self._marks[0][1]:  # from before the first clock
@@ -80,7 +84,13 @@ class Monitor:
             self._marks.popleft()
         then = self._marks[0]
         span_s = max(now[0] - then[0], 1e-3)
-        caption = f"clock {now[1]:.1f} s, real-time factor {(now[1] - then[1]) / span_s:.2f}"
+        return f"Simulated time: {now[1]:.0f} s. Speed: {(now[1] - then[1]) / span_s:.2f} times real time."
+
+    def table(self) -> Table:
+        """Each topic's rate over the last few seconds."""
+        caption = self.progress()
+        then, now = self._marks[0], self._marks[-1]
+        span_s = max(now[0] - then[0], 1e-3)
         table = Table(caption=caption, box=None, header_style="bold", padding=(0, 1, 0, 0))
         cells = [(topic, f"{(now[2][topic] - then[2][topic]) / span_s:.0f}") for topic in sorted(self.types)]
         half = (len(cells) + 1) // 2

@@ -85,7 +85,17 @@ def test_a_sound_run_logs_no_warning(preset, mode, capsys):
 
 def test_the_demo_logs_no_warning(tmp_path):
     done = subprocess.run(
-        [sys.executable, "-m", "carla_air_ros", "demo", "--duration", "5", "--output", tmp_path / "demo.png"],
+        [
+            sys.executable,
+            "-m",
+            "carla_air_ros",
+            "demo",
+            "--rates",
+            "--duration",
+            "5",
+            "--output",
+            tmp_path / "demo.png",
+        ],
         env=os.environ | {"ROS_DOMAIN_ID": str(new_domain()), "COLUMNS": "1000"},
         capture_output=True,
         text=True,

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import urllib.request
 from collections import Counter
 from types import SimpleNamespace
 
@@ -12,7 +13,8 @@ import pytest
 
 from carla_air_ros.tools.demo import defects
 from support.domains import new_domain
-from support.system import System
+from support.ros import Ros, ns
+from support.system import CAR, DRONE, System
 
 
 def demo(domain_id, *arguments, **variables):
@@ -27,7 +29,9 @@ def demo(domain_id, *arguments, **variables):
 def test_aimed_at_a_host_it_drives_flies_above_the_car_saves_its_picture_and_cleans_up(tmp_path):
     with System(start=False) as system:
         ports = ("--carla-port", system.sandbox.carla_port, "--airsim-port", system.sandbox.airsim_port)
-        process = demo(system.domain_id, "--host", "127.0.0.1", *ports, "--output", tmp_path / "a b.png")
+        process = demo(
+            system.domain_id, "--host", "127.0.0.1", *ports, "--rates", "--output", tmp_path / "a b.png"
+        )
         try:
             car, drone = system.actor(), system.actor("airsim.drone")
 
@@ -42,7 +46,7 @@ def test_aimed_at_a_host_it_drives_flies_above_the_car_saves_its_picture_and_cle
         finally:
             process.send_signal(2)
             output, _ = process.communicate(timeout=60)
-        assert process.returncode == 0 and "real-time factor" in output
+        assert process.returncode == 0 and "times real time" in output
         assert re.search(r"/carla/ego_vehicle/lidar +[1-9]", output)
         picture = cv2.imread(str(tmp_path / "a b.png"))
         panels = picture[30:360, :480], picture[30:360, 480:960], picture[30:360, 960:], picture[390:, :660]
@@ -77,7 +81,44 @@ def test_it_needs_only_the_standard_messages(tmp_path):
     process = demo(new_domain(), *arguments, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]))
     output = process.communicate(timeout=180)[0]
     assert process.returncode == 0 and "carla_air_ros interfaces" in output, output
-    assert "/airsim_node/SimpleFlight/odometry" in output and (tmp_path / "demo.png").exists()
+    assert (
+        "The browser view is off" in output
+        and cv2.imread(str(tmp_path / "demo.png"))[30:360, 480:960].std() > 10
+    )
+
+
+def test_a_slow_machine_gets_a_few_plain_lines_an_address_that_answers_and_both_vehicles_in_step(tmp_path):
+    """The sandbox, the bridge, the view and a busy loop share one core, and the cameras are read."""
+    core, domain_id = {min(os.sched_getaffinity(0))}, new_domain()
+    process = demo(domain_id, "--output", tmp_path / "demo.png", PYTHONUNBUFFERED="1")
+    os.sched_setaffinity(process.pid, core)
+    hog, ros = subprocess.Popen([sys.executable, "-c", "while True: pass"]), Ros(domain_id)
+    lines = []
+    try:
+        lines += [process.stdout.readline() for _ in range(4)]
+        os.sched_setaffinity(hog.pid, core)
+        url = re.search(r"http://(127.0.0.1|localhost):\d+", lines[2])[0]
+        assert (
+            b"<html"
+            in urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=60).read()
+        )
+        cameras = (f"{CAR}/rgb_front/image", f"{CAR}/rgb_view/image", f"{DRONE}/front_center/Scene")
+        images = [ros.listen(topic, 1, keep=ns) for topic in cameras]
+        times = ros.listen("/airsim_node/time_reference")
+        ros.wait(lambda: min(map(len, images)) > 40, 200)
+        first, last = times[0], times[-1]
+        assert ns(last.time_ref) - ns(first.time_ref) == pytest.approx(ns(last) - ns(first), rel=0.1)
+    finally:
+        hog.kill()
+        ros.close()
+        process.send_signal(2)
+        lines += process.communicate(timeout=120)[0].splitlines()
+    starts = [line.split()[0] for line in lines if line.strip()]
+    assert (process.returncode, starts) == (0, ["Starting", "A", "Open", "Press", "Simulated", "Saved"]), (
+        lines
+    )
+    picture = cv2.imread(str(tmp_path / "demo.png"))
+    assert all(picture[30:360, left : left + 360].std() > 10 for left in (0, 480, 960))
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from carla_air_ros.client.domains import users_domain
 from carla_air_ros.client.node import UNDISCOVERED_NODE, MessageQueue
 from carla_air_ros.tools.check import topics
 from carla_air_ros.tools.check.checker import Checker
-from carla_air_ros.tools.escort import start_escort
+from carla_air_ros.tools.escort import Escort
 
 DISCOVERY_S, SETTLING_S, TASK_PERIOD_S, READ_PERIOD_S = 5.0, 1.0, 0.1, 0.02
 # Costly topics are read until each has given so many messages, or for so long by the clock, or by the wall.
@@ -148,5 +148,5 @@ def listen_to_sandbox(duration_s: float, checker: Checker) -> None:
     config = SandboxConfig(show_log=lambda line: print(line, file=sys.stderr))
     with connect(config, domain_id=users_domain(), node_name="check") as simulation:
         listener = _Listener(simulation.node, "", checker)
-        listener.periodic_task = start_escort(simulation)
+        listener.periodic_task = Escort(simulation).steer
         listener.listen(duration_s)
