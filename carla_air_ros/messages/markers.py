@@ -18,7 +18,7 @@ from carla_air_ros.ros.fields import build
 from carla_air_ros.ros.publisher import reliable_qos
 
 MIN_PERIOD_S, REPEAT_PERIOD_S, REPEAT_BYTES_PER_S = 1 / 30, 1.0, 1e6
-_BEACON_M, _BEACON_GAP_M, _TEXT_HEIGHT_M = (0.25, 0.25, 22.0), 3.0, 3.5
+_BEACON_M, _BEACON_GAP_M, _TEXT_HEIGHT_M = (0.35, 0.35, 22.0), 3.0, 4.5
 LABEL_HEIGHT_M = _BEACON_GAP_M + _BEACON_M[2] + _TEXT_HEIGHT_M  # of a name, above its vehicle
 
 
@@ -68,17 +68,11 @@ class LabelPublisher:
     def _lay_out(self, names: list[str]) -> Rows:
         frame, markers = self._group.frame_id(MAP), []
         for name in names:
-            shared = {"ns": name, "color": (*self._rgb, 1.0)}
+            beacon = {"type": Marker.CYLINDER, "scale": _BEACON_M, "color": (*self._rgb, 1)}
+            text = {"type": Marker.TEXT_VIEW_FACING, "scale": {"z": _TEXT_HEIGHT_M}, "color": (1, 1, 1, 1)}
             markers += [
-                marker(frame, id=0, type=Marker.CYLINDER, scale=_BEACON_M, **shared),
-                marker(
-                    frame,
-                    id=1,
-                    type=Marker.TEXT_VIEW_FACING,
-                    scale={"z": _TEXT_HEIGHT_M},
-                    text=name,
-                    **shared,
-                ),
+                marker(frame, ns=name, id=0, **beacon),
+                marker(frame, ns=name, id=1, text=name, **text),
             ]
         return replacing_rows(frame, [Element(item, ("pose.position",)) for item in markers])
 

@@ -26,7 +26,7 @@ from carla_air_ros.ros.cdr import Element, Rows
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.publisher import latched_qos
 
-_WALKER_RGB, _LABEL_RGB = (0.85, 0.2, 0.75), (0.05, 0.25, 0.9)
+_WALKER_RGB, _LABEL_RGB = (0.85, 0.2, 0.75), (0.2, 0.6, 1.0)
 _LAMP_RGBS = {"Red": (1.0, 0.0, 0.0), "Yellow": (1.0, 0.8, 0.0), "Green": (0.0, 1.0, 0.1)}
 _DARK_LAMP_RGB, _LAMP_M, _LAMP_HEIGHT_M = (0.2, 0.2, 0.2), 1.4, 4.0
 

@@ -114,7 +114,7 @@ class GoalServer:
         except BadInput as error:
             self._report(f"{vehicle.name} ignores a goal: {error}.")
             return
-        if vehicle not in self._workers:
+        if vehicle not in self._workers or not self._workers[vehicle].thread.is_alive():
             travel, node_name = functools.partial(_travel, vehicle), f"{self._name}_{len(self._workers)}"
             self._workers[vehicle] = TripWorker(vehicle, travel, self._report, node_name, self._namespace)
         self._workers[vehicle].goals.put(goal)

@@ -152,7 +152,7 @@ def layout_yaml(survey: Survey) -> str:
         if display["Class"] == _PLUGINS + "Image"
     }
     panels: list[Entry] = [{"Class": f"rviz_common/{name}", "Name": name} for name in _PANELS]
-    panels[0]["Help Height"] = 0
+    panels[0] |= {"Help Height": 0, "Tree Height": HEIGHT_PX, "Property Tree Widget": {"Splitter Ratio": 0.7}}
     layout = {
         "Panels": panels,
         "Visualization Manager": {
@@ -161,7 +161,7 @@ def layout_yaml(survey: Survey) -> str:
             "Enabled": True,
             "Global Options": {
                 "Fixed Frame": survey.map_frame,
-                "Background Color": "200; 222; 240",
+                "Background Color": "110; 150; 190",
                 "Frame Rate": 30,
             },
             "Displays": displays,

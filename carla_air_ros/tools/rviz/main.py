@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -71,10 +72,15 @@ def _show(options: argparse.Namespace) -> None:
     for tool, vehicle in zip(("2D Goal Pose", "Publish Point"), goal_vehicles(survey), strict=True):
         if vehicle:
             print(f'The tool "{tool}" sets a goal for {vehicle.name}.', flush=True)
-    with tempfile.TemporaryDirectory() as folder:
-        layout = Path(folder, "carla_air.rviz")
-        layout.write_text(layout_yaml(survey))
+    layout, text = Path(tempfile.mkdtemp(), "carla_air.rviz"), layout_yaml(survey)
+    layout.write_text(text)
+    try:
         _run_rviz2(program, layout, options)
+    finally:
+        if layout.read_bytes() == text.encode():
+            shutil.rmtree(layout.parent)
+        else:
+            print(f"The layout that you saved is in {layout}. Move it to a folder of your own.", flush=True)
 
 
 def main(arguments: list[str]) -> int:
