@@ -59,3 +59,9 @@ def test_inputs_prints_its_three_tables():
     output = run("inputs.py", "--seconds=0.5", "--topic=SimpleFlight/goal_pose", "--sizes=2")
     for row in ("/airsim_node/SimpleFlight/goal_pose", "oversized: 100,000 points", "2 ego vehicles"):
         assert re.search(rf"\| {row} \| [\d.]+ \|", output), output
+
+
+@pytest.mark.long
+def test_view_compares_the_tick_rates():
+    output = run("view.py", "--seconds=2", "--rounds=1", "--pace=real time")
+    assert re.search(r"\| real time \| [\d.]+ \| [\d.]+ \| -?[\d.]+% \| \d+% \|", output), output

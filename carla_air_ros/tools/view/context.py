@@ -23,5 +23,9 @@ class ViewContext:
     tree: FrameTree = field(default_factory=FrameTree)
     topic_types: dict[str, str] = field(default_factory=dict)  # of what is published in the namespace
 
+    @property
+    def has_bridge(self) -> bool:
+        return "clock" in self.topic_types
+
     def topics_of(self, type_name: str) -> list[str]:
         return [topic for topic, found in self.topic_types.items() if found == type_name]

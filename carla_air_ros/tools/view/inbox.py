@@ -45,7 +45,8 @@ class Choice:
 
     def __init__(self, gui: viser.GuiApi, inbox: Inbox, label: str) -> None:
         self.value = NONE
-        self._options, self._shown = (NONE,), NONE
+        self._options: tuple[str, ...] = (NONE,)
+        self._shown = NONE
         self._chosen: str | None = None
         self._dropdown: Any = gui.add_dropdown(label, self._options)
         self._dropdown.on_update(inbox.value_callback(self._choose))

@@ -33,9 +33,17 @@ class SimulationControls:
             "Reset": lambda: self._call("reset", RESET, reset),
         }
         buttons = gui.add_button_group("Simulation", list(actions))
-        buttons.on_click(context.inbox.value_callback(lambda label: actions[label]()))
+        buttons.on_click(self._if_bridge(lambda label: actions[label]()))
         weather = gui.add_dropdown("Weather", [UNCHANGED, *weather_presets()])
-        weather.on_update(context.inbox.value_callback(self._set_weather))
+        weather.on_update(self._if_bridge(self._set_weather))
+
+    def _if_bridge(self, act: Callable[[str], None]) -> Callable[[Any], Any]:
+        """A control's callback. A command must not wait for a bridge, and then surprise the user."""
+
+        def refuse(_: str) -> None:
+            self._context.status.tell("There is no bridge that could take this command.")
+
+        return self._context.inbox.value_callback(lambda v: (act if self._context.has_bridge else refuse)(v))
 
     def _call(self, verb: str, service: str, request: Fields) -> None:
         def on_answer(answer: Any) -> None:

@@ -111,7 +111,7 @@ class Viewer:
             for data in context.subscriptions.take(topic, TF_MESSAGE, qos):
                 with context.status.reading(topic):
                     context.tree.add(read_transforms(data))
-        context.status.update(has_bridge="clock" in context.topic_types)
+        context.status.update(context.has_bridge)
         for display in (self._town, self._traffic, self._fleet, self._paths):
             display.update()
         if is_due := now >= self._sensors_due_at:
