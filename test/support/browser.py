@@ -134,6 +134,8 @@ class Browser:
 
     def _click_element(self, expression):
         self.wait(lambda: self.evaluate(f"(e => !!e && !e.disabled && (e.click(), true))({expression})"))
+        # Of the events within 50 ms, viser sends only the first and the last. No person clicks that fast.
+        self.evaluate("new Promise((resolve) => setTimeout(resolve, 60))")
 
     def press(self, text):
         """Click the button or the check box with this text."""

@@ -1,9 +1,8 @@
 """Driving and flying by hand, with buttons or keys."""
 
-import json
 import time
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container
+from typing import Any
 
 from geometry_msgs.msg import TwistStamped
 
@@ -11,60 +10,19 @@ from carla_air_ros.client.node import ClientNode
 from carla_air_ros.ros.fields import Fields, fill
 from carla_air_ros.tools.vehicle_graph import Vehicle
 from carla_air_ros.tools.view.context import ViewContext
-from carla_air_ros.tools.view.server import run_script
+from carla_air_ros.tools.view.key_pad import KeyPad
 
-# A page repeats each held button, so a page that dies or freezes releases its buttons by its silence.
-REPEAT_HZ, SILENCE_S = 10.0, 0.8
+CAR_KEYS, DRONE_KEYS = "WASD", "WASDEQ"
 LINGER_S = 1.0  # the publisher outlives its last message, so that DDS can still deliver that
 CAR_M_S, REVERSE_M_S, CAR_TURN_RAD_S = 6.0, 3.0, 0.6
 DRONE_M_S, CLIMB_M_S, DRONE_TURN_RAD_S = 5.0, 2.0, 0.8
 
 
-class Direction(NamedTuple):
-    """One button: its keys as JavaScript names them, and its share of each motion."""
-
-    keys: tuple[str, ...]
-    forward: int = 0
-    left_turn: int = 0
-    up: int = 0
-
-
-DIRECTIONS = {
-    "Forward (W)": Direction(("KeyW", "ArrowUp"), forward=1),
-    "Backward (S)": Direction(("KeyS", "ArrowDown"), forward=-1),
-    "Turn left (A)": Direction(("KeyA", "ArrowLeft"), left_turn=1),
-    "Turn right (D)": Direction(("KeyD", "ArrowRight"), left_turn=-1),
-    "Up (E)": Direction(("KeyE",), up=1),
-    "Down (Q)": Direction(("KeyQ",), up=-1),
-}
-# viser reports no key releases, so a key presses its button. While no button is shown, keys move the camera.
-_KEYS_SCRIPT = """
-window.handControl?.abort();
-const options = {capture: true, signal: (window.handControl = new AbortController()).signal};
-const labels = %s, held = new Map();
-const send = (button, type) => button.dispatchEvent(new PointerEvent(type, {bubbles: true}));
-const release = (code) => {
-  const button = held.get(code);
-  if (held.delete(code)) { send(button, "pointerup"); button.click(); }
-};
-addEventListener("keydown", (event) => {
-  const button = [...document.querySelectorAll("button")].find((b) => b.textContent === labels[event.code]);
-  if (!button || event.ctrlKey || event.metaKey || event.altKey) return;
-  event.preventDefault();
-  event.stopPropagation();
-  if (!held.has(event.code)) { held.set(event.code, button); send(button, "pointerdown"); }
-}, options);
-addEventListener("keyup", (event) => release(event.code), options);
-addEventListener("blur", (event) => event.target === window && [...held.keys()].forEach(release), options);
-"""
-
-
-def twist_of(directions: Iterable[Direction], is_drone: bool) -> Fields:
-    """The velocity, in the vehicle's own frame, for the buttons that are held."""
-    held = list(directions)
-    forward, left_turn = sum(d.forward for d in held), sum(d.left_turn for d in held)
+def twist_of(keys: Container[str], is_drone: bool) -> Fields:
+    """The velocity, in the vehicle's own frame, for the keys that are held."""
+    forward, left_turn, up = ((plus in keys) - (minus in keys) for plus, minus in ("WS", "AD", "EQ"))
     if is_drone:
-        linear = (DRONE_M_S * forward, 0, CLIMB_M_S * sum(d.up for d in held))
+        linear = (DRONE_M_S * forward, 0, CLIMB_M_S * up)
         return {"linear": linear, "angular": (0, 0, DRONE_TURN_RAD_S * left_turn)}
     speed_m_s = forward * (CAR_M_S if forward > 0 else REVERSE_M_S)
     # As with a steering wheel, the same key turns a reversing car the other way.
@@ -72,39 +30,22 @@ def twist_of(directions: Iterable[Direction], is_drone: bool) -> Fields:
 
 
 class HandControl:
-    """The buttons for steering by hand. Its velocity publisher exists only while someone steers."""
+    """The control for steering by hand. Its velocity publisher exists only while someone steers."""
 
     def __init__(self, context: ViewContext, node: ClientNode, take_over: Callable[[str], object]) -> None:
         self._context, self._node, self._take_over = context, node, take_over
-        self._held_at: dict[Direction, float] = {}
         self._steered: Vehicle | None = None
         self._publisher: Any = None
         self._released_at: float | None = None
-        gui, callback = context.server.gui, context.inbox.callback
-        self._switch = gui.add_checkbox("By hand", False, hint="Steer with the keyboard or with buttons")
-        self._buttons = {d: gui.add_button(label, visible=False) for label, d in DIRECTIONS.items()}
-        for direction, button in self._buttons.items():
-            button.on_hold(callback_hz=REPEAT_HZ)(callback(self._hold(direction)))
-            button.on_click(callback(self._release(direction)))
-        labels = {key: label for label, direction in DIRECTIONS.items() for key in direction.keys}
-        run_script(context.server, _KEYS_SCRIPT % json.dumps(labels))
-
-    def _hold(self, direction: Direction) -> Callable[[object], object]:
-        return lambda _: self._held_at.update({direction: time.monotonic()})
-
-    def _release(self, direction: Direction) -> Callable[[object], object]:
-        return lambda _: self._held_at.pop(direction, None)
+        self._switch = context.server.gui.add_checkbox("By hand", False)
+        self._keys = KeyPad(context.server, context.inbox)
 
     def update(self, vehicle: Vehicle | None) -> None:
-        """Steer this vehicle as the held buttons say. Without a vehicle, stop."""
+        """Steer this vehicle as the held keys say. Without a vehicle, stop."""
         now = time.monotonic()
-        if not self._switch.value:
-            vehicle = None
-        for direction, button in self._buttons.items():
-            button.visible = vehicle is not None and (vehicle.is_drone or not direction.up)
-        self._held_at = {d: at for d, at in self._held_at.items() if now < at + SILENCE_S}
-        held = [direction for direction in self._held_at if self._buttons[direction].visible]
-        if held and vehicle is not None and self._steered in (None, vehicle):
+        is_on = vehicle is not None and self._switch.value
+        self._keys.show((DRONE_KEYS if vehicle and vehicle.is_drone else CAR_KEYS) if is_on else "")
+        if (held := self._keys.held) and vehicle is not None and self._steered in (None, vehicle):
             self._steer(vehicle, held)
         elif self._steered is not None:
             self.stop()
@@ -118,7 +59,7 @@ class HandControl:
             self._released_at = time.monotonic()
             self._publisher.publish(TwistStamped())
 
-    def _steer(self, vehicle: Vehicle, held: list[Direction]) -> None:
+    def _steer(self, vehicle: Vehicle, held: set[str]) -> None:
         if self._steered is None or self._released_at is not None:
             self._take_over(vehicle.name)
             if not vehicle.is_drone:  # a car on autopilot refuses velocities

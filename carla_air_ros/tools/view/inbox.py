@@ -16,13 +16,16 @@ class Inbox:
     def __init__(self) -> None:
         self._events: collections.deque[Callable[[], object]] = collections.deque(maxlen=MOST_EVENTS)
 
+    def put(self, event: Callable[[], object]) -> None:
+        self._events.append(event)
+
     def callback(self, handle: Callable[[Any], object]) -> Callable[[Any], Coroutine[Any, Any, None]]:
         """A callback for viser that queues the event for `handle`."""
 
         # viser runs coroutines in the order of their events, and plain functions in a pool of threads.
         async def queue(event: Any) -> None:
             if event.client is not None:  # else the view itself has set a value
-                self._events.append(lambda: handle(event))
+                self.put(lambda: handle(event))
 
         return queue
 

@@ -131,3 +131,16 @@ def web_server(listener: socket.socket) -> Iterator[viser.ViserServer]:
 def run_script(server: viser.ViserServer, javascript: str) -> None:
     """Run a script in each page, whenever the page connects."""
     server._websock_server.queue_message(_messages.RunJavascriptMessage(javascript))
+
+
+def report_function(server: viser.ViserServer, on_text: Callable[[str], object]) -> str:
+    """A JavaScript function that passes a text from a page to `on_text`, which runs on viser's thread."""
+    field = server.gui.add_text("", "", visible=False)
+
+    @field.on_update
+    async def _(_: object) -> None:
+        on_text(field.value.partition(" ")[2])
+
+    # viser ignores a value that has not changed.
+    message = f"{{type: 'GuiUpdateMessage', uuid: '{field._impl.uuid}', updates: {{value}}}}"
+    return f"(text, value = Math.random() + ' ' + text) => window.__viserMutable.sendMessage({message})"

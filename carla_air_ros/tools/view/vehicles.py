@@ -50,6 +50,8 @@ class DrawnVehicle:
         if (data := context.subscriptions.newest(topic, STRING, LATCHED)) is not None:
             with context.status.reading(topic):
                 self._build(read_urdf(decode_message(String, data).data))
+        if not self._model.root:
+            return
         tf_pose, last_tf_pose = context.tree.pose(self._model.root), self._tf_pose
         self._tf_pose = tf_pose
         if tf_pose is not None and tf_pose != last_tf_pose:
@@ -70,9 +72,10 @@ class DrawnVehicle:
         tf_pose = self._tf_pose
 
         def on_answer(answer: Any) -> None:
-            self._asks_at = time.monotonic() + ASKING_PERIOD_S
-            if answer.result.result == answer.result.RESULT_OK and self._tf_pose == tf_pose:
-                self.pose_in_map = pose_of(answer.state.pose)
+            if answer.result.result == answer.result.RESULT_OK:  # the bridge logs each refusal
+                self._asks_at = time.monotonic() + ASKING_PERIOD_S
+                if self._tf_pose == tf_pose:
+                    self.pose_in_map = pose_of(answer.state.pose)
 
         self._asks_at = time.monotonic() + TIMEOUT_S
         request = {"entity": self.vehicle.name}

@@ -42,7 +42,7 @@ LOOKS = {
     "car": lambda r, g, b: (r > 150) & (b > 150) & (g < 90) & (abs(r - b) < 25),
     "road": lambda r, g, b: (r < 90) & (abs(r - g) < 8) & (abs(r - b) < 16),
     "cloud": lambda r, g, b: (b > 190) & (b - r > 90) & (g > 120),
-    "path": lambda r, g, b: (g > 150) & (g - r > 70) & (g - b > 25) & (b - r > 25),
+    "path": lambda r, g, b: (abs(r - 68) < 20) & (abs(g - 195) < 15) & (abs(b - 128) < 15),
 }
 BRIGHTNESS = """(async () => {
     const image = document.querySelector("img[src^=blob]");
@@ -198,6 +198,7 @@ def test_the_drone_lands_takes_off_and_flies_to_the_clicked_point(session):
     assert session.taken_over == ["SimpleFlight"] * 3
 
 
+@pytest.mark.long
 def test_a_click_on_the_road_gives_the_car_a_route_that_is_drawn(session):
     page = session.page
     session.system.place(CAR_NAME, (START[0], START[1], 0.2))
@@ -248,6 +249,31 @@ def test_driving_by_hand_ends_the_autopilot_and_stops_when_the_browser_freezes(s
     page.key("S", is_down=False)
     page.press("By hand")
     page.wait(lambda: "Backward (S)" not in page.text() and not is_steered())
+
+
+def test_a_key_and_a_button_fly_the_drone_together_until_the_page_closes(session):
+    page, ros = session.page, session.ros
+    session.system.place("SimpleFlight", (23.5, 17.25, 3.0))
+    odometry = ros.listen(f"{DRONE}/odometry", 1)
+
+    def moves(climbs, turns_left):
+        twist = odometry[-1].twist.twist
+        rates = zip((twist.linear.z, twist.angular.z), (climbs, turns_left), strict=True)
+        return all(rate > 0.4 if is_wanted else abs(rate) < 0.1 for rate, is_wanted in rates)
+
+    page.choose("Vehicle", "SimpleFlight")
+    page.press("By hand")
+    page.wait_for_text("Up (E)")
+    box = page.evaluate("document.querySelector('#keys [value=E]').getBoundingClientRect().toJSON()")
+    page.mouse("mousePressed", box["x"] + 9, box["y"] + 9, button="left", clickCount=1)
+    page.key("A", is_down=True)
+    page.wait(lambda: moves(climbs=True, turns_left=True))
+    page.mouse("mouseReleased", box["x"] + 9, box["y"] + 9, button="left", clickCount=1)
+    page.wait(lambda: moves(climbs=False, turns_left=True))
+    page.close_page()
+    ros.wait(lambda: moves(False, False) and not session.view_has(f"{DRONE}/cmd_vel_stamped", False))
+    page.open()
+    page.press("By hand")
 
 
 def test_a_sensor_is_read_only_while_it_is_chosen_in_an_open_page(session):

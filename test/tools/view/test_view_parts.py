@@ -9,7 +9,7 @@ from rclpy.serialization import serialize_message
 from carla_air_ros.frames import Pose
 from carla_air_ros.ros.fields import BadInput, build
 from carla_air_ros.tools.view.frame_tree import FrameTree
-from carla_air_ros.tools.view.hand_control import DIRECTIONS, twist_of
+from carla_air_ros.tools.view.hand_control import twist_of
 from carla_air_ros.tools.view.picking import first_hit
 from carla_air_ros.tools.view.readers import StampedTransform, read_markers, read_path, read_transforms
 from carla_air_ros.tools.view.samples import MOST_POINTS, cloud_points, height_colours, picture_rgb
@@ -159,7 +159,7 @@ def test_a_cloud_is_thinned_and_loses_its_nans():
     ],
 )
 def test_keys_give_the_forward_speed_the_climb_and_the_turn(keys, is_drone, signs):
-    twist = twist_of((d for d in DIRECTIONS.values() if d.keys[0][-1] in keys), is_drone)
+    twist = twist_of(keys, is_drone)
     assert tuple(np.sign([twist["linear"][0], twist["linear"][2], twist["angular"][2]])) == signs
 
 
