@@ -111,3 +111,12 @@ def test_a_column_of_a_cloud_is_mirrored_in_place_whatever_its_stride(columns):
 
 def test_vectors_are_subtracted_and_scaled():
     assert frames.subtract((7, 11, 2), (1, 2, 5)) == (6, 9, -3) and frames.scale((1, 2, -5), 3) == (3, 6, -15)
+
+
+def test_a_frame_is_followed_to_its_root_and_a_loop_ends():
+    turned = Pose((1, 2, 3), tuple(Rotation.from_euler("z", 90, degrees=True).as_quat()))
+    edges = {"camera": ("car", Pose((5, 0, 7))), "car": ("map", turned)}
+    root, in_root = frames.pose_in_root("camera", edges.get)
+    assert root == "map" and in_root.position == pytest.approx((1, 7, 10))
+    assert frames.pose_in_root("map", edges.get) == ("map", Pose())
+    assert frames.pose_in_root("camera", {**edges, "map": ("car", Pose())}.get)[0] == "car"

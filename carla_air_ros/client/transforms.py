@@ -43,13 +43,7 @@ class TransformListener:
         self._newest_ns, self._steps_unseen = -1, self._bridge._step_count
 
     def _in_root(self, frame: str) -> tuple[str, Pose]:
-        pose = Pose()
-        for _ in self._in_parent:  # bounded, since another node's transform could close a loop
-            if frame not in self._in_parent:
-                break
-            frame, in_parent = self._in_parent[frame]
-            pose = frames.compose(in_parent, pose)
-        return frame, pose
+        return frames.pose_in_root(frame, self._in_parent.get)
 
     def lookup(self, target_frame: str, source_frame: str) -> Pose:
         bridge = self._bridge

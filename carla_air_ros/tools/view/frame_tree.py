@@ -1,6 +1,7 @@
 """The view's TF tree, which never waits, and survives a clock that jumps back."""
 
 import collections
+import functools
 from collections.abc import Iterable
 
 from carla_air_ros import frames
@@ -30,18 +31,16 @@ class FrameTree:
                 history = self._histories[transform.child] = collections.deque(maxlen=TRANSFORMS_KEPT)
             history.append(transform)
 
-    def _in_root(self, frame: str, stamp_ns: int | None) -> tuple[str, Pose]:
-        pose = Pose()
-        for _ in self._histories:  # bounded, since transforms can close a loop
-            if (history := self._histories.get(frame)) is None:
-                break
-            earlier = (item for item in reversed(history) if stamp_ns is None or item.stamp_ns <= stamp_ns)
-            transform = next(earlier, history[0])
-            frame, pose = transform.parent, frames.compose(transform.pose, pose)
-        return frame, pose
+    def _parent_of(self, frame: str, stamp_ns: int | None) -> tuple[str, Pose] | None:
+        if (history := self._histories.get(frame)) is None:
+            return None
+        earlier = (item for item in reversed(history) if stamp_ns is None or item.stamp_ns <= stamp_ns)
+        transform = next(earlier, history[0])
+        return transform.parent, transform.pose
 
     def pose(self, frame: str, stamp_ns: int | None = None, parent: str | None = None) -> Pose | None:
         """A frame's pose in `parent`, by default the fixed frame, or None if the two are not connected."""
-        root, in_root = self._in_root(frame, stamp_ns)
-        parents_root, parent_in_root = self._in_root(parent or self.fixed_frame, stamp_ns)
+        parent_of = functools.partial(self._parent_of, stamp_ns=stamp_ns)
+        root, in_root = frames.pose_in_root(frame, parent_of)
+        parents_root, parent_in_root = frames.pose_in_root(parent or self.fixed_frame, parent_of)
         return frames.relative(parent_in_root, in_root) if root == parents_root else None

@@ -55,15 +55,16 @@ def read_urdf(text: str) -> Model:
         raise BadInput(f"it is not XML ({error})") from None
     links = {link.get("name", ""): link for link in robot.iterfind("link")}
     joints = {_link_of(joint, "child"): joint for joint in robot.iterfind("joint")}
+    fixed = {
+        child: (_link_of(joint, "parent"), _origin(joint))
+        for child, joint in joints.items()
+        if joint.get("type") == "fixed"
+    }
     if len(roots := [name for name in links if name not in joints]) != 1:
         raise BadInput(f"it has {len(roots)} root links, but must have one")
     model = Model(roots[0], {})
     for name, link in links.items():
-        carrier, in_carrier = name, Pose()
-        for _ in joints:  # bounded, since joints can close a loop
-            if (joint := joints.get(carrier)) is None or joint.get("type") != "fixed":
-                break
-            carrier, in_carrier = _link_of(joint, "parent"), frames.compose(_origin(joint), in_carrier)
+        carrier, in_carrier = frames.pose_in_root(name, fixed.get)
         for visual in link.iterfind("visual"):
             for geometry in (element for element in visual.iterfind("geometry/*") if element.tag in _SIZES):
                 size_m = sum((_numbers(geometry, *size) for size in _SIZES[geometry.tag].items()), ())
