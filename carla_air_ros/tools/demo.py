@@ -96,15 +96,17 @@ def _config_of(options: argparse.Namespace, console: Console) -> SandboxConfig:
     )
 
 
-def _open_view(stack: contextlib.ExitStack, on_take_over: Callable[[str], None]) -> str:
-    """Start the browser view, and return the line about it."""
+def _open_view(
+    stack: contextlib.ExitStack, on_take_over: Callable[[str], None]
+) -> tuple[str, Callable[[], None]]:
+    """Start the browser view. Return the line about it, and a function that raises if the view has failed."""
     try:
         from carla_air_ros.tools.view.viewer import serve_view
 
-        url = stack.enter_context(serve_view(on_take_over=on_take_over)).url
+        view = stack.enter_context(serve_view(on_take_over=on_take_over))
     except (ModuleNotFoundError, ConfigError) as error:
-        return f"The browser view is off: {error}"
-    return f"Open {url} in a web browser, to watch and to steer."
+        return f"The browser view is off: {error}", lambda: None
+    return f"Open {view.url} in a web browser, to watch and to steer.", view.check
 
 
 def _watch(simulation: Simulation, options: argparse.Namespace, console: Console) -> Monitor:
@@ -112,7 +114,7 @@ def _watch(simulation: Simulation, options: argparse.Namespace, console: Console
     monitor, escort = Monitor(simulation.node), Escort(simulation, options.car)
     signals: list[int] = []
     with contextlib.ExitStack() as stack:
-        invitation = _open_view(stack, escort.release)
+        invitation, check_view = _open_view(stack, escort.release)
         for number in _ENDING_SIGNALS:
             signal.signal(number, lambda received, _: signals.append(received))
         console.print("A car drives on autopilot, and a drone follows the car.")
@@ -121,6 +123,7 @@ def _watch(simulation: Simulation, options: argparse.Namespace, console: Console
         live = stack.enter_context(Live(console=console, auto_refresh=False))
         end_at, show_at = time.monotonic() + options.duration, 0.0
         while not signals and (now := time.monotonic()) < end_at:
+            check_view()
             escort.steer()
             if now >= show_at:
                 monitor.discover(is_clock_enough=not options.rates)

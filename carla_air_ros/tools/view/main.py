@@ -6,6 +6,7 @@ import math
 
 from carla_air_ros.client import SandboxConfig
 from carla_air_ros.tools.command_line import Parser, open_simulation, until_stopped, whole_number
+from carla_air_ros.tools.sandbox_setup import QUICK_SETTINGS
 from carla_air_ros.tools.view.server import DEFAULT_HOST, DEFAULT_PORT
 from carla_air_ros.tools.view.viewer import serve_view
 
@@ -17,7 +18,7 @@ def _serve(options: argparse.Namespace) -> None:
         view = undo.enter_context(serve_view(options.namespace, host=options.host, port=options.port))
         print(f"Open {view.url} in a web browser. Press Ctrl+C to end the view.", flush=True)
         if options.sandbox:
-            paced = SandboxConfig(parameters={"real_time_factor": 1.0})
+            paced = SandboxConfig(airsim_settings=QUICK_SETTINGS, parameters={"real_time_factor": 1.0})
             # This wait raises if the sandbox's bridge ends.
             undo.enter_context(open_simulation(VERB, options, paced)).node.spin_until(
                 view.loop.done, math.inf
