@@ -34,7 +34,7 @@ def discard(page):
 
 @contextlib.contextmanager
 def open_view():
-    """A view whose page gets pictures and clouds. Gives the view's process id."""
+    """A view whose page gets pictures and clouds. Gives its process id in a list."""
     view = child_process.start_module(
         "carla_air_ros", "view", "--port=0", ends_with_parent=True, stdout=subprocess.PIPE, text=True
     )
@@ -46,7 +46,7 @@ def open_view():
                 for message in messages_of(page.recv(deadline - time.monotonic())):
                     awaited -= message.get("updates", {}).keys()
             threading.Thread(target=discard, args=(page,), daemon=True).start()
-            yield view.pid
+            yield [view.pid]
     finally:
         child_process.stop(view, 20)
 
@@ -56,17 +56,21 @@ def open_reader():
     """A reader of the same sensors, which the simulator computes only for a subscriber."""
     with contextlib.ExitStack() as undo:
         reader = measure.start_client(undo, "reader.py", SENSORS)
-        yield reader.pid
+        yield [reader.pid]
         measure.client_result(reader)
+
+
+def no_client():
+    return contextlib.nullcontext([])
 
 
 def rates(world, client, seconds):
     """The ticks per second while a client runs, and that client's share of one core."""
-    with client() as pid:
+    with client() as pids:
         time.sleep(SETTLE_S)
         marks = []
         for wait_s in (seconds, 0):
-            marks.append((time.monotonic(), world.get_snapshot().frame, measure.usage([pid])[0]))
+            marks.append((time.monotonic(), world.get_snapshot().frame, measure.usage(pids)[0]))
             time.sleep(wait_s)
     span_s, ticks, cpu_s = (end - start for start, end in zip(*marks, strict=True))
     return ticks / span_s, cpu_s / span_s
@@ -75,13 +79,15 @@ def rates(world, client, seconds):
 def row(pace, options):
     load = loads.default_rig(verb="bridge", sandbox_options=("--repeat-frames",) * options.repeat_frames)
     with measure.running(load, PACES[pace]) as (world, _, _):
-        # In turns, so that a change of the machine's speed falls on both.
+        # In turns, so that a change of the machine's speed falls on all.
+        clients = (no_client, open_reader, open_view)
         rounds = [
-            (*rates(world, open_reader, options.seconds), *rates(world, open_view, options.seconds))
+            [figure for client in clients for figure in rates(world, client, options.seconds)]
             for _ in range(options.rounds)
         ]
-    without, _, with_view, cpu = map(statistics.median, zip(*rounds, strict=True))
-    return f"| {pace} | {without:.1f} | {with_view:.1f} | {1 - with_view / without:.1%} | {cpu:.0%} |"
+    alone, _, with_reader, _, with_view, cpu = map(statistics.median, zip(*rounds, strict=True))
+    fall = 1 - with_view / with_reader
+    return f"| {pace} | {alone:.1f} | {with_reader:.1f} | {with_view:.1f} | {fall:.1%} | {cpu:.0%} |"
 
 
 def main():
@@ -92,9 +98,10 @@ def main():
     parser.add_argument("--repeat-frames", action="store_true", help="let the sandbox render only once")
     options = parser.parse_args()
     print(
-        "| Pace | Ticks/s with a plain reader | Ticks/s with the view | Fall | The view's share of one core |"
+        "| Pace | Ticks/s with no subscriber | With a plain reader | With the view "
+        "| Fall from the plain reader's rate | The view's share of one core |"
     )
-    print("|---|---|---|---|---|")
+    print("|---|---|---|---|---|---|")
     for pace in [options.pace] if options.pace else PACES:
         print(row(pace, options), flush=True)
 
