@@ -13,7 +13,9 @@ _TAN_HALF_FOV = np.array([0.44, 0.36])  # sideways and upwards: a little less th
 _LEAST_OVERVIEW_M, _FOLLOW_CAR_M, _FOLLOW_DRONE_M = 45.0, 30.0, 8.0
 
 
-def _orbit(name: str, frame: str, distance_m: float, yaw_rad: float, focus: Any = (0, 0, 0)) -> dict[str, Any]:
+def _orbit(
+    name: str, frame: str, distance_m: float, yaw_rad: float, focus: Any = (0, 0, 0)
+) -> dict[str, Any]:
     """A view that moves with a frame, but does not turn with it."""
     return {
         "Class": "rviz_default_plugins/Orbit",
@@ -38,7 +40,9 @@ def _distance_that_shows_m(offsets: np.ndarray, yaw_rad: float) -> float:
 
 def views(survey: Survey) -> dict[str, Any]:
     """The first view shows all vehicles and their names, and moves with the first. Others follow each one."""
-    known = {frame: survey.positions[v.name] for v, frame in survey.vehicles.items() if v.name in survey.positions}
+    known = {
+        frame: survey.positions[v.name] for v, frame in survey.vehicles.items() if v.name in survey.positions
+    }
     known = known or {survey.map_frame: (0.0, 0.0, 0.0)}
     places = np.array(list(known.values()))
     points = np.concatenate([places, places + (0, 0, LABEL_HEIGHT_M)]) - places[0]
