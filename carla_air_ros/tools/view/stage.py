@@ -15,8 +15,9 @@ MAP_NODE = "/map"
 SKY_RGB, HAZE_RGB = (176, 208, 240), (236, 242, 248)
 FIELD_OF_VIEW_RAD, NEAR_M, FAR_M = math.radians(50), 0.5, 20_000.0
 # The eye and the point that it looks at, in the level frame of the vehicle that is followed.
-CHASE_EYE_M, CHASE_TARGET_M = (-21.0, 2.0, 9.5), (0.0, 0.0, 3.5)
-DRONE_CHASE_SCALE = 0.4
+# The eye is high enough to see a drone that escorts the car.
+CHASE_EYE_M, CHASE_TARGET_M = (-27.0, 3.0, 15.5), (0.0, 0.0, 5.0)
+DRONE_CHASE_SCALE = 0.3
 
 
 def node_name(*names: object) -> str:

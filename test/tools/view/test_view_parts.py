@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 from rclpy.serialization import serialize_message
 
+from carla_air_ros.client import LEAST_HEIGHT_M, station_of
 from carla_air_ros.frames import Pose
 from carla_air_ros.ros.fields import BadInput, build
+from carla_air_ros.tools.overhangs import UNSURVEYED_HEIGHT_M
+from carla_air_ros.tools.view import stage
 from carla_air_ros.tools.view.frame_tree import FrameTree
 from carla_air_ros.tools.view.hand_control import twist_of
 from carla_air_ros.tools.view.picking import first_hit
@@ -179,3 +182,12 @@ def test_a_slash_in_a_name_makes_no_parent_in_the_scene():
 )
 def test_which_requests_are_foreign(host, origin, is_loopback, expected):
     assert is_foreign(host, origin, is_loopback) == expected
+
+
+@pytest.mark.parametrize("height_m", [LEAST_HEIGHT_M, UNSURVEYED_HEIGHT_M])
+def test_the_view_behind_a_car_also_shows_the_drone_that_escorts_it(height_m):
+    ahead = np.subtract(stage.CHASE_TARGET_M, stage.CHASE_EYE_M)
+    for place in ((0, 0, 0), station_of(Pose(), height_m).position):
+        ray = np.subtract(place, stage.CHASE_EYE_M)
+        off_centre_rad = np.arccos(ray @ ahead / np.linalg.norm(ray) / np.linalg.norm(ahead))
+        assert off_centre_rad < 0.9 * stage.FIELD_OF_VIEW_RAD / 2
