@@ -11,7 +11,6 @@ component, and then convert many vectors at once.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,15 +105,6 @@ def relative(parent: Pose, child: Pose) -> Pose:
     """`child` as seen from `parent`, both given in one frame."""
     back = inverse(parent.orientation)
     return Pose(rotate(back, add(child.position, parent.position, -1.0)), multiply(back, child.orientation))
-
-
-def pose_in_root(frame: str, parent_of: Callable[[str], tuple[str, Pose] | None]) -> tuple[str, Pose]:
-    """The root of a frame's tree, and the frame's pose in it. `parent_of` gives one edge, or None."""
-    pose, visited = Pose(), set()  # another node's transform could close a loop
-    while frame not in visited and (edge := parent_of(frame)) is not None:
-        visited.add(frame)
-        frame, pose = edge[0], compose(edge[1], pose)
-    return frame, pose
 
 
 def angle_between(a: Quaternion, b: Quaternion) -> float:

@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from carla_air_ros import frames
 from carla_air_ros.aerial.calibration import Calibration
+from carla_air_ros.client.transforms import pose_in_root
 from carla_air_ros.frames import Pose
 from carla_air_ros.geo import AirSimGeography, Fix, Geography
 
@@ -116,7 +117,7 @@ def test_vectors_are_subtracted_and_scaled():
 def test_a_frame_is_followed_to_its_root_and_a_loop_ends():
     turned = Pose((1, 2, 3), tuple(Rotation.from_euler("z", 90, degrees=True).as_quat()))
     edges = {"camera": ("car", Pose((5, 0, 7))), "car": ("map", turned)}
-    root, in_root = frames.pose_in_root("camera", edges.get)
+    root, in_root = pose_in_root("camera", edges.get)
     assert root == "map" and in_root.position == pytest.approx((1, 7, 10))
-    assert frames.pose_in_root("map", edges.get) == ("map", Pose())
-    assert frames.pose_in_root("camera", {**edges, "map": ("car", Pose())}.get)[0] == "car"
+    assert pose_in_root("map", edges.get) == ("map", Pose())
+    assert pose_in_root("camera", {**edges, "map": ("car", Pose())}.get)[0] == "car"

@@ -1,5 +1,7 @@
 """The client's view of the TF tree. `tf2_ros` is not among the ROS 2 wheels."""
 
+from collections.abc import Callable
+
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.serialization import deserialize_message
 
@@ -14,6 +16,15 @@ from carla_air_ros.ros.fields import quaternion_of, vector_of
 
 TF_MESSAGE = "tf2_msgs/msg/TFMessage"
 MESSAGES_KEPT = 100
+
+
+def pose_in_root(frame: str, parent_of: Callable[[str], tuple[str, Pose] | None]) -> tuple[str, Pose]:
+    """The root of a frame's tree, and the frame's pose in it. `parent_of` gives one edge, or None."""
+    pose, visited = Pose(), set()  # another node's transform could close a loop
+    while frame not in visited and (edge := parent_of(frame)) is not None:
+        visited.add(frame)
+        frame, pose = edge[0], frames.compose(edge[1], pose)
+    return frame, pose
 
 
 class TransformListener:
@@ -43,7 +54,7 @@ class TransformListener:
         self._newest_ns, self._steps_unseen = -1, self._bridge._step_count
 
     def _in_root(self, frame: str) -> tuple[str, Pose]:
-        return frames.pose_in_root(frame, self._in_parent.get)
+        return pose_in_root(frame, self._in_parent.get)
 
     def lookup(self, target_frame: str, source_frame: str) -> Pose:
         bridge = self._bridge

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterable
 
 from carla_air_ros import frames
+from carla_air_ros.client.transforms import pose_in_root
 from carla_air_ros.frames import Pose
 from carla_air_ros.names import MAP
 from carla_air_ros.tools.view.readers import StampedTransform
@@ -41,6 +42,6 @@ class FrameTree:
     def pose(self, frame: str, stamp_ns: int | None = None, parent: str | None = None) -> Pose | None:
         """A frame's pose in `parent`, by default the fixed frame, or None if the two are not connected."""
         parent_of = functools.partial(self._parent_of, stamp_ns=stamp_ns)
-        root, in_root = frames.pose_in_root(frame, parent_of)
-        parents_root, parent_in_root = frames.pose_in_root(parent or self.fixed_frame, parent_of)
+        root, in_root = pose_in_root(frame, parent_of)
+        parents_root, parent_in_root = pose_in_root(parent or self.fixed_frame, parent_of)
         return frames.relative(parent_in_root, in_root) if root == parents_root else None

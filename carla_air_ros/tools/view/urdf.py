@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from carla_air_ros import frames
+from carla_air_ros.client.transforms import pose_in_root
 from carla_air_ros.frames import Pose
 from carla_air_ros.ros.fields import BadInput
 
@@ -64,7 +65,7 @@ def read_urdf(text: str) -> Model:
         raise BadInput(f"it has {len(roots)} root links, but must have one")
     model = Model(roots[0], {})
     for name, link in links.items():
-        carrier, in_carrier = frames.pose_in_root(name, fixed.get)
+        carrier, in_carrier = pose_in_root(name, fixed.get)
         for visual in link.iterfind("visual"):
             for geometry in (element for element in visual.iterfind("geometry/*") if element.tag in _SIZES):
                 size_m = sum((_numbers(geometry, *size) for size in _SIZES[geometry.tag].items()), ())
