@@ -75,9 +75,10 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     return options
 
 
-def is_worth_showing(log_line: str) -> bool:
-    """Whether a line of the bridge's log matters to a newcomer. In lockstep, slowness does no harm."""
-    return is_warning(log_line) and TOO_SLOW not in log_line
+def _is_shown(log_line: str, options: argparse.Namespace) -> bool:
+    """Whether to show a line of the bridge's log. The sandbox is in lockstep, where slowness is harmless."""
+    is_harmless = TOO_SLOW in log_line and not options.host
+    return options.rates or (is_warning(log_line) and not is_harmless)
 
 
 def _config_of(options: argparse.Namespace, console: Console) -> SandboxConfig:
@@ -88,11 +89,10 @@ def _config_of(options: argparse.Namespace, console: Console) -> SandboxConfig:
         airsim_settings=options.settings or _AIRSIM_SETTINGS,
         rig=options.rig,
         flags=[f"{flag}={port}" for flag, port in ports.items() if port],
-        parameters=PARAMETERS,
+        # A user's own simulator may have drones that cannot be stepped.
+        parameters=PARAMETERS | ({"lockstep": False} if options.host else {}),
         simulator=None if options.host is None else address,
-        show_log=lambda line: (
-            console.print(line, style="dim") if options.rates or is_worth_showing(line) else None
-        ),
+        show_log=lambda line: console.print(line, style="dim") if _is_shown(line, options) else None,
     )
 
 

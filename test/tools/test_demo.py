@@ -56,6 +56,16 @@ def test_aimed_at_a_host_it_drives_flies_above_the_car_saves_its_picture_and_cle
         assert not system.world.get_actors().filter("vehicle.*")
 
 
+def test_a_host_whose_drones_cannot_be_stepped_runs_the_demo_too(tmp_path):
+    with System(settings={"ClockType": "ScalableClock"}, start=False) as system:
+        ports = ("--carla-port", system.sandbox.carla_port, "--airsim-port", system.sandbox.airsim_port)
+        process = demo(
+            system.domain_id, "--host", "127.0.0.1", *ports, "--duration", 1, "--output", tmp_path / "a.png"
+        )
+        output = process.communicate(timeout=180)[0]
+    assert process.returncode == 0 and "Saved" in output, output
+
+
 def test_a_silent_camera_or_a_world_that_stands_still_is_a_failure():
     types = {"/eye/image": "sensor_msgs/msg/Image", "/dvs/image": "sensor_msgs/msg/Image"}
     types |= {"/dvs/events": "sensor_msgs/msg/PointCloud2", "/odometry": "nav_msgs/msg/Odometry"}
