@@ -76,11 +76,14 @@ def connect(
             node = ClientNode(node_name, namespace, int(variables["ROS_DOMAIN_ID"]))
         exit_stack.callback(node.close)
         if config is not None:
-            if not is_claimed and node.spin_until(lambda: node.topics("clock"), DISCOVERY_S):
+            claim = domains.sandbox_claim(int(variables["ROS_DOMAIN_ID"]), namespace)
+            if not exit_stack.enter_context(claim) or (
+                not is_claimed and node.spin_until(lambda: node.topics("clock"), DISCOVERY_S)
+            ):
                 raise ConfigError(
                     f"a simulation already runs here, in ROS domain {variables['ROS_DOMAIN_ID']}. "
-                    "Leave out --sandbox (in Python, sandbox), or set another ROS_DOMAIN_ID "
-                    "(in Python, domain_id)."
+                    "End that simulation, or set another ROS_DOMAIN_ID (in Python, domain_id). "
+                    "If you gave --sandbox (in Python, sandbox), you can also leave that out."
                 )
             node.checks.append(exit_stack.enter_context(start_sandbox(config, namespace, variables)).check)
         if not node.spin_until(node.client(*DESCRIBE).service_is_ready, START_S if config else ATTACH_S):

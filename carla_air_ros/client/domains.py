@@ -1,6 +1,7 @@
 """Finds a ROS domain that nothing else on this host uses."""
 
 import contextlib
+import hashlib
 import os
 import socket
 import threading
@@ -40,6 +41,20 @@ def free_domain() -> Iterator[int]:
             yield domain_id
             return
     raise BridgeError(f"all {len(DOMAIN_IDS)} ROS domains of this host are in use")
+
+
+@contextlib.contextmanager
+def sandbox_claim(domain_id: int, namespace: str) -> Iterator[bool]:
+    """Whether no other client of this host runs a sandbox there. DDS can take seconds to find one."""
+    with socket.socket(socket.AF_UNIX) as claim:
+        digest = hashlib.sha256(namespace.encode()).hexdigest()  # an address has at most 107 bytes
+        try:
+            claim.bind(f"\0carla_air_ros/sandbox/{domain_id}/{digest}")
+        except OSError:
+            is_free = False
+        else:
+            is_free = True
+        yield is_free
 
 
 def host_only_variables(domain_id: int) -> dict[str, str]:
