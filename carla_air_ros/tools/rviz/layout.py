@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from carla_air_ros.rig.reserved_names import DESCRIPTION_TOPIC
-from carla_air_ros.tools.rviz.survey import CAR_LABELS, DRONE_LABELS, Survey
+from carla_air_ros.tools.rviz.survey import CAR_LABELS, DRONE_LABELS, TOWN, Survey
 from carla_air_ros.tools.rviz.views import views
 from carla_air_ros.tools.rviz.window_state import HEIGHT_PX, WIDTH_PX, window_state
 from carla_air_ros.tools.vehicle_graph import DEFAULT_GOAL_TOPIC, Vehicle
@@ -16,7 +16,7 @@ Entry = dict[str, Any]
 _PLUGINS = "rviz_default_plugins/"
 _PANELS = ("Displays", "Views", "Tool Properties")
 _SCENE = {
-    "Town": "carla/scene/town",
+    "Town": TOWN,
     "Other vehicles and walkers": "carla/scene/actors",
     "Traffic lights": "carla/scene/traffic_lights",
     "Names of cars": CAR_LABELS,
@@ -95,6 +95,8 @@ def _sensor_displays(survey: Survey, topics: list[str], colour: str, shows_camer
 def _vehicle_displays(vehicle: Vehicle) -> list[Entry]:
     description = _topic(f"{vehicle.prefix}/{DESCRIPTION_TOPIC}", is_latched=True)
     line: Entry = {"Line Style": "Billboards", "Line Width": 0.5, "Offset": {"X": 0, "Y": 0, "Z": 0.2}}
+    if vehicle.is_drone:  # the band must not hide the drone
+        line |= {"Alpha": 0.6, "Offset": {"X": 0, "Y": 0, "Z": -1.0}}
     source: Entry = {"Description Source": "Topic", "Description Topic": description}
     colour = _DRONE_COLOUR if vehicle.is_drone else _CAR_COLOUR
     return [

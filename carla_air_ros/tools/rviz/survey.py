@@ -1,13 +1,17 @@
 """Asks a running bridge what there is to show."""
 
+import contextlib
 import json
 import re
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+import numpy as np
+from visualization_msgs.msg import Marker
+
 from carla_air_ros import frames
 from carla_air_ros.client import ATTACH_S, DISCOVERY_S, LATCHED, ClientNode
-from carla_air_ros.client.node import AERIAL_NODE, DESCRIBE
+from carla_air_ros.client.node import AERIAL_NODE, DESCRIBE, POLL_S
 from carla_air_ros.errors import BridgeError
 from carla_air_ros.frames import Vector
 from carla_air_ros.messages.markers import LABEL_HEIGHT_M
@@ -15,18 +19,17 @@ from carla_air_ros.names import MAP
 from carla_air_ros.rig.reserved_names import DESCRIPTION_TOPIC
 from carla_air_ros.ros.fields import vector_of
 from carla_air_ros.tools.vehicle_graph import Vehicle, find_vehicles
+from carla_air_ros.tools.view.readers import MARKER_ARRAY, extent_of_town, read_markers
 
-_MARKERS = "visualization_msgs/msg/MarkerArray"
-CAR_LABELS, DRONE_LABELS = "carla/scene/labels", f"{AERIAL_NODE}/labels"
+TOWN, CAR_LABELS, DRONE_LABELS = "carla/scene/town", "carla/scene/labels", f"{AERIAL_NODE}/labels"
 
 
 class Survey(NamedTuple):
     """What a bridge publishes. Topics are relative to its namespace."""
 
     map_frame: str
-    vehicles: dict[
-        Vehicle, str
-    ]  # with their frames; the cars first, and the default drone before the other drones
+    town_extent: np.ndarray | None  # two opposite corners in `map`
+    vehicles: dict[Vehicle, str]  # with their frames; the cars first, and then the default drone
     positions: dict[str, Vector]  # of each vehicle in `map`, by its name
     topics: dict[str, str]  # the type of each topic
     sensor_types: dict[str, str]  # CARLA's type of each object, by the start of its topics' names
@@ -55,11 +58,18 @@ def _await_vehicles(node: ClientNode) -> None:
         node.spin_until(lambda: False, DISCOVERY_S)
 
 
+def _town_extent(node: ClientNode) -> np.ndarray | None:
+    with contextlib.closing(node.queue(TOWN, MARKER_ARRAY, LATCHED)) as queue:
+        messages = node.spin_until(queue.take, ATTACH_S, POLL_S)
+    markers = read_markers(messages[-1], Marker.TRIANGLE_LIST) if messages else []
+    return extent_of_town(markers) if markers else None
+
+
 def take_survey(node: ClientNode) -> Survey:
     """Call this once the bridge offers `carla/describe`."""
     _await_vehicles(node)
     topics = node.topics(f"(carla|{AERIAL_NODE})/.*")
-    labels = [node.follow(topic, _MARKERS, 1) for topic in (CAR_LABELS, DRONE_LABELS) if topic in topics]
+    labels = [node.follow(topic, MARKER_ARRAY, 1) for topic in (CAR_LABELS, DRONE_LABELS) if topic in topics]
     urdfs = {
         vehicle: node.follow(f"{vehicle.prefix}/{DESCRIPTION_TOPIC}", "std_msgs/msg/String", LATCHED)
         for vehicle in find_vehicles(node)
@@ -71,6 +81,7 @@ def take_survey(node: ClientNode) -> Survey:
     vehicles = sorted((v for v in urdfs if urdfs[v]), key=lambda v: (v.is_drone, v.name not in types))
     return Survey(
         map_frame=markers[0].header.frame_id if markers else MAP,
+        town_extent=_town_extent(node) if TOWN in topics else None,
         vehicles={v: ElementTree.fromstring(urdfs[v][0].data)[0].attrib["name"] for v in vehicles},
         positions={
             marker.text: frames.subtract(vector_of(marker.pose.position), (0, 0, LABEL_HEIGHT_M))

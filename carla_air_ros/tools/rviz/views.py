@@ -1,5 +1,6 @@
 """The camera positions of rviz2's panel Views."""
 
+import itertools
 import math
 from typing import Any
 
@@ -38,6 +39,16 @@ def _distance_that_shows_m(offsets: np.ndarray, yaw_rad: float) -> float:
     return float(((across / _TAN_HALF_FOV).max(axis=1) + offsets @ back).max())
 
 
+def _whole_town(survey: Survey) -> list[dict[str, Any]]:
+    """A view from the south that does not move, if the town's size is known."""
+    if (extent := survey.town_extent) is None:
+        return []
+    focus, yaw_rad = extent.mean(axis=0), -math.pi / 2
+    corners = np.array(list(itertools.product(*extent.T)))
+    distance_m = max(_distance_that_shows_m(corners - focus, yaw_rad), _LEAST_OVERVIEW_M)
+    return [_orbit("Whole town", survey.map_frame, distance_m, yaw_rad, focus)]
+
+
 def views(survey: Survey) -> dict[str, Any]:
     """The first view shows all vehicles and their names, and moves with the first. Others follow each one."""
     known = {
@@ -51,9 +62,12 @@ def views(survey: Survey) -> dict[str, Any]:
     east_m, north_m, _ = points[np.linalg.norm(points, axis=1).argmax()]
     yaw_rad = math.atan2(-north_m, -east_m) + 1.0
     distance_m = max(_distance_that_shows_m(points - focus, yaw_rad), _LEAST_OVERVIEW_M)
-    overview = _orbit("All vehicles at the start", next(iter(known)), distance_m, yaw_rad, focus)
+    overview = _orbit("First view", next(iter(known)), distance_m, yaw_rad, focus)
     following = [
         _orbit(f"Follow {v.name}", frame, _FOLLOW_DRONE_M if v.is_drone else _FOLLOW_CAR_M, yaw_rad)
         for v, frame in survey.vehicles.items()
     ]
-    return {"Current": overview | {"Name": "Current View"}, "Saved": [overview, *following]}
+    return {
+        "Current": overview | {"Name": "Current View"},
+        "Saved": [overview, *_whole_town(survey), *following],
+    }

@@ -28,6 +28,12 @@ def read_markers(data: bytes, marker_type: int) -> list[Any]:
     return [marker for marker in markers if marker.action == Marker.ADD and marker.type == marker_type]
 
 
+def extent_of_town(markers: list[Any]) -> np.ndarray:
+    """The least and the greatest corner of the town's roads. The ground reaches far beyond those."""
+    points = np.concatenate([marker.points for marker in [m for m in markers if m.ns == "Roads"] or markers])
+    return np.array([points.min(axis=0), points.max(axis=0)])
+
+
 def _header(reader: CdrReader) -> tuple[int, str]:
     seconds, nanoseconds = reader.unpack("iI")
     return seconds * 10**9 + nanoseconds, reader.text()

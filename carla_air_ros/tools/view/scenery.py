@@ -10,7 +10,7 @@ from carla_air_ros.client.node import LATCHED
 from carla_air_ros.frames import ZERO, Vector
 from carla_air_ros.ros.fields import quaternion_of, vector_of
 from carla_air_ros.tools.view.context import ViewContext
-from carla_air_ros.tools.view.readers import MARKER_ARRAY, read_markers
+from carla_air_ros.tools.view.readers import MARKER_ARRAY, extent_of_town, read_markers
 from carla_air_ros.tools.view.stage import node_name, rgb_bytes, wxyz
 
 TOWN, ACTORS, TRAFFIC_LIGHTS = (f"carla/scene/{name}" for name in ("town", "actors", "traffic_lights"))
@@ -61,10 +61,7 @@ class Town:
         self.triangles_in_map = np.concatenate([np.zeros((0, 3)), *parts]).reshape(-1, 3, 3)
         if markers:
             self._context.tree.fixed_frame = markers[0].header.frame_id
-            # The ground reaches far beyond the roads.
-            roads = [points for marker, points in zip(markers, parts, strict=True) if marker.ns == "Roads"]
-            corners = np.concatenate(roads or parts)
-            least, most = corners.min(axis=0), corners.max(axis=0)
+            least, most = extent_of_town(markers)
             self.centre_in_map = tuple(((least + most) / 2).tolist())
             self.radius_m = max(float((most - least).max()) * 0.6, 20.0)
 

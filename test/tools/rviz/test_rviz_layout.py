@@ -62,6 +62,16 @@ def tool_topics(layout):
     }
 
 
+def is_seen(view, point_in_target_frame):
+    yaw, pitch, focus = view["Yaw"], view["Pitch"], list(view["Focal Point"].values())
+    back = np.array([math.cos(yaw) * math.cos(pitch), math.sin(yaw) * math.cos(pitch), math.sin(pitch)])
+    ray = focus + view["Distance"] * back - point_in_target_frame
+    sideways = ray @ (-math.sin(yaw), math.cos(yaw), 0)
+    upwards = math.sqrt(max(ray @ ray - sideways**2 - (ray @ back) ** 2, 0))
+    # rviz2 sees 45 degrees vertically, in a window that is wider than it is high.
+    return max(abs(sideways) / 1.25, upwards) < (ray @ back) * math.tan(math.radians(22.5))
+
+
 def test_the_default_rig_shows_both_vehicles_in_the_first_view_and_is_the_shipped_layout(tmp_path):
     with System(start=False) as system:
         # It starts before the bridge, as in a launch.
@@ -73,21 +83,14 @@ def test_the_default_rig_shows_both_vehicles_in_the_first_view_and_is_the_shippe
             *(f"airsim_node/SimpleFlight/{name}" for name in ("robot_description", "front_center/Scene")),
         }
         places = {name: xyz(system.state(name).pose.position) for name in ("ego_vehicle", "SimpleFlight")}
+        lanes = [waypoint.transform.location for waypoint in system.world.get_map().generate_waypoints(10)]
     assert math.dist(*places.values()) > 50
-    view = layout["Views"]["Current"]
-    yaw, pitch, focus = (
-        view["Yaw"],
-        view["Pitch"],
-        places[view["Target Frame"]] + list(view["Focal Point"].values()),
-    )
-    back = np.array([math.cos(yaw) * math.cos(pitch), math.sin(yaw) * math.cos(pitch), math.sin(pitch)])
+    view, whole = layout["Views"]["Current"], layout["Views"]["Saved"][1]
     for place in places.values():
         for up_m in (0, 30):  # the vehicle and its name
-            ray = focus + view["Distance"] * back - place - (0, 0, up_m)
-            sideways = ray @ (-math.sin(yaw), math.cos(yaw), 0)
-            upwards = math.sqrt(ray @ ray - sideways**2 - (ray @ back) ** 2)
-            # rviz2 sees 45 degrees vertically, in a window that is wider than it is high.
-            assert max(abs(sideways) / 1.25, upwards) / (ray @ back) < math.tan(math.radians(22.5))
+            assert is_seen(view, place + (0, 0, up_m) - places[view["Target Frame"]])
+    assert (whole["Name"], whole["Target Frame"]) == ("Whole town", "map") and whole["Distance"] < 700
+    assert all(is_seen(whole, (lane.x, -lane.y, lane.z)) for lane in lanes)
     assert tool_topics(layout) == {
         "SetInitialPose": "initialpose",
         "SetGoal": "goal_pose",
@@ -129,7 +132,12 @@ def test_a_paused_fleet_in_a_namespace_with_renamed_frames_is_given_to_rviz2(tmp
         }
     assert "other/eye" in kept.read_text() and "flow" not in kept.read_text()
     assert layout["Global Options"]["Fixed Frame"] == "world"
-    assert [view["Target Frame"] for view in layout["Views"]["Saved"][1:]] == ["base_link", "other", *drones]
+    assert [view["Target Frame"] for view in layout["Views"]["Saved"][1:]] == [
+        "world",
+        "base_link",
+        "other",
+        *drones,
+    ]
     assert tool_topics(layout)["PublishPoint"] == "airsim_node/B/clicked_point"
     words = (tmp_path / "arguments").read_text().split()
     assert {"use_sim_time:=true", "__ns:=/one", "/clock:=clock", "/tf:=tf", "/tf_static:=tf_static"} <= set(
