@@ -86,8 +86,8 @@ def row(pace, options):
             for _ in range(options.rounds)
         ]
     alone, _, with_reader, _, with_view, cpu = map(statistics.median, zip(*rounds, strict=True))
-    fall = 1 - with_view / with_reader
-    return f"| {pace} | {alone:.1f} | {with_reader:.1f} | {with_view:.1f} | {fall:.1%} | {cpu:.0%} |"
+    change = with_view / with_reader - 1
+    return f"| {pace} | {alone:.1f} | {with_reader:.1f} | {with_view:.1f} | {change:+.1%} | {cpu:.0%} |"
 
 
 def main():
@@ -99,7 +99,7 @@ def main():
     options = parser.parse_args()
     print(
         "| Pace | Ticks/s with no subscriber | With a plain reader | With the view "
-        "| Fall from the plain reader's rate | The view's share of one core |"
+        "| The view compared with the plain reader | The view's share of one core |"
     )
     print("|---|---|---|---|---|---|")
     for pace in [options.pace] if options.pace else PACES:

@@ -43,9 +43,21 @@ _AIRSIM_SETTINGS = {
 def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m carla_air_ros demo", description=__doc__)
     add = parser.add_argument
-    add("--duration", type=float, default=math.inf, metavar="S", help="end after this long (at Ctrl+C)")
-    add("--output", type=Path, default=Path("demo.png"), metavar="FILE.png", help="the picture (demo.png)")
-    add("--rig", default="default", metavar="FILE.json", help="an objects.json (the default rig)")
+    add(
+        "--duration",
+        type=float,
+        default=math.inf,
+        metavar="S",
+        help="end by itself after this long",
+    )
+    add(
+        "--output",
+        type=Path,
+        default=Path("demo.png"),
+        metavar="FILE.png",
+        help="default: demo.png",
+    )
+    add("--rig", default="default", metavar="FILE.json", help="an objects.json, in place of the default rig")
     add("--rates", action="store_true", help="read all topics, and show their rates and the bridge's log")
     add("--host", help="use the CARLA-Air there, not the sandbox")
     add("--carla-port", type=int, metavar="N", help="2000 with --host, else a free one")
@@ -96,14 +108,12 @@ def _config_of(options: argparse.Namespace, console: Console) -> SandboxConfig:
     )
 
 
-def _open_view(
-    stack: contextlib.ExitStack, on_take_over: Callable[[str], None]
-) -> tuple[str, Callable[[], None]]:
+def _open_view(stack: contextlib.ExitStack, escort: Escort) -> tuple[str, Callable[[], None]]:
     """Start the browser view. Return the line about it, and a function that raises if the view has failed."""
     try:
         from carla_air_ros.tools.view.viewer import serve_view
 
-        view = stack.enter_context(serve_view(on_take_over=on_take_over))
+        view = stack.enter_context(serve_view(on_take_over=escort.release, on_reset=escort.restart))
     except (ModuleNotFoundError, ConfigError) as error:
         return f"The browser view is off: {error}", lambda: None
     return f"Open {view.url} in a web browser, to watch and to steer.", view.check
@@ -114,7 +124,7 @@ def _watch(simulation: Simulation, options: argparse.Namespace, console: Console
     monitor, escort = Monitor(simulation.node), Escort(simulation, options.car)
     signals: list[int] = []
     with contextlib.ExitStack() as stack:
-        invitation, check_view = _open_view(stack, escort.release)
+        invitation, check_view = _open_view(stack, escort)
         for number in _ENDING_SIGNALS:
             signal.signal(number, lambda received, _: signals.append(received))
         console.print("A car drives on autopilot, and a drone follows the car.")

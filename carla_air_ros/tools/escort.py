@@ -19,6 +19,7 @@ class Escort:
         )
         self._can_teleport = simulation.has_simulation_interfaces
         self._steering, self._is_released = threading.Lock(), False
+        self._needs_autopilot = False
         if self._can_teleport:
             self._pair.place_drone_at_station(self._height_m)
         self._pair.car.set_autopilot(True)
@@ -29,6 +30,11 @@ class Escort:
             with self._steering:
                 self._is_released = True
 
+    def restart(self) -> None:
+        """Take both vehicles back after a reset, which ends the autopilot. Any thread may call this."""
+        with self._steering:
+            self._is_released, self._needs_autopilot = False, True
+
     def steer(self) -> None:
         """Call this about ten times per second."""
         pair = self._pair
@@ -37,6 +43,9 @@ class Escort:
         car, drone = pair.car_motion, pair.drone_motion
         is_far = math.dist(station_of(car.pose, self._height_m).position, drone.pose.position) > FAR_M
         with self._steering:
+            if self._needs_autopilot:
+                self._needs_autopilot = False
+                pair.car.set_autopilot(True)
             if self._is_released:
                 return
             if self._can_teleport and is_far:

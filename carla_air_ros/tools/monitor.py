@@ -84,6 +84,8 @@ class Monitor:
             self._marks.popleft()
         then = self._marks[0]
         span_s = max(now[0] - then[0], 1e-3)
+        if clock and self.clock_silence_s > WINDOW_S:
+            return f"Simulated time: {now[1]:.0f} s. The simulation stands still."
         return f"Simulated time: {now[1]:.0f} s. Speed: {(now[1] - then[1]) / span_s:.2f} times real time."
 
     def table(self) -> Table:

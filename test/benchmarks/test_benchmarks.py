@@ -64,4 +64,4 @@ def test_inputs_prints_its_three_tables():
 @pytest.mark.long
 def test_view_compares_the_tick_rates():
     output = run("view.py", "--seconds=2", "--rounds=1", "--pace=real time")
-    assert re.search(r"\| real time( \| [\d.]+){3} \| -?[\d.]+% \| \d+% \|", output), output
+    assert re.search(r"\| real time( \| [\d.]+){3} \| [+-][\d.]+% \| \d+% \|", output), output

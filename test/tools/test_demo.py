@@ -1,5 +1,7 @@
 """The demo, as a user starts it."""
 
+import json
+import math
 import os
 import re
 import subprocess
@@ -12,8 +14,9 @@ import cv2
 import pytest
 
 from carla_air_ros.tools.demo import defects
+from support.browser import CHROMIUM, Browser
 from support.domains import new_domain
-from support.ros import Ros, ns
+from support.ros import Ros, ns, xyz
 from support.system import CAR, DRONE, System
 
 
@@ -23,6 +26,10 @@ def demo(domain_id, *arguments, **variables):
     return subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment
     )
+
+
+def has_autopilot(ros):
+    return json.loads(ros.call("/carla/describe").message)["objects"]["ego_vehicle"]["autopilot"]
 
 
 @pytest.mark.long
@@ -64,6 +71,37 @@ def test_a_host_whose_drones_cannot_be_stepped_runs_the_demo_too(tmp_path):
         )
         output = process.communicate(timeout=180)[0]
     assert process.returncode == 0 and "Saved" in output, output
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="found no chromium on PATH")
+def test_the_views_reset_starts_the_demo_again_and_a_second_demo_is_refused(tmp_path):
+    domain_id = new_domain()
+    process, ros = demo(domain_id, "--output", tmp_path / "a.png", PYTHONUNBUFFERED="1"), Ros(domain_id)
+    try:
+        url = next(line.split()[1] for line in process.stdout if line.startswith("Open "))
+        second = demo(domain_id, "--duration", 1, "--output", tmp_path / "b.png")
+        assert "End that simulation" in second.communicate(timeout=120)[0] and second.returncode == 2
+        car, drone = (ros.listen(f"{prefix}/odometry", 1) for prefix in (CAR, DRONE))
+        with Browser(url, (900, 600), scale=0.3, idle=ros.spin_waiting) as page:
+            page.choose("Vehicle", "SimpleFlight")
+            page.press("Land")
+            page.wait_for_text("is landing")
+            page.choose("Vehicle", "ego_vehicle")
+            page.press("Off")
+            page.wait(lambda: not has_autopilot(ros))
+            page.press("Reset")
+            page.wait(lambda: has_autopilot(ros))
+
+        def is_escorted():
+            apart = xyz(drone[-1].pose.pose.position) - xyz(car[-1].pose.pose.position)
+            return car[-1].twist.twist.linear.x > 3 and math.hypot(*apart) < 18 and 12 < apart[2] < 13
+
+        ros.wait(is_escorted, 120)
+    finally:
+        ros.close()
+        process.send_signal(2)
+        output = process.communicate(timeout=120)[0]
+    assert process.returncode == 0 and "WARN" not in output, output
 
 
 def test_a_silent_camera_or_a_world_that_stands_still_is_a_failure():

@@ -64,7 +64,7 @@ class _Flight:
         axes = zip(*(waypoint.pose.position for waypoint in self.waypoints), strict=True)
         off_m = math.dist(position, [np.interp(flown_s, times_s, axis) for axis in axes])
         if off_m > _ASTRAY_M or flown_s > times_s[-1] + _LATE_S:
-            raise BridgeError("it has left its way, as it does after another command, a reset or a collision")
+            raise BridgeError("it is not on its route. Another command or a reset is the usual cause")
         return flown_s >= times_s[-1] and off_m < _ARRIVED_M
 
 

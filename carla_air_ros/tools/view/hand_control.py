@@ -37,13 +37,15 @@ class HandControl:
         self._steered: Vehicle | None = None
         self._publisher: Any = None
         self._released_at: float | None = None
-        self._switch = context.server.gui.add_checkbox("By hand", False)
+        self._switch: Any = context.server.gui.add_checkbox("By hand", False)
         self._keys = KeyPad(context.server, context.inbox)
 
     def update(self, vehicle: Vehicle | None) -> None:
         """Steer this vehicle as the held keys say. Without a vehicle, stop."""
         now = time.monotonic()
-        is_on = vehicle is not None and self._switch.value
+        if vehicle is None or (self._released_at is None and self._steered not in (None, vehicle)):
+            self._switch.value = False  # a held key must not pass to another vehicle
+        is_on = self._switch.value
         self._keys.show((DRONE_KEYS if vehicle and vehicle.is_drone else CAR_KEYS) if is_on else "")
         if (held := self._keys.held) and vehicle is not None and self._steered in (None, vehicle):
             self._steer(vehicle, held)
@@ -62,6 +64,7 @@ class HandControl:
     def _steer(self, vehicle: Vehicle, held: set[str]) -> None:
         if self._steered is None or self._released_at is not None:
             self._take_over(vehicle.name)
+            self._context.status.mention_pause()
             if not vehicle.is_drone:  # a car on autopilot refuses velocities
                 topic = f"{vehicle.prefix}/enable_autopilot"
                 self._context.outbox.publish(topic, "std_msgs/msg/Bool", {"data": False})

@@ -16,13 +16,14 @@ VERB = "view"
 def _serve(options: argparse.Namespace) -> None:
     with contextlib.ExitStack() as undo:
         view = undo.enter_context(serve_view(options.namespace, host=options.host, port=options.port))
-        print(f"Open {view.url} in a web browser. Press Ctrl+C to end the view.", flush=True)
+        invitation = f"Open {view.url} in a web browser. Press Ctrl+C to end the view."
         if options.sandbox:
             paced = SandboxConfig(airsim_settings=QUICK_SETTINGS, parameters={"real_time_factor": 1.0})
-            # This wait raises if the sandbox's bridge ends.
-            undo.enter_context(open_simulation(VERB, options, paced)).node.spin_until(
-                view.loop.done, math.inf
-            )
+            simulation = undo.enter_context(open_simulation(VERB, options, paced))
+            print(invitation, flush=True)
+            simulation.node.spin_until(view.loop.done, math.inf)  # it raises if the sandbox's bridge ends
+        else:
+            print(invitation, flush=True)
         view.loop.result()
 
 

@@ -16,8 +16,8 @@ UNCHANGED = "(unchanged)"
 class SimulationControls:
     """The buttons that call the `simulation_interfaces` services, and the list of weathers."""
 
-    def __init__(self, context: ViewContext, node: ClientNode) -> None:
-        self._context, gui = context, context.server.gui
+    def __init__(self, context: ViewContext, node: ClientNode, on_reset: Callable[[], object]) -> None:
+        self._context, self._on_reset, gui = context, on_reset, context.server.gui
         for service in (SET_STATE, STEP, RESET):  # a server may drop its answer to a client that is new
             node.client(service, service_type(service))
         states = required_type("simulation_interfaces/msg/SimulationState")
@@ -34,8 +34,12 @@ class SimulationControls:
         }
         buttons = gui.add_button_group("Simulation", list(actions))
         buttons.on_click(self._if_bridge(lambda label: actions[label]()))
-        weather = gui.add_dropdown("Weather", [UNCHANGED, *weather_presets()])
-        weather.on_update(self._if_bridge(self._set_weather))
+        self._weather: Any = gui.add_dropdown("Weather", [UNCHANGED, *weather_presets()])
+        self._weather.on_update(self._if_bridge(self._set_weather))
+
+    def update(self) -> None:
+        if not self._context.has_bridge:  # the next one has a weather of its own
+            self._weather.value = UNCHANGED
 
     def _if_bridge(self, act: Callable[[str], None]) -> Callable[[Any], Any]:
         """A control's callback. A command must not wait for a bridge, and then surprise the user."""
@@ -50,6 +54,8 @@ class SimulationControls:
             result = answer.result
             if result.result not in (result.RESULT_OK, getattr(answer, "ALREADY_IN_TARGET_STATE", None)):
                 self._context.status.tell(f"The simulation did not {verb}: {result.error_message}.")
+            elif service == RESET:
+                self._on_reset()
 
         self._context.outbox.call(service, service_type(service), request, on_answer)
 

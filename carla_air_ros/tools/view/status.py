@@ -56,6 +56,10 @@ class Status:
         """Show the outcome of something that the user has done."""
         self._notices.append((sentence, time.monotonic() + NOTICE_LIFE_S))
 
+    def mention_pause(self) -> None:
+        if self.is_paused:
+            self.tell("The simulation is paused. Press Play to let the vehicle move.")
+
     def warn(self, subject: str, sentence: str, life_s: float = REPORT_LIFE_S) -> None:
         self._warnings[subject] = (sentence, time.monotonic() + life_s)
 

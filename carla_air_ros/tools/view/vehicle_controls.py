@@ -1,4 +1,4 @@
-"""The controls for one vehicle: a goal, take-off and landing, and steering by hand."""
+"""The controls for one vehicle: a goal, take-off and landing, the autopilot, and steering by hand."""
 
 import math
 from collections.abc import Callable
@@ -16,10 +16,10 @@ from carla_air_ros.tools.view.stage import Stage
 from carla_air_ros.tools.view.vehicles import Fleet
 
 SET_GOAL, CANCEL_GOAL = "Set a goal", "Click in the town, or here to cancel"
-# The service of each button, and the words for its success and its failure.
+# The service of each button, and the words for its start, its success and its failure.
 _MANOEUVRES = {
-    "Take off": ("takeoff_trigger", "has taken off", "did not take off"),
-    "Land": ("land_trigger", "has landed", "did not land"),
+    "Take off": ("takeoff_trigger", "is taking off", "has taken off", "did not take off"),
+    "Land": ("land_trigger", "is landing", "has landed", "did not land"),
 }
 
 
@@ -42,9 +42,11 @@ class VehicleControls:
             self._choice = Choice(gui, inbox, "Vehicle")
             self._goal_button = gui.add_button(SET_GOAL, disabled=True)
             self._flight_buttons = gui.add_button_group("Flight", list(_MANOEUVRES), visible=False)
+            self._autopilot_buttons = gui.add_button_group("Autopilot", ["On", "Off"], visible=False)
             self.hand_control = HandControl(context, node, take_over)
         self._goal_button.on_click(inbox.callback(lambda _: self._await_goal(not self._awaits_goal)))
         self._flight_buttons.on_click(inbox.value_callback(self._manoeuvre))
+        self._autopilot_buttons.on_click(inbox.value_callback(self._set_autopilot))
 
     @property
     def _awaits_goal(self) -> bool:
@@ -57,6 +59,7 @@ class VehicleControls:
             self._position_in_map = drawn.pose_in_map.position
         self._goal_button.disabled = vehicle is None
         self._flight_buttons.visible = vehicle is not None and vehicle.is_drone
+        self._autopilot_buttons.visible = vehicle is not None and not vehicle.is_drone
         if vehicle is None:
             self._await_goal(False)
         self.hand_control.update(vehicle)
@@ -95,12 +98,12 @@ class VehicleControls:
             "geometry_msgs/msg/PoseStamped",
             {"header": {"frame_id": context.tree.fixed_frame}, "pose": pose},
         )
-        self._mention_pause()
+        self._announce(f"Planning the route of {vehicle.name}...")
 
     def _manoeuvre(self, label: str) -> None:
         if (drone := self._vehicle) is None or not drone.is_drone:
             return
-        service, success, failure = _MANOEUVRES[label]
+        service, start, success, failure = _MANOEUVRES[label]
 
         def on_answer(answer: Any) -> None:
             outcome = success if answer.success else f"{failure}: {answer.message.rstrip('.')}"
@@ -108,8 +111,17 @@ class VehicleControls:
 
         self._take_over(drone.name)
         self._context.outbox.call(f"{drone.prefix}/{service}", "std_srvs/srv/Trigger", {}, on_answer)
-        self._mention_pause()
+        self._announce(f"{drone.name} {start}.")
 
-    def _mention_pause(self) -> None:
-        if self._context.status.is_paused:
-            self._context.status.tell("The simulation is paused. Press Play to let the vehicle move.")
+    def _set_autopilot(self, label: str) -> None:
+        if (car := self._vehicle) is None or car.is_drone:
+            return
+        self._take_over(car.name)
+        topic = f"{car.prefix}/enable_autopilot"
+        self._context.outbox.publish(topic, "std_msgs/msg/Bool", {"data": label == "On"})
+        self._announce(f"The autopilot of {car.name} is {label.lower()}.")
+
+    def _announce(self, sentence: str) -> None:
+        """Answer a command at once. Its outcome can take many seconds."""
+        self._context.status.tell(sentence)
+        self._context.status.mention_pause()

@@ -56,6 +56,7 @@ class Viewer:
         goals: GoalsProcess,
         absence: str,
         take_over: Callable[[str], object],
+        on_reset: Callable[[], object],
     ) -> None:
         self._node, self._goals, gui = node, goals, server.gui
         self._graph_due_at = self._sensors_due_at = 0.0
@@ -71,7 +72,7 @@ class Viewer:
         )
         self._stage, self._town, self._traffic = Stage(server), Town(context), Traffic(context)
         self._fleet, self._paths = Fleet(context), Paths(context)
-        SimulationControls(context, node)
+        self._simulation_controls = SimulationControls(context, node, on_reset)
         self._followed = Choice(gui, context.inbox, "Follow")
         self._controls = VehicleControls(context, node, self._stage, self._town, take_over)
         self._sensors = Sensors(context)
@@ -103,6 +104,7 @@ class Viewer:
             self._graph_due_at = now + GRAPH_PERIOD_S
             context.topic_types = self._node.topics()
             self._fleet.set_vehicles(find_vehicles(self._node))
+            self._simulation_controls.update()
             self._paths.find_topics()
             self._sensors.find_topics()
             if failure := self._goals.failure:
@@ -142,12 +144,14 @@ def serve_view(
     domain_id: int | None = None,
     host: str = DEFAULT_HOST,
     port: int | None = None,
-    on_take_over: Callable[[str], object] | None = None,
+    on_take_over: Callable[[str], object] = lambda _: None,
+    on_reset: Callable[[], object] = lambda: None,
 ) -> Iterator[View]:
     """Serve the view from a thread and a ROS node of its own, and print nothing.
 
     Without a `port`, the view takes the first free one from 8080 on. `on_take_over` gets a vehicle's name,
-    on the view's thread, before each command that the view sends to that vehicle.
+    on the view's thread, before each command that the view sends to that vehicle. `on_reset` runs on that
+    thread after each reset by the view.
     """
     namespace = as_namespace(namespace)
     domain_id = users_domain() if domain_id is None else checked_domain(domain_id)
@@ -160,7 +164,7 @@ def serve_view(
         node = undo.enter_context(contextlib.closing(ClientNode("view", namespace, domain_id)))
         goals = undo.enter_context(contextlib.closing(GoalsProcess(namespace, domain_id)))
         server = undo.enter_context(web_server(listener))
-        viewer = Viewer(server, node, goals, absence, on_take_over or (lambda _: None))
+        viewer = Viewer(server, node, goals, absence, on_take_over, on_reset)
         thread, stopping = undo.enter_context(ThreadPoolExecutor(1, "view")), threading.Event()
         undo.callback(stopping.set)
         view = View(url, thread.submit(viewer.run, stopping))

@@ -88,6 +88,7 @@ def test_the_drone_lands_takes_off_and_flies_to_the_clicked_point(session):
     page.choose("Vehicle", "SimpleFlight")
     page.choose("Follow", "SimpleFlight")
     page.press("Land")
+    page.wait_for_text("SimpleFlight is landing.")
     page.wait_for_text("SimpleFlight has landed.")
     page.press("Take off")
     page.wait_for_text("SimpleFlight has taken off.")
@@ -152,9 +153,9 @@ def test_driving_by_hand_ends_the_autopilot_and_stops_when_the_browser_freezes(s
     def is_steered():
         return session.view_has(f"{CAR}/cmd_vel_stamped", subscription=False)
 
-    ros.send(f"{CAR}/enable_autopilot", {"data": True})
-    ros.wait(lambda: json.loads(ros.call("/carla/describe").message)["objects"][CAR_NAME]["autopilot"])
     page.choose("Vehicle", CAR_NAME)
+    page.press("On")
+    ros.wait(lambda: json.loads(ros.call("/carla/describe").message)["objects"][CAR_NAME]["autopilot"])
     page.press("By hand")
     page.wait_for_text("Backward (S)")
     page.key("S", is_down=True)
@@ -194,7 +195,21 @@ def test_a_key_and_a_button_fly_the_drone_together_until_the_page_closes(session
     page.close_page()
     ros.wait(lambda: moves(False, False) and not session.view_has(f"{DRONE}/cmd_vel_stamped", False))
     page.open()
+    page.wait_for_text("By hand")
+    assert "Up (E)" not in page.text()
+
+
+def test_a_held_key_does_not_pass_to_another_vehicle(session):
+    page = session.page
+    page.choose("Vehicle", "SimpleFlight")
     page.press("By hand")
+    page.wait_for_text("Forward (W)")
+    page.key("A", is_down=True)
+    page.wait(lambda: session.taken_over)
+    page.choose("Vehicle", CAR_NAME)
+    page.wait(lambda: "Forward (W)" not in page.text())
+    page.key("A", is_down=False)
+    assert set(session.taken_over) == {"SimpleFlight"}
 
 
 def test_a_sensor_is_read_only_while_it_is_chosen_in_an_open_page(session):
@@ -267,8 +282,9 @@ def test_a_background_car_is_a_box_while_it_exists(session):
 
 def test_the_view_outlives_a_restart_of_the_simulator(session):
     page = session.page
+    page.choose("Weather", "WetNoon")
     session.stop_simulator()
-    page.wait(lambda: page.value("Vehicle") == "(none)")
+    page.wait(lambda: (page.value("Vehicle"), page.value("Weather")) == ("(none)", "(unchanged)"))
     page.press("Reset")
     page.wait_for_text("There is no bridge")
     session.start_simulator()
