@@ -47,7 +47,7 @@ class Lease:
 
     def send(self, command: Command, value: int = 0, timeout_s: float = TIMEOUT_S) -> LeaseReply:
         """Have a command carried out. It raises if another client holds the world, or has interfered."""
-        deadline = time.monotonic() + 2 * lease.EXPIRY_S
+        deadline = time.monotonic() + lease.FIRST_EXPIRY_S + lease.EXPIRY_S
         while (reply := self._call(command, value, timeout_s)).should_retry and time.monotonic() < deadline:
             self._node.spin_until(lambda: False, SPIN_S)
         if reply.error:

@@ -19,6 +19,8 @@ LIVELINESS_QOS = QoSProfile(
     depth=1, liveliness=LivelinessPolicy.AUTOMATIC, liveliness_lease_duration=Duration(seconds=1)
 )
 EXPIRY_S = 3.0  # from the loss of a client's liveliness to the end of its lease
+# For a client that has not been seen alive yet. DDS can need over 3 s to discover it on a busy computer.
+FIRST_EXPIRY_S = 10.0
 
 
 def liveliness_topic(token: str) -> str:

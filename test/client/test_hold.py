@@ -310,6 +310,18 @@ def test_a_stall_of_the_whole_computer_does_not_count_as_a_clients_silence(syste
         assert run(script, "sim.step(); sim.play()") == "done"
 
 
+def test_a_client_whose_first_sign_of_life_is_late_keeps_its_hold_but_not_for_ever(system):
+    def send(command):
+        request = LeaseRequest("cd", "late", "", False, (), (), command, 0)
+        answer = system.ros.call(f"/{SERVICE[0]}", {"load_namespace": json.dumps(request)})
+        return codec.decode(LeaseReply, answer.message)
+
+    assert send(Command.HOLD).is_holder
+    time.sleep(EXPIRY_S + 1)
+    assert send(Command.ASK).is_holder
+    system.ros.wait(lambda: state(system) == PLAYING)
+
+
 def test_a_reader_waits_for_the_holders_tick_and_does_not_step(system, sim):
     sim.car().add_sensor("sensor.pseudo.speedometer", "speed")
     sim.step()

@@ -16,7 +16,7 @@ from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Origin
 from carla_air_ros.ground.services import results
 from carla_air_ros.link import codec, lease
-from carla_air_ros.link.lease import EXPIRY_S, Command, LeaseReply, LeaseRequest
+from carla_air_ros.link.lease import EXPIRY_S, FIRST_EXPIRY_S, Command, LeaseReply, LeaseRequest
 from carla_air_ros.messages.commands import failure
 from carla_air_ros.ros.endpoints import NodeInterface
 from carla_air_ros.ros.fields import BadInput, Fields, find_type
@@ -42,7 +42,7 @@ class Lease:
         self.spawned_ids, self.required_paths = request.spawned_ids, request.required_paths
         self.is_protected = False
         self.has_paused = False  # a playing world, which therefore plays again when the lease ends
-        self.is_alive, self.silent_s = False, 0.0
+        self.is_alive, self.silent_s, self.expiry_s = False, 0.0, FIRST_EXPIRY_S
         self._ros, self._on_silence = ros, on_silence
         group = ReentrantCallbackGroup()  # the node's own group would never forget its members
         self._timer = ros.node.create_timer(
@@ -61,6 +61,8 @@ class Lease:
 
     def _on_liveliness(self, status: Any) -> None:
         self.silent_s, self.is_alive = 0.0, status.alive_count > 0
+        if self.is_alive:
+            self.expiry_s = EXPIRY_S
         self._timer.reset()
 
     def _count_silence(self) -> None:
@@ -68,7 +70,7 @@ class Lease:
         if self.is_alive:
             return self._timer.cancel()
         self.silent_s += SILENCE_PERIOD_S
-        if self.silent_s >= EXPIRY_S:
+        if self.silent_s >= self.expiry_s:
             self._timer.cancel()
             self._on_silence(self)
 
@@ -249,7 +251,7 @@ class Leases:
     def _expire(self, silent: Lease) -> None:
         if self._leases.get(silent.token) is not silent or silent.is_alive:
             return
-        if silent.silent_s < EXPIRY_S:  # a request has come meanwhile
+        if silent.silent_s < silent.expiry_s:  # a request has come meanwhile
             return silent.keep_counting()
         removed = self._abandon((*silent.spawned_ids, *self._abandoned_ids), silent)
         undone = [
@@ -260,6 +262,6 @@ class Leases:
         self._end(silent)
         if undone:
             self._context.ros.log.warn(
-                f"{silent.client} has been killed, suspended or cut off for {EXPIRY_S:g} s, "
+                f"{silent.client} has been killed, suspended or cut off for {silent.expiry_s:g} s, "
                 f"so {', and '.join(undone)}"
             )
