@@ -43,20 +43,8 @@ _AIRSIM_SETTINGS = {
 def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m carla_air_ros demo", description=__doc__)
     add = parser.add_argument
-    add(
-        "--duration",
-        type=float,
-        default=math.inf,
-        metavar="S",
-        help="end by itself after this long",
-    )
-    add(
-        "--output",
-        type=Path,
-        default=Path("demo.png"),
-        metavar="FILE.png",
-        help="default: demo.png",
-    )
+    add("--duration", type=float, default=math.inf, metavar="S", help="end by itself after this long")
+    add("--output", type=Path, default=Path("demo.png"), metavar="FILE.png", help="default: demo.png")
     add("--rig", default="default", metavar="FILE.json", help="an objects.json, in place of the default rig")
     add("--rates", action="store_true", help="read all topics, and show their rates and the bridge's log")
     add("--host", help="use the CARLA-Air there, not the sandbox")

@@ -107,6 +107,12 @@ def run(script, line):
     return script.stdout.readline().strip()
 
 
+def send_without_liveliness(system, token, command):
+    request = LeaseRequest(token, "rival", "", False, (), (), command, 0)
+    answer = system.ros.call(f"/{SERVICE[0]}", {"load_namespace": json.dumps(request)})
+    return codec.decode(LeaseReply, answer.message)
+
+
 def begin_long_step(system, script):
     assert run(script, "sim.step()") == "done"
     since_ns = system.now_ns()
@@ -292,9 +298,7 @@ def test_ctrl_c_ends_a_long_step_and_a_script_that_catches_it_can_step_again(sys
 
 def test_a_stall_of_the_whole_computer_does_not_count_as_a_clients_silence(system):
     def is_holder_silent():
-        request = LeaseRequest("ab", "rival", "", False, (), (), Command.HOLD, 0)
-        answer = system.ros.call(f"/{SERVICE[0]}", {"load_namespace": json.dumps(request)})
-        return codec.decode(LeaseReply, answer.message).should_retry
+        return send_without_liveliness(system, "ab", Command.HOLD).should_retry
 
     bridge = system.programs[0].process
     with started(system, "-c", SCRIPT) as script:
@@ -311,14 +315,9 @@ def test_a_stall_of_the_whole_computer_does_not_count_as_a_clients_silence(syste
 
 
 def test_a_client_whose_first_sign_of_life_is_late_keeps_its_hold_but_not_for_ever(system):
-    def send(command):
-        request = LeaseRequest("cd", "late", "", False, (), (), command, 0)
-        answer = system.ros.call(f"/{SERVICE[0]}", {"load_namespace": json.dumps(request)})
-        return codec.decode(LeaseReply, answer.message)
-
-    assert send(Command.HOLD).is_holder
+    assert send_without_liveliness(system, "cd", Command.HOLD).is_holder
     time.sleep(EXPIRY_S + 1)
-    assert send(Command.ASK).is_holder
+    assert send_without_liveliness(system, "cd", Command.ASK).is_holder
     system.ros.wait(lambda: state(system) == PLAYING)
 
 

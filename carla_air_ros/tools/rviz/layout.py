@@ -7,18 +7,19 @@ from typing import Any
 import yaml
 
 from carla_air_ros.rig.reserved_names import DESCRIPTION_TOPIC
-from carla_air_ros.tools.rviz.survey import CAR_LABELS, DRONE_LABELS, TOWN, Survey
+from carla_air_ros.tools.rviz.survey import CAR_LABELS, DRONE_LABELS, Survey
 from carla_air_ros.tools.rviz.views import views
 from carla_air_ros.tools.rviz.window_state import HEIGHT_PX, WIDTH_PX, window_state
 from carla_air_ros.tools.vehicle_graph import DEFAULT_GOAL_TOPIC, Vehicle
+from carla_air_ros.tools.view.readers import ACTORS, TOWN, TRAFFIC_LIGHTS
 
 Entry = dict[str, Any]
 _PLUGINS = "rviz_default_plugins/"
 _PANELS = ("Displays", "Views", "Tool Properties")
 _SCENE = {
     "Town": TOWN,
-    "Other vehicles and walkers": "carla/scene/actors",
-    "Traffic lights": "carla/scene/traffic_lights",
+    "Other vehicles and walkers": ACTORS,
+    "Traffic lights": TRAFFIC_LIGHTS,
     "Names of cars": CAR_LABELS,
     "Names of drones": DRONE_LABELS,
 }

@@ -19,9 +19,9 @@ from carla_air_ros.names import MAP
 from carla_air_ros.rig.reserved_names import DESCRIPTION_TOPIC
 from carla_air_ros.ros.fields import vector_of
 from carla_air_ros.tools.vehicle_graph import Vehicle, find_vehicles
-from carla_air_ros.tools.view.readers import MARKER_ARRAY, extent_of_town, read_markers
+from carla_air_ros.tools.view.readers import MARKER_ARRAY, TOWN, extent_of_town, read_markers
 
-TOWN, CAR_LABELS, DRONE_LABELS = "carla/scene/town", "carla/scene/labels", f"{AERIAL_NODE}/labels"
+CAR_LABELS, DRONE_LABELS = "carla/scene/labels", f"{AERIAL_NODE}/labels"
 
 
 class Survey(NamedTuple):

@@ -10,6 +10,7 @@ from carla_air_ros.ros.cdr_reader import CdrReader, check_array
 from carla_air_ros.ros.fields import MAX_MAGNITUDE, normalised
 
 MARKER_ARRAY = "visualization_msgs/msg/MarkerArray"
+TOWN, ACTORS, TRAFFIC_LIGHTS = (f"carla/scene/{name}" for name in ("town", "actors", "traffic_lights"))
 
 
 class StampedTransform(NamedTuple):

@@ -10,10 +10,16 @@ from carla_air_ros.client.node import LATCHED
 from carla_air_ros.frames import ZERO, Vector
 from carla_air_ros.ros.fields import quaternion_of, vector_of
 from carla_air_ros.tools.view.context import ViewContext
-from carla_air_ros.tools.view.readers import MARKER_ARRAY, extent_of_town, read_markers
+from carla_air_ros.tools.view.readers import (
+    ACTORS,
+    MARKER_ARRAY,
+    TOWN,
+    TRAFFIC_LIGHTS,
+    extent_of_town,
+    read_markers,
+)
 from carla_air_ros.tools.view.stage import node_name, rgb_bytes, wxyz
 
-TOWN, ACTORS, TRAFFIC_LIGHTS = (f"carla/scene/{name}" for name in ("town", "actors", "traffic_lights"))
 _CUBE_CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
 _CUBE_SIDES = ((0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3))
 _CUBE_FACES = np.array([face for a, b, c, d in _CUBE_SIDES for face in ((a, b, c), (a, c, d))])
