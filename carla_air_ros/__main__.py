@@ -23,6 +23,10 @@ VERBS = {
     "rviz": ("tools.rviz.main:main", "start rviz2 with a layout for the running bridge"),
     "goals": ("tasks.goals.main:main", "send cars and drones to the goals that are clicked"),
     "interfaces": ("interfaces.main:main", "build the message packages that this environment lacks"),
+    "save_maps": ("tools.save_maps:main", "save the occupancy maps as Nav2's map files"),
+    "calibration": ("tools.calibration.main:main", "write a vehicle's calibration in Kalibr's format"),
+    "mavros": ("tools.mavros.main:main", "offer MAVROS's topics and services for a drone"),
+    "planner_adapter": ("tools.planner_adapter.main:main", "connect a drone to EGO-Planner or its like"),
     "check": ("tools.check.main:main", "examine a running bridge, a bag or the simulator itself"),
     "record": ("tools.record.main:main", "save every sensor, tick by tick, as an MCAP bag or as HDF5"),
     "land": ("tasks.landing.main:main", "land the drone on a moving car"),
@@ -30,7 +34,7 @@ VERBS = {
     "driving_benchmark": ("tasks.driving.benchmark:main", "score a driver on the CARLA paper's benchmark"),
     "external_dynamics": ("tasks.dynamics.main:main", "move a car by an FMU in place of CARLA's physics"),
 }
-_ENDED_BY_SIGNAL = ("bridge", "carla_node", "airsim_node", "demo", "view", "rviz", "goals")
+_ENDED_BY_SIGNAL = ("bridge", "carla_node", "airsim_node", "demo", "view", "rviz", "goals", "mavros", "planner_adapter")
 
 
 def _usage() -> str:

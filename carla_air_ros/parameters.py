@@ -136,6 +136,20 @@ class GroundParameters(CommonParameters):
     seed: int = _parameter(
         0, "The random seed for the choice of spawn points and blueprints, and for the traffic.", 0, 2**31 - 1
     )
+    occupancy_resolution: float = _parameter(
+        0.2, "The side of one cell of the occupancy maps, in metres.", 0.05, 5
+    )
+    occupancy_min_height: float = _parameter(
+        0.3, "The bottom of the band of heights that `occupancy/obstacles` shows, in metres.", -1000, 1000
+    )
+    occupancy_max_height: float = _parameter(
+        2.0, "The top of the band of heights that `occupancy/obstacles` shows, in metres.", -1000, 1000
+    )
+    occupancy_for_drone: bool = _parameter(
+        False,
+        "If true, `occupancy/obstacles` also marks every cell beneath an overhang, because CARLA-Air lifts a "
+        "drone onto any object that is above the drone.",
+    )
 
     @property
     def ticks(self) -> bool:

@@ -1,6 +1,7 @@
 """The packages that we can build, and which of them the environment lacks.
 
-Each file in definitions/ is one package: a `[msg/Name]` or `[srv/Name]` line, then that type in ROS's syntax.
+Each file in definitions/ is one package: a line such as `[msg/Name]` or `[action/Name]`, then that type in ROS's
+syntax.
 """
 
 import hashlib
@@ -24,13 +25,14 @@ class Package:
     @property
     def files(self) -> dict[str, str]:
         """The text of each type, by its path in a source package, such as `msg/VelCmd.msg`."""
-        sections = re.findall(r"^\[(msg|srv)/(\w+)\]\n(.*?)(?=^\[|\Z)", self.text, re.MULTILINE | re.DOTALL)
+        sections = re.findall(r"^\[(\w+)/(\w+)\]\n(.*?)(?=^\[|\Z)", self.text, re.MULTILINE | re.DOTALL)
         return {f"{kind}/{name}.{kind}": body.strip() + "\n" for kind, name, body in sections}
 
     @property
     def dependencies(self) -> list[str]:
         """The other packages whose types it uses."""
-        return sorted(set(re.findall(r"^(\w+)/", self.text, re.MULTILINE)))
+        of_actions = ["action_msgs"] if "[action/" in self.text else []
+        return sorted({*re.findall(r"^(\w+)/", self.text, re.MULTILINE), *of_actions})
 
     @property
     def marker_text(self) -> str:
