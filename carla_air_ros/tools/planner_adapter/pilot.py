@@ -1,0 +1,133 @@
+"""Decides when the drone takes off, when the planner gets a goal, and which commands are flown. No ROS."""
+
+import math
+from typing import NamedTuple, Protocol
+
+from carla_air_ros import frames
+from carla_air_ros.client import Waypoint
+from carla_air_ros.frames import Motion, Pose, Vector
+from carla_air_ros.tools.planner_adapter.position_command import PositionCommand
+
+FLIGHT_Z_M = 1.0  # EGO-Planner puts every goal at this height of its frame
+LOWEST_Z_M = 0.3  # its map begins at 0
+MAX_ERROR_M, REJOIN_M = 1.5, 0.5
+SETTLING_S = 0.5  # for the planner to fill its map, or to notice that its trajectory has ended
+SILENCE_S = 1.0
+_HOVER_M, _HOVER_M_S, _HOP_M = 0.15, 0.2, 0.5
+
+
+class Outputs(Protocol):
+    """What a pilot acts through. Positions are in the planner's frame."""
+
+    def fly(self, waypoints: list[Waypoint]) -> None: ...
+
+    def send_goal(self, goal: Pose) -> None: ...
+
+    def report(self, sentence: str) -> None: ...
+
+
+class Situation(NamedTuple):
+    """The state at one tick. `hindrance` says why the planner cannot plan, if so."""
+
+    now_s: float
+    motion: Motion
+    is_landed: bool = False
+    hindrance: str = ""
+
+
+class Pilot:
+    """Stands between a planner and the drone.
+
+    The planner plays its trajectory by the wall clock, and never looks whether the drone follows. After a
+    pause its command is somewhere else, and the straight way there may lead through a wall.
+    """
+
+    def __init__(self, outputs: Outputs, takes_off_at_once: bool = False) -> None:
+        self._outputs, self._must_climb = outputs, takes_off_at_once
+        self._climb_to: Vector | None = None
+        self._goal: Pose | None = None  # until the drone has been sent there
+        self._is_goal_sent = self._is_following = self._has_reported_wait = False
+        self._last: PositionCommand | None = None
+        self._heard_s = self._changed_s = self._hindered_s = math.inf
+
+    @property
+    def is_climbing(self) -> bool:
+        return self._must_climb or self._climb_to is not None
+
+    def on_goal(self, goal: Pose) -> None:
+        """A goal below the planner's map, as rviz2's tool gives, is raised to the flight height."""
+        x, y, z = goal.position
+        self._goal = goal._replace(position=(x, y, z if z >= LOWEST_Z_M else FLIGHT_Z_M))
+        self._is_goal_sent = self._has_reported_wait = False
+
+    def on_tick(self, now: Situation, command: PositionCommand | None) -> None:
+        """`command` is the newest one since the last tick."""
+        self._climb(now)
+        if now.hindrance or self.is_climbing or now.now_s < self._hindered_s:
+            self._hindered_s = now.now_s
+        if command is not None:
+            self._on_command(now, command)
+        elif self._is_following and self._is_moving and now.now_s > self._heard_s + SILENCE_S:
+            self._stop_following("the planner's commands have stopped")
+        if self._goal is not None and not self._is_goal_sent and not self.is_climbing:
+            self._send_goal(now, self._goal)
+
+    @property
+    def _is_moving(self) -> bool:
+        return self._last is not None and not self._last.is_at_rest
+
+    def _climb(self, now: Situation) -> None:
+        (x, y, z), heading = now.motion.pose.position, frames.yaw_of(now.motion.pose.orientation)
+        is_goal_due = self._goal is not None and not self._is_goal_sent
+        if self._climb_to is None and (self._must_climb or is_goal_due) and (now.is_landed or z < LOWEST_Z_M):
+            self._climb_to, self._is_following = (x, y, max(FLIGHT_Z_M, z + _HOP_M)), False
+            self._outputs.report("The drone takes off.")
+        self._must_climb = False
+        if self._climb_to is not None:
+            self._outputs.fly(PositionCommand(self._climb_to).waypoints(heading))
+            if abs(z - self._climb_to[2]) < _HOVER_M and math.hypot(*now.motion.velocity) < _HOVER_M_S:
+                self._climb_to = None
+
+    def _send_goal(self, now: Situation, goal: Pose) -> None:
+        """EGO-Planner aborts at a goal that comes before its odometry, and plans blindly without a map."""
+        if now.now_s >= self._hindered_s + SETTLING_S:
+            self._is_goal_sent, self._changed_s = True, now.now_s
+            self._outputs.send_goal(goal)
+        elif now.hindrance and not self._has_reported_wait:
+            self._has_reported_wait = True
+            self._outputs.report(f"The goal waits, because {now.hindrance}.")
+
+    def _stop_following(self, reason: str) -> None:
+        """The last trajectory ends in a stop, so nothing needs to be sent."""
+        if self._is_following:
+            self._is_following = False
+            self._outputs.report(f"The drone stops, because {reason}.")
+
+    def _on_command(self, now: Situation, command: PositionCommand) -> None:
+        is_repeat = self._last is not None and command.repeats(self._last)
+        self._heard_s = now.now_s
+        # A planner repeats its last command for ever, which must not undo a landing or the user's commands.
+        if not is_repeat:
+            self._last, self._changed_s = command, now.now_s
+            self._follow(now, command)
+        if not (self._goal and self._is_goal_sent and command.is_at_rest):
+            return
+        if math.dist(command.position[:2], self._goal.position[:2]) > REJOIN_M:
+            return
+        if self._is_following or now.is_landed:
+            self._goal = None
+        elif now.now_s >= self._changed_s + SETTLING_S:
+            self._is_goal_sent = False
+            self._outputs.report("The planner has arrived without the drone, and gets the goal again.")
+
+    def _follow(self, now: Situation, command: PositionCommand) -> None:
+        error_m = math.dist(command.position, now.motion.pose.position)
+        if now.is_landed or self.is_climbing:
+            self._stop_following("it is not in the air")
+        elif now.hindrance:
+            self._stop_following(now.hindrance)
+        elif error_m > (MAX_ERROR_M if self._is_following else REJOIN_M):
+            self._stop_following(f"the planner's command is {error_m:.1f} m away from it")
+        else:
+            self._is_following = True
+            self._outputs.fly(command.waypoints(frames.yaw_of(now.motion.pose.orientation)))
