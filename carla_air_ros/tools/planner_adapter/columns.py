@@ -86,10 +86,10 @@ class Columns:
         position, rays = view.pose.position, view.rays()
         tops = self._near(position, range_m)
         tops = tops[tops[:, 2] > position[2]]
-        # In each direction only the nearest such column counts. A column covers the directions of its width.
+        # In each direction only the nearest such column counts. Neighbours can be two cells apart.
         east, north = (tops[:, :2] - position[:2]).T
         distance_m, per_rad = np.maximum(np.hypot(east, north), NEAREST_M), _DIRECTIONS / (2 * np.pi)
-        reach = np.ceil(np.arctan(0.75 * CELL_M / distance_m) * per_rad).astype(int)
+        reach = np.ceil(np.arctan(CELL_M / distance_m) * per_rad).astype(int)
         steps = np.arange(-reach.max(initial=0), reach.max(initial=0) + 1)
         columns, step = np.nonzero(np.abs(steps) <= reach[:, None])
         directions = (

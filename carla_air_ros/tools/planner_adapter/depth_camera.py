@@ -32,7 +32,9 @@ class DepthCamera:
     def __init__(self, node: ClientNode, topic: str, expected: Intrinsics | None) -> None:
         self.topic, self._expected = topic, expected
         self._images: collections.deque[Image] = collections.deque(maxlen=_IMAGES_KEPT)
-        node.subscribe(topic, "sensor_msgs/msg/Image", self._images.append, sensor_qos(2))
+        node.subscribe(
+            topic, "sensor_msgs/msg/Image", lambda image: self._images.append(image), sensor_qos(2)
+        )
         # CARLA's cameras have it beside the image, and AirSim's below.
         info_topic = f"{topic.removesuffix('/image')}/camera_info"
         self._infos = node.queue(info_topic, "sensor_msgs/msg/CameraInfo", sensor_qos(1))
