@@ -1,6 +1,7 @@
 """AirSim's default quadrotor as a rigid body: four rotors, drag, and the response to a collision."""
 
 import math
+from collections import deque
 from typing import NamedTuple
 
 from . import earth
@@ -65,14 +66,21 @@ def axes_of(angles: Triple) -> Axes:
     )
 
 
-def _integrate_angles(angles: Triple, body_rates: Triple) -> Triple:
-    (roll, pitch, yaw), (p, q, r) = angles, body_rates
-    sine, cosine = math.sin(roll), math.cos(roll)
-    yaw_rate = (q * sine + r * cosine) / max(math.cos(pitch), 0.01)
+def _turned(axes: Axes, body_rates: Triple) -> Triple:
+    """The angles after one step at these rates. Turning the axes, not the angles, lets a drone loop."""
+    rate = math.hypot(*body_rates)
+    x, y, z = plus(ZERO, body_rates, 1 / max(rate, 1e-12))
+    sine, cosine = math.sin(rate * STEP_S), math.cos(rate * STEP_S)
+    rest = 1 - cosine
+    forward = (cosine + x * x * rest, x * y * rest + z * sine, x * z * rest - y * sine)
+    right = (x * y * rest - z * sine, cosine + y * y * rest, y * z * rest + x * sine)
+    below = (x * z * rest + y * sine, y * z * rest - x * sine, cosine + z * z * rest)
+    north, east, down = zip(*axes, strict=True)  # in the old body's axes
+    ahead_north, ahead_east = dot(north, forward), dot(east, forward)
     return (
-        math.remainder(roll + (p + yaw_rate * math.sin(pitch)) * STEP_S, math.tau),
-        max(-math.pi / 2, min(pitch + (q * cosine - r * sine) * STEP_S, math.pi / 2)),
-        math.remainder(yaw + yaw_rate * STEP_S, math.tau),
+        math.atan2(dot(down, right), dot(down, below)),
+        math.atan2(-dot(down, forward), math.hypot(ahead_north, ahead_east)),
+        math.atan2(ahead_east, ahead_north),
     )
 
 
@@ -90,15 +98,20 @@ class Airframe:
 
     def __init__(self, origin_altitude_m: float, wind_ned: Triple) -> None:
         self._origin_altitude_m, self._wind_ned = origin_altitude_m, wind_ned
-        self._rotors = [0.0] * 4
+        # The filtered rotor commands, the newest last. AirSim turns one into a force two steps later.
+        self._rotors = deque([[0.0] * 4] * 3, maxlen=3)
         self.is_locked = False
 
     def step(self, old: State, axes: Axes, stamp_ns: int, controls: list[float]) -> State:
         density = earth.air_at(self._origin_altitude_m - old.position[2])[2]
         density_ratio = density / _SEA_LEVEL_KG_M3
-        a, b, c, d = self._rotors = [
-            now + (wanted - now) * _ROTOR_SHARE for now, wanted in zip(self._rotors, controls, strict=True)
-        ]
+        self._rotors.append(
+            [
+                now + (wanted - now) * _ROTOR_SHARE
+                for now, wanted in zip(self._rotors[-1], controls, strict=True)
+            ]
+        )
+        a, b, c, d = self._rotors[0]
         thrust = (a + b + c + d) * _THRUST_N * density_ratio
         if self.is_locked and thrust < earth.GRAVITY:
             return State(stamp_ns, old.position, old.angles)
@@ -117,7 +130,7 @@ class Airframe:
         velocity = plus(old.velocity, old.acceleration, half_s)
         rates = plus(old.body_rates, old.body_acceleration, half_s)
         return State(
-            stamp_ns, plus(old.position, velocity, STEP_S), _integrate_angles(old.angles, rates),
+            stamp_ns, plus(old.position, velocity, STEP_S), _turned(axes, rates),
             *_limited(plus(velocity, acceleration, half_s), acceleration),
             *_limited(plus(rates, turning, half_s), turning),
         )  # fmt: skip

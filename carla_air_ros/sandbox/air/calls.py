@@ -183,8 +183,8 @@ class SimulationCalls(_Calls):
         self._place(vehicle, state, ignore_collision, **motion)
 
 
-class FlightCalls(_Calls):
-    """The RPC calls that take control of a drone, arm it and fly it."""
+class MoveCalls(_Calls):
+    """The base of a group of RPC calls that fly a drone."""
 
     def _fly(self, vehicle: str, make_goals: Callable[[StateGetter], GoalGenerator]) -> Deferred:
         fleet = self._engine.fleet
@@ -200,6 +200,10 @@ class FlightCalls(_Calls):
             return move.answer
 
         return answer
+
+
+class FlightCalls(MoveCalls):
+    """The RPC calls that take control of a drone, arm it and fly it."""
 
     def enableApiControl(self, enabled: bool, vehicle: str) -> None:
         """Take or release control. A PX4 or ArduPilot vehicle refuses, since no autopilot is connected."""

@@ -58,6 +58,7 @@ class Drone:
     def reset(self, stamp_ns: int) -> None:
         self.moves.abort_all()
         self.controller = SimpleFlight(self.settings.armed)
+        self._controls = [0.0] * 4  # the controller runs after a step, for the next one
         self._airframe = Airframe(
             self._airsim_settings.origin_geopoint[2] + self.origin[2], self._airsim_settings.wind_ned
         )
@@ -84,10 +85,11 @@ class Drone:
             self.state = old._replace(stamp_ns=stamp_ns)
         else:
             axes = axes_of(old.angles)
-            self.state = self._airframe.step(old, axes, stamp_ns, self.controller.controls(old, axes))
+            self.state = self._airframe.step(old, axes, stamp_ns, self._controls)
             if pending_contact and pending_contact.stamp_ns != self._handled_contact_ns:
                 self._handled_contact_ns = pending_contact.stamp_ns
                 self.state = self._airframe.collide(self.state, axes, pending_contact)
+            self._controls = self.controller.controls(self.state, axes_of(self.state.angles))
         self.history.append(self.state)
         self.moves.step(stamp_ns)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator
 from typing import NamedTuple
 
 from .airframe import ZERO, State, Triple, dot, plus
-from .simple_flight import Goal
+from .simple_flight import AnyGoal, Goal
 
 PERIOD_NS = 20_000_000
 _ACCURACY_M, _LOOKAHEAD_M = 0.5, 0.75
@@ -14,7 +14,7 @@ _STILL_M_S, _LANDING_M_S = 0.05, 0.2
 
 StateGetter = Callable[[], State]
 # Yields a goal for each period, and returns the call's result.
-GoalGenerator = Generator[Goal, None, bool]
+GoalGenerator = Generator[AnyGoal, None, bool]
 
 
 class YawControl(NamedTuple):
@@ -38,7 +38,7 @@ def _periods(get_state: StateGetter, seconds: float) -> Generator[State, None, N
         yield state
 
 
-def hold_goal(get_state: StateGetter, goal: Goal, seconds: float) -> GoalGenerator:
+def hold_goal(get_state: StateGetter, goal: AnyGoal, seconds: float) -> GoalGenerator:
     """Yield the same goal for a given time."""
     for _ in _periods(get_state, seconds):
         yield goal
@@ -98,12 +98,12 @@ class MoveQueue:
     them goes on waiting.
     """
 
-    def __init__(self, set_goal: Callable[[Goal], None]) -> None:
+    def __init__(self, set_goal: Callable[[AnyGoal], None]) -> None:
         self._set_goal = set_goal
         self._calls: list[MoveCall] = []  # the running one first
         self._is_cancelled = False
         self._due_ns = 0
-        self._goal: Goal | None = None
+        self._goal: AnyGoal | None = None
 
     def add(self, goals: GoalGenerator, stamp_ns: int) -> MoveCall:
         self._calls.append(move := MoveCall(goals))

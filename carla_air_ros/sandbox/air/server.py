@@ -8,6 +8,7 @@ from typing import Any
 from .. import rpc
 from ..engine import Engine
 from . import airsim_types
+from .attitude_calls import AttitudeCalls
 from .calls import FlightCalls, SimulationCalls
 from .camera_calls import CameraCalls
 from .sensor_calls import SensorCalls
@@ -21,9 +22,8 @@ class AirSimServer:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._calls = rpc.calls_of(
-            *(kind(engine) for kind in (SimulationCalls, FlightCalls, CameraCalls, StateCalls, SensorCalls))
-        )
+        groups = (SimulationCalls, FlightCalls, AttitudeCalls, CameraCalls, StateCalls, SensorCalls)
+        self._calls = rpc.calls_of(*(group(engine) for group in groups))
         # AirSim has this many threads, and each call that waits keeps one.
         self._threads = threading.Semaphore(len(engine.airsim_settings.vehicles) + 4)
         self._connections: set[rpc.Connection] = set()

@@ -8,6 +8,7 @@ from .airframe import ROTOR_SIGNS, STEP_NS, STEP_S, ZERO, Axes, State, Triple, d
 
 _GOAL_TIMEOUT_NS = 60_000_000
 _IDLE_THROTTLE, _FLYING_THROTTLE, _MIN_THROTTLE = 0.1 / 1.5, 0.1, 0.3
+_MIN_STEERING_THROTTLE = 0.05
 _MAX_TILT_RAD, _MAX_RATE_RAD_S, _MAX_HOLD_M_S = math.pi / 5.5, 2.5, 6.0
 
 
@@ -20,6 +21,28 @@ class Goal(NamedTuple):
     held: tuple[bool, bool, bool] = (False, False, False)
 
 
+class AttitudeGoal(NamedTuple):
+    """A setpoint for the inner loops: roll, pitch and yaw in forward-right-down, and a throttle or a height.
+
+    `are_rates` marks the axes whose value is a body rate in rad/s, not an Euler angle. Nothing is limited.
+    """
+
+    values: Triple
+    throttle_or_z: float
+    are_rates: tuple[bool, bool, bool] = (False, False, False)
+    holds_height: bool = False
+
+
+AnyGoal = Goal | AttitudeGoal
+_ALL_RATES = (True, True, True)
+
+
+def _height_mode(goal: AnyGoal) -> str:
+    if isinstance(goal, Goal):
+        return "position" if goal.held[2] else "velocity"
+    return "position" if goal.holds_height else "throttle"
+
+
 def _saturate(value: float) -> float:
     return clamp(value, -1.0, 1.0)
 
@@ -28,19 +51,41 @@ def _rate_towards(error_rad: float) -> float:
     return _saturate(2.5 * math.remainder(error_rad, math.tau)) * _MAX_RATE_RAD_S
 
 
+def _hold_error(axis: int, position_m: float, state: State) -> Triple:
+    """The velocity error of one position loop. Each has a velocity loop that ignores the other axes."""
+    wanted = list(ZERO)
+    wanted[axis] = _saturate(0.25 * (position_m - state.position[axis])) * _MAX_HOLD_M_S
+    return plus((wanted[0], wanted[1], wanted[2]), state.velocity, -1.0)
+
+
+def _mix(throttle: float, x: float, y: float, z: float) -> list[float]:
+    """Share a throttle and three torques among the rotors. With almost no throttle, nothing steers."""
+    if throttle < _MIN_STEERING_THROTTLE:
+        return [max(throttle, 0.0)] * 4
+    rotors = [throttle + a * x + b * y + c * z for a, b, c in ROTOR_SIGNS]
+    lowest = min(*rotors, 0.0)
+    if (highest := max(max(rotors) - lowest, 1.0)) > 1.0 or lowest:
+        rotors = [(rotor - lowest) / highest for rotor in rotors]
+    return rotors
+
+
 class SimpleFlight:
-    """One drone's flight controller. Without a goal, its rotors idle."""
+    """One drone's flight controller. Without a goal, its rotors idle if it is armed, and stop otherwise."""
 
     def __init__(self, armed: bool) -> None:
         self.has_api_control, self.is_flying, self._is_armed = False, False, armed
-        self._goal: Goal | None = None
+        self._goal: AnyGoal = self._idle_goal()
         self._goal_age_ns, self._has_timed_out = 0, False
         self._climb_integral = 0.0
 
     def enable_api_control(self, enabled: bool) -> None:
         """Take or release control. This always clears the goal, even if control was already taken."""
         self.has_api_control = enabled
-        self._replace_goal(None)
+        self._replace_goal(self._idle_goal())
+
+    def _idle_goal(self) -> AttitudeGoal:
+        """The goal of a remote control that is not connected."""
+        return AttitudeGoal(ZERO, _IDLE_THROTTLE * self._is_armed, (False, False, True))
 
     def arm(self, armed: bool) -> bool:
         """Arm or disarm. A change clears the goal. A later move flies the drone, armed or not."""
@@ -48,16 +93,16 @@ class SimpleFlight:
             return False
         if armed != self._is_armed:
             self._is_armed = armed
-            self._replace_goal(None)
+            self._replace_goal(self._idle_goal()._replace(are_rates=_ALL_RATES))
         return True
 
-    def set_goal(self, goal: Goal) -> None:
+    def set_goal(self, goal: AnyGoal) -> None:
         if self.has_api_control:
             self._replace_goal(goal)
             self._goal_age_ns, self._has_timed_out = 0, False
 
-    def _replace_goal(self, goal: Goal | None) -> None:
-        if not (goal and self._goal and goal.held[2] == self._goal.held[2]):
+    def _replace_goal(self, goal: AnyGoal) -> None:
+        if _height_mode(goal) != _height_mode(self._goal):
             self._climb_integral = 0.0  # a loop starts anew when its mode changes
         self._goal = goal
 
@@ -68,34 +113,39 @@ class SimpleFlight:
         if is_stale and self.has_api_control and self.is_flying:
             self._has_timed_out = True
             self._replace_goal(Goal(state.position, held=(True, True, True)))
-        (roll, pitch, yaw), goal = state.angles, self._goal
-        to_roll, to_pitch, throttle = (
-            self._tilt_and_throttle(goal, state, axes) if goal else (0.0, 0.0, _IDLE_THROTTLE)
+        goal = (
+            self._goal
+            if isinstance(self._goal, AttitudeGoal)
+            else self._attitude_for(self._goal, state, axes)
         )
-        yaw_rate = 0.0 if goal is None else goal.yaw if goal.yaw_is_rate else _rate_towards(goal.yaw - yaw)
-        p, q, r = state.body_rates
-        x = _saturate(0.25 * (_rate_towards(to_roll - roll) - p))
-        y = _saturate(0.25 * (_rate_towards(to_pitch - pitch) - q))
-        z = _saturate(0.25 * (yaw_rate - r))
-        rotors = [throttle + a * x + b * y + c * z for a, b, c in ROTOR_SIGNS]
-        lowest = min(*rotors, 0.0)
-        if (highest := max(max(rotors) - lowest, 1.0)) > 1.0 or lowest:
-            rotors = [(rotor - lowest) / highest for rotor in rotors]
+        throttle = goal.throttle_or_z
+        if goal.holds_height:
+            throttle = self._throttle_for(dot(_hold_error(2, goal.throttle_or_z, state), axes[2]))
+        x, y, z = (
+            _saturate(0.25 * ((value if is_rate else _rate_towards(value - angle)) - rate))
+            for value, is_rate, angle, rate in zip(
+                goal.values, goal.are_rates, state.angles, state.body_rates, strict=True
+            )
+        )
+        rotors = _mix(throttle, x, y, z)
         if sum(rotors) > 4 * _FLYING_THROTTLE:
             self.is_flying |= abs(state.velocity[2]) > 0.01
         elif self.is_flying:
-            self.is_flying = max(map(abs, (*state.velocity, p, q, r))) >= 0.08
+            self.is_flying = max(map(abs, (*state.velocity, *state.body_rates))) >= 0.08
         return rotors
 
-    def _tilt_and_throttle(self, goal: Goal, state: State, axes: Axes) -> Triple:
+    def _attitude_for(self, goal: Goal, state: State, axes: Axes) -> AttitudeGoal:
         """The target roll, pitch and throttle, each from the velocity error along one body axis."""
-        errors = [plus(goal.values, state.velocity, -1.0)] * 3
-        for axis in (axis for axis in range(3) if goal.held[axis]):
-            # Each position loop has a velocity loop of its own, which ignores the other axes.
-            wanted = list(ZERO)
-            wanted[axis] = _saturate(0.25 * (goal.values[axis] - state.position[axis])) * _MAX_HOLD_M_S
-            errors[axis] = plus((wanted[0], wanted[1], wanted[2]), state.velocity, -1.0)
-        ahead, right, down = map(dot, errors, axes)
-        self._climb_integral = _saturate(self._climb_integral * 0.9999 + 2.0 * down * STEP_S)
-        throttle = max((1 - _saturate(2.0 * down + self._climb_integral)) / 2, _MIN_THROTTLE)
-        return _saturate(0.2 * right) * _MAX_TILT_RAD, -_saturate(0.2 * ahead) * _MAX_TILT_RAD, throttle
+        error = plus(goal.values, state.velocity, -1.0)
+        ahead, right, down = (
+            dot(_hold_error(axis, goal.values[axis], state) if goal.held[axis] else error, axes[axis])
+            for axis in range(3)
+        )
+        roll, pitch = _saturate(0.2 * right) * _MAX_TILT_RAD, -_saturate(0.2 * ahead) * _MAX_TILT_RAD
+        return AttitudeGoal(
+            (roll, pitch, goal.yaw), self._throttle_for(down), (False, False, goal.yaw_is_rate)
+        )
+
+    def _throttle_for(self, down_error_m_s: float) -> float:
+        self._climb_integral = _saturate(self._climb_integral * 0.9999 + 2.0 * down_error_m_s * STEP_S)
+        return max((1 - _saturate(2.0 * down_error_m_s + self._climb_integral)) / 2, _MIN_THROTTLE)

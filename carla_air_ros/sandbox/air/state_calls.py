@@ -68,7 +68,7 @@ class StateCalls:
             "timestamp": state.stamp_ns,
             "landed_state": int(drone.controller.is_flying),
             "rc_data": _NO_RC,
-            **{"ready": True, "ready_message": "", "can_arm": True},
+            # The official client's class also has `ready` and `can_arm`, but the server never sends them.
         }
 
     def simGetGroundTruthKinematics(self, vehicle: str) -> Struct:
