@@ -6,6 +6,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from carla_air_ros import frames
+
+DRIVEN = ("driving", "bidirectional", "entry", "exit", "onRamp", "offRamp")  # types of lanes
+
 
 def road_length_m(opendrive: ElementTree.Element) -> float:
     # `{*}` is any XML namespace, which CARLA ignores too.
@@ -31,3 +35,13 @@ def sample_lanes(
                     found = [carla_map.get_waypoint_xodr(int(road.attrib["id"]), number, s) for s in along_m]
                     if len(found := [waypoint for waypoint in found if waypoint is not None]) > 1:
                         yield lane_type, found
+
+
+def lane_geometry(waypoints: list[Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """At each waypoint, the lane's centre and the unit vector to its left in `map`, and its width."""
+    transforms = [waypoint.transform for waypoint in waypoints]
+    centres, rightward = (
+        np.array([frames.ros_from_carla_vector((v.x, v.y, v.z)) for v in vectors])
+        for vectors in ([t.location for t in transforms], [t.get_right_vector() for t in transforms])
+    )
+    return centres, -rightward, np.array([waypoint.lane_width for waypoint in waypoints])

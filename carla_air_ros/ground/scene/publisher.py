@@ -14,6 +14,7 @@ from carla_air_ros.ground.client import convert
 from carla_air_ros.ground.client.snapshot import offset_poses
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity
+from carla_air_ros.ground.occupancy.publisher import OccupancyPublisher
 from carla_air_ros.ground.scene.descriptions import RobotDescriptions, paint_of
 from carla_air_ros.ground.scene.town_mesh import BOX_LAYERS, TownMesh
 from carla_air_ros.ground.sensors.static_markers import level_boxes, parked_boxes
@@ -143,11 +144,16 @@ class _TrafficLights:
 
 
 class ScenePublisher:
-    """The publisher of all topics under `carla/scene`. Make it after the rig's objects, which go first."""
+    """The publisher of all topics under `carla/scene` and `carla/occupancy`.
+
+    Make it after the rig's objects, which go first.
+    """
 
     def __init__(self, context: GroundContext, described: RobotDescriptions) -> None:
         self._context, self._described = context, described
-        self._parts: list[_Town | _Actors | _TrafficLights] = []
+        self._parts: list[OccupancyPublisher | _Town | _Actors | _TrafficLights] = [
+            OccupancyPublisher(context)
+        ]
         self._labels: LabelPublisher | None = None
         if not all(context.entities.names.claim_topic(topic, BRIDGE) for topic in SCENE_TOPICS):
             context.ros.log.warn(
@@ -156,7 +162,7 @@ class ScenePublisher:
             )
             return
         group = context.ros.group("carla/scene")
-        self._parts = [
+        self._parts += [
             _Town(context, group),
             _Actors(context, group, described),
             _TrafficLights(context, group),

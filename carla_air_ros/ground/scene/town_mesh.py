@@ -12,8 +12,9 @@ from visualization_msgs.msg import Marker
 
 from carla_air_ros import frames
 from carla_air_ros.ground.client import convert
+from carla_air_ros.ground.sensors.static_markers import MAX_BOX_M
 from carla_air_ros.messages.markers import marker
-from carla_air_ros.opendrive_lanes import road_length_m, sample_lanes
+from carla_air_ros.opendrive_lanes import DRIVEN, lane_geometry, road_length_m, sample_lanes
 from carla_air_ros.ros.cdr import pack_point_lists
 
 # The namespace and the colour of each layer. The walls have several colours, to tell neighbours apart.
@@ -33,16 +34,13 @@ BOX_LAYERS: dict[str, tuple[Layer, ...]] = {  # by CARLA's class
 }
 _PARKED: tuple[Layer, ...] = (("ParkedVehicles", (0.52, 0.57, 0.66, 1.0)),)
 
-_PAVED = ("driving", "shoulder", "parking", "bidirectional", "biking", "border", "restricted", "stop")
-_RAMPS = ("entry", "exit", "onRamp", "offRamp")
+_PAVED = (*DRIVEN, "shoulder", "parking", "biking", "border", "restricted", "stop")
 _RAISED = ("sidewalk", "median")
 # Heights over the lane. The road is below the lidar's points, and the gaps keep the layers from flickering.
 _GROUND_M, _ROAD_M, _MARK_M, _SIDEWALK_M = -0.4, -0.1, -0.04, -0.04
 _MARK_WIDTH_M, _DASH_SAMPLES, _GROUND_MARGIN_M, _TOLERANCE_M = 0.2, 3, 150.0, 0.03
 _FINE_ROAD_LENGTH_M = 20_000.0  # a map with more road is sampled less often than once per metre
 MAX_BOXES = 5_000
-# AirSim gives an arbitrary class to a mesh without one, which may be the sky's.
-MAX_BOX_M = 500.0
 
 _QUAD = [0, 1, 2, 0, 2, 3]
 _CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
@@ -82,9 +80,7 @@ class TownMesh:
     def add_roads(self, carla_map: Any) -> Iterator[None]:
         opendrive = ElementTree.fromstring(carla_map.to_opendrive())
         spacing_m = max(1.0, road_length_m(opendrive) / _FINE_ROAD_LENGTH_M)
-        for lane_type, waypoints in sample_lanes(
-            carla_map, opendrive, (*_PAVED, *_RAMPS, *_RAISED), spacing_m
-        ):
+        for lane_type, waypoints in sample_lanes(carla_map, opendrive, (*_PAVED, *_RAISED), spacing_m):
             yield
             self._add_lane(waypoints, is_raised=lane_type in _RAISED)
         if roads := self._corners.get(ROADS):
@@ -98,10 +94,8 @@ class TownMesh:
             self._corners[GROUND].append(strip_triangles(left, right))
 
     def _add_lane(self, waypoints: list[Any], is_raised: bool) -> None:
-        transforms = [waypoint.transform for waypoint in waypoints]
-        centres = np.array([convert.vector_of(transform.location) for transform in transforms])
-        leftward = -np.array([convert.vector_of(transform.get_right_vector()) for transform in transforms])
-        half_widths = leftward * np.array([[waypoint.lane_width / 2] for waypoint in waypoints])
+        centres, leftward, widths_m = lane_geometry(waypoints)
+        half_widths = leftward * widths_m[:, None] / 2
         layer, up_m = (SIDEWALKS, _SIDEWALK_M) if is_raised else (ROADS, _ROAD_M)
         left, right = centres + half_widths, centres - half_widths
         self._corners[layer].append(strip_triangles(left + (0, 0, up_m), right + (0, 0, up_m)))

@@ -20,7 +20,9 @@ _CLASSES = (
     *("Buildings", "Fences", "Poles", "RoadLines", "Roads", "Sidewalks", "TrafficSigns", "TrafficLight"),
     *("Vegetation", "Walls", "Bridge", "RailTrack", "GuardRail"),
 )
-_VEHICLE_CLASSES = ("Car", "Truck", "Bus", "Train", "Motorcycle", "Bicycle")
+VEHICLE_CLASSES = ("Car", "Truck", "Bus", "Train", "Motorcycle", "Bicycle")
+# AirSim gives an arbitrary class to a mesh without one, which may be the sky's.
+MAX_BOX_M = 500.0
 # Far above the actors' ids, and below those of the pseudo sensors.
 FIRST_PARKED_ID = 2**29
 _LANE_STEP_M = 2.0
@@ -67,7 +69,7 @@ def level_boxes(connection: CarlaConnection, classes: tuple[str, ...]) -> list[t
 
 def parked_boxes(connection: CarlaConnection) -> list[tuple[str, Any]]:
     """The class and the box of each vehicle that is scenery, and no actor."""
-    found = level_boxes(connection, _VEHICLE_CLASSES)
+    found = level_boxes(connection, VEHICLE_CLASSES)
     ids = sorted({box.actor_id for _, box in found})
     actors = {actor.id for actor in connection.world.get_actors(ids).filter("vehicle.*")}
     return [(name, box) for name, box in found if box.actor_id not in actors]
