@@ -34,7 +34,17 @@ VERBS = {
     "driving_benchmark": ("tasks.driving.benchmark:main", "score a driver on the CARLA paper's benchmark"),
     "external_dynamics": ("tasks.dynamics.main:main", "move a car by an FMU in place of CARLA's physics"),
 }
-_ENDED_BY_SIGNAL = ("bridge", "carla_node", "airsim_node", "demo", "view", "rviz", "goals", "mavros", "planner_adapter")
+_ENDED_BY_SIGNAL = (
+    "bridge",
+    "carla_node",
+    "airsim_node",
+    "demo",
+    "view",
+    "rviz",
+    "goals",
+    "mavros",
+    "planner_adapter",
+)
 
 
 def _usage() -> str:

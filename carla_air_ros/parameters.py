@@ -3,11 +3,12 @@
 import contextlib
 import dataclasses
 import math
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from rcl_interfaces.msg import ParameterDescriptor
+from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
 from rclpy.node import Node
 
 from carla_air_ros.errors import ConfigError
@@ -15,14 +16,21 @@ from carla_air_ros.names import suggestion
 
 Texts = tuple[str, ...]
 ParameterValue = bool | int | float | str | Texts
+QOS_PREFIX = "qos_overrides."
 
 
-def _parameter(default: Any, meaning: str, lowest: float = 0, highest: float = math.inf) -> Any:
-    """A parameter's field. `meaning` is shown by `ros2 param describe`, by `--help` and in the docs."""
-    return dataclasses.field(default=default, metadata={"meaning": meaning, "range": (lowest, highest)})
+def _parameter(
+    default: Any, meaning: str, lowest: float = 0, highest: float = math.inf, *, is_dynamic: bool = False
+) -> Any:
+    """A parameter's field. `meaning` is shown by `ros2 param describe`, by `--help` and in the docs.
+
+    A dynamic parameter can be set at run time, so code must read it at each use.
+    """
+    metadata = {"meaning": meaning, "range": (lowest, highest), "is_dynamic": is_dynamic}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
-@dataclass(frozen=True)
+@dataclass
 class CommonParameters:
     """The ROS parameters that both nodes have."""
 
@@ -34,12 +42,18 @@ class CommonParameters:
     )
     command_timeout: float = _parameter(
         0.5,
-        "If no velocity command arrives for this many seconds of simulation time, a car brakes and a drone "
-        "hovers.",
+        "If no velocity or attitude command arrives for this many seconds of simulation time, a car brakes "
+        "and a drone hovers.",
         0.001,
+        is_dynamic=True,
     )
     enable_stamped_cmd_vel: bool = _parameter(
         False, "If true, the message type of the `cmd_vel` topics is `TwistStamped` instead of `Twist`."
+    )
+    best_effort_sensors: bool = _parameter(
+        False,
+        "If true, the bridge publishes images, point clouds and the other sensor messages with best-effort "
+        "QoS instead of reliable QoS.",
     )
     frame_renames: Texts = _parameter(
         (),
@@ -52,7 +66,7 @@ class CommonParameters:
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class GroundParameters(CommonParameters):
     """The ROS parameters of the ground node, `carla_ros_bridge`."""
 
@@ -70,6 +84,7 @@ class GroundParameters(CommonParameters):
         False,
         "If true, the bridge waits before each tick until every ego vehicle has received a new command. The "
         "bridge waits at most 1 s per tick.",
+        is_dynamic=True,
     )
     fixed_delta_seconds: float = _parameter(
         0.05,
@@ -89,6 +104,7 @@ class GroundParameters(CommonParameters):
         1.0,
         "The target speed, in seconds of simulation time per second of wall-clock time. With the value 0, "
         "the bridge ticks as fast as possible.",
+        is_dynamic=True,
     )
     lockstep: bool = _parameter(
         False,
@@ -103,11 +119,12 @@ class GroundParameters(CommonParameters):
     weather: str = _parameter(
         "",
         "The name of a CARLA weather preset, such as `WetSunset`. An empty value keeps the current weather.",
+        is_dynamic=True,
     )
     objects_definition_file: str = _parameter(
         "default",
         "The rig, which lists the vehicles and sensors to spawn. Give the path of a JSON file, or the name "
-        "of an included rig: `default`, `empty`, `nav2` or `lio`.",
+        "of an included rig: `default`, `empty`, `nav2`, `lio` or `vio`.",
     )
     spawn_sensors_only: bool = _parameter(
         False,
@@ -126,6 +143,7 @@ class GroundParameters(CommonParameters):
         "",
         "The name of the vehicle that a message on `initialpose` teleports. An empty value selects the first "
         "ego vehicle.",
+        is_dynamic=True,
     )
     traffic_vehicles: int = _parameter(
         0, "The number of background cars that the bridge spawns. These cars drive on autopilot.", 0, 2000
@@ -137,18 +155,27 @@ class GroundParameters(CommonParameters):
         0, "The random seed for the choice of spawn points and blueprints, and for the traffic.", 0, 2**31 - 1
     )
     occupancy_resolution: float = _parameter(
-        0.2, "The side of one cell of the occupancy maps, in metres.", 0.05, 5
+        0.2, "The side of one cell of the occupancy maps, in metres.", 0.05, 5, is_dynamic=True
     )
     occupancy_min_height: float = _parameter(
-        0.3, "The bottom of the band of heights that `occupancy/obstacles` shows, in metres.", -1000, 1000
+        0.3,
+        "The bottom of the band of heights that `occupancy/obstacles` shows, in metres.",
+        -1000,
+        1000,
+        is_dynamic=True,
     )
     occupancy_max_height: float = _parameter(
-        2.0, "The top of the band of heights that `occupancy/obstacles` shows, in metres.", -1000, 1000
+        2.0,
+        "The top of the band of heights that `occupancy/obstacles` shows, in metres.",
+        -1000,
+        1000,
+        is_dynamic=True,
     )
     occupancy_for_drone: bool = _parameter(
         False,
         "If true, `occupancy/obstacles` also marks every cell beneath an overhang, because CARLA-Air lifts a "
         "drone onto any object that is above the drone.",
+        is_dynamic=True,
     )
 
     @property
@@ -157,7 +184,7 @@ class GroundParameters(CommonParameters):
         return self.synchronous_mode and not self.passive
 
 
-@dataclass(frozen=True)
+@dataclass
 class AerialParameters(CommonParameters):
     """The ROS parameters of the aerial node, `airsim_node`."""
 
@@ -170,7 +197,9 @@ class AerialParameters(CommonParameters):
         1,
         1000,
     )
-    goal_speed: float = _parameter(5.0, "The maximum speed of a drone that flies to a goal, in m/s.", 0.1, 50)
+    goal_speed: float = _parameter(
+        5.0, "The maximum speed of a drone that flies to a goal, in m/s.", 0.1, 50, is_dynamic=True
+    )
     is_vulkan: bool = _parameter(
         False,
         "If true, the encoding of AirSim's colour images is `rgb8` instead of `bgr8`. Some Vulkan builds of "
@@ -180,6 +209,7 @@ class AerialParameters(CommonParameters):
         0.0,
         "The minimum time between two images of a drone's camera, in seconds of simulation time. With the "
         "value 0, the bridge requests images at every tick.",
+        is_dynamic=True,
     )
 
 
@@ -233,23 +263,50 @@ def parse_value(field: dataclasses.Field, value: object) -> ParameterValue:
     raise ValueError(f"it must be {'a whole number' if is_integer else 'a number'} {bounds}")
 
 
+def given(node: Node) -> dict[str, Any]:
+    """The values that the user has given for the node's start. rclpy has no public list of them."""
+    return {name: parameter.value for name, parameter in node._parameter_overrides.items()}
+
+
 def declare(node: Node, name: str, default: Any, meaning: str) -> Any:
-    """Declare a parameter that is read once, at start, and return its value."""
+    """Declare a parameter of any type that is read once, at start, and return its value."""
     descriptor = ParameterDescriptor(description=meaning, read_only=True, dynamic_typing=True)
-    initial = ",".join(default) if isinstance(default, tuple) else default
-    value = node.declare_parameter(name, initial, descriptor).value
-    return initial if value is None else value
+    value = node.declare_parameter(name, default, descriptor).value
+    return default if value is None else value
+
+
+def checked(field: dataclasses.Field, value: object) -> ParameterValue:
+    """As `parse_value`, but the error is a `ConfigError` that names the parameter."""
+    try:
+        return parse_value(field, value)
+    except ValueError as error:
+        raise ConfigError(f"parameter {field.name} is {value!r}; {error}") from None
+
+
+def _descriptor(field: dataclasses.Field) -> ParameterDescriptor:
+    descriptor = ParameterDescriptor(
+        description=field.metadata["meaning"], read_only=not field.metadata["is_dynamic"]
+    )
+    lowest, highest = field.metadata["range"]
+    if type(field.default) is int:
+        descriptor.integer_range = [IntegerRange(from_value=lowest, to_value=highest, step=1)]
+    elif type(field.default) is float:
+        highest = min(float(highest), sys.float_info.max)
+        descriptor.floating_point_range = [FloatingPointRange(from_value=float(lowest), to_value=highest)]
+    return descriptor
 
 
 def read(node: Node, kind: type[P]) -> P:
     """Declare the parameters of this class on the node, and return their checked values."""
     values: dict[str, Any] = {}
+    overrides = given(node)
     for field in dataclasses.fields(kind):
-        value = declare(node, field.name, field.default, field.metadata["meaning"])
-        try:
-            values[field.name] = parse_value(field, value)
-        except ValueError as error:
-            raise ConfigError(f"parameter {field.name} is {value!r}; {error}") from None
+        name, default = field.name, field.default
+        if isinstance(default, tuple):  # a list or one text with commas, so it has no single type
+            values[name] = checked(field, declare(node, name, ",".join(default), field.metadata["meaning"]))
+        else:
+            values[name] = checked(field, default if overrides.get(name) is None else overrides[name])
+            node.declare_parameter(name, values[name], _descriptor(field), ignore_override=True)
     return kind(**values)
 
 
@@ -261,7 +318,7 @@ def warn_of_unused(node: Node, other_prefixes: Iterable[str] = ()) -> None:
     known = {
         field.name for kind in (GroundParameters, AerialParameters) for field in dataclasses.fields(kind)
     }
-    for name in node._parameter_overrides:  # rclpy has no public list of undeclared overrides
+    for name in given(node):
         if name in WITHOUT_EFFECT:
             node.get_logger().warning(f"parameter {name} has no effect: {WITHOUT_EFFECT[name]}")
         elif not (name in known or node.has_parameter(name) or name.startswith(tuple(other_prefixes))):

@@ -1,5 +1,6 @@
 """The processes that run the nodes."""
 
+import contextlib
 import dataclasses
 import os
 import signal
@@ -16,6 +17,7 @@ from rclpy.utilities import remove_ros_args
 
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.parameters import AerialParameters, GroundParameters
+from carla_air_ros.ros.action import deliver_results
 from carla_air_ros.ros.fastdds_profile import use_large_shared_memory
 from carla_air_ros.stop_signals import STOP_SIGNALS
 from carla_air_ros.watchdog import Watchdog, Watched
@@ -92,6 +94,9 @@ def _run(verb: str, arguments: list[str], kinds: list[type], make: Callable[[], 
     finally:
         if watchdog is not None:
             watchdog.allow_slow_exit()
+        with contextlib.suppress(BridgeError):  # that of a second thread which has lost the simulator
+            actions = [action for node in nodes for action in list(node._ros.actions.values())]
+            deliver_results(actions, "the bridge is ending", executor.spin_once)
         for node in nodes:  # the ground node first: it needs the aerial one to end a pause
             node.destroy_node()
             if not code and (undone := node._left_undone()):

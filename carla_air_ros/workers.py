@@ -1,11 +1,12 @@
 """Hands work from one thread to another."""
 
 import collections
+import itertools
 import math
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -42,6 +43,25 @@ def then(source: Future, convert: Callable[[Any], Any], target: Future | None = 
 
     source.add_done_callback(forward)
     return result
+
+
+def all_done(futures: Sequence[Future]) -> Future:
+    """A future that is done when all of these have a result or an error."""
+    every: Future = Future()
+    numbers = itertools.count(1)  # atomic, since the futures may end on different threads
+
+    def count(_: Future) -> None:
+        if next(numbers) == len(futures):
+            every.set_result(None)
+
+    for future in futures:
+        future.add_done_callback(count)
+    return every if futures else finished()
+
+
+def gathered(futures: Sequence[Future]) -> Future:
+    """A future of the list of all results, or of the first error in that order."""
+    return then(all_done(futures), lambda _: [future.result() for future in futures])
 
 
 class WorkQueue:

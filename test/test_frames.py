@@ -8,9 +8,9 @@ from scipy.spatial.transform import Rotation
 
 from carla_air_ros import frames
 from carla_air_ros.aerial.calibration import Calibration
-from carla_air_ros.client.transforms import pose_in_root
 from carla_air_ros.frames import Pose
 from carla_air_ros.geo import AirSimGeography, Fix, Geography
+from carla_air_ros.ros.frame_lookup import pose_in_root
 
 ANGLES_DEG = np.random.default_rng(7).uniform((-180, -89, -180), (180, 89, 180), (1000, 3))
 TOWN10_ORIGIN = (-172.20, -183.86, 27.45)

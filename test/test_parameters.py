@@ -24,6 +24,12 @@ def run(*arguments):
         ("frame_renames:=base_link", "not of the form ego_vehicle=base_link"),
         ("spawn_point_ego_vehicle:=1,2,3", "not of the form x,y,z,roll,pitch,yaw"),
         ("objects_definition_file:=no/such.json", "no/such.json: cannot be read"),
+        ("qos_overrides./tf.publisher.reliability:=fast", "it must be one of reliable, best_effort"),
+        ("qos_overrides./tf.publisher.depth:=0", "depth is 0; it must be a whole number from 1"),
+        (
+            "qos_overrides.tf.reliability:=reliable",
+            "is not of the form qos_overrides./TOPIC.publisher.POLICY",
+        ),
         ("town:=no/such.xodr", "cannot read no/such.xodr"),
     ],
 )

@@ -7,9 +7,9 @@ from typing import Any
 
 from carla_air_ros import frames
 from carla_air_ros.aerial import trajectory_message
-from carla_air_ros.aerial.flight_controller import FlightController, FlightListener, Outcome
-from carla_air_ros.aerial.flight_state import FlightState
-from carla_air_ros.aerial.guidance import Setpoint, Waypoint
+from carla_air_ros.aerial.flight_controller import FlightController
+from carla_air_ros.aerial.guidance import AttitudeSetpoint, Setpoint, Waypoint
+from carla_air_ros.aerial.orders import Outcome
 from carla_air_ros.aerial.trajectory_message import TrajectoryMessage, Waypoints
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.messages.commands import subscribe_cmd_vel
@@ -17,9 +17,8 @@ from carla_air_ros.names import MAP
 from carla_air_ros.rig.reserved_names import BODY_FRAMES
 from carla_air_ros.ros.controllers import ControllerWatch
 from carla_air_ros.ros.endpoints import EndpointGroup
-from carla_air_ros.ros.fields import BadInput, pose_of, seconds_of, vector_of
-from carla_air_ros.ros.publisher import latched_qos
-from carla_air_ros.workers import then
+from carla_air_ros.ros.fields import BadInput, pose_of, quaternion_of, seconds_of, vector_of
+from carla_air_ros.workers import gathered, then
 
 VEL_CMD_S = 0.05
 MANOEUVRES: dict[str, Callable[[FlightController], Future]] = {
@@ -56,32 +55,41 @@ def manoeuvre(name: str, controllers: list[FlightController], wait: bool) -> dic
     flights = [MANOEUVRES[name](controller) for controller in controllers]
     if not wait:
         return {"success": True}
-    done: Future = Future()
-    outcomes: list[Outcome] = []
-
-    def count(flight: Future[Outcome]) -> None:
-        outcomes.append(flight.result())
-        if len(outcomes) == len(flights):
-            done.set_result({"success": all(outcome.success for outcome in outcomes)})
-
-    for flight in flights:
-        flight.add_done_callback(count)
-    return done
+    return then(gathered(flights), lambda outcomes: {"success": all(outcome.success for outcome in outcomes)})
 
 
-class DroneCommands(FlightListener):
-    """The subscriptions and services that pass ROS commands to one drone's controller, and `flight_state`."""
+def follow_trajectory(
+    controller: FlightController, message: TrajectoryMessage, frame: Pose, tolerance_m: float | None = None
+) -> Future[Outcome]:
+    """Follow a trajectory that has points. A stamp of zero means now."""
+    start_s, first = seconds_of(message.header.stamp) or controller.now_s, None
+    if start_s > controller.now_s + 86_400:
+        raise BadInput(
+            "its stamp is over a day ahead of /clock. Set use_sim_time:=true in the node that publishes "
+            "it, or leave the stamp zero"
+        )
+    if start_s + message.times_s[0] > controller.now_s:
+        here = controller.drone.latest_physics
+        first = Waypoint(
+            controller.now_s, here.pose.position, frames.yaw_of(here.pose.orientation), here.velocity
+        )
+    return controller.follow(Waypoints(message, frame, start_s, first), tolerance_m)
+
+
+class DroneCommands:
+    """The subscriptions and services that pass ROS commands to one drone's controller."""
 
     def __init__(
         self, group: EndpointGroup, controller: FlightController, locate: Locator, stamped_cmd_vel: bool
     ) -> None:
         self._controller, self._drone, self._locate = controller, controller.drone, locate
         self._group, self._own_frame = group, group.ros.frame_names.own
-        self._watch = ControllerWatch(group, self._drone.name)
+        self.watch = ControllerWatch(group, self._drone.name)
         for frame in ("body", "world"):
             on_command = functools.partial(apply_vel_cmd, controller, in_body=frame == "body")
             self._subscribe(f"vel_cmd_{frame}_frame", "airsim_interfaces/msg/VelCmd", on_command)
-        subscribe_cmd_vel(group, stamped_cmd_vel, self._on_twist, self._watch.note)
+        subscribe_cmd_vel(group, stamped_cmd_vel, self._on_twist, self.watch.note)
+        self._subscribe("attitude_cmd", "carla_air_msgs/msg/AttitudeCommand", self._on_attitude)
         self._subscribe("goal_pose", "geometry_msgs/msg/PoseStamped", self._on_goal)
         self._subscribe(
             "trajectory",
@@ -94,23 +102,11 @@ class DroneCommands(FlightListener):
         group.subscribe_event("carry_by_teleport", "std_msgs/msg/String", self._on_carry)
         for name in MANOEUVRES:
             self._create_manoeuvre_services(name)
-        self._flight_state = group.create_publisher("flight_state", "std_msgs/msg/String", latched_qos(1))
-        self._published_state: FlightState | None = None
-        controller.listener = self
-
-    def on_tick(self, now_s: float, state: FlightState | None) -> None:
-        self._watch.check(now_s)
-        if state is not None and state is not self._published_state:
-            self._published_state = state
-            self._flight_state.publish({"data": state.value})
-
-    def on_commands_ended(self) -> None:
-        self._watch.reset()
 
     def _subscribe(self, topic: str, type_name: str, obey: Callable[[Any], None], **options: Any) -> None:
         def on_message(message: Any) -> None:
             obey(message)
-            self._watch.note(topic)
+            self.watch.note(topic)
 
         self._group.subscribe_setpoint(topic, type_name, on_message, **options)
 
@@ -142,6 +138,20 @@ class DroneCommands(FlightListener):
 
         self._controller.keep_velocity(setpoint, turns_with_body=named is None)
 
+    def _on_attitude(self, command: Any) -> None:
+        if not 0 <= command.thrust <= 1:
+            raise BadInput(f"thrust is {command.thrust:g}, but it must be from 0 to 1")
+        if command.mode == command.MODE_ATTITUDE:
+            in_map = frames.multiply(
+                self._frame(command.header).orientation, quaternion_of(command.orientation)
+            )
+            setpoint = AttitudeSetpoint(command.thrust, in_map)
+        elif command.mode == command.MODE_BODY_RATE:
+            setpoint = AttitudeSetpoint(command.thrust, body_rate=vector_of(command.body_rate))
+        else:
+            raise BadInput(f"mode is {command.mode}, which is neither MODE_ATTITUDE nor MODE_BODY_RATE")
+        self._controller.keep_attitude(setpoint)
+
     def _on_goal(self, goal: Any) -> None:
         self._controller.go_to(frames.compose(self._frame(goal.header), pose_of(goal.pose)))
 
@@ -156,19 +166,8 @@ class DroneCommands(FlightListener):
             controller.attach_to(vehicle, frames.relative(self._locate(vehicle), drone.latest_visible.pose))
 
     def _on_trajectory(self, message: TrajectoryMessage) -> None:
-        """Follow a trajectory. An empty trajectory stops the drone, and a stamp of zero means now."""
-        frame, controller, first = self._frame(message.header), self._controller, None
-        start_s = seconds_of(message.header.stamp) or controller.now_s
-        if start_s > controller.now_s + 86_400:
-            raise BadInput(
-                "its stamp is over a day ahead of /clock. Set use_sim_time:=true in the node that publishes "
-                "it, or leave the stamp zero"
-            )
-        if not len(message.times_s):
-            controller.stop()
-            return
-        if start_s + message.times_s[0] > controller.now_s:
-            here = self._drone.latest_physics
-            heading = frames.yaw_of(here.pose.orientation)
-            first = Waypoint(controller.now_s, here.pose.position, heading, here.velocity)
-        controller.follow(Waypoints(message, frame, start_s, first))
+        frame = self._frame(message.header)
+        if len(message.times_s):
+            follow_trajectory(self._controller, message, frame)
+        else:
+            self._controller.stop()

@@ -3,15 +3,18 @@
 import importlib
 
 from carla_air_ros import frames
+from carla_air_ros.aerial.actions import DroneActions
 from carla_air_ros.aerial.commands import DroneCommands, Locator
 from carla_air_ros.aerial.context import TOPIC_PREFIX, AerialContext
 from carla_air_ros.aerial.drone_client import DroneClient
 from carla_air_ros.aerial.drone_state import DroneState
-from carla_air_ros.aerial.flight_controller import FlightController
+from carla_air_ros.aerial.flight_controller import FlightController, FlightListener
+from carla_air_ros.aerial.flight_state import FlightState
 from carla_air_ros.aerial.sensors.base import DroneSensor, PolledSensor
 from carla_air_ros.aerial.sensors.camera_parent import DroneParent
 from carla_air_ros.aerial.sensors.camera_set import CameraSet
 from carla_air_ros.aerial.sensors.imu import Imu
+from carla_air_ros.aerial.status import DroneStatus
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.frames import Motion, Pose
 from carla_air_ros.link.protocol import DroneShape
@@ -21,15 +24,13 @@ from carla_air_ros.names import MAP
 from carla_air_ros.rig.kinds import AIRSIM_KINDS
 from carla_air_ros.rig.settings import IMPLICIT_SENSORS
 
-_NOMINAL_SIZE_M = (0.7, 0.7, 0.2)  # where CARLA reports no box
-
 
 def _sensor_class(kind: str) -> type[DroneSensor]:
     module, name = AIRSIM_KINDS[kind].plugin.rsplit(".", 1)
     return getattr(importlib.import_module(f"{__package__}.sensors.{module}"), name)
 
 
-class Drone:
+class Drone(FlightListener):
     """One drone with everything that the bridge runs for it."""
 
     def __init__(self, context: AerialContext, state: DroneState, locate: Locator) -> None:
@@ -57,6 +58,17 @@ class Drone:
         self._commands = DroneCommands(
             group, self.controller, locate, context.parameters.enable_stamped_cmd_vel
         )
+        self._actions = DroneActions(group, self.controller, locate)
+        self._status = DroneStatus(group, self.controller, self.client)
+        self.controller.listener = self
+
+    def on_tick(self, now_s: float, state: FlightState | None) -> None:
+        self._commands.watch.check(now_s)
+        self._actions.on_tick(now_s)
+        self._status.on_tick(now_s, state)
+
+    def on_commands_ended(self) -> None:
+        self._commands.watch.reset()
 
     def describe(self, shape: DroneShape | None) -> None:
         """Publish the URDF for a new shape. Only the default drone has a box in CARLA, so all use that."""
@@ -64,7 +76,7 @@ class Drone:
             return
         self._described = [shape]
         is_known = shape is not None and min(shape.size_m) > 0
-        box = (shape.box_in_body, shape.size_m) if shape and is_known else (Pose(), _NOMINAL_SIZE_M)
+        box = (shape.box_in_body, shape.size_m) if shape and is_known else (Pose(), urdf.NOMINAL_DRONE_SIZE_M)
         fixed = [urdf.Mount(*transform) for transform in self.state.sensor_frames.static_transforms]
         mounts = [*fixed, *self.cameras.mounts, *(shape.mounts if shape else ())]
         self._description.publish(urdf.drone_visuals(box), mounts)

@@ -7,13 +7,13 @@ from carla_air_ros import frames
 from carla_air_ros.aerial import airsim_types, replies
 from carla_air_ros.aerial.connection import ATTEMPTS, AirSimConnection
 from carla_air_ros.aerial.drone_state import DroneState
-from carla_air_ros.aerial.guidance import Setpoint
+from carla_air_ros.aerial.guidance import AttitudeSetpoint, Setpoint
 from carla_air_ros.aerial.moves import MoveSender
 from carla_air_ros.aerial.reply_checker import ReplyError
-from carla_air_ros.frames import Motion
+from carla_air_ros.frames import Motion, Pose
 from carla_air_ros.recovery_journal import RecoveryJournal
 from carla_air_ros.ros.fields import BadInput
-from carla_air_ros.rpc import Call
+from carla_air_ros.rpc import Call, PendingCall
 
 _MAX_DEGREE_OF_FREEDOM = 0  # AirSim's DrivetrainType in which the heading is independent of the velocity
 # AirSim's physics diverges far beyond these rates, and a reply about a drone much further away is invalid.
@@ -33,8 +33,19 @@ def check_state(motion: Motion) -> None:
             )
 
 
-def move_call(setpoint: Setpoint, air_s: float) -> Call:
+def move_call(setpoint: Setpoint | AttitudeSetpoint, air_s: float) -> Call:
     """The call that flies a setpoint for some seconds of AirSim's time. It lacks the vehicle's name."""
+    if isinstance(setpoint, AttitudeSetpoint):
+        if setpoint.orientation is None:
+            rates = map(float, frames.frd_from_flu_vector(setpoint.body_rate))
+            return ("moveByAngleRatesThrottle", *rates, setpoint.thrust, air_s)
+        ned = frames.ned_from_map_pose(Pose(orientation=setpoint.orientation), frames.ZERO)
+        return (
+            "moveByRollPitchYawThrottle",
+            *frames.rpy_from_quaternion(ned.orientation),
+            setpoint.thrust,
+            air_s,
+        )
     velocity = map(float, frames.ned_from_map_vector(setpoint.velocity))
     yaw_deg = math.degrees(frames.ned_from_map_yaw(setpoint.yaw))
     yaw_mode = {"is_rate": setpoint.yaw_is_rate, "yaw_or_rate": yaw_deg}
@@ -50,11 +61,27 @@ class DroneClient:
         self._drone, self._rpc, self._moves, self._journal = drone, rpc, moves, journal
         self._name = drone.spec.name
         self._is_armed = self._lacks_control = False
+        self.has_api_control = False  # as AirSim has last said, whichever client has switched it on
+        self.has_enabled_control = False  # whether that client was the bridge
+        self.control_failure = ""
+        self._control_reply: PendingCall | None = None
+
+    def ask_for_control(self) -> None:
+        """Ask whether API control is on. `take_control_reply` takes the reply, so no tick waits for it."""
+        self._control_reply = self._rpc.send("isApiControlEnabled", self._name)
+
+    def take_control_reply(self) -> None:
+        if (reply := self._control_reply) is not None and reply.done():
+            self._control_reply = None
+            if not reply.exception():
+                self.has_api_control = reply.result()
+                self.has_enabled_control &= self.has_api_control
 
     def take_control(self) -> None:
         """Switch API control on, and arm the drone. If a call fails, this is repeated at each tick."""
         name, journal = self._name, self._journal
-        self._lacks_control = True
+        self._lacks_control, self._control_reply = True, None
+        self.control_failure = "AirSim has not given the bridge API control of the drone"
         with contextlib.suppress(ReplyError):
             has_control = self._rpc.call(
                 "isApiControlEnabled", name
@@ -64,8 +91,10 @@ class DroneClient:
                 journal.note(had_control={name: has_control, **journal.entries.get("had_control", {})})
                 if not has_control:  # asking again would cut the throttle
                     self._rpc.call("enableApiControl", True, name)
+                    self.has_enabled_control = True
                 self._is_armed = self._rpc.call("armDisarm", True, name)
-            self._lacks_control = False
+            self._lacks_control, self.has_api_control = False, True
+            self.control_failure = "" if self._is_armed else "AirSim has not armed the drone"
 
     def repeat_failed_take_control(self) -> None:
         if self._lacks_control:

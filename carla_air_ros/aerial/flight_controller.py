@@ -4,17 +4,16 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from carla_air_ros import frames
 from carla_air_ros.aerial import guidance
 from carla_air_ros.aerial.carry import carried_motion
-from carla_air_ros.aerial.drone_client import DroneClient, move_call
+from carla_air_ros.aerial.drone_client import DroneClient, check_state, move_call
 from carla_air_ros.aerial.drone_state import DroneState
 from carla_air_ros.aerial.flight_state import FlightState, FlightStateEstimator
-from carla_air_ros.aerial.guidance import HeightHold, Setpoint, Trajectory, Waypoint
+from carla_air_ros.aerial.guidance import AttitudeSetpoint, HeightHold, Setpoint, Trajectory, Waypoint
 from carla_air_ros.aerial.hold import HoldState
+from carla_air_ros.aerial.orders import ARRIVED_M, ARRIVED_M_S, ArrivalJudge, Order, OrderKind, Outcome
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.frames import Motion, Pose, Vector
 from carla_air_ros.parameters import AerialParameters
@@ -31,35 +30,8 @@ COMMAND_GAP_S = 0.04
 TICK_WAIT_S = 0.1  # an order that was left to the tick is sent anyway if none comes
 STOPPING_S = 3.0
 # AirSim's own take-off stops short and reports failure, and its landing can end in the air.
-TAKEOFF_M, TAKEOFF_TIMEOUT_S = 3.0, 20.0
+TAKEOFF_M, TAKEOFF_TIMEOUT_S, SLOW_CLIMB_M_S = 3.0, 20.0, 2.0
 DESCENT_M_S, DESCENT_TIMEOUT_S, STANDING_S, STANDING_M = 1.0, 600.0, 0.5, 0.1
-ARRIVED_M, ARRIVED_M_S = 0.2, 0.15
-
-
-class Outcome(NamedTuple):
-    """How a take-off or a landing has ended, with the fields of a `Trigger` response."""
-
-    success: bool
-    message: str = ""
-
-
-@dataclass
-class _Order:
-    """One command in progress: what to fly, and until when. `done` says whether it succeeded."""
-
-    setpoint: Callable[[], Setpoint]
-    until_s: float = math.inf
-    then_stop: bool = False
-    once_s: float | None = None  # the setpoint is sent once, without corrections and for this long
-    goal: Waypoint | None = None
-    check_done: Callable[[], None] | None = None  # called at each tick until the order is done
-    carried: Callable[[], Motion | None] | None = None  # where to teleport the drone for the coming tick
-    done: Future[Outcome] = field(default_factory=Future)
-    is_sent: bool = False
-
-    def end(self, failure: str = "") -> None:
-        if not self.done.done():
-            self.done.set_result(Outcome(not failure, failure))
 
 
 class FlightListener:
@@ -90,7 +62,7 @@ class FlightController:
         self.drone, self._client, self._hold, self._history = drone, client, hold, history
         self._parameters = parameters
         self._setpoint_s = SETPOINT_S * max(clock_speed, 1.0)
-        self._order: _Order | None = None
+        self._order: Order | None = None
         self._height = HeightHold()
         self._estimator = FlightStateEstimator(drone)
         self.listener = FlightListener()
@@ -98,12 +70,23 @@ class FlightController:
         self._teleport_after_step: Motion | None = None
         self.now_s, self._step_s = 0.0, 0.05
 
-    def _refuse_if_external_autopilot(self) -> None:
-        if self.drone.spec.has_external_autopilot:
-            kind = self.drone.spec.vehicle_type
-            raise BadInput(f"{self.drone.name}'s VehicleType is {kind}, so only its autopilot may command it")
+    @property
+    def refusal(self) -> str:
+        """Why the drone takes no commands, if so."""
+        if not (spec := self.drone.spec).has_external_autopilot:
+            return ""
+        return f"{self.drone.name}'s VehicleType is {spec.vehicle_type}, so only its autopilot may command it"
 
-    def _start(self, order: _Order, keeps_height: bool = False) -> Future[Outcome]:
+    @property
+    def command(self) -> OrderKind | None:
+        """What the drone is doing for the bridge. After an order has ended, it only holds its position."""
+        return self._order and (OrderKind.HOVER if self._order.done.done() else self._order.kind)
+
+    def _refuse_if_external_autopilot(self) -> None:
+        if reason := self.refusal:
+            raise BadInput(reason)
+
+    def _start(self, order: Order, keeps_height: bool = False) -> Future[Outcome]:
         self._refuse_if_external_autopilot()
         replaced, self._order = self._order, order
         if replaced is not None:
@@ -128,9 +111,9 @@ class FlightController:
     def on_tick(self, now_s: float, step_s: float) -> None:
         self.now_s, self._step_s = now_s, step_s or self._step_s
         self._estimator.update(now_s, is_commanded=self._order is not None)
-        self.listener.on_tick(now_s, self._estimator.state)
         if (order := self._order) and order.check_done and not order.done.done():
             order.check_done()
+        self.listener.on_tick(now_s, self._estimator.state)
 
     def next_move(self, span_s: float | None = None) -> Call | None:
         """The move from now on, or for a step of `span_s`. None if no new move is needed."""
@@ -151,10 +134,10 @@ class FlightController:
             self._client.take_control()
         was_sent, order.is_sent = order.is_sent, True
         setpoint, air_s = order.setpoint(), order.once_s or self._setpoint_s
-        if order.once_s is None:
-            setpoint = guidance.without_climb(setpoint, drone.latest_physics, self._step_s)
-        elif was_sent and span_s is None:
+        if order.once_s is not None and was_sent and span_s is None:
             return None
+        if order.once_s is None and isinstance(setpoint, Setpoint):
+            setpoint = guidance.without_climb(setpoint, drone.latest_physics, self._step_s)
         return move_call(setpoint, air_s if span_s is None else max(span_s - EARLY_END_S, 0.001))
 
     def after_step(self) -> None:
@@ -175,48 +158,85 @@ class FlightController:
             return setpoint._replace(velocity=velocity)
 
         until_s = self.now_s + self._parameters.command_timeout
-        self._start(_Order(corrected, until_s, then_stop=True), keeps_height=True)
+        self._start(Order(OrderKind.VELOCITY, corrected, until_s, then_stop=True), keeps_height=True)
+
+    def keep_attitude(self, setpoint: AttitudeSetpoint) -> None:
+        """Fly with an attitude or body rates until `command_timeout`, and then hover."""
+        until_s = self.now_s + self._parameters.command_timeout
+        self._start(Order(OrderKind.ATTITUDE, lambda: setpoint, until_s, then_stop=True))
 
     def send_velocity_once(self, setpoint: Setpoint, span_s: float) -> None:
         """Pass a setpoint on to AirSim as it is, for `span_s`."""
-        self._start(_Order(lambda: setpoint, self.now_s + span_s, once_s=span_s))
+        self._start(Order(OrderKind.VELOCITY, lambda: setpoint, self.now_s + span_s, once_s=span_s))
 
-    def _trajectory_order(self, waypoints: Sequence[Waypoint]) -> _Order:
+    def _path_order(self, kind: OrderKind, waypoints: Sequence[Waypoint], tolerance_m: float | None) -> Order:
+        """With a tolerance, `ArrivalJudge` ends the order. Without one, the drone never gives up."""
         path = Trajectory(waypoints, self._parameters.goal_speed)
-        return _Order(lambda: path.setpoint(self.now_s, self.drone.latest_physics, self._step_s))
 
-    def follow(self, waypoints: Sequence[Waypoint], is_goal: bool = True) -> None:
-        order = self._trajectory_order(waypoints)
-        order.goal = waypoints[-1] if is_goal else None
-        self._start(order)
+        def setpoint() -> Setpoint:
+            path.correction_m_s = self._parameters.goal_speed
+            return path.setpoint(self.now_s, self.drone.latest_physics, self._step_s)
 
-    def go_to(self, goal: Pose, is_goal: bool = True) -> None:
-        self.follow([Waypoint(self.now_s, goal.position, frames.yaw_of(goal.orientation))], is_goal)
+        order = Order(kind, setpoint, goal=None if kind is OrderKind.HOVER else waypoints[-1])
+        if tolerance_m is not None:
+            check_state(Motion(Pose(waypoints[-1].position)))
+            judge = ArrivalJudge(path, self.now_s, self.drone.latest_physics, tolerance_m)
+
+            def check_done() -> None:
+                if outcome := judge.outcome(self.now_s, self.drone.motion):
+                    order.end(outcome.message)
+                    self._order = order if outcome.success else self._stop_order()
+
+            order.check_done = check_done
+        return order
+
+    def follow(self, waypoints: Sequence[Waypoint], tolerance_m: float | None = None) -> Future[Outcome]:
+        return self._start(self._path_order(OrderKind.TRAJECTORY, waypoints, tolerance_m))
+
+    def go_to(self, goal: Pose, is_judged: bool = False, kind: OrderKind = OrderKind.GOAL) -> Future[Outcome]:
+        waypoint = Waypoint(self.now_s, goal.position, frames.yaw_of(goal.orientation))
+        return self._start(self._path_order(kind, [waypoint], 0.0 if is_judged else None))
+
+    def cancel(self, flight: Future[Outcome]) -> None:
+        """Stop the drone, if that flight is still under way."""
+        if self._order is not None and self._order.done is flight and not flight.done():
+            self._order.end("the goal was canceled")
+            self.stop()
+
+    @property
+    def distance_to_goal_m(self) -> float | None:
+        goal = self._order.goal if self._order else None
+        return None if goal is None else math.dist(goal.position, self.drone.latest_visible.pose.position)
 
     @property
     def has_unreached_goal(self) -> bool:
-        goal, position = self._order.goal if self._order else None, self.drone.latest_physics.pose.position
-        return goal is not None and math.dist(goal.position, position) > ARRIVED_M
+        if (order := self._order) is None or order.goal is None or order.kind is OrderKind.TAKE_OFF:
+            return False
+        return math.dist(order.goal.position, self.drone.latest_physics.pose.position) > ARRIVED_M
 
-    def _stop_order(self) -> _Order:
+    def _stop_order(self) -> Order:
         until_s = self.now_s + STOPPING_S
-        return _Order(lambda: self._height.apply(Setpoint(), self.drone.latest_physics), until_s)
+        return Order(
+            OrderKind.HOVER, lambda: self._height.apply(Setpoint(), self.drone.latest_physics), until_s
+        )
 
     def stop(self) -> None:
         self._start(self._stop_order())
 
-    def take_off(self) -> Future[Outcome]:
-        """Climb 3 m and stay there. It has succeeded once the visible drone hovers at that height.
+    def take_off(self, climb_m: float = TAKEOFF_M) -> Future[Outcome]:
+        """Climb and stay there. It has succeeded once the visible drone hovers at that height.
 
-        A drone that still falls climbs to 3 m above its spawn point, so it does not end lower than it began.
+        A drone that still falls counts the climb from its spawn point, so as not to end lower than it began.
         """
         start = self.drone.latest_visible.pose
         is_falling = self._estimator.state is FlightState.FALLING and self._order is None
         fallen_m = max(self.drone.start.position[2] - start.position[2], 0.0) if is_falling else 0.0
-        top: Vector = frames.add(start.position, (0.0, 0.0, fallen_m + TAKEOFF_M))
+        top: Vector = frames.add(start.position, (0.0, 0.0, fallen_m + climb_m))
         timeout_s = TAKEOFF_TIMEOUT_S + 2 * fallen_m / self._parameters.goal_speed
+        timeout_s += 2 * max(climb_m - TAKEOFF_M, 0.0) / min(self._parameters.goal_speed, SLOW_CLIMB_M_S)
         deadline_s = self.now_s + timeout_s
-        order = self._trajectory_order([Waypoint(self.now_s, top, frames.yaw_of(start.orientation))])
+        goal = Waypoint(self.now_s, top, frames.yaw_of(start.orientation))
+        order = self._path_order(OrderKind.TAKE_OFF, [goal], None)
 
         def check_done() -> None:
             now = self.drone.motion
@@ -248,7 +268,13 @@ class FlightController:
                 order.end()
 
         descent = Setpoint((0.0, 0.0, -DESCENT_M_S))
-        order = _Order(lambda: descent, self.now_s + DESCENT_TIMEOUT_S, then_stop=True, check_done=check_done)
+        order = Order(
+            OrderKind.LAND,
+            lambda: descent,
+            self.now_s + DESCENT_TIMEOUT_S,
+            then_stop=True,
+            check_done=check_done,
+        )
         return self._start(order)
 
     def attach_to(self, vehicle: str, pose_in_vehicle: Pose) -> None:
@@ -258,7 +284,7 @@ class FlightController:
             ticks = self._last_two_ticks()
             return carried_motion(vehicle, pose_in_vehicle, ticks[0], ticks[-1])
 
-        self._start(_Order(Setpoint, carried=carried, then_stop=True))
+        self._start(Order(OrderKind.CARRY, Setpoint, carried=carried, then_stop=True))
 
     def detach(self) -> None:
         if self._order is not None and self._order.carried:
@@ -287,7 +313,7 @@ class FlightController:
         if any((*motion.velocity, *motion.angular_velocity)):
             self.keep_velocity(lambda: Setpoint(motion.velocity, motion.angular_velocity[2]))
         else:
-            self.go_to(motion.pose, is_goal=False)
+            self.go_to(motion.pose, kind=OrderKind.HOVER)
 
     def close(self) -> None:
         self.listener.on_commands_ended()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from carla_air_ros import frames
-from carla_air_ros.frames import Motion, Vector
+from carla_air_ros.frames import Motion, Quaternion, Vector
 
 # SimpleFlight accelerates by its horizontal velocity error over LAG_S, once it has tilted.
 LAG_S, _TILTING_S = 0.88, 0.13
@@ -23,6 +23,14 @@ class Setpoint(NamedTuple):
     velocity: Vector = frames.ZERO
     yaw: float = 0.0
     yaw_is_rate: bool = True
+
+
+class AttitudeSetpoint(NamedTuple):
+    """A thrust from 0 to 1, with an orientation in `map` or else with rates about the body's FLU axes."""
+
+    thrust: float
+    orientation: Quaternion | None = None
+    body_rate: Vector = frames.ZERO
 
 
 class Waypoint(NamedTuple):
@@ -85,9 +93,9 @@ class Trajectory:
     """
 
     def __init__(self, waypoints: Sequence[Waypoint], correction_m_s: float) -> None:
-        self.waypoints, self._correction_m_s = waypoints, correction_m_s
+        self.waypoints, self.correction_m_s = waypoints, correction_m_s
 
-    def _at(self, time_s: float) -> tuple[Vector, Vector, float]:
+    def at(self, time_s: float) -> tuple[Vector, Vector, float]:
         """Position, velocity and heading."""
         index = bisect.bisect_right(self.waypoints, time_s, key=lambda waypoint: waypoint.at_s)
         if index in (0, len(self.waypoints)):
@@ -108,10 +116,10 @@ class Trajectory:
 
     def setpoint(self, time_s: float, now: Motion, step_s: float) -> Setpoint:
         gain_share = min(1.0, _LONGEST_FULL_GAIN_STEP_S / step_s)
-        position, velocity, _ = self._at(time_s)
+        position, velocity, _ = self.at(time_s)
         # The path's acceleration about the time at which the drone will have tilted for it.
         reach_s = _TILTING_S + step_s / 2
-        velocity_soon, velocity_later = (self._at(time_s + ahead_s)[1] for ahead_s in (reach_s, 2 * reach_s))
+        velocity_soon, velocity_later = (self.at(time_s + ahead_s)[1] for ahead_s in (reach_s, 2 * reach_s))
         acceleration = frames.scale(frames.subtract(velocity_later, velocity), 0.5 / reach_s)
 
         error = frames.subtract(position, now.pose.position)
@@ -119,9 +127,9 @@ class Trajectory:
         # It closes in proportion to the distance when near, and brakes evenly from farther away.
         knee_m_s = _BRAKING_M_S2 / gain
         unlimited_m_s = math.sqrt(2 * _BRAKING_M_S2 * distance_m + knee_m_s**2) - knee_m_s
-        closing = frames.scale(error, min(unlimited_m_s, self._correction_m_s) / (distance_m or 1.0))
+        closing = frames.scale(error, min(unlimited_m_s, self.correction_m_s) / (distance_m or 1.0))
         excess_velocity = frames.subtract(now.velocity, velocity)
-        if unlimited_m_s < self._correction_m_s:
+        if unlimited_m_s < self.correction_m_s:
             acceleration = frames.add(
                 acceleration, excess_velocity, -_BRAKING_M_S2 / (unlimited_m_s + knee_m_s)
             )
@@ -130,4 +138,4 @@ class Trajectory:
         )
         lag_s = LAG_S * _MAX_ACCELERATION_M_S2 / max(math.hypot(x, y), _MAX_ACCELERATION_M_S2)
         command = (now.velocity[0] + lag_s * x, now.velocity[1] + lag_s * y, velocity_soon[2] + closing[2])
-        return Setpoint(command, self._at(time_s + _YAW_LAG_S)[2], yaw_is_rate=False)
+        return Setpoint(command, self.at(time_s + _YAW_LAG_S)[2], yaw_is_rate=False)

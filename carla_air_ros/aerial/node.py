@@ -8,7 +8,7 @@ from typing import Any
 
 from carla_air_ros import parameters
 from carla_air_ros.aerial.connection import AirSimConnection
-from carla_air_ros.aerial.context import AerialContext
+from carla_air_ros.aerial.context import TOPIC_PREFIX, AerialContext
 from carla_air_ros.aerial.health import SessionDiagnostics
 from carla_air_ros.aerial.hold import HoldState
 from carla_air_ros.aerial.moves import MoveSender
@@ -23,6 +23,7 @@ from carla_air_ros.recovery_journal import RecoveryJournal
 from carla_air_ros.rig import settings
 from carla_air_ros.ros.diagnostics import Diagnostics, Level, StatusReport, TimeMode
 from carla_air_ros.ros.node import BridgeNode
+from carla_air_ros.ros.publisher import latched_qos
 from carla_air_ros.rpc import RemoteError
 
 RETRY_S = 0.25
@@ -63,6 +64,8 @@ class AirSimNode(BridgeNode[AerialParameters]):
         self._last_error = "no attempt to connect has ended yet"
         self._ros.throttle.is_lossless = self._is_held
         self._tf = TfBroadcaster(self._ros.group())
+        group = self._ros.group(TOPIC_PREFIX)
+        self._settings = group.create_publisher("settings", "std_msgs/msg/String", latched_qos(1))
         self._link = AerialEnd(self._ros, self._handle, ground.link if ground else None)
         self._diagnostics = Diagnostics(
             self._ros.group(), f"AirSim {self._address}", self._diagnose, self._time_mode
@@ -101,9 +104,8 @@ class AirSimNode(BridgeNode[AerialParameters]):
         with contextlib.ExitStack() as undo:
             checker = ReplyChecker(ros.log.warn, p.timeout)
             rpc = undo.enter_context(contextlib.closing(AirSimConnection(p.host_ip, p.host_port, checker)))
-            airsim_settings = settings.parse(
-                rpc.call("getSettingsString"), f"the settings of AirSim at {self._address}"
-            )
+            settings_text = rpc.call("getSettingsString")
+            airsim_settings = settings.parse(settings_text, f"the settings of AirSim at {self._address}")
             checker.clock.speed = airsim_settings.clock_speed
             for _ in range(2):  # nothing can check the first reading but the second
                 rpc.read_clock_ns()
@@ -122,6 +124,7 @@ class AirSimNode(BridgeNode[AerialParameters]):
             )
             session = self._session = Session(context, self._link)
             undo.pop_all()
+        self._settings.publish({"data": settings_text})
         session.idle()
         self._session_diagnostics = SessionDiagnostics(
             session, self._link, p.imu_rate, airsim_settings.clock_speed

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import re
 import time
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from rclpy.exceptions import InvalidHandle
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.publisher import PublisherEventCallbacks
-from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.subscription import SubscriptionEventCallbacks
 
 from carla_air_ros.client.interrupts import deferred_interrupts
@@ -114,9 +115,12 @@ class ClientNode:
         while not (value := condition()) and (remaining_s := deadline - time.monotonic()) > 0:
             for check in self.checks:
                 check()
-            with deferred_interrupts():
-                self._executor.spin_once(min(period_s, remaining_s))
+            self.spin_once(min(period_s, remaining_s))
         return value
+
+    def spin_once(self, longest_s: float) -> None:
+        with deferred_interrupts():
+            self._executor.spin_once(longest_s)
 
     def wait(
         self,
@@ -152,6 +156,11 @@ class ClientNode:
             if re.fullmatch(f"{prefix}(?:{pattern})", name) and self.node.count_publishers(name)
         }
 
+    def is_best_effort(self, topic: str) -> bool:
+        """Whether the topic is known to have a publisher that a reliable subscription would not match."""
+        offers = self.node.get_publishers_info_by_topic(self.node.resolve_topic_name(topic))
+        return any(offer.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT for offer in offers)
+
     def subscribe(
         self,
         topic: str,
@@ -163,6 +172,9 @@ class ClientNode:
         # Each default event callback would add to every wait of the executor.
         options.setdefault("event_callbacks", SubscriptionEventCallbacks(use_default_callbacks=False))
         self._has_new_endpoints = True
+        if self.is_best_effort(topic):
+            qos = QoSProfile(depth=qos) if isinstance(qos, int) else copy.copy(qos)
+            qos.reliability = ReliabilityPolicy.BEST_EFFORT
         return self.node.create_subscription(required_type(type_name), topic, callback, qos, **options)
 
     def follow(self, topic: str, type_name: str, qos: QoSProfile | int = 10) -> "collections.deque[Any]":

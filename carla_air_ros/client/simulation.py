@@ -12,12 +12,13 @@ from carla_air_ros.client.node import AERIAL_NODE, ATTACH_S, DISCOVERY_S, Client
 from carla_air_ros.client.objects import Objects
 from carla_air_ros.client.sensor import Sensor, required_sample
 from carla_air_ros.client.sensor_owner import SensorOwner, spawn_object, unknown_name
-from carla_air_ros.client.transforms import TF_MESSAGE, TransformListener
+from carla_air_ros.client.transforms import TransformListener
 from carla_air_ros.client.vehicles import Car, Drone, Entity
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
 from carla_air_ros.rig import kinds
 from carla_air_ros.ros.fields import find_type
+from carla_air_ros.ros.frame_lookup import TF_MESSAGE
 
 
 def weather_presets() -> list[str]:

@@ -1,6 +1,4 @@
-"""The client's view of the TF tree. `tf2_ros` is not among the ROS 2 wheels."""
-
-from collections.abc import Callable
+"""The client's view of the TF tree."""
 
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.serialization import deserialize_message
@@ -12,19 +10,9 @@ from carla_air_ros.client.node import DISCOVERY_S, POLL_S, required_type
 from carla_air_ros.client.sensor_owner import unknown_name
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
-from carla_air_ros.ros.fields import quaternion_of, vector_of
+from carla_air_ros.ros.frame_lookup import TF_MESSAGE, edge_of, pose_in_root
 
-TF_MESSAGE = "tf2_msgs/msg/TFMessage"
 MESSAGES_KEPT = 100
-
-
-def pose_in_root(frame: str, parent_of: Callable[[str], tuple[str, Pose] | None]) -> tuple[str, Pose]:
-    """The root of a frame's tree, and the frame's pose in it. `parent_of` gives one edge, or None."""
-    pose, visited = Pose(), set()  # another node's transform could close a loop
-    while frame not in visited and (edge := parent_of(frame)) is not None:
-        visited.add(frame)
-        frame, pose = edge[0], frames.compose(edge[1], pose)
-    return frame, pose
 
 
 class TransformListener:
@@ -43,8 +31,7 @@ class TransformListener:
         """Say whether the last tick's transforms are here."""
         for raw in (*self._static.take(), *self._moving.take()):
             for item in deserialize_message(raw, required_type(TF_MESSAGE)).transforms:
-                pose = Pose(vector_of(item.transform.translation), quaternion_of(item.transform.rotation))
-                self._in_parent[item.child_frame_id] = (item.header.frame_id, pose)
+                self._in_parent[item.child_frame_id] = edge_of(item)
                 self._newest_ns = max(self._newest_ns, stamp_ns(item))
         return self._newest_ns >= (self._bridge.time_ns if self._bridge._was_paused else 1)
 

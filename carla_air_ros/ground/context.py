@@ -9,6 +9,7 @@ from carla_air_ros.ground.entities import Entities
 from carla_air_ros.ground.sample_sync import SampleSync
 from carla_air_ros.link.ends import GroundEnd
 from carla_air_ros.parameters import GroundParameters
+from carla_air_ros.rig.name_table import BRIDGE
 from carla_air_ros.ros.endpoints import NodeInterface
 
 
@@ -24,3 +25,13 @@ class GroundContext:
     tick: Tick  # the latest
     entities: Entities = field(default_factory=Entities)
     samples: SampleSync = field(default_factory=SampleSync)
+
+
+def claim_topic(context: GroundContext, topic: str) -> bool:
+    """Take a topic under `carla/` whose name the first release left to the rig. The rig's object wins."""
+    if not (is_free := context.entities.names.claim_topic(topic, BRIDGE)):
+        context.ros.log.warn(
+            f"the bridge's own topic carla/{topic} is left out, because an object of the rig has that name. "
+            "To get the topic, give that object another id"
+        )
+    return is_free

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from carla_air_ros import parameters, protocol_version
@@ -23,9 +23,11 @@ from carla_air_ros.ground.health import DiagnosticTask
 from carla_air_ros.ground.services.background_control import BackgroundControl
 from carla_air_ros.ground.services.describe import DescribeService
 from carla_air_ros.ground.services.entities import EntityServices
+from carla_air_ros.ground.services.entity_queries import EntityQueries
 from carla_air_ros.ground.services.objects import ObjectServices
 from carla_air_ros.ground.services.simulation_control import SimulationControl
 from carla_air_ros.ground.services.world_commands import WorldCommands
+from carla_air_ros.ground.services.world_queries import WorldQueries
 from carla_air_ros.ground.tick_driver import TickDriver
 from carla_air_ros.link.ends import GroundEnd
 from carla_air_ros.link.protocol import EndOldPause
@@ -74,7 +76,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
     def _set_up(self) -> None:
         p = self._params
         _check(p)
-        if not p.synchronous_mode and "fixed_delta_seconds" not in self._parameter_overrides:
+        if not p.synchronous_mode and "fixed_delta_seconds" not in parameters.given(self):
             # With a fixed step the server never waits, and its time would outrun the drones'.
             self._params = p = dataclasses.replace(p, fixed_delta_seconds=0.0)
         self._rig = self._read_rig()
@@ -82,6 +84,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
         self.link = GroundEnd(self._ros)
         self._is_world_changed = False
         self._port: RpcPort | None = None
+        self._connection: connection.CarlaConnection | None = None  # once the world is set up
         self._diagnostic_task: DiagnosticTask | None = None
         self._set_absent(f"CARLA at {p.host}:{p.port} has not answered yet.")
         self._diagnostics = Diagnostics(
@@ -90,6 +93,18 @@ class CarlaNode(BridgeNode[GroundParameters]):
             self._diagnose,
             lambda: TimeMode(p.ticks, p.lockstep, self.link.fleet_info.step_refusal),
         )
+
+    def _check_changes(self, changed: GroundParameters, names: Collection[str]) -> None:
+        if changed.weather:
+            weather_preset(changed.weather)
+        if "real_time_factor" in names and not changed.ticks:
+            raise ConfigError(
+                "parameter real_time_factor has no effect, because the bridge does not tick the world"
+            )
+
+    def _apply_changes(self, names: Collection[str]) -> None:
+        if "weather" in names and self._params.weather and self._connection is not None:
+            self._connection.set_weather(weather_preset(self._params.weather))
 
     def _read_rig(self) -> objects.Rig:
         rig = objects.load(self._params.objects_definition_file)
@@ -163,8 +178,8 @@ class CarlaNode(BridgeNode[GroundParameters]):
             actor_factory.validate(spec)
         if not p.passive:
             server.apply_settings()
-        if p.weather:
-            server.set_weather(weather_preset(p.weather))
+        self._connection = server
+        self._apply_changes(["weather"])
         context.tick = Tick(server.world.get_snapshot())
         tracker = ActorTracker(context, actor_factory)
         tracker.spawn_rig(self._rig.objects)
@@ -176,6 +191,8 @@ class CarlaNode(BridgeNode[GroundParameters]):
             BackgroundControl(context),
             DescribeService(context),
             ObjectServices(context, actor_factory, tracker),
+            EntityQueries(context),
+            WorldQueries(context),
             EntityServices(context, actor_factory, loop),
             SimulationControl(context, actor_factory, loop),
         ]

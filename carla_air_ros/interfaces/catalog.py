@@ -1,7 +1,6 @@
 """The packages that we can build, and which of them the environment lacks.
 
-Each file in definitions/ is one package: a line such as `[msg/Name]` or `[action/Name]`, then that type in ROS's
-syntax.
+Each file in definitions/ is one package: a line such as `[msg/Name]`, then that type in ROS's syntax.
 """
 
 import hashlib

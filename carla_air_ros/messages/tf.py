@@ -9,9 +9,8 @@ from carla_air_ros.names import MAP
 from carla_air_ros.ros.cdr import Element, Rows
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import Stamp, build
+from carla_air_ros.ros.frame_lookup import TF_MESSAGE
 from carla_air_ros.ros.publisher import latched_qos, reliable_qos
-
-TF_MESSAGE = "tf2_msgs/msg/TFMessage"
 
 
 class Transform(NamedTuple):

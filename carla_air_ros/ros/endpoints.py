@@ -11,6 +11,7 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile
 
 from carla_air_ros.names import FrameNames, joined
+from carla_air_ros.ros.action import ActionEndpoint, ActionGoal
 from carla_air_ros.ros.command_queue import (
     MAX_BYTES,
     MAX_WAITING,
@@ -22,10 +23,11 @@ from carla_air_ros.ros.command_queue import (
 )
 from carla_air_ros.ros.command_reader import CommandReader
 from carla_air_ros.ros.executor_calls import ExecutorCalls, NotForExecutor
-from carla_air_ros.ros.fields import Fields, decode_message
+from carla_air_ros.ros.fields import BadInput, Fields, decode_message
 from carla_air_ros.ros.logger import ThrottledLogger
 from carla_air_ros.ros.optional_types import OptionalTypes
 from carla_air_ros.ros.publisher import LazyPublisher, reliable_qos
+from carla_air_ros.ros.qos_overrides import PUBLISHER, SUBSCRIPTION, QosOverrides
 from carla_air_ros.ros.service import QueuedService
 from carla_air_ros.ros.throttle import Throttle
 from carla_air_ros.workers import WorkQueue
@@ -37,8 +39,11 @@ class NodeInterface:
     Commands and requests go to `work_queue`, so that only one thread touches the simulator.
     """
 
-    def __init__(self, node: Node, work_queue: WorkQueue, frame_names: FrameNames) -> None:
+    def __init__(
+        self, node: Node, work_queue: WorkQueue, frame_names: FrameNames, qos: QosOverrides | None = None
+    ) -> None:
         self.node = node
+        self.qos = qos or QosOverrides(node)
         self.work_queue = work_queue
         self.frame_names = frame_names
         self.log = ThrottledLogger(node)
@@ -48,9 +53,34 @@ class NodeInterface:
         self.commands = CommandReader(node, self.command_queue, self.executor.fail)
         self.throttle = Throttle()
         self.publishers: dict[LazyPublisher, None] = {}  # an ordered set
+        # A server outlives its group, so that the goals that the group's end cuts short get their results.
+        self.actions: dict[str, ActionEndpoint] = {}
 
     def group(self, prefix: str = "") -> "EndpointGroup":
         return EndpointGroup(self, prefix)
+
+    def start_goal(
+        self, goal: ActionGoal, start: Callable[[ActionGoal], None], refusal: Callable[[Exception], Fields]
+    ) -> None:
+        """Have a goal started in the work queue. If `start` raises, `refusal` makes the goal's result."""
+
+        def run() -> None:
+            if goal.is_cancel_requested:
+                raise BadInput("the goal was canceled")
+            if goal.is_open:
+                start(goal)
+
+        def fail_at_error(outcome: concurrent.futures.Future) -> None:
+            if isinstance(error := outcome.exception(), Exception):
+                goal.fail(refusal(error))
+
+        self.work_queue.submit(run).add_done_callback(fail_at_error)
+
+    def on_cancel(self, goal: ActionGoal, cancel: Callable[[], None]) -> None:
+        """Have `cancel` run in the work queue when the goal's client asks for it. It may run twice."""
+        goal.on_cancel = functools.partial(self.work_queue.submit, cancel)
+        if goal.is_cancel_requested:
+            goal.on_cancel()
 
 
 class EndpointGroup:
@@ -67,6 +97,7 @@ class EndpointGroup:
         self._subscriptions: list[Any] = []
         self._services: list[QueuedService] = []
         self._command_topics: list[CommandTopic] = []
+        self._actions: list[ActionEndpoint] = []
         # rclpy's groups never forget a member, so these endpoints get their own, which go with them.
         self._messages, self._commands = MutuallyExclusiveCallbackGroup(), NotForExecutor()
 
@@ -79,10 +110,8 @@ class EndpointGroup:
             return LazyPublisher(None)
         # Each default event callback would add to every wait of the executor.
         no_events = rclpy.publisher.PublisherEventCallbacks(use_default_callbacks=False)
-        node = self.ros.node
-        ros_publisher = node.create_publisher(
-            message_type, topic, qos or reliable_qos(), event_callbacks=no_events
-        )
+        qos = self.ros.qos.apply(qos or reliable_qos(), topic, PUBLISHER, type_name)
+        ros_publisher = self.ros.node.create_publisher(message_type, topic, qos, event_callbacks=no_events)
         publisher = LazyPublisher(ros_publisher, self.ros.throttle)
         self._publishers.append(publisher)
         self.ros.publishers[publisher] = None
@@ -144,7 +173,7 @@ class EndpointGroup:
         ros, full_name = self.ros, self._name(name)
         message_type = ros.types.find(type_name, full_name)
         # DDS drops messages in silence, so it keeps more than the queue, which warns.
-        qos = qos or reliable_qos(MAX_WAITING + 1)
+        qos = ros.qos.apply(qos or reliable_qos(MAX_WAITING + 1), full_name, SUBSCRIPTION, type_name)
         decode = decode or functools.partial(decode_message, message_type)
         topic = CommandTopic(
             full_name, decode, on_data, ros.log.warn, qos.depth, max_bytes, max_waiting_bytes, is_request
@@ -180,7 +209,31 @@ class EndpointGroup:
         if (service_type := self.ros.types.find(type_name, full_name)) is not None:
             self._services.append(QueuedService(self.ros, full_name, service_type, answer, refusal))
 
+    def create_action(
+        self,
+        name: str,
+        type_name: str,
+        start: Callable[[ActionGoal], None],
+        refusal: Callable[[Exception], Fields],
+    ) -> None:
+        """Offer an action. `start` runs as `NodeInterface.start_goal` says, and must see the goal ended."""
+        ros, full_name = self.ros, self._name(name)
+        if (action_type := ros.types.find(type_name, full_name)) is None:
+            return
+
+        def on_goal(goal: ActionGoal) -> None:
+            ros.commands.take_waiting()
+            ros.start_goal(goal, start, refusal)
+
+        if (action := ros.actions.get(full_name)) is None:
+            action = ActionEndpoint(ros.node, full_name, action_type, on_goal, refusal, ros.executor.post)
+        action.on_goal, action.failure = on_goal, refusal
+        ros.actions[full_name] = action
+        self._actions.append(action)
+
     def close(self) -> None:
+        while self._actions:
+            self._actions.pop().refuse_goals("the bridge has lost its connection to the simulator")
         for topic in self._command_topics:
             topic.is_closed = True
             self.ros.commands.discard(topic)

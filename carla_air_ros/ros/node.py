@@ -1,14 +1,19 @@
 """The base class of both nodes."""
 
+import dataclasses
 import threading
+from collections.abc import Collection
 from typing import Any, Generic, TypeVar
 
+from rcl_interfaces.msg import SetParametersResult
 from rclpy.node import Node
+from rclpy.parameter import Parameter
 
 from carla_air_ros import parameters
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.names import FrameNames
 from carla_air_ros.ros.endpoints import NodeInterface
+from carla_air_ros.ros.qos_overrides import QosOverrides
 from carla_air_ros.ros.service import survive_bad_requests
 from carla_air_ros.workers import WorkQueue, start_thread
 
@@ -28,7 +33,8 @@ class BridgeNode(Node, Generic[P]):
         try:
             self._params: P = parameters.read(self, kind)
             names = FrameNames(self._params.frame_renames, self._params.external_frames)
-            self._ros = NodeInterface(self, WorkQueue(), names)
+            qos = QosOverrides(self, self._params.best_effort_sensors)
+            self._ros = NodeInterface(self, WorkQueue(), names, qos)
             for service in self.services:
                 survive_bad_requests(service, self._ros.log.warn)
             self._set_up()
@@ -47,6 +53,38 @@ class BridgeNode(Node, Generic[P]):
             self._ros.work_queue.post_once(super()._wake_executor)
         else:
             super()._wake_executor()
+
+    def set_parameters(self, parameter_list: list[Parameter]) -> list[SetParametersResult]:
+        return [self.set_parameters_atomically([parameter]) for parameter in parameter_list]
+
+    def set_parameters_atomically(self, parameter_list: list[Parameter]) -> SetParametersResult:
+        """Take the same values as at the start, such as 2 for 2.0. Humble has no callback for that."""
+        if not hasattr(self, "_params"):  # rclpy's own parameters, while the node is made
+            return super().set_parameters_atomically(parameter_list)
+        fields, changes = {field.name: field for field in dataclasses.fields(self._params)}, {}
+        try:
+            for parameter in (parameter for parameter in parameter_list if parameter.name in fields):
+                if not (field := fields[parameter.name]).metadata["is_dynamic"]:
+                    raise ConfigError(
+                        f"parameter {field.name} is read-only; set it when you start the bridge"
+                    )
+                if parameter.value is None:
+                    raise ConfigError(f"parameter {field.name} needs a value")
+                changes[field.name] = parameters.checked(field, parameter.value)
+            self._check_changes(dataclasses.replace(self._params, **changes), changes)
+        except ConfigError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        typed = [Parameter(p.name, value=changes[p.name]) if p.name in changes else p for p in parameter_list]
+        if (result := super().set_parameters_atomically(typed)).successful and changes:
+            vars(self._params).update(changes)
+            self._ros.work_queue.post(self._apply_changes, changes)
+        return result
+
+    def _check_changes(self, changed: P, names: Collection[str]) -> None:
+        """Raise `ConfigError` if the parameters with these names cannot take their new values."""
+
+    def _apply_changes(self, names: Collection[str]) -> None:
+        """Act on the parameters that have been set, on the node's thread."""
 
     def _set_up(self) -> None:
         """Check what can be checked without the simulator."""
@@ -69,6 +107,8 @@ class BridgeNode(Node, Generic[P]):
             self._ros.work_queue.close()
             self._await_thread(thread, 2 * self._params.timeout)
             self._thread = None
+            for action in self._ros.actions.values():
+                action.destroy()
         # Fast DDS searches through the remaining readers at each deletion, so the publishers go last.
         for service in list(self.services):
             self.destroy_service(service)

@@ -79,6 +79,7 @@ class _Steps:
     """A request to step a paused world."""
 
     ticks_left: int
+    on_tick: Callable[[int], None]
     done: Future = field(default_factory=Future)
 
 
@@ -98,11 +99,15 @@ class TickLoop:
         self._aerial = AerialTicks(link)
         self._steps: collections.deque[_Steps] = collections.deque()
         self._told_connection = 0
-        factor = parameters.real_time_factor
-        self._period_s = parameters.fixed_delta_seconds / factor if factor else 0.0
+        self._period_s = self._wanted_period_s
         self._due = time.monotonic()
         self._due_after_pause_s = 0.0
         self.paused = False
+
+    @property
+    def _wanted_period_s(self) -> float:
+        factor = self._parameters.real_time_factor
+        return self._parameters.fixed_delta_seconds / factor if factor else 0.0
 
     def pause(self) -> None:
         """Return when both simulators stand still, and the last tick's data is published."""
@@ -128,10 +133,16 @@ class TickLoop:
         self._ground.set_running(True)
         self.end_steps("the simulation was set to play before the last step")
 
-    def step(self, ticks: int) -> Future:
+    def step(self, ticks: int, on_tick: Callable[[int], None] = lambda ticks_left: None) -> Future:
         """Tick a paused world. The future is done when the last tick's data is published."""
-        self._steps.append(_Steps(ticks))
+        self._steps.append(_Steps(ticks, on_tick))
         return self._steps[-1].done
+
+    def cancel_steps(self, done: Future) -> None:
+        """Drop what is left of the request that `step` has given this future for."""
+        if not done.done():
+            self._steps = collections.deque(steps for steps in self._steps if steps.done is not done)
+            done.set_exception(RuntimeError("the goal was canceled"))
 
     @property
     def is_stepping(self) -> bool:
@@ -179,7 +190,11 @@ class TickLoop:
 
     def _wait_until_due(self) -> bool:
         """Handle commands until the next tick is due, and say whether it is still to be made."""
-        self._work_queue.run_until(self._due, lambda: self.paused)
+        self._work_queue.run_until(self._due, lambda: self.paused or self._wanted_period_s != self._period_s)
+        if (period_s := self._wanted_period_s) != self._period_s and not self.paused:
+            self._due = max(self._due + period_s - self._period_s, time.monotonic())
+            self._period_s = period_s
+            return False
         if self._parameters.synchronous_mode_wait_for_vehicle_control_command:
             deadline = time.monotonic() + COMMAND_WAIT_S
             with self._waits.measure(Wait.COMMANDS):
@@ -196,6 +211,7 @@ class TickLoop:
                 return self.end_steps(fault)
             self._due_after_pause_s = self._period_s
             step.ticks_left -= 1
+            step.on_tick(step.ticks_left)
         if step.ticks_left == 0:
             self._steps.popleft().done.set_result(None)
         self._work_queue.run_until(0.0)

@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import rclpy
+from rclpy.action import ActionClient, get_action_names_and_types
 from rclpy.duration import Duration
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import DurabilityPolicy, QoSProfile
@@ -12,6 +13,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 TIMEOUT_S = 60.0
 PLAYING, PAUSED = 1, 2
 OK = 1
+SUCCEEDED, CANCELED, ABORTED = 4, 5, 6
 
 
 def kind(name):
@@ -87,6 +89,31 @@ class Heard(list):
         return next((message for message in reversed(self) if ns(message) == stamp_ns), None)
 
 
+class Goal:
+    """An accepted goal of an action, with its feedback so far."""
+
+    def __init__(self, ros, client, fields):
+        self._ros, self.feedback = ros, []
+        request = assign(client._action_type.Goal(), fields)
+        sent = client.send_goal_async(request, lambda message: self.feedback.append(message.feedback))
+        ros.wait(sent.done)
+        self._handle = sent.result()
+        assert self._handle.accepted
+        self._result = self._handle.get_result_async()
+
+    def done(self):
+        return self._result.done()
+
+    def cancel(self):
+        self._ros.wait(self._handle.cancel_goal_async().done)
+
+    def ends(self, status):
+        """Wait for the result, which must have this status."""
+        self._ros.wait(self.done)
+        assert self._result.result().status == status, self._result.result()
+        return self._result.result().result
+
+
 class Ros:
     """A test's ROS node, with blocking calls. `check` runs while waiting, and raises if a process died."""
 
@@ -100,9 +127,12 @@ class Ros:
         self._executor.add_node(self.node)
         self._check = check
         self._subscriptions, self._publishers, self._new_publishers, self._clients = [], {}, [], {}
+        self._actions = {}
 
     def close(self):
         self._executor.shutdown(timeout_sec=0)
+        for client in self._actions.values():
+            client.destroy()
         self.node.destroy_node()
         self._context.shutdown()
 
@@ -170,6 +200,13 @@ class Ros:
         while service.endswith("/step_simulation") and self._new_publishers:
             assert self._new_publishers.pop().wait_for_all_acked(Duration(seconds=TIMEOUT_S))
         return client.call_async(assign(client.srv_type.Request(), fields or {}))
+
+    def goal(self, action, fields=None):
+        if action not in self._actions:
+            types = self.wait(lambda: dict(get_action_names_and_types(self.node)).get(action))
+            self._actions[action] = ActionClient(self.node, kind(types[0]), action)
+        self.wait(self._actions[action].server_is_ready)
+        return Goal(self, self._actions[action], fields or {})
 
     def call(self, service, fields=None, timeout_s=TIMEOUT_S):
         future = self.begin(service, fields)

@@ -1,4 +1,4 @@
-"""`carla/background_control`: one topic for many cars and walkers.
+"""`carla/background_control` and its typed form, `carla/background_cmd`: one topic for many cars and walkers.
 
 Topics of their own would slow the bridge: each subscription adds to every wait for a command.
 """
@@ -12,14 +12,15 @@ from std_msgs.msg import String
 
 from carla_air_ros.ground.actor_factory import BACKGROUND_ROLE
 from carla_air_ros.ground.client import convert
-from carla_air_ros.ground.context import GroundContext
+from carla_air_ros.ground.context import GroundContext, claim_topic
 from carla_air_ros.ground.entities import Entity, Origin
 from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.ground.vehicles.controls import Controls
-from carla_air_ros.ros.fields import MAX_MAGNITUDE, BadInput, decode_message
+from carla_air_ros.ros.fields import MAX_MAGNITUDE, BadInput, decode_message, find_type
 
 MAX_CHARACTERS = 1_000_000
 MAX_BYTES = 1024 * 1024  # a name is ASCII, so each character has one byte
+_TYPED = "carla_air_msgs/msg/BackgroundControl"
 _NUMBERS = {"vehicle": ("throttle", "steer", "brake"), "walker": ("x", "y")}
 
 
@@ -36,6 +37,14 @@ def _decode(data: bytes) -> dict[str, Any]:
     return orders
 
 
+def _decode_typed(data: bytes) -> dict[str, Any]:
+    message = decode_message(find_type(_TYPED), data)
+    return {
+        **{car.name: [car.throttle, car.steer, car.brake] for car in message.cars},
+        **{walker.name: [walker.velocity_x, walker.velocity_y] for walker in message.walkers},
+    }
+
+
 class _StopOnReset(ActorPlugin):
     """The plugin that stops a background walker at a reset."""
 
@@ -47,11 +56,12 @@ class _StopOnReset(ActorPlugin):
 
 
 class BackgroundControl:
-    """The subscriber of `carla/background_control`."""
+    """The subscriber of both topics."""
 
     def __init__(self, context: GroundContext) -> None:
         self._context = context
-        context.ros.group("carla").subscribe_setpoint(
+        group = context.ros.group("carla")
+        group.subscribe_setpoint(
             "background_control",
             "std_msgs/msg/String",
             self._on_command,
@@ -59,6 +69,10 @@ class BackgroundControl:
             max_bytes=MAX_BYTES,
             decode=_decode,
         )
+        if claim_topic(context, "background_cmd"):
+            group.subscribe_setpoint(
+                "background_cmd", _TYPED, self._on_command, frozenset, decode=_decode_typed
+            )
 
     def _on_command(self, orders: dict[str, Any]) -> None:
         """Apply all of a message's controls, or none if one is invalid."""

@@ -1,4 +1,4 @@
-"""`carla/describe`: the weather and each sensor's attributes as JSON, since no standard message has them."""
+"""The weather and each sensor's attributes: `carla/describe` as JSON, and `carla/get_description` typed."""
 
 import json
 from typing import Any
@@ -15,24 +15,39 @@ VERSION = 1
 
 
 class DescribeService:
-    """The server of `carla/describe`."""
+    """The server of both services."""
 
     def __init__(self, context: GroundContext) -> None:
         self._context = context
-        context.ros.group("carla").create_service("describe", "std_srvs/srv/Trigger", self._describe, failure)
+        group = context.ros.group("carla")
+        group.create_service("describe", "std_srvs/srv/Trigger", self._as_json, failure)
+        group.create_service("get_description", "carla_air_msgs/srv/GetDescription", self._as_fields, failure)
 
-    def _describe(self, _: Any) -> Fields:
+    def _as_json(self, _: Any) -> Fields:
+        return {"success": True, "message": json.dumps({"version": VERSION, **self._describe()})}
+
+    def _as_fields(self, _: Any) -> Fields:
+        description = self._describe()
+        objects = [
+            {
+                **item,
+                "name": name,
+                "attributes": [{"key": k, "value": v} for k, v in item["attributes"].items()],
+            }
+            for name, item in description["objects"].items()
+        ]
+        return {"success": True, **description, "objects": objects}
+
+    def _describe(self) -> dict[str, Any]:
         connection = self._context.connection
         weather = connection.world.get_weather()
         shown = (e for e in self._context.entities if e.is_ego or e.type_id in (*kinds.SENSORS, kinds.DRONE))
-        description = {
-            "version": VERSION,
+        return {
             "map": connection.map.name,
             "server": connection.client.get_server_version(),
             "weather": {name: getattr(weather, name) for name in WEATHER_FIELDS},
             "objects": {entity.path: self._object(entity) for entity in shown},
         }
-        return {"success": True, "message": json.dumps(description)}
 
     def _object(self, entity: Entity) -> dict[str, Any]:
         period_s = bridge_period_s(entity)

@@ -1,4 +1,4 @@
-"""The `simulation_interfaces` services for cars, walkers, props and drones."""
+"""The `simulation_interfaces` services that move, spawn and delete cars, walkers, props and drones."""
 
 import itertools
 from concurrent.futures import Future
@@ -10,98 +10,54 @@ from carla_air_ros.frames import Motion, Pose
 from carla_air_ros.ground.actor_factory import ActorFactory
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity, Origin
-from carla_air_ros.ground.services import name_filter, results
+from carla_air_ros.ground.services import results
+from carla_air_ros.ground.services.entity_queries import bodies_of, body_named
 from carla_air_ros.ground.services.results import Refused, Result, success
 from carla_air_ros.ground.services.teleports import announce_teleports
 from carla_air_ros.link.protocol import GetState, SetState, Spawn
 from carla_air_ros.names import MAP, MAX_TOKEN_LENGTH, as_token
 from carla_air_ros.rig import kinds, objects
 from carla_air_ros.rig.objects import ObjectSpec
-from carla_air_ros.ros.fields import Fields, find_type, pose_of, vector_of
+from carla_air_ros.ros.fields import BadInput, Fields, find_type, pose_of, vector_of
 from carla_air_ros.timing.loop import TickLoop
-from carla_air_ros.workers import then
+from carla_air_ros.workers import all_done, then
 
 # These are None without the package. No service is offered then.
-EntityCategory = find_type("simulation_interfaces/msg/EntityCategory")
 SetEntityState = find_type("simulation_interfaces/srv/SetEntityState")
 SpawnEntity = find_type("simulation_interfaces/srv/SpawnEntity")
+SpawnEntities = find_type("simulation_interfaces/srv/SpawnEntities")
+MAX_SPAWN_REQUESTS = 1000
 WORLD = "world"  # the standard's name for the global frame
 
 
-def _category(entity: Entity) -> int:
-    if entity.type_id.startswith("vehicle."):
-        return EntityCategory.CATEGORY_ROBOT if entity.is_ego else EntityCategory.CATEGORY_DYNAMIC_OBJECT
-    return (
-        EntityCategory.CATEGORY_HUMAN
-        if entity.type_id.startswith("walker.")
-        else EntityCategory.CATEGORY_STATIC_OBJECT
-    )
-
-
 class EntityServices:
-    """The server of the services that list, read, move, spawn and delete entities."""
+    """The server of the services that move, spawn and delete entities."""
 
     def __init__(self, context: GroundContext, actor_factory: ActorFactory, loop: TickLoop | None) -> None:
         self._context, self._actor_factory, self._loop = context, actor_factory, loop
         self._coming_drones: dict[str, Future] = {}
         group = context.ros.group()
-        results.create_service(group, "get_entities", self._list)
-        results.create_service(group, "get_entity_state", self._get_state)
         results.create_service(group, "set_entity_state", self._set_state)
         results.create_service(group, "spawn_entity", self._spawn)
+        results.create_service(group, "spawn_entities", self._spawn_all)
         results.create_service(group, "delete_entity", self._delete)
 
-    def _bodies(self) -> dict[str, Entity]:
-        return {
-            n: e for n, e in self._context.entities.roots.items() if e.is_body and e.type_id != kinds.DRONE
-        }
-
     def _body(self, name: str) -> Entity:
-        if (body := self._bodies().get(name)) is None:
-            raise Refused(Result.RESULT_NOT_FOUND, f"there is no entity '{name}'; get_entities lists them")
-        return body
+        return body_named(self._context, name)
 
     def _is_drone(self, name: str) -> bool:
         return name in self._context.link.fleet_info.drones
 
     def _frame_in_map(self, header: Any, service: Any) -> Pose:
         name = self._context.ros.frame_names.own(header.frame_id)
-        if name in ("", MAP) or (name == WORLD and name not in self._bodies()):
+        if name in ("", MAP) or (name == WORLD and name not in bodies_of(self._context)):
             return Pose()
-        if name not in self._bodies():
+        if name not in bodies_of(self._context):
             raise Refused(
                 service.Response.INVALID_POSE,
                 f"the frame '{header.frame_id}' is not map, world, or the frame of a car, walker or prop",
             )
         return self._body(name).motion(self._context.tick).pose
-
-    def _list(self, request: Any) -> Future:
-        filters = request.filters
-        if filters.tags.tags or filters.bounds.type:
-            raise Refused(
-                Result.RESULT_FEATURE_UNSUPPORTED, "entities can be filtered by name and category only"
-            )
-        categories = {name: _category(body) for name, body in self._bodies().items()}
-        categories.update(dict.fromkeys(self._context.link.fleet_info.drones, EntityCategory.CATEGORY_ROBOT))
-        wanted = {item.category for item in filters.categories}
-        names = sorted(name for name, kind in categories.items() if not wanted or kind in wanted)
-        return then(name_filter.matching(filters.filter, names), lambda found: success(entities=found))
-
-    def _get_state(self, request: Any) -> Any:
-        header = {"stamp": self._context.tick.stamp, "frame_id": self._context.ros.frame_names.public(MAP)}
-
-        def response(motion: Motion) -> Fields:
-            state = {
-                "header": header,
-                "pose": motion.pose,
-                "twist": {"linear": motion.velocity, "angular": motion.angular_velocity},
-                "acceleration": {"linear": motion.acceleration},
-            }
-            return success(state=state)
-
-        if self._is_drone(request.entity):
-            return then(self._context.link.send(GetState(request.entity)), response)
-        return response(self._body(request.entity).motion(self._context.tick))
 
     def _set_state(self, request: Any) -> Any:
         state = request.state
@@ -189,6 +145,24 @@ class EntityServices:
             raise Refused(SpawnEntity.Response.MISSING_ASSETS, str(error)) from None
         self._actor_factory.spawn(spec, None, Origin.SERVICE)
         return spawned
+
+    def _spawn_all(self, request: Any) -> Future:
+        """Each spawn is a job of its own, so that the world goes on ticking between them."""
+        if (count := len(request.spawn_requests)) > MAX_SPAWN_REQUESTS:
+            raise BadInput(f"it asks for {count} entities, and the limit is {MAX_SPAWN_REQUESTS}")
+        spawns = [self._context.ros.work_queue.submit(self._spawn, item) for item in request.spawn_requests]
+
+        def response(_: object) -> Fields:
+            errors = [spawn.exception() for spawn in spawns]
+            each = [
+                results.refusal(e) if e else spawn.result() for spawn, e in zip(spawns, errors, strict=True)
+            ]
+            if not (failures := sum(error is not None for error in errors)):
+                return success(results=each)
+            reason = f"{failures} of {count} entities were not spawned; see the results"
+            return {**results.result(SpawnEntities.Response.ENTITIES_SPAWN_FAILED, reason), "results": each}
+
+        return then(all_done(spawns), response)
 
     def _spawn_drone(self, name: str, pose: Pose) -> Future:
         paused_loop = self._loop if self._loop is not None and self._loop.paused else None

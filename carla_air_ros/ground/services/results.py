@@ -33,5 +33,6 @@ def refusal(error: BaseException) -> Fields:
 
 
 def create_service(group: EndpointGroup, name: str, answer: Callable[[Any], Fields | Future]) -> None:
-    """Offer a service under its standard name, from which its type follows."""
-    group.create_service(name, service_type(name), answer, refusal)
+    """Offer a service under its standard name, unless the installed version of the package lacks it."""
+    if Result is None or find_type(service_type(name)) is not None:
+        group.create_service(name, service_type(name), answer, refusal)

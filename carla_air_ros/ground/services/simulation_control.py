@@ -15,6 +15,7 @@ from carla_air_ros.ground.services.results import Refused, Result, success
 from carla_air_ros.ground.services.teleports import announce_teleports
 from carla_air_ros.link.lease import Command
 from carla_air_ros.link.protocol import Reset
+from carla_air_ros.ros.action import ActionGoal
 from carla_air_ros.ros.command_queue import MAX_WAITING
 from carla_air_ros.ros.fields import BadInput, Fields, find_type
 from carla_air_ros.timing.loop import TickLoop
@@ -29,10 +30,12 @@ ResetSimulation = find_type("simulation_interfaces/srv/ResetSimulation")
 _FEATURES = (
     *("SPAWNING", "DELETING", "ENTITY_CATEGORIES", "SPAWNING_RESOURCE_STRING", "ENTITY_STATE_GETTING"),
     *("ENTITY_STATE_SETTING", "SIMULATION_RESET", "SIMULATION_RESET_STATE", "SIMULATION_RESET_SPAWNED"),
-    "SIMULATION_STATE_GETTING",
+    *("SIMULATION_STATE_GETTING", "NAMED_POSES", "ENTITY_TAGS", "ENTITY_BOUNDS", "ENTITY_BOUNDS_BOX"),
+    *("ENTITY_INFO_GETTING", "ENTITY_INFO_SETTING", "SPAWNABLES", "WORLD_INFO_GETTING", "AVAILABLE_WORLDS"),
+    "SPAWNING_ENTITIES",
 )
 _TICKER_FEATURES = ("SIMULATION_STATE_SETTING", "SIMULATION_STATE_PAUSE")
-_STEP_FEATURES = ("STEP_SIMULATION_SINGLE", "STEP_SIMULATION_MULTIPLE")
+_STEP_FEATURES = ("STEP_SIMULATION_SINGLE", "STEP_SIMULATION_MULTIPLE", "STEP_SIMULATION_ACTION")
 
 
 class SimulationControl:
@@ -51,6 +54,12 @@ class SimulationControl:
         results.create_service(group, "set_simulation_state", lambda r: self._set_state(r.state.state))
         results.create_service(group, "step_simulation", lambda request: self._step(request.steps))
         results.create_service(group, "reset_simulation", lambda request: self.reset(request.scope))
+        group.create_action(
+            "simulate_steps",
+            "simulation_interfaces/action/SimulateSteps",
+            self._simulate_steps,
+            results.refusal,
+        )
         self._leases = Leases(
             context,
             actor_factory,
@@ -135,7 +144,7 @@ class SimulationControl:
         steps = () if self._context.link.fleet_info.step_refusal else _STEP_FEATURES
         names = (*_FEATURES, *((*_TICKER_FEATURES, *steps) if self._own_loop else ()))
         info = "A uri is a CARLA blueprint or airsim.drone. A resource string is one object of a rig."
-        features = [getattr(SimulatorFeatures, name) for name in names]
+        features = [getattr(SimulatorFeatures, name) for name in names if hasattr(SimulatorFeatures, name)]
         return {
             "features": {
                 "features": features,
@@ -172,6 +181,25 @@ class SimulationControl:
         return success()
 
     def _step(self, ticks: int, by: Lease | None = None) -> Future:
+        self._note_steps(ticks, by)
+        return then(self._loop.step(ticks), lambda _: success())
+
+    def _simulate_steps(self, goal: ActionGoal) -> None:
+        ticks = goal.request.steps
+        self._note_steps(ticks, None)
+        steps = self._loop.step(
+            ticks,
+            lambda left: goal.publish_feedback({"completed_steps": ticks - left, "remaining_steps": left}),
+        )
+        steps.add_done_callback(
+            lambda _: (
+                goal.fail(results.refusal(error)) if (error := steps.exception()) else goal.succeed(success())
+            )
+        )
+        self._context.ros.on_cancel(goal, lambda: self._loop.cancel_steps(steps))
+
+    def _note_steps(self, ticks: int, by: Lease | None) -> None:
+        """Refuse steps that cannot be made. Otherwise, tell the client that holds the world of them."""
         self._require_steps()
         if ticks < 0:
             raise BadInput(f"{ticks} is not a number of steps")
@@ -181,7 +209,6 @@ class SimulationControl:
             )
         if ticks:
             self._leases.note("stepped the world", by)
-        return then(self._loop.step(ticks), lambda _: success())
 
     def reset(self, scope: int, by: Lease | None = None) -> Fields:
         """Reset the world. No tick is made, so the next tick's data is the first to show the reset."""

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from carla_air_ros.ros.fields import MAX_MAGNITUDE
+from carla_air_ros.errors import BridgeError
+from carla_air_ros.ros.fields import MAX_MAGNITUDE, find_type
 from carla_air_ros.tasks.driving import planner
 from carla_air_ros.tasks.driving.drive_loop import DriveLoop
 from carla_air_ros.tasks.driving.ego_vehicle import EgoVehicle, sandbox_config
+from carla_air_ros.tasks.driving.goal_action import ACTION_TYPE, GoalAction
 from carla_air_ros.tasks.driving.planner import NoRoute
 from carla_air_ros.tasks.driving.route_publisher import GOAL_TOPIC, GOAL_TYPE
 from carla_air_ros.tools.command_line import (
@@ -66,23 +68,42 @@ def _one_route(loop: DriveLoop, ego: EgoVehicle, options: argparse.Namespace) ->
 
 
 def _serve_goals(loop: DriveLoop, ego: EgoVehicle, goals: collections.deque[Any]) -> int:
+    action = GoalAction(loop, ego, action_type) if (action_type := find_type(ACTION_TYPE)) else None
     print(f"waiting for goals on {GOAL_TOPIC}, as from rviz2's 2D Goal Pose", flush=True)
-    map_frame = ego.simulation.map_frame
-    while True:
-        if goals:
-            goal = goals.pop()
-            try:
-                x, y = goal.pose.position.x, goal.pose.position.y
-                if goal.header.frame_id not in ("", map_frame):
-                    raise NoRoute(f"its frame is '{goal.header.frame_id}', and not '{map_frame}'")
-                if not abs(x) + abs(y) < MAX_MAGNITUDE:
-                    raise NoRoute(f"its position is ({x}, {y}), which is not a place on any map")
-                loop.begin(loop.plan(x, y))
-            except NoRoute as error:
-                print(f"drive: ignored a goal: {error}", file=sys.stderr, flush=True)
-        if loop.answer():
-            print(_ARRIVED, flush=True)
-        loop.advance()
+    if action is None:
+        remedy = "run `python3 -m carla_air_ros interfaces`"
+        print(f"drive: the action go_to_pose needs carla_air_msgs; {remedy}", file=sys.stderr, flush=True)
+    reason = "`drive` is ending"
+    try:
+        while True:
+            if action:
+                action.on_tick()
+            if goals and (route := _route_to(goals.pop(), loop, ego.simulation.map_frame)):
+                if action:
+                    action.give_up(f"a goal on {GOAL_TOPIC} replaced this goal")
+                loop.begin(route)
+            if loop.answer():
+                print(_ARRIVED, flush=True)
+            loop.advance()
+    except BridgeError as error:
+        reason = str(error)
+        raise
+    finally:
+        if action:
+            action.close(reason)
+
+
+def _route_to(goal: Any, loop: DriveLoop, map_frame: str) -> Route | None:
+    try:
+        x, y = goal.pose.position.x, goal.pose.position.y
+        if goal.header.frame_id not in ("", map_frame):
+            raise NoRoute(f"its frame is '{goal.header.frame_id}', and not '{map_frame}'")
+        if not abs(x) + abs(y) < MAX_MAGNITUDE:
+            raise NoRoute(f"its position is ({x}, {y}), which is not a place on any map")
+        return loop.plan(x, y)
+    except NoRoute as error:
+        print(f"drive: ignored a goal: {error}", file=sys.stderr, flush=True)
+        return None
 
 
 def _drive(options: argparse.Namespace) -> int:

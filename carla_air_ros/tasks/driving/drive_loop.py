@@ -9,7 +9,7 @@ from carla_air_ros.tasks.driving.pipeline import FULL_BRAKE, ModularPipeline, Ob
 from carla_air_ros.tasks.driving.route_publisher import RoutePublisher
 from carla_air_ros.tools.lanes.route import Route, RouteProgress
 
-_STOPPING_S, _STANDSTILL_M_S = 10.0, 0.05
+_STOPPING_S, STANDSTILL_M_S = 10.0, 0.05
 _REPORT_PERIOD_NS = 10 * 10**9
 _PRINT = functools.partial(print, flush=True)
 
@@ -81,8 +81,21 @@ class DriveLoop:
             speed_km_h = 3.6 * self.observation.speed_m_s
             self._show(f"{state.value:<15}{speed_km_h:5.1f} km/h {progress.left_m:6.0f} m to go")
 
+    @property
+    def left_m(self) -> float | None:
+        """The length of the rest of the route, or None without a route."""
+        return None if (progress := self._routes.progress) is None else progress.left_m
+
+    @property
+    def standstill_cause(self) -> str:
+        if not self._is_driving:
+            return "no node drives it along the route"
+        if self._pipeline is not None and self._pipeline.state is State.HAZARD_STOP:
+            return "a vehicle or a walker is in its way"
+        return "it is stuck, or something else controls it"
+
     def withdraw(self) -> None:
-        """Clear the published route of a drive that has not arrived."""
+        """End a drive that has not arrived, and clear its published route."""
         self._routes.withdraw()
 
     def stop(self) -> None:
@@ -90,7 +103,7 @@ class DriveLoop:
         end_ns = self.observation.stamp_ns + _STOPPING_S * 1e9
         while (
             self._is_driving
-            and abs(self.observation.speed_m_s) > _STANDSTILL_M_S
+            and abs(self.observation.speed_m_s) > STANDSTILL_M_S
             and self.observation.stamp_ns < end_ns
         ):
             self.answer()

@@ -44,6 +44,7 @@ class RoutePublisher:
     def withdraw(self) -> None:
         """As `end`, without an observation to take the stamp from."""
         if self.progress is not None:
+            self.progress = None
             self._node.publish(
                 self._path_topic, _PATH, {"header": {"frame_id": self._ego.simulation.map_frame}}
             )

@@ -27,13 +27,13 @@ _POINT_COLOURS = ("0; 230; 255", "255; 120; 255", "255; 240; 0")  # which the to
 _CAR_COLOUR, _DRONE_COLOUR = "40; 255; 90", "255; 115; 0"
 
 
-def _topic(name: str, is_latched: bool = False) -> Entry:
+def _topic(name: str, is_latched: bool = False, is_best_effort: bool = False) -> Entry:
     """A depth of 1 lets a slow rviz2 skip to the newest message."""
     return {
         "Value": name,
         "Depth": 1,
         "History Policy": "Keep Last",
-        "Reliability Policy": "Reliable",
+        "Reliability Policy": "Best Effort" if is_best_effort else "Reliable",
         "Durability Policy": "Transient Local" if is_latched else "Volatile",
     }
 
@@ -72,7 +72,7 @@ def _sensor_displays(survey: Survey, topics: list[str], colour: str, shows_camer
             role = "camera" if kind == "Image" else "points"
             is_on = rank == 0 and role in wanted
             wanted -= {role} if is_on else set()
-            properties: Entry = {"Topic": _topic(topic)}
+            properties: Entry = {"Topic": _topic(topic, is_best_effort=topic in survey.best_effort_topics)}
             if kind in ("PointCloud2", "LaserScan"):
                 # Without a decay time, the last cloud stays until the next one, however slow rviz2 is.
                 properties |= {

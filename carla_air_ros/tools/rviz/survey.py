@@ -33,6 +33,7 @@ class Survey(NamedTuple):
     positions: dict[str, Vector]  # of each vehicle in `map`, by its name
     topics: dict[str, str]  # the type of each topic
     sensor_types: dict[str, str]  # CARLA's type of each object, by the start of its topics' names
+    best_effort_topics: frozenset[str] = frozenset()
 
 
 def _ask(node: ClientNode) -> dict[str, str]:
@@ -90,4 +91,5 @@ def take_survey(node: ClientNode) -> Survey:
         },
         topics={topic: kind for topic, kind in topics.items() if not re.search("/_", topic)},
         sensor_types={f"carla/{path}": type_id for path, type_id in types.items()},
+        best_effort_topics=frozenset(filter(node.is_best_effort, topics)),
     )

@@ -5,9 +5,9 @@ import functools
 from collections.abc import Iterable
 
 from carla_air_ros import frames
-from carla_air_ros.client.transforms import pose_in_root
 from carla_air_ros.frames import Pose
 from carla_air_ros.names import MAP
+from carla_air_ros.ros.frame_lookup import pose_in_root
 from carla_air_ros.tools.view.readers import StampedTransform
 
 TRANSFORMS_KEPT = 40  # of each frame: a cloud arrives some ticks after its transform

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from carla_air_ros import frames
-from carla_air_ros.client.transforms import pose_in_root
 from carla_air_ros.frames import Pose
 from carla_air_ros.ros.fields import BadInput
+from carla_air_ros.ros.frame_lookup import pose_in_root
 
 _SIZES = {"box": {"size": 3}, "cylinder": {"radius": 1, "length": 1}, "sphere": {"radius": 1}}
 _GREY = "0.6 0.6 0.6 1"

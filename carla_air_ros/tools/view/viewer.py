@@ -12,8 +12,8 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from carla_air_ros.client.domains import checked_domain, users_domain
 from carla_air_ros.client.node import ClientNode, required_type
-from carla_air_ros.client.transforms import TF_MESSAGE
 from carla_air_ros.names import as_namespace
+from carla_air_ros.ros.frame_lookup import TF_MESSAGE
 from carla_air_ros.ros.simulation_interfaces import service_type
 from carla_air_ros.tools.vehicle_graph import find_vehicles
 from carla_air_ros.tools.view.context import ViewContext

@@ -1,12 +1,8 @@
 """`drive` and `driving_benchmark` as a user starts them. The truth is what CARLA's own client sees."""
 
-import contextlib
 import json
-import os
 import runpy
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,6 +19,7 @@ from carla_air_ros.tasks.driving.episodes import Episode
 from carla_air_ros.tasks.driving.scorer import Scorer
 from support.ros import PAUSED, PLAYING, make, ns, xyz
 from support.system import CAR, System, true_matrix
+from support.verbs import finished, read_until, started
 
 # Eastbound, 20 m before the junction at (50, -5). The car has no sensor, so the verbs must bring their own.
 START, LEFT_GOAL = (18.0, -6.75, 0.0), (51.75, 15.0)
@@ -47,33 +44,6 @@ def system(running):
     running.step(2)
     yield running
     running.ros.forget()
-
-
-@contextlib.contextmanager
-def started(system, *arguments):
-    command = [sys.executable, "-m", "carla_air_ros", *map(str, arguments)]
-    environment = {**os.environ, "ROS_DOMAIN_ID": str(system.domain_id)}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(command, text=True, env=environment, **pipes) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def finished(system, *arguments, code=0):
-    with started(system, *arguments) as process:
-        output = process.communicate()[0]
-    assert process.returncode == code and "Traceback" not in output, output
-    return output
-
-
-def read_until(process, text):
-    lines = []
-    while text not in "".join(lines):
-        lines.append(process.stdout.readline())
-        assert lines[-1], "".join(lines)
-    return "".join(lines)
 
 
 def spawn_background(system, name, type_id, y):
