@@ -109,7 +109,8 @@ class DiagnosticTask:
                 f"The rig's sensors wait for {names}, which is not in the world. Spawn it with that type and "
                 "role_name, or correct the rig."
             )
-        if unused := self._context.ros.qos.unused():
+        # A drone has no topics before the aerial node has found it.
+        if unused := [end for end in self._context.ros.qos.unused() if drones or "/airsim_node/" not in end]:
             warnings.append(f"There is no {', and no '.join(unused)}. Check the topics in qos_overrides.")
         # The aerial node publishes the frames of the drones and of the external cameras.
         aerial = {*drones, EXTERNAL_CAMERAS}

@@ -1,9 +1,12 @@
 """The docs' tables come from the code and from a running bridge. REWRITE_DOCS=1 updates them."""
 
 import dataclasses
+import math
 import os
 import re
 from pathlib import Path
+
+from rclpy.action import get_action_server_names_and_types_by_node
 
 from carla_air_ros.names import MAP
 from carla_air_ros.parameters import AerialParameters, CommonParameters, GroundParameters
@@ -30,7 +33,7 @@ def test_the_topics_page_lists_the_default_graph():
         node = system.ros.node
         system.ros.one("/airsim_node/SimpleFlight/odometry")
         system.run(1.0)
-        rows, services = [], set()
+        rows, services, actions = [], set(), set()
         for topic, type_name in sorted(system.ros.topics().items()):
             for way, find in (
                 ("out", node.get_publishers_info_by_topic),
@@ -45,6 +48,9 @@ def test_the_topics_page_lists_the_default_graph():
             offered = node.get_service_names_and_types_by_node(name, "/")
             own = [(n, t) for n, (t,) in offered if not t.startswith(("rcl_interfaces", "type_description"))]
             services |= {(f"`{n}`", t.replace("/srv/", "/")) for n, t in own if "/_" not in n}
+            served = get_action_server_names_and_types_by_node(node, name, "/")
+            actions |= {(f"`{n}`", t.replace("/action/", "/")) for n, (t,) in served}
+    is_current("topics.md", "actions", table(("action", "type"), sorted(actions)))
     is_current("topics.md", "topics", table(("topic", "direction", "type", "QoS"), rows))
     is_current("topics.md", "services", table(("service", "type"), sorted(services)))
 
@@ -85,7 +91,17 @@ def test_the_configuration_page_lists_every_parameter():
         default = field.default
         shown = ",".join(default) if isinstance(default, tuple) else str(default)
         shown = shown.lower() if isinstance(default, bool) else shown.replace(",", ", ")
-        return (f"`{field.name}`", shown, field.metadata["meaning"])
+        lowest, highest = field.metadata["range"]
+        kind = {bool: "boolean", str: "string", tuple: "list", int: "integer", float: "number"}[type(default)]
+        if type(default) in (int, float):
+            kind += f", at least {lowest}" if highest == math.inf else f" from {lowest} to {highest}"
+        return (
+            f"`{field.name}`",
+            kind,
+            shown,
+            "yes" * field.metadata["is_dynamic"],
+            field.metadata["meaning"],
+        )
 
     common = dataclasses.fields(CommonParameters)
     for block, kind in (
@@ -94,4 +110,5 @@ def test_the_configuration_page_lists_every_parameter():
         ("aerial", AerialParameters),
     ):
         fields = [field for field in dataclasses.fields(kind) if block == "both" or field not in common]
-        is_current("configuration.md", block, table(("parameter", "default", "meaning"), map(row, fields)))
+        heads = ("parameter", "type", "default", "run time", "meaning")
+        is_current("configuration.md", block, table(heads, map(row, fields)))

@@ -11,7 +11,7 @@ import pytest
 
 from carla_air_ros.interfaces import catalog
 
-# The RIHS01 hash of each type in the original packages.
+# The RIHS01 hash of each type in the original packages. Those of carla_air_msgs must not change either.
 HASHES = dict(line.split() for line in Path(__file__).with_name("type_hashes.txt").read_text().splitlines())
 PACKAGES = {name.split("/")[0] for name in HASHES}
 
