@@ -76,6 +76,11 @@ class DroneState:
         """The motion of the visible pawn, or what the drone was set to since the last tick."""
         return self.placed or self.motion
 
+    @property
+    def is_locked(self) -> bool:
+        """Whether AirSim has locked the drone in place, as it does once the drone has landed."""
+        return self.placed is None and not any(self.physics.velocity)
+
     def take_gap(self) -> Gap:
         """The greatest gap between the visible drone and its physics since the last call."""
         widest, self._widest_gap = self._widest_gap, Gap()

@@ -136,7 +136,9 @@ class FlightController:
         setpoint, air_s = order.setpoint(), order.once_s or self._setpoint_s
         if order.once_s is not None and was_sent and span_s is None:
             return None
-        if order.once_s is None and isinstance(setpoint, Setpoint):
+        if order.once_s is None and drone.is_locked:
+            setpoint = guidance.lift_off(setpoint)
+        elif order.once_s is None and isinstance(setpoint, Setpoint):
             setpoint = guidance.without_climb(setpoint, drone.latest_physics, self._step_s)
         return move_call(setpoint, air_s if span_s is None else max(span_s - EARLY_END_S, 0.001))
 
@@ -262,7 +264,7 @@ class FlightController:
             nonlocal height_m, since_s, has_touched
             if abs(drone.motion.pose.position[2] - height_m) > STANDING_M:
                 height_m, since_s, has_touched = drone.motion.pose.position[2], self.now_s, False
-            has_touched |= drone.is_blocked or not any(drone.physics.velocity)  # AirSim locks a landed drone
+            has_touched |= drone.is_blocked or drone.is_locked
             if has_touched and order.is_sent and self.now_s >= since_s + STANDING_S:
                 self._order = None
                 order.end()

@@ -37,7 +37,7 @@ class FlightStateEstimator:
         is_held_up = (
             drone.is_blocked and is_level and drone.physics.pose.position[2] < height_m - _SAME_HEIGHT_M
         )
-        return is_held_up or not any(drone.physics.velocity)
+        return is_held_up or drone.is_locked
 
     def _falls(self) -> bool:
         physics = self._drone.physics

@@ -58,6 +58,16 @@ def without_climb(setpoint: Setpoint, now: Motion, step_s: float) -> Setpoint:
     return setpoint._replace(velocity=(east, north, climb - along_body / max(z, 0.7)))
 
 
+def lift_off(setpoint: Setpoint | AttitudeSetpoint) -> Setpoint | AttitudeSetpoint:
+    """Only the upward part of a setpoint, for a drone on the ground.
+
+    AirSim locks such a drone. Its controller would spend the thrust on a tilt or a turn that never comes.
+    """
+    if isinstance(setpoint, AttitudeSetpoint):
+        return AttitudeSetpoint(setpoint.thrust)
+    return Setpoint((0.0, 0.0, setpoint.velocity[2]))
+
+
 def into_turn(velocity: Vector, yaw_rate: float, step_s: float) -> Vector:
     """The command that gives a velocity which turns with the body, in spite of the lag."""
     east, north, climb = velocity

@@ -19,9 +19,13 @@ LOCKSTEP_TOPICS = ("external_start", "external_control")
 # The first release let objects have these names, so such an object of the rig replaces the bridge's topic.
 SCENE_TOPICS = ("scene/town", "scene/actors", "scene/traffic_lights", "scene/labels")
 OCCUPANCY_TOPICS = ("occupancy/lanes", "occupancy/obstacles")
+WEATHER_TOPIC, BACKGROUND_TOPIC = "weather_cmd", "background_cmd"
 DESCRIPTION_TOPIC = "robot_description"
 WALKER_TOPICS = ("walker_control_cmd",)
-DRONE_COMMANDS = ("cmd_vel", "cmd_vel_stamped", "goal_pose", "vel_cmd_body_frame", "vel_cmd_world_frame")
+DRONE_COMMANDS = (
+    *("cmd_vel", "cmd_vel_stamped", "goal_pose", "attitude_cmd"),
+    *("vel_cmd_body_frame", "vel_cmd_world_frame"),
+)
 BODY_FRAMES = ("odom", "odom_ned", "base_frd")
 
 

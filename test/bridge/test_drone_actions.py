@@ -178,6 +178,17 @@ def test_landing_and_take_off_show_in_the_state(system):
     assert system.states[-1].controller == State.CONTROLLER_BRIDGE
 
 
+def test_a_landed_drone_lifts_off_towards_a_goal_that_lies_aside_and_has_another_heading(system):
+    system.place("SimpleFlight", (*START[:2], 0.5), 90)
+    fly(system, system.ros.goal(f"{DRONE}/land"), SUCCEEDED)
+    target = position(system) + np.array([6, -4, 0.8])
+    fly(system, go_to(system, target, -120), SUCCEEDED)
+    assert position(system) == pytest.approx(target, abs=0.2)
+    fly(system, system.ros.goal(f"{DRONE}/land"), SUCCEEDED)
+    hold(system, {"orientation": turned(-60, 12, 0), "thrust": 0.75}, 30)
+    assert position(system)[2] > 0.5
+
+
 def test_a_trajectory_succeeds_only_if_the_drone_has_kept_to_it(system):
     corner, end = START + (4, 0, 1), START + (4, -3, 2)
     goal = system.ros.goal(f"{DRONE}/follow_trajectory", trajectory((2, corner), (4, end)))

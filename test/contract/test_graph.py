@@ -50,7 +50,14 @@ def test_the_clock_has_one_publisher_and_is_carlas(system):
 
 def test_with_both_moving_every_stamp_resolves_in_one_tree_that_follows_the_actors(system, drive):
     ros, tree, truth = system.ros, Tree(system.ros), {}
-    silent = ("collision", "lane_invasion", "compressed")
+    silent = (
+        "collision",
+        "lane_invasion",
+        "compressed",
+        "drone_state",
+        "occupancy/lanes",
+        "occupancy/obstacles",
+    )
     stamped = [
         topic
         for topic in ros.topics()

@@ -82,7 +82,12 @@ def test_the_reserved_names_are_exactly_the_bridges_own_topics(system, parent, p
     children = {"car", "walker", *map(name_of, system.kinds)}
     own = {topic for topic in offered(system, prefix) if topic.split("/")[0] not in children}
     unreserved = {
-        None: (*reserved_names.SCENE_TOPICS, *reserved_names.OCCUPANCY_TOPICS),
+        None: (
+            *reserved_names.SCENE_TOPICS,
+            *reserved_names.OCCUPANCY_TOPICS,
+            reserved_names.WEATHER_TOPIC,
+            reserved_names.BACKGROUND_TOPIC,
+        ),
         CAR: (*reserved_names.LOCKSTEP_TOPICS, reserved_names.DESCRIPTION_TOPIC),
     }
     reserved = set(reserved_names.topics_of(parent))

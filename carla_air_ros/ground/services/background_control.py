@@ -16,6 +16,7 @@ from carla_air_ros.ground.context import GroundContext, claim_topic
 from carla_air_ros.ground.entities import Entity, Origin
 from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.ground.vehicles.controls import Controls
+from carla_air_ros.rig.reserved_names import BACKGROUND_TOPIC
 from carla_air_ros.ros.fields import MAX_MAGNITUDE, BadInput, decode_message, find_type
 
 MAX_CHARACTERS = 1_000_000
@@ -69,9 +70,9 @@ class BackgroundControl:
             max_bytes=MAX_BYTES,
             decode=_decode,
         )
-        if claim_topic(context, "background_cmd"):
+        if claim_topic(context, BACKGROUND_TOPIC):
             group.subscribe_setpoint(
-                "background_cmd", _TYPED, self._on_command, frozenset, decode=_decode_typed
+                BACKGROUND_TOPIC, _TYPED, self._on_command, frozenset, decode=_decode_typed
             )
 
     def _on_command(self, orders: dict[str, Any]) -> None:

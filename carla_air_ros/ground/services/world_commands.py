@@ -13,6 +13,7 @@ from carla_air_ros.ground.client.weather import WEATHER_FIELDS, weather_preset
 from carla_air_ros.ground.context import GroundContext, claim_topic
 from carla_air_ros.ground.services import debug_markers
 from carla_air_ros.names import MAP
+from carla_air_ros.rig.reserved_names import WEATHER_TOPIC
 from carla_air_ros.ros.fields import MAX_MAGNITUDE, BadInput, bad_number, field_types, pose_of
 
 # rviz2 gives a pose at height 0, which may be inside the road.
@@ -50,8 +51,10 @@ class WorldCommands:
             "carla/weather_control", "carla_msgs/msg/CarlaWeatherParameters", self._set_weather
         )
         group.subscribe_setpoint("carla/set_weather", "std_msgs/msg/String", self._set_weather_by_text)
-        if claim_topic(context, "weather_cmd"):
-            group.subscribe_setpoint("carla/weather_cmd", "carla_air_msgs/msg/Weather", self._set_weather)
+        if claim_topic(context, WEATHER_TOPIC):
+            group.subscribe_setpoint(
+                f"carla/{WEATHER_TOPIC}", "carla_air_msgs/msg/Weather", self._set_weather
+            )
         group.subscribe_event(
             "carla/debug_marker",
             "visualization_msgs/msg/MarkerArray",

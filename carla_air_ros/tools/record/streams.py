@@ -31,8 +31,11 @@ _CONTEXT = (
 )
 _COMMANDS = "|".join((*reserved_names.VEHICLE_COMMANDS, *reserved_names.DRONE_COMMANDS))
 _MODEL_OUTPUTS = "carla/.+/external_outputs"  # an external model's, and not the bridge's
-# They repeat what is recorded anyway.
-_LEFT_OUT = ("CompressedImage", "ObjectArray", "MarkerArray", "CarlaActorList", "String")
+# They follow from what is recorded anyway.
+_LEFT_OUT = (
+    *("CompressedImage", "ObjectArray", "MarkerArray", "CarlaActorList", "String"),
+    *("DroneState", "OccupancyGrid"),
+)
 _AIRSIM_KINDS_BY_TOPIC = {kind.topic: kind for kind in kinds.AIRSIM_KINDS.values()}
 
 

@@ -105,7 +105,9 @@ def use_every_call(system, spawns):
         ros.call("/spawn_entity", {"name": f"extra{number}", "uri": "airsim.drone", **pose})
     system.run(0.3)
     system.pause()
-    system.step(2)
+    for mode in (0, 1):  # an attitude, and body rates
+        ros.send("/airsim_node/Gamma/attitude_cmd", {"mode": mode, "thrust": 0.3})
+        system.step()
     system.play()
 
 
