@@ -12,13 +12,17 @@ import time
 from pathlib import Path
 
 import numpy as np
+from rclpy.qos import QoSProfile
 from scipy.spatial.transform import Rotation
 
 from carla_air_ros.client import LATCHED, connect, stamp_ns
+from carla_air_ros.frames import Pose
 from carla_air_ros.ros.fields import pose_of, vector_of
 
-ARRIVED_M, ARRIVED_M_S, LONGEST_S = 0.3, 0.3, 60.0
-LEG_M, GOAL_CLEARANCE_M, FARTHEST_M = (12.0, 20.0), 1.5, 45.0
+ARRIVED_M, ARRIVED_M_S, LONGEST_S = 0.3, 0.3, 90.0
+LEG_M, GOAL_CLEARANCE_M, APART_M, FARTHEST_M = (12.0, 20.0), 1.5, 6.0, 45.0
+NEAR_M = 5.0  # a box that is farther away may count as infinitely far
+HIGH_M = 3.0  # an overhang so far above the drone is harmless but for the ground clamp
 BUILDING_CLEARANCE_M = 1.0  # EGO-Planner searches 5 m around an obstacle, which is less than a building
 BODY_M = 0.43  # from the drone's centre to its corners
 POSE = "geometry_msgs/msg/PoseStamped"
@@ -38,28 +42,44 @@ class Boxes:
 
     def gaps_m(self, points, from_above=False):
         """Each box's distance from the nearest point. `from_above` extends each box down to the ground."""
-        gaps_m = np.full(len(self.centres), np.inf)
-        for point in points:
-            local = np.einsum("nij,ni->nj", self.axes, point - self.centres)
-            if from_above:
-                local[:, 2] = np.maximum(local[:, 2], 0)
-            gaps_m = np.minimum(gaps_m, np.linalg.norm(np.maximum(np.abs(local) - self.halves, 0), axis=1))
+        points, gaps_m = np.asarray(points), np.full(len(self.centres), np.inf)
+        reach_m = np.linalg.norm(self.halves, axis=1, keepdims=True) + NEAR_M
+        is_near = (self.centres > points.min(axis=0) - reach_m) & (
+            self.centres < points.max(axis=0) + reach_m
+        )
+        near = np.flatnonzero(is_near[:, :2].all(axis=1))
+        local = (points - self.centres[near, None]) @ self.axes[near]
+        if from_above:
+            local[..., 2] = np.maximum(local[..., 2], 0)
+        gaps_m[near] = np.linalg.norm(np.maximum(np.abs(local) - self.halves[near, None], 0), axis=2).min(
+            axis=1
+        )
         return gaps_m
 
     def on_line(self, start, end, from_above=False):
         return self.gaps_m(np.linspace(start, end, math.ceil(math.dist(start, end) / 0.05)), from_above)
 
 
-def course(boxes, start, count, seed):
-    """Random goals in free space. The straight line to each goes through a box, and through no building."""
+def blocking(boxes, start, end, behind):
+    """How many boxes a straight line goes through, or how many high overhangs it goes under."""
+    if behind == "obstacles":
+        return int((boxes.on_line(start, end) == 0).sum())
+    is_high = boxes.centres[:, 2] - boxes.halves[:, 2] > start[2] + HIGH_M
+    return int((is_high & (boxes.on_line(start, end, from_above=True) == 0)).sum())
+
+
+def course(boxes, start, count, seed, behind):
+    """Random goals in free space. The straight line to each is blocked, but not by a building."""
     random, goals = np.random.default_rng(seed), [np.array(start)]
     for _ in range(2000 * count):
         angle, length_m = random.uniform(0, math.tau), random.uniform(*LEG_M)
         goal = goals[-1] + (length_m * math.cos(angle), length_m * math.sin(angle), 0)
         if math.dist(goal, start) > FARTHEST_M or boxes.gaps_m([goal], True).min() < GOAL_CLEARANCE_M:
             continue
-        gaps_m = boxes.on_line(goals[-1], goal)
-        if gaps_m.min() == 0 and (gaps_m[boxes.classes == "Buildings"] > BUILDING_CLEARANCE_M).all():
+        if min(math.dist(goal, other) for other in goals) < APART_M:
+            continue
+        gaps_m = boxes.on_line(goals[-1], goal)[boxes.classes == "Buildings"]
+        if (gaps_m > BUILDING_CLEARANCE_M).all() and blocking(boxes, goals[-1], goal, behind):
             goals.append(goal)
             if len(goals) > count:
                 return goals
@@ -75,9 +95,13 @@ class Flight:
         node.subscribe(f"airsim_node/{drone}/odometry", "nav_msgs/msg/Odometry", self._on_odometry, 100)
         node.subscribe(f"airsim_node/{drone}/collision", "geometry_msgs/msg/PointStamped", self._on_collision)
         self._state = node.follow(f"airsim_node/{drone}/flight_state", "std_msgs/msg/String", LATCHED)
-        status = node.follow(f"{prefix}/status", "std_msgs/msg/String", LATCHED)
+        self.statuses = []
+        history = QoSProfile(depth=100, durability=LATCHED.durability)
+        node.subscribe(f"{prefix}/status", "std_msgs/msg/String", self._on_status, history)
         goals = node.publisher(self._goal_topic, POSE)
-        node.wait(lambda: status and self.rows and goals.get_subscription_count(), "planner_adapter", 180)
+        node.wait(
+            lambda: self.statuses and self.rows and goals.get_subscription_count(), "planner_adapter", 180
+        )
         node.wait(lambda: self._state, "the flight state")
         self.is_landed = self._state[0].data == "landed"
 
@@ -85,6 +109,13 @@ class Flight:
         speed_m_s = math.hypot(*vector_of(odometry.twist.twist.linear))
         position = vector_of(odometry.pose.pose.position)
         self.rows.append((time.time(), stamp_ns(odometry) / 1e9, *position, speed_m_s, self.number))
+
+    def _on_status(self, message):
+        self.statuses.append((self.number, message.data))
+
+    def stops(self, number):
+        """How often the adapter stopped the drone, where the planner would have gone on."""
+        return sum(goal == number and text.startswith("The drone stops") for goal, text in self.statuses)
 
     def _on_collision(self, message):
         """The ground under a drone that has not yet taken off does not count."""
@@ -97,9 +128,14 @@ class Flight:
         self.sim.node.publish(self._goal_topic, POSE, {"pose": {"position": tuple(goal)}})
 
         def has_arrived():
-            return math.dist(self.rows[-1][2:5], goal) < ARRIVED_M and self.rows[-1][5] < ARRIVED_M_S
+            return (
+                self.rows[-1][6] == self.number
+                and math.dist(self.rows[-1][2:5], goal) < ARRIVED_M
+                and self.rows[-1][5] < ARRIVED_M_S
+            )
 
-        is_reached = self.sim.node.spin_until(has_arrived, LONGEST_S)
+        self.sim.node.spin_until(lambda: has_arrived() or self.number in self.collisions, LONGEST_S)
+        is_reached = has_arrived()
         return is_reached, np.array([row for row in self.rows if row[6] == self.number])
 
 
@@ -122,7 +158,8 @@ def plot(path, boxes, goals, rows):
         axes.text(*goal[:2], number or "S", ha="center", va="center", bbox=box, zorder=4, fontsize=9)
     axes.fill([], [], color="#444444", label="obstacles")
     axes.fill([], [], color="#b5d9a8", label="overhangs")
-    low, high = rows[:, 2:4].min(axis=0) - 5, rows[:, 2:4].max(axis=0) + 5
+    shown = np.vstack([rows[:, 2:4], goals[:, :2]])
+    low, high = shown.min(axis=0) - 5, shown.max(axis=0) + 5
     axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect=1, xlabel="x (m)", ylabel="y (m)")
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
     figure.colorbar(track, label="z (m)", shrink=0.7)
@@ -139,6 +176,8 @@ def parse():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--goals", type=int, default=10, help="how many (10)")
     parser.add_argument("--seed", type=int, default=0, help="of the goals (0)")
+    parser.add_argument("--behind", choices=("obstacles", "overhangs"), default="obstacles")
+    parser.add_argument("--start", type=float, nargs=2, metavar=("X", "Y"), help="teleport there first")
     parser.add_argument("--height", type=float, default=1.5, help="as in the launch file (1.5)")
     parser.add_argument("--namespace", default="", help="the bridge's")
     parser.add_argument("--drone", default="SimpleFlight")
@@ -164,25 +203,32 @@ def main():
     with connect(namespace=options.namespace, node_name="drone_planner") as sim:
         boxes, flight = town_of(sim), Flight(sim, options.drone, options.prefix)
         start = np.add(flight.rows[-1][2:5], (0, 0, options.height * flight.is_landed))
-        goals = course(boxes, start, options.goals, options.seed)
+        if options.start:
+            start[:2] = options.start
+            sim.drone(options.drone, sensors=()).teleport(Pose(tuple(start)))
+            sim.node.wait(lambda: math.dist(flight.rows[-1][2:5], start) < ARRIVED_M, "the teleport")
+        goals = course(boxes, start, options.goals, options.seed, options.behind)
+        sim.node.spin_until(lambda: False, 1.0)  # old odometry has queued up meanwhile
         results = []
         for goal in goals[1:]:
             results.append(flight.fly_to(goal))
             print(f"goal {flight.number}: {'reached' if results[-1][0] else 'not reached'}", flush=True)
-    print("\n| goal | reached | line (m) | boxes on the line | flown (m) | time (s) | error (m) ", end="")
-    print(f"| least gap (m) | least gap, with overhangs (m) | collisions |\n{'|---' * 10}|")
+            if flight.collisions:  # the drone may be stuck
+                break
+    print("\n| goal | reached | line (m) | boxes in the way | flown (m) | time (s) | error (m) ", end="")
+    print(f"| least gap (m) | least gap, with overhangs (m) | collisions | stops |\n{'|---' * 11}|")
     for number, (is_reached, rows) in enumerate(results, 1):
         track, goal, hits = rows[:, 2:5], goals[number], flight.collisions.count(number)
-        blocking = int((boxes.on_line(goals[number - 1], goal) == 0).sum())
+        in_the_way = blocking(boxes, goals[number - 1], goal, options.behind)
         gap_m, roofed_gap_m = (boxes.gaps_m(track, from_above).min() for from_above in (False, True))
         flown_m = np.linalg.norm(np.diff(track, axis=0), axis=1).sum()
         is_lifted = np.diff(track[:, 2]).max() > 1.0  # by the ground clamp, in one tick
         good += is_reached and not hits and not is_lifted and roofed_gap_m > 0
         print(
             f"| {number} | {'lifted' if is_lifted else 'yes' if is_reached else 'no'} "
-            f"| {math.dist(goals[number - 1], goal):.1f} | {blocking} | {flown_m:.1f} "
+            f"| {math.dist(goals[number - 1], goal):.1f} | {in_the_way} | {flown_m:.1f} "
             f"| {rows[-1, 1] - rows[0, 1]:.1f} | {math.dist(track[-1], goal):.2f} | {gap_m:.2f} "
-            f"| {roofed_gap_m:.2f} | {hits} |"
+            f"| {roofed_gap_m:.2f} | {hits} | {flight.stops(number)} |"
         )
     rows = np.concatenate([rows for _, rows in results])
     wall_s, simulated_s = rows[-1, :2] - rows[0, :2]

@@ -28,6 +28,9 @@ DEPTH_IMAGE_TYPES = (1, 2)
 DEFAULT_FOV_DEG = 89.9
 MOST_COLUMNS = 240  # of the image that the planner traces rays for
 PLANNERS_PIXELS = 640 * 480  # its buffer has this size, and it does not check the image's
+# A cloud would overwrite the map from the depth, so the planner gets only one of them.
+DEPTH = {"depth": "depth", "pose": "camera_pose"}
+SOURCES = {"depth": DEPTH, "raw_depth": DEPTH, "cloud": {"cloud": "cloud"}}
 
 
 def file(text: str) -> Path:
@@ -43,8 +46,8 @@ def positive(text: str) -> float:
 
 
 def sensing(text: str) -> str:
-    if text not in ("depth", "cloud"):
-        raise ValueError("choose from depth, cloud")
+    if text not in SOURCES:
+        raise ValueError(f"choose from {', '.join(SOURCES)}")
     return text
 
 
@@ -60,7 +63,8 @@ ARGUMENTS: dict[str, tuple[Any, str, str]] = {
         "The simulator's AirSim settings, with a depth camera.",
     ),
     "drone": (str, "", "The drone to fly. By default, the default drone of the settings."),
-    "sensing": (sensing, "depth", "What the planner builds its map from: depth or cloud."),
+    "sensing": (sensing, "depth", "What the planner builds its map from: depth, raw_depth or cloud."),
+    "guard": (parse_boolean, "true", "If true, the drone stops where a command leads into an obstacle."),
     "height": (positive, "1.5", "The height of the goals above the landed drone, in metres."),
     "speed": (positive, "1.5", "The planner's highest speed, in m/s."),
     "map_size": (positive, "120", "The width of the planner's square map around the start, in metres."),
@@ -110,6 +114,8 @@ def on_adapter_exit(event: Any, context: Any) -> list[Any]:
 
 def adapter(given: dict[str, Any], drone: str, camera: dict[str, float]) -> Node:
     flags = [f"--drone={drone}", f"--height={given['height']}", f"--map-size={given['map_size']}"]
+    flags += ["--raw-depth"] if given["sensing"] == "raw_depth" else []
+    flags += [] if given["guard"] else ["--no-guard"]
     return Node(
         package=PACKAGE,
         executable="planner_adapter",
@@ -126,10 +132,8 @@ def planner(given: dict[str, Any], camera: dict[str, float]) -> list[Node]:
     values |= {f"grid_map/map_size_{axis}": given["map_size"] for axis in "xy"}
     values |= {f"{part}/max_vel": given["speed"] for part in ("manager", "optimization")}
     own_file = [str(given["planner_params_file"])] if given["planner_params_file"] else []
-    # The cloud would overwrite the map from the depth, so the planner gets only one of them.
-    sources = {"depth": {"depth": "depth", "pose": "camera_pose"}, "cloud": {"cloud": "cloud"}}
     remappings = [
-        *((f"grid_map/{theirs}", ours) for theirs, ours in sources[given["sensing"]].items()),
+        *((f"grid_map/{theirs}", ours) for theirs, ours in SOURCES[given["sensing"]].items()),
         ("grid_map/odom", "odom_world"),
         ("/move_base_simple/goal", "goal_in_world"),
         ("/position_cmd", "position_cmd"),

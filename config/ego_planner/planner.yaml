@@ -7,7 +7,7 @@
     fsm/flight_type: 1  # goals come from a topic
     fsm/thresh_replan_time: 1.0
     fsm/thresh_no_replan_meter: 1.0
-    fsm/planning_horizon: 7.5
+    fsm/planning_horizon: 12.0
     fsm/planning_horizen_time: 3.0
     fsm/emergency_time: 1.0
     fsm/fail_safe: true
@@ -47,7 +47,7 @@
     manager/max_jerk: 4.0
     manager/control_points_distance: 0.4
     manager/feasibility_tolerance: 0.05
-    manager/planning_horizon: 7.5
+    manager/planning_horizon: 12.0
     manager/use_distinctive_trajs: true
 
     optimization/max_acc: 2.0

@@ -56,6 +56,9 @@ class PlannerAdapter:
         self._inputs.publish_goal(self._odometry.header.stamp, goal)
         self.report(f"The planner has the goal {_text(goal.position)} in {self._options.frame}.")
 
+    def gap_m(self, way: list[Vector]) -> float:
+        return math.inf if self._options.no_guard else self._inputs.columns.gap_m(way)
+
     def fly(self, waypoints: list[Waypoint]) -> None:
         """A trajectory, since the bridge's controller for those makes up for SimpleFlight's lag."""
         points = [
@@ -100,6 +103,8 @@ class PlannerAdapter:
         motion = motion._replace(pose=self._shifted(motion.pose, -1))
         self._camera.on_odometry(odometry, motion.pose)
         now = Situation(now_s, motion, state != "flying", self._hindrance())
+        if self._inputs.has_new_planner():
+            self._pilot.on_new_planner(now_s)
         self._pilot.on_tick(now, self._take_command())
         if not self._pilot.is_climbing:  # a planner with a list of waypoints starts at its first odometry
             self._inputs.publish_odometry(odometry, motion)

@@ -3,6 +3,7 @@
 CARLA-Air lifts a drone onto anything above it, so the space beneath a tree is as bad as a wall.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ CELL_M = 0.2
 NEAREST_M, FARTHEST_M = 0.2, 20.0  # a high overhang leaves the image long before the drone is under it
 KEPT_M = 30.0
 HEADROOM_M = 0.4  # EGO-Planner inflates a cloud upwards by one cell only
+WIDEST_GAP_M = 2.0
+_BODY_HEIGHT_M = 0.2  # below the drone's centre
 _SEEN_THROUGH_M = 0.5
 _DIRECTIONS = 720
 
@@ -73,6 +76,13 @@ class Columns:
 
     def _near(self, position: Vector, range_m: float) -> np.ndarray:
         return self.tops[np.abs(self.tops[:, :2] - position[:2]).max(axis=1) < range_m]
+
+    def gap_m(self, way: list[Vector]) -> float:
+        """How near a way comes, sideways, to a column that it does not pass over. At most `WIDEST_GAP_M`."""
+        points = np.concatenate([way, *(np.linspace(a, b, 5) for a, b in itertools.pairwise(way))])
+        tops = self._near(way[0], np.abs(points - way[0]).max() + WIDEST_GAP_M)
+        gaps_m = np.linalg.norm(points[:, None, :2] - tops[:, :2], axis=2)
+        return float(gaps_m.min(initial=WIDEST_GAP_M, where=points[:, 2:] < tops[:, 2] + _BODY_HEIGHT_M))
 
     def cloud(self, position: Vector, range_m: float, ceiling_m: float) -> np.ndarray:
         """Points that fill the columns around a position, from the floor to the top or to the ceiling."""

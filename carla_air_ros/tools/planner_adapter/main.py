@@ -72,6 +72,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     )
     add("--take-off", action="store_true", help="take off at once, for a planner that has its own goals")
     add("--raw-depth", action="store_true", help="draw no walls under overhangs into the depth image")
+    add("--no-guard", action="store_true", help="fly even a command that leads into something that was seen")
     return parser.parse(arguments)
 
 

@@ -11,13 +11,17 @@ from carla_air_ros.tools.planner_adapter.position_command import PositionCommand
 FLIGHT_Z_M = 1.0  # EGO-Planner puts every goal at this height of its frame
 LOWEST_Z_M = 0.3  # its map begins at 0
 MAX_ERROR_M, REJOIN_M = 1.5, 0.5
+BODY_RADIUS_M = 0.45
+ROOM_M, LONGEST_RETREAT_M = 1.0, 3.0  # EGO-Planner cannot start from within its margin around an obstacle
 SETTLING_S = 0.5  # for the planner to fill its map, or to notice that its trajectory has ended
 SILENCE_S = 1.0
-_HOVER_M, _HOVER_M_S, _HOP_M = 0.15, 0.2, 0.5
+_HOVER_M, _HOVER_M_S, _HOP_M, _SLACK_M = 0.15, 0.2, 0.5, 0.05
 
 
-class Outputs(Protocol):
-    """What a pilot acts through. Positions are in the planner's frame."""
+class Cockpit(Protocol):
+    """What a pilot looks and acts through. Positions are in the planner's frame."""
+
+    def gap_m(self, way: list[Vector]) -> float: ...
 
     def fly(self, waypoints: list[Waypoint]) -> None: ...
 
@@ -42,9 +46,10 @@ class Pilot:
     pause its command is somewhere else, and the straight way there may lead through a wall.
     """
 
-    def __init__(self, outputs: Outputs, takes_off_at_once: bool = False) -> None:
-        self._outputs, self._must_climb = outputs, takes_off_at_once
+    def __init__(self, cockpit: Cockpit, takes_off_at_once: bool = False) -> None:
+        self._cockpit, self._must_climb = cockpit, takes_off_at_once
         self._climb_to: Vector | None = None
+        self._roomy_at: Vector | None = None  # the last such place of the flight
         self._goal: Pose | None = None  # until the drone has been sent there
         self._is_goal_sent = self._is_following = self._has_reported_wait = False
         self._last: PositionCommand | None = None
@@ -59,6 +64,10 @@ class Pilot:
         x, y, z = goal.position
         self._goal = goal._replace(position=(x, y, z if z >= LOWEST_Z_M else FLIGHT_Z_M))
         self._is_goal_sent = self._has_reported_wait = False
+
+    def on_new_planner(self, now_s: float) -> None:
+        """A planner that was restarted has lost its goal and its map."""
+        self._is_goal_sent, self._hindered_s = False, now_s
 
     def on_tick(self, now: Situation, command: PositionCommand | None) -> None:
         """`command` is the newest one since the last tick."""
@@ -81,10 +90,10 @@ class Pilot:
         is_goal_due = self._goal is not None and not self._is_goal_sent
         if self._climb_to is None and (self._must_climb or is_goal_due) and (now.is_landed or z < LOWEST_Z_M):
             self._climb_to, self._is_following = (x, y, max(FLIGHT_Z_M, z + _HOP_M)), False
-            self._outputs.report("The drone takes off.")
+            self._cockpit.report("The drone takes off.")
         self._must_climb = False
         if self._climb_to is not None:
-            self._outputs.fly(PositionCommand(self._climb_to).waypoints(heading))
+            self._cockpit.fly(PositionCommand(self._climb_to).waypoints(heading))
             if abs(z - self._climb_to[2]) < _HOVER_M and math.hypot(*now.motion.velocity) < _HOVER_M_S:
                 self._climb_to = None
 
@@ -92,16 +101,16 @@ class Pilot:
         """EGO-Planner aborts at a goal that comes before its odometry, and plans blindly without a map."""
         if now.now_s >= self._hindered_s + SETTLING_S:
             self._is_goal_sent, self._changed_s = True, now.now_s
-            self._outputs.send_goal(goal)
+            self._cockpit.send_goal(goal)
         elif now.hindrance and not self._has_reported_wait:
             self._has_reported_wait = True
-            self._outputs.report(f"The goal waits, because {now.hindrance}.")
+            self._cockpit.report(f"The goal waits, because {now.hindrance}.")
 
     def _stop_following(self, reason: str) -> None:
         """The last trajectory ends in a stop, so nothing needs to be sent."""
         if self._is_following:
             self._is_following = False
-            self._outputs.report(f"The drone stops, because {reason}.")
+            self._cockpit.report(f"The drone stops, because {reason}.")
 
     def _on_command(self, now: Situation, command: PositionCommand) -> None:
         is_repeat = self._last is not None and command.repeats(self._last)
@@ -118,16 +127,34 @@ class Pilot:
             self._goal = None
         elif now.now_s >= self._changed_s + SETTLING_S:
             self._is_goal_sent = False
-            self._outputs.report("The planner has arrived without the drone, and gets the goal again.")
+            self._cockpit.report("The planner has arrived without the drone, and gets the goal again.")
 
     def _follow(self, now: Situation, command: PositionCommand) -> None:
-        error_m = math.dist(command.position, now.motion.pose.position)
+        here, heading_rad = now.motion.pose.position, frames.yaw_of(now.motion.pose.orientation)
+        error_m, waypoints = math.dist(command.position, here), command.waypoints(heading_rad)
         if now.is_landed or self.is_climbing:
             self._stop_following("it is not in the air")
         elif now.hindrance:
             self._stop_following(now.hindrance)
         elif error_m > (MAX_ERROR_M if self._is_following else REJOIN_M):
             self._stop_following(f"the planner's command is {error_m:.1f} m away from it")
+        elif self._is_blocked(here, [point.pose.position for point in waypoints]):
+            # While EGO-Planner finds no new way, it goes on along the old one.
+            back = self._roomy_at if self._is_following else None
+            if (
+                back
+                and math.dist(here, back) < LONGEST_RETREAT_M
+                and not self._is_blocked(here, [here, back])
+            ):
+                self._cockpit.fly(PositionCommand(back).waypoints(heading_rad))
+            self._stop_following("the planner's command leads into an obstacle or under an overhang")
         else:
             self._is_following = True
-            self._outputs.fly(command.waypoints(frames.yaw_of(now.motion.pose.orientation)))
+            self._cockpit.fly(waypoints)
+            if self._cockpit.gap_m([frames.add(here, (0.0, 0.0, -ROOM_M))]) > ROOM_M:
+                self._roomy_at = here
+
+    def _is_blocked(self, here: Vector, way: list[Vector]) -> bool:
+        """A drone that is too near to something may still move away from it."""
+        gap_m = self._cockpit.gap_m(way)
+        return gap_m < BODY_RADIUS_M and gap_m < self._cockpit.gap_m([here]) - _SLACK_M

@@ -37,10 +37,19 @@ class PlannerInputs:
     def __init__(self, node: ClientNode, prefix: str, frame: str, fills_overhangs: bool) -> None:
         self._node, self._prefix, self._frame, self._fills_overhangs = node, prefix, frame, fills_overhangs
         self._publishers = {name: node.publisher(f"{prefix}/{name}", kind) for name, kind in _TYPES.items()}
-        self._columns = Columns()
+        self.columns = Columns()
+        self._goal_readers = 0
 
     def is_read(self, name: str) -> bool:
         return self._publishers[name].get_subscription_count() > 0
+
+    def has_new_planner(self) -> bool:
+        """Whether the goals have gained a reader since the last call. DDS counts a dead one for a while."""
+        before, self._goal_readers = (
+            self._goal_readers,
+            self._publishers["goal_in_world"].get_subscription_count(),
+        )
+        return self._goal_readers > before
 
     def _publish(self, name: str, stamp: Any, **fields: Any) -> None:
         header = {"stamp": (stamp.sec, stamp.nanosec), "frame_id": self._frame}
@@ -56,7 +65,7 @@ class PlannerInputs:
         self._publish("goal_in_world", stamp, pose=goal)
 
     def publish_view(self, image: Any, view: DepthView) -> None:
-        self._columns.add(view)
+        self.columns.add(view)
         if self.is_read("cloud"):
             self._publish_cloud(image.header.stamp, view.pose)
         # Once EGO-Planner has had an image, it takes one from below its map as the loss of the camera.
@@ -65,7 +74,7 @@ class PlannerInputs:
         # The planner's synchronizer passes a pair on at once only if the stamps are equal.
         self._publish("camera_pose", image.header.stamp, pose=view.pose)
         if self.is_read("depth"):
-            depth_m = self._columns.depth_m(view, RANGE_M) if self._fills_overhangs else view.depth_m
+            depth_m = self.columns.depth_m(view, RANGE_M) if self._fills_overhangs else view.depth_m
             image.encoding, image.step = "16UC1", 2 * image.width
             image.data = array.array("B", millimetres(depth_m).tobytes())
             self._publishers["depth"].publish(image)
@@ -73,7 +82,7 @@ class PlannerInputs:
     def _publish_cloud(self, stamp: Any, camera: Pose) -> None:
         """EGO-Planner replaces its map by each cloud, but skips an empty one. So one point is underground."""
         underground = (*camera.position[:2], -CEILING_M)
-        points = np.vstack([self._columns.cloud(camera.position, RANGE_M, CEILING_M), underground])
+        points = np.vstack([self.columns.cloud(camera.position, RANGE_M, CEILING_M), underground])
         data = array.array("B", points.astype("<f4").tobytes())
         layout = {"height": 1, "width": len(points), "point_step": 12, "row_step": len(data), "fields": _XYZ}
         self._publish("cloud", stamp, **layout, data=data, is_dense=True)

@@ -26,7 +26,7 @@ def view(position, *boxes):
     )
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def near():
     """The columns after a flight towards the crown, and a view from which the crown has left the image."""
     columns = Columns()
@@ -41,7 +41,8 @@ def test_the_depth_has_a_wall_under_an_overhang_that_has_left_the_image(near):
     level = columns.depth_m(last, 8.0)[71]
     offsets_m = np.abs(np.arange(192) - CX) / FX * 2.0
     assert level[offsets_m < 0.95] == pytest.approx(2.0, abs=0.25)
-    assert (level[offsets_m > 1.3] == last.depth_m[71][offsets_m > 1.3]).all()
+    shows_wall = (offsets_m > 1.3) & (last.depth_m[71] == 6.0)
+    assert shows_wall.sum() > 50 and (level[shows_wall] == 6.0).all()
 
 
 def test_the_cloud_is_solid_from_the_floor_to_each_top_or_the_ceiling(near):
@@ -49,6 +50,19 @@ def test_the_cloud_is_solid_from_the_floor_to_each_top_or_the_ceiling(near):
     under, wall = cloud[cloud[:, 1] < 14.5], cloud[cloud[:, 1] > 14.5]
     assert (*under.min(axis=0), *under.max(axis=0)) == pytest.approx((-4, 11, 0.1, -2, 14, 4.9), abs=0.2)
     assert 3.2 < wall[:, 2].max() < 3.5
+
+
+@pytest.mark.parametrize(
+    ("way", "gap_m"),
+    [
+        ([(-3, 9.5, 1)], 1.5),
+        ([(-3, 9.5, 1), (-3, 10.4, 1)], 0.6),
+        ([(1, 14.2, 3.1), (1, 15.8, 3.1)], 0.0),
+        ([(1, 14.2, 3.3), (1, 15.8, 3.3)], 2.0),  # over the wall
+    ],
+)
+def test_the_gap_is_to_the_columns_that_a_way_does_not_pass_over(near, way, gap_m):
+    assert near[0].gap_m(way) == pytest.approx(gap_m, abs=0.15)
 
 
 def test_what_has_moved_away_is_forgotten_and_what_is_hidden_is_kept():

@@ -82,6 +82,10 @@ class Run:
         self.report = self.reports.append
         self.pilot = Pilot(self, **options)
 
+    def gap_m(self, way):
+        """A wall stands at y = 6."""
+        return min(max(6 - y, 0) for _, y, _ in way)
+
     def fly(self, waypoints):
         self.flown.append(waypoints[0].pose.position)
 
@@ -132,6 +136,22 @@ def test_a_planner_that_ran_ahead_is_not_chased_and_gets_the_goal_again(run):
     assert not run.tick((2, 3, 1), PositionCommand((9, 4, 1)), count=15)
     assert run.goals == [(9, 4, 1)] * 2
     assert run.tick((2, 3, 1), moving(2, 3.1, 1)) == [(2, 3.1, 1)]
+
+
+def test_before_an_obstacle_the_drone_goes_back_to_where_the_planner_can_start(run):
+    for y in (4.9, 5.2):
+        assert run.tick((2, y, 1), PositionCommand((2, y, 1), (0, 0.5, 0))) == [(2, y, 1)]
+    assert run.tick((2, 5.3, 1), PositionCommand((2, 5.3, 1), (0, 1, 0)), count=3) == [(2, 4.9, 1)]
+    assert "leads into an obstacle" in run.reports[-1]
+    assert run.tick((2, 5.7, 1), PositionCommand((2, 5.7, 1), (0, -1, 0))) == [(2, 5.7, 1)]
+
+
+def test_a_restarted_planner_gets_the_goal_again(run):
+    run.pilot.on_new_planner(run.now_s)
+    run.tick((2, 3, 1), count=5)
+    assert len(run.goals) == 1
+    run.tick((2, 3, 1), count=10)
+    assert run.goals == [(9, 4, 1)] * 2
 
 
 def test_nothing_is_flown_without_depth(run):
