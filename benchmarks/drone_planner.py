@@ -71,7 +71,9 @@ def blocking(boxes, start, end, behind):
 def course(boxes, start, count, seed, behind):
     """Random goals in free space. The straight line to each is blocked, but not by a building."""
     random, goals = np.random.default_rng(seed), [np.array(start)]
-    for _ in range(2000 * count):
+    for attempt in range(1, 10_000 * count):
+        if attempt % 1000 == 0:  # the last goal may be a dead end
+            del goals[max(len(goals) - 2, 1) :]
         angle, length_m = random.uniform(0, math.tau), random.uniform(*LEG_M)
         goal = goals[-1] + (length_m * math.cos(angle), length_m * math.sin(angle), 0)
         if math.dist(goal, start) > FARTHEST_M or boxes.gaps_m([goal], True).min() < GOAL_CLEARANCE_M:

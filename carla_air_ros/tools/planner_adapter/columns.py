@@ -79,7 +79,7 @@ class Columns:
 
     def gap_m(self, way: list[Vector]) -> float:
         """How near a way comes, sideways, to a column that it does not pass over. At most `WIDEST_GAP_M`."""
-        points = np.concatenate([way, *(np.linspace(a, b, 5) for a, b in itertools.pairwise(way))])
+        points = np.concatenate([way, *(np.linspace(a, b, 9) for a, b in itertools.pairwise(way))])
         tops = self._near(way[0], np.abs(points - way[0]).max() + WIDEST_GAP_M)
         gaps_m = np.linalg.norm(points[:, None, :2] - tops[:, :2], axis=2)
         return float(gaps_m.min(initial=WIDEST_GAP_M, where=points[:, 2:] < tops[:, 2] + _BODY_HEIGHT_M))
