@@ -62,7 +62,7 @@ def test_the_cloud_is_solid_from_the_floor_to_each_top_or_the_ceiling(near):
     ],
 )
 def test_the_gap_is_to_the_columns_that_a_way_does_not_pass_over(near, way, gap_m):
-    assert near[0].gap_m(way) == pytest.approx(gap_m, abs=0.15)
+    assert near[0].gap_m(way) == pytest.approx(gap_m, abs=0.2)  # one cell
 
 
 def test_what_has_moved_away_is_forgotten_and_what_is_hidden_is_kept():
