@@ -179,12 +179,11 @@ class CameraSet:
         with self._publishing:
             for camera in self._cameras:
                 camera.update_fov()
-        capturing = set(self.subscribed_streams().values())
-        if self.is_busy:
-            capturing.update(self._request.streams.values())
+        running = self.subscribed_streams() | (self._request.streams if self.is_busy else {})
+        capturing = set(running.values())
         with self._publishing:
             for stream, camera in self._streams.items():
-                if camera.is_ready and camera not in capturing:
+                if camera.is_ready and stream not in running:
                     stream.publishers.publish(tick.stamp, None)
             transforms = []
             for camera in self._cameras:

@@ -13,6 +13,7 @@ DEPTH = {"ImageType": 2, "Width": 160, "Height": 120}
 CAMERAS = {
     "part": {**MOUNT, "CaptureSettings": [{"ImageType": 2, "FOV_Degrees": 70}]},
     "nofov": {**MOUNT, "CaptureSettings": [DEPTH]},
+    "two": {**MOUNT, "CaptureSettings": [DEPTH, {"ImageType": 0, "Width": 24, "Height": 16}]},
     "zoom": {**MOUNT, "CaptureSettings": [DEPTH | {"FOV_Degrees": 60}]},
     "stab": {**MOUNT, "CaptureSettings": [DEPTH], "Gimbal": {"Stabilization": 1, "Pitch": -70, "Roll": 0}},
 }
@@ -50,6 +51,12 @@ def look_at_the_ground(system, camera):
     heights_m = moved(pose, unprojected(depth, info).reshape(-1, 3))[:, 2]
     assert np.percentile(np.abs(heights_m), 90) < 0.03
     return pose, info
+
+
+def test_an_image_type_has_its_info_while_only_another_type_of_its_camera_is_read(system):
+    topics = (f"{DRONE}/two/DepthPerspective", f"{DRONE}/two/Scene/camera_info")
+    _, info = system.capture(*map(system.ros.listen, topics))
+    assert (info.width, info.height) == (24, 16)
 
 
 def towards(yaw_deg, down_deg):
