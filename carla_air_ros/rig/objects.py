@@ -15,7 +15,7 @@ from carla_air_ros.rig.document import Section
 from carla_air_ros.rig.name_table import NameTable
 
 FORMAT_VERSION = 1
-SHIPPED = ("default", "empty", "nav2", "lio")
+SHIPPED = ("default", "empty", "nav2", "lio", "vio")
 MAX_OBJECTS = 2000
 MAX_DEPTH = 4
 MAX_COORDINATE_M = 1e6

@@ -1,0 +1,1 @@
+"""The command `calibration`: the cameras and the IMU of a vehicle, in the files that OpenVINS reads."""
