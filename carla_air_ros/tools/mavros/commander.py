@@ -133,19 +133,15 @@ class Commander:
         if not self.is_armed:
             return None
         if self.mode is Mode.OFFBOARD:
-            return self._lift_off(self._offboard) if self.is_landed else self._offboard
-        if self.is_landed:
-            return self._lift_off(Target(self._route[0])) if self.mode is Mode.TAKEOFF else None
+            return self._offboard if not self.is_landed or self._climbs(self._offboard) else None
+        if self.is_landed and self.mode is not Mode.TAKEOFF:
+            return None
         if self.is_landing:
             return Target((*self._route[0][:2], math.nan), (0.0, 0.0, -LANDING_M_S))
         return Target(self._route[0])
 
-    def _lift_off(self, setpoint: Setpoint) -> Setpoint | None:
-        """The upward part alone. SimpleFlight would spend its thrust on tilting a body that cannot tilt."""
+    def _climbs(self, setpoint: Setpoint) -> bool:
         if isinstance(setpoint, Attitude):
-            return Attitude(setpoint.thrust) if setpoint.thrust > _IDLE_THRUST else None
-        (x, y, z), height_m = self.motion.pose.position, setpoint.position[2]
-        up_m_s, up_m_s2 = setpoint.velocity[2], setpoint.acceleration[2]
-        if height_m > z + _LIFT_OFF_M or up_m_s > 0 or up_m_s2 > 0:
-            return Target((x, y, height_m), (0.0, 0.0, up_m_s), (0.0, 0.0, up_m_s2))
-        return None
+            return setpoint.thrust > _IDLE_THRUST
+        above_m = setpoint.position[2] - self.motion.pose.position[2]
+        return above_m > _LIFT_OFF_M or setpoint.velocity[2] > 0 or setpoint.acceleration[2] > 0

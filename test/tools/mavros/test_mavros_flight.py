@@ -28,7 +28,7 @@ VEHICLES = {
 class Offboard:
     """An adapter's process, and a client of it that has no `use_sim_time`."""
 
-    def __init__(self, system, drone, prefix, *flags):
+    def __init__(self, system, drone, prefix, *flags, namespace=""):
         self.ros, self._prefix, self._publishers = system.ros, prefix, {}
         self.process = subprocess.Popen(
             [sys.executable, "-m", "carla_air_ros", "mavros", f"--drone={drone}", *flags],
@@ -37,7 +37,7 @@ class Offboard:
             stderr=subprocess.STDOUT,
             text=True,
         )
-        self.truth = self.ros.listen(f"/airsim_node/{drone}/odometry")
+        self.truth = self.ros.listen(f"{namespace}/airsim_node/{drone}/odometry")
         self.states = self.listen("state", "mavros_msgs/msg/State", LATCHED)
         self.extended = self.listen("extended_state", "mavros_msgs/msg/ExtendedState", LATCHED)
         self.poses = self.listen("local_position/pose", POSE)
@@ -173,13 +173,14 @@ def test_attitudes_and_body_rates_reach_the_drone(alpha):
         return angles == pytest.approx([80, 6, -4], abs=1) and alpha.velocity[2] > 0.5
 
     alpha.fly("setpoint_attitude/attitude", POSE, tilt, is_tilted, thrust=0.68)
-    rates = {"type_mask": 128, "body_rate": (0.1, -0.2, 0.4), "thrust": 0.65}
-    alpha.fly(
-        "setpoint_raw/attitude",
-        "mavros_msgs/msg/AttitudeTarget",
-        rates,
-        lambda: xyz(alpha.truth[-1].twist.twist.angular) == pytest.approx([0.1, -0.2, 0.4], abs=0.04),
-    )
+
+    def turns_at(rates):
+        return lambda: xyz(alpha.truth[-1].twist.twist.angular) == pytest.approx(rates, abs=0.04)
+
+    target = {"type_mask": 128, "body_rate": (0.1, -0.2, 0.4), "thrust": 0.65}
+    alpha.fly("setpoint_raw/attitude", "mavros_msgs/msg/AttitudeTarget", target, turns_at((0.1, -0.2, 0.4)))
+    twist = {"twist.angular": (-0.2, 0.1, -0.3)}
+    alpha.fly("setpoint_attitude/cmd_vel", TWIST, twist, turns_at((-0.2, 0.1, -0.3)), thrust=0.65)
 
 
 def test_sensors_have_mavros_frames_units_and_qos(alpha):
@@ -200,13 +201,19 @@ def test_sensors_have_mavros_frames_units_and_qos(alpha):
     assert altitude[-1].amsl == pytest.approx(fix[-1].altitude, abs=0.15)
     assert altitude[-1].relative == pytest.approx(6, abs=0.2)
     assert (odometry[0].header.frame_id, odometry[0].child_frame_id) == ("map", "base_link")
+    field = alpha.listen("imu/mag", "sensor_msgs/msg/MagneticField")[0].magnetic_field
+    assert math.degrees(math.atan2(field.y, field.x)) == pytest.approx(
+        -30, abs=15
+    )  # north, less the declination
+    gps = alpha.listen("global_position/raw/fix", "sensor_msgs/msg/NavSatFix")[0]
+    assert (gps.latitude, gps.longitude) == pytest.approx((fix[-1].latitude, fix[-1].longitude), abs=1e-5)
     (offered,) = alpha.ros.node.get_publishers_info_by_topic("/mavros/imu/data")
     assert offered.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT
 
 
 @pytest.mark.long
 def test_a_second_adapter_takes_off_returns_and_outlives_the_bridge(system, alpha):
-    flags = ("--prefix=uav1/mavros", "--origin=map", "--use-sim-time")
+    flags = ("--prefix=uav1/mavros", "--origin=map", "--use-sim-time", "--velocity-frame=BODY_NED")
     with contextlib.closing(Offboard(system, "Beta", "/uav1/mavros", *flags)) as beta:
         system.ros.wait(lambda: beta.states[-1].connected)
         home, local = START + (-15, -6, 0), beta.poses[-1]
@@ -219,7 +226,14 @@ def test_a_second_adapter_takes_off_returns_and_outlives_the_bridge(system, alph
         )
         system.ros.wait(lambda: beta.states[-1].mode == "AUTO.LOITER" and beta.is_at(home + (0, 0, 4)))
         away = home + (3, 2, 2)
-        beta.fly("setpoint_position/local", POSE, {"pose.position": tuple(away)}, lambda: beta.is_at(away))
+        goal = {"pose.position": tuple(away), "pose.orientation": turned(-90)}
+        beta.fly("setpoint_position/local", POSE, goal, lambda: beta.is_at(away))
+        beta.fly(
+            "setpoint_velocity/cmd_vel_unstamped",
+            "geometry_msgs/msg/Twist",
+            {"linear": (1, 0.5, 0)},
+            lambda: beta.velocity == pytest.approx([0.5, -1, 0], abs=0.1),
+        )
         beta.call("set_mode", custom_mode="AUTO.RTL")
         system.ros.wait(lambda: not beta.states[-1].armed)
         assert beta.is_at(home, 0.15)
@@ -232,3 +246,20 @@ def test_a_second_adapter_takes_off_returns_and_outlives_the_bridge(system, alph
         assert beta.call("cmd/arming", value=True).success and beta.call("cmd/takeoff").success
         system.ros.wait(lambda: beta.is_at(home + (0, 0, 2.5), 0.2))
     assert "Beta is disconnected" in beta.log
+
+
+@pytest.mark.long
+def test_it_works_in_a_namespace_with_renamed_frames_and_starts_anew_on_a_new_map():
+    options = {"settings": {"Vehicles": VEHICLES}, "sandbox": {"ned_origin": (300, 200, 1)}, "start": False}
+    with System(rig=[], frame_renames="map=world", **options) as system:
+        system.start(arguments=("-r", "__ns:=/sim"))
+        with contextlib.closing(
+            Offboard(system, "Alpha", "/sim/mavros", "--namespace=/sim", namespace="/sim")
+        ) as alpha:
+            system.ros.wait(lambda: alpha.states[-1].connected)
+            alpha.climb((2, -1, 1.5))
+            system.reload_map()
+            system.programs.pop().process.wait(30)  # a new map ends the bridge
+            system.start(arguments=("-r", "__ns:=/sim"))
+            system.ros.wait(lambda: alpha.states[-1].connected and not alpha.states[-1].armed)
+            alpha.climb((1, 2, 1.5))

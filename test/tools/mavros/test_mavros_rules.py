@@ -147,19 +147,8 @@ def test_on_the_ground_only_a_climb_is_flown_and_an_idle_drone_is_disarmed_after
         assert commander.is_armed
         commander.receive(setpoint)
         commander.set_mode(Mode.OFFBOARD)
-        assert (flight.tick(sim_s=0.5) is not None) == lifts
+        assert (flight.tick(sim_s=0.5) is setpoint) == lifts
     assert commander.is_armed == lifts
-
-
-def test_a_drone_lifts_off_straight_up_before_it_tilts_or_turns():
-    commander = (flight := Flight()).commander
-    commander.arm()
-    commander.receive(aside := Target((5, 6, 7), yaw_rad=1.0))
-    commander.set_mode(Mode.OFFBOARD)
-    assert flight.tick().position == (1, 2, 7) and math.isnan(commander.setpoint.yaw_rad)
-    assert flight.tick((1, 2, 3.1)) == aside
-    commander.receive(Attitude(0.8, quaternion_from_rpy(0.2, 0, 0)))
-    assert flight.tick() == Attitude(0.8, None, (0, 0, 0))
 
 
 @pytest.mark.parametrize(("asked_m", "top_m"), [(NAN, 5.5), (-100, 5.5), (7, 10)])
