@@ -73,7 +73,8 @@ class FrameNames:
             self._public[match[1]] = match[2]
         self._own = {public: own for own, public in self._public.items()}
         self.aliases = set(self._own) - set(self._public)  # the names that no other frame can have
-        self.unmatched = {*self._public, *map(self.own, external)}  # named by the user, and not yet met
+        # Named by the user, and not yet met. `map` exists even in an empty world.
+        self.unmatched = {*self._public, *map(self.own, external)} - {MAP}
         self._external = {self.own(frame) for frame in external}
 
     def public(self, own: str) -> str:
