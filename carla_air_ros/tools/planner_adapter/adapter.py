@@ -8,6 +8,7 @@ from rclpy.serialization import deserialize_message
 
 from carla_air_ros import frames
 from carla_air_ros.client import LATCHED, ClientNode, Waypoint, motion_of, stamp_ns
+from carla_air_ros.client.interrupts import deferred_interrupts
 from carla_air_ros.client.transforms import TF_MESSAGE
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.ros.fields import BadInput, check_numbers, pose_of, stamp_of
@@ -119,9 +120,10 @@ class PlannerAdapter:
         return ""
 
     def _pass_images_on(self) -> None:
-        for image, view in self._camera.take_views():
-            self._seen_ns = stamp_ns(image)
-            self._inputs.publish_view(image, view)
+        with deferred_interrupts():  # rclpy's decoder turns a KeyboardInterrupt into another error
+            for image, view in self._camera.take_views():
+                self._seen_ns = stamp_ns(image)
+                self._inputs.publish_view(image, view)
 
     def _take_command(self) -> PositionCommand | None:
         for raw in self._commands.take():

@@ -14,7 +14,7 @@ MAX_ERROR_M, REJOIN_M = 1.5, 0.5
 BODY_RADIUS_M = 0.45
 ROOM_M, LONGEST_RETREAT_M = 1.0, 3.0  # EGO-Planner cannot start from within its margin around an obstacle
 SETTLING_S = 0.5  # for the planner to fill its map, or to notice that its trajectory has ended
-SILENCE_S = 1.0
+SILENCE_S, LONGEST_CLIMB_S = 1.0, 30.0
 _HOVER_M, _HOVER_M_S, _HOP_M, _SLACK_M = 0.15, 0.2, 0.5, 0.05
 
 
@@ -49,11 +49,11 @@ class Pilot:
     def __init__(self, cockpit: Cockpit, takes_off_at_once: bool = False) -> None:
         self._cockpit, self._must_climb = cockpit, takes_off_at_once
         self._climb_to: Vector | None = None
-        self._roomy_at: Vector | None = None  # the last such place of the flight
+        self._roomy_at: Vector | None = None  # the last place of the flight that had `ROOM_M`
         self._goal: Pose | None = None  # until the drone has been sent there
         self._is_goal_sent = self._is_following = self._has_reported_wait = False
         self._last: PositionCommand | None = None
-        self._heard_s = self._changed_s = self._hindered_s = math.inf
+        self._climb_began_s = self._heard_s = self._changed_s = self._hindered_s = math.inf
 
     @property
     def is_climbing(self) -> bool:
@@ -90,8 +90,14 @@ class Pilot:
         is_goal_due = self._goal is not None and not self._is_goal_sent
         if self._climb_to is None and (self._must_climb or is_goal_due) and (now.is_landed or z < LOWEST_Z_M):
             self._climb_to, self._is_following = (x, y, max(FLIGHT_Z_M, z + _HOP_M)), False
+            self._climb_began_s = now.now_s
             self._cockpit.report("The drone takes off.")
         self._must_climb = False
+        if self._climb_to is not None and now.now_s > self._climb_began_s + LONGEST_CLIMB_S:
+            self._climb_to = self._goal = None
+            self._cockpit.report(
+                f"The take-off has failed: the drone does not hover after {LONGEST_CLIMB_S:g} s."
+            )
         if self._climb_to is not None:
             self._cockpit.fly(PositionCommand(self._climb_to).waypoints(heading))
             if abs(z - self._climb_to[2]) < _HOVER_M and math.hypot(*now.motion.velocity) < _HOVER_M_S:

@@ -219,3 +219,35 @@ def test_a_wrong_setup_ends_with_its_cause(system, flags, cause):
         assert program.process.wait(60) == 2 and cause in program.log, program.log
     finally:
         program.process.kill()
+
+
+@pytest.mark.long
+def test_a_riding_camera_serves_too_and_the_adapter_outlives_the_bridge():
+    eye = {"type": "sensor.camera.depth", "id": "eye", "spawn_point": {"x": 0.4, "y": 0.1, "pitch": 20}}
+    rig = [
+        {
+            "type": "airsim.drone",
+            "id": "SimpleFlight",
+            "sensors": [eye | {"image_size_x": 80, "image_size_y": 60}],
+        }
+    ]
+    with System(rig, sandbox={"ned_origin": DRONE_AT}) as system:
+        program = Adapter(
+            system, "--depth=carla/SimpleFlight/eye/image", "--take-off", "--origin", "20", "15", "2"
+        )
+        try:
+            odometry, poses = (
+                system.ros.listen(f"/planner/{name}") for name in ("odom_world", "camera_pose")
+            )
+            assert xyz(odometry[0].pose.pose.position) == pytest.approx((3.5, 2.25, 1), abs=0.2)
+            pose = poses[len(poses) + 1]
+            body = system.ros.wait(lambda: odometry.at(ns(pose)))
+            mount = np.linalg.inv(matrix(body.pose.pose)) @ matrix(pose.pose)
+            assert mount[:3, 3] == pytest.approx((0.4, 0.1, 0), abs=1e-3)
+            assert mount[:3, 2] == pytest.approx((0.940, 0, -0.342), abs=1e-3)
+            system.stop()
+            system.start()
+            restarted_ns = system.now_ns()
+            system.ros.wait(lambda: ns(odometry[-1]) > restarted_ns)
+        finally:
+            assert program.end() == 0, program.log

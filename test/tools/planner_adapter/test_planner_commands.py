@@ -126,6 +126,13 @@ def test_a_goal_waits_for_the_take_off_and_for_the_planner():
     assert run.goals == [(9, 4, 2)]
 
 
+def test_a_take_off_that_fails_is_given_up_with_its_goal():
+    run = Run()
+    run.pilot.on_goal(Pose((9, 4, 2)))
+    run.tick((2, 3, -0.5), count=610, is_landed=True)
+    assert not run.tick((2, 3, 1), count=20) and not run.goals and "has failed" in run.reports[-1]
+
+
 def test_it_can_take_off_without_a_goal():
     assert Run(takes_off_at_once=True).tick((2, 3, -0.5), is_landed=True) == [(2, 3, 1)]
 
