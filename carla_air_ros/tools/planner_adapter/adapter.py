@@ -82,8 +82,8 @@ class PlannerAdapter:
         """The planner's map is centred on its origin, and its flight height is fixed."""
         options, map_frame = self._options, odometry.header.frame_id
         lift_m = (options.height if is_landed else 0.0) - FLIGHT_Z_M
-        origin = tuple(options.origin or frames.add(pose_of(odometry.pose.pose).position, (0.0, 0.0, lift_m)))
-        self._origin_in_map = origin
+        x, y, z = options.origin or frames.add(pose_of(odometry.pose.pose).position, (0.0, 0.0, lift_m))
+        origin = self._origin_in_map = (x, y, z)
         edge = {"header": {"frame_id": map_frame}, "child_frame_id": options.frame, "transform": Pose(origin)}
         self._node.publish("tf_static", TF_MESSAGE, {"transforms": [edge]}, LATCHED)
         self.report(f"The frame {options.frame} is at {_text(origin)} in {map_frame}.")
