@@ -202,7 +202,7 @@ def plot(path, drives, lanes):
         near.fill(*outline.T, fill=False, edgecolor="tab:blue")
     x, y, _ = closest.parked
     near.set(
-        xlim=(x - 18, x + 18), ylim=(y - 22, y + 22), title="The closest pass, and the first plan (dashed)"
+        xlim=(x - 18, x + 18), ylim=(y - 22, y + 22), title="Closest pass; first plan dashed"
     )
     figure.savefig(path, dpi=90)
 
