@@ -22,7 +22,7 @@ from carla_air_ros.frames import Pose
 from carla_air_ros.ros.fields import pose_of
 
 CAR, MODEL, HALF_SIZE_M, REAR_AXLE_M = "ego_vehicle", "vehicle.tesla.model3", np.array([2.395, 1.08]), -1.5
-LEAST_DISTANCE_M, ARRIVAL_M, TIMEOUT_S = 100.0, 1.0, 600.0
+LEAST_DISTANCE_M, ARRIVAL_M, TIMEOUT_S = 100.0, 1.0, 300.0
 UNSEEN_M, CLEAR_OF_GOAL_M = 40.0, 25.0  # along the plan, before and after the parked car
 ENDS = {GoalStatus.STATUS_SUCCEEDED: "succeeded", GoalStatus.STATUS_ABORTED: "aborted"}
 ENDS[GoalStatus.STATUS_CANCELED] = "canceled"

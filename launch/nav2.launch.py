@@ -142,7 +142,9 @@ def nav2(context: Any) -> list[Any]:
         ),
         # Without a name, which the server's costmap would take too.
         *(
-            Node(package=package, executable=name, parameters=files, **common)
+            Node(
+                package=package, executable=name, parameters=files, respawn=True, respawn_delay=2.0, **common
+            )
             for name, package in SERVERS.items()
         ),
         Node(

@@ -9,9 +9,10 @@
     transform_tolerance: 0.5
     # The bridge takes a stamped command only in the car's own frame, which rear_axle is not.
     enable_stamped_cmd_vel: false
-    # Bonds end all of Nav2 when a busy computer delays a heartbeat. The car brakes anyway without commands.
-    bond_heartbeat_period: 0.0
-    bond_timeout: 0.0
+    # After a server's crash, Nav2 starts anew. The limits are long, so that a busy computer does not cause that.
+    bond_heartbeat_period: 0.5
+    bond_timeout: 15.0
+    bond_respawn_max_duration: 60.0
 
 /**/bt_navigator:
   ros__parameters:
