@@ -73,7 +73,9 @@ def _receive(simulation: Simulation, name: str) -> Any:
     if not node.spin_until(lambda: node.topics(topic).get(topic) == kind, 10.0):
         raise ConfigError(f"the bridge does not publish the map {topic}; its log says why")
     received = node.follow(topic, kind, LATCHED)
-    return node.wait(lambda: received or node.require_bridge(), f"the map {topic}", TIMEOUT_S).pop()
+    node.wait(lambda: bool(received) or not node.topics("clock"), f"the map {topic}", TIMEOUT_S)
+    node.require_bridge()
+    return received.pop()
 
 
 def _save(options: argparse.Namespace, parameters: dict[str, Any]) -> int:
