@@ -7,7 +7,7 @@
     fsm/flight_type: 1  # goals come from a topic
     fsm/thresh_replan_time: 1.0
     fsm/thresh_no_replan_meter: 1.0
-    fsm/planning_horizon: 12.0
+    fsm/planning_horizon: 12.0  # a nearer target would often lie under the tree that is in the way
     fsm/planning_horizen_time: 3.0
     fsm/emergency_time: 1.0
     fsm/fail_safe: true
