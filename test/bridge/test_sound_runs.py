@@ -28,12 +28,13 @@ MODES = {
     "asynchronous": {"synchronous_mode": False},
     "apart": {"apart": True},
 }
-# Every preset once. The long tests have all pairs.
+# The long tests have all pairs. The presets for OpenVINS and EGO-Planner also have short tests of their own.
 SHORT = {("default", "passive"), ("nav2", "apart"), ("lio_sam", "free"), ("fast_lio", "lockstep")}
 RUNS = [
     pytest.param(preset, mode, marks=() if (preset, mode) in SHORT else pytest.mark.long)
     for preset in PRESETS
     for mode in MODES
+    if preset != "openvins_drone" or mode not in ("passive", "asynchronous")  # it sets lockstep
 ]
 
 
@@ -50,7 +51,9 @@ def read_everything(system):
             node.create_subscription(
                 kind(type_name), topic, lambda _, t=topic: counts.update([t]), 5, raw=True
             )
-    system.ros.wait(lambda: counts["/tf"] and counts["/carla/ego_vehicle/imu"])
+    imus = {"/carla/ego_vehicle/imu", "/airsim_node/SimpleFlight/imu/imu"} & system.ros.topics().keys()
+    assert imus
+    system.ros.wait(lambda: counts["/tf"] and all(counts[topic] for topic in imus))
 
 
 @pytest.mark.parametrize(("preset", "mode"), RUNS)
