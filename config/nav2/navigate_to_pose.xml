@@ -4,6 +4,8 @@
     <Sequence>
       <!-- Vehicles that the laser saw on an earlier drive may have left. -->
       <ClearEntireCostmap service_name="global_costmap/clear_entirely_global_costmap"/>
+      <!-- A goal without a path fails here, so that a wrong click does not make the car reverse. -->
+      <ComputePathToPose goal="{goal}" path="{path}" planner_id="GridBased" error_code_id="{compute_path_error_code}"/>
       <RecoveryNode number_of_retries="6">
         <PipelineSequence>
           <RateController hz="2.0">

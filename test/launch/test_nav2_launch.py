@@ -133,6 +133,10 @@ def test_each_distribution_gets_its_plugin_names_and_a_tree_without_spin(
     tree = ElementTree.parse(navigator["default_nav_to_pose_bt_xml"])
     motions = {node.tag.lower() for node in tree.iter()} & {"spin", "backup", "wait", "driveonheading"}
     assert motions == set(behaviors["behavior_plugins"]) == {"backup", "wait"}
+    steps = [node.tag for node in tree.find("BehaviorTree/Sequence")]
+    assert steps.index("ComputePathToPose") < steps.index(
+        "RecoveryNode"
+    )  # no recovery for a goal off the road
     assert ("error_code_id" in tree.find(".//FollowPath").attrib) == (distro != "humble")
 
 
