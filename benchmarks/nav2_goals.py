@@ -201,9 +201,7 @@ def plot(path, drives, lanes):
         outline = placed(place, HALF_SIZE_M * [(1, 1), (1, -1), (-1, -1), (-1, 1)])
         near.fill(*outline.T, fill=False, edgecolor="tab:blue")
     x, y, _ = closest.parked
-    near.set(
-        xlim=(x - 18, x + 18), ylim=(y - 22, y + 22), title="Closest pass; first plan dashed"
-    )
+    near.set(xlim=(x - 18, x + 18), ylim=(y - 22, y + 22), title="Closest pass; first plan dashed")
     figure.savefig(path, dpi=90)
 
 

@@ -80,7 +80,9 @@ class FlightController:
     @property
     def command(self) -> OrderKind | None:
         """What the drone is doing for the bridge. After an order has ended, it only holds its position."""
-        return self._order and (OrderKind.HOVER if self._order.done.done() else self._order.kind)
+        if (order := self._order) is None:
+            return None
+        return OrderKind.HOVER if order.done.done() else order.kind
 
     def _refuse_if_external_autopilot(self) -> None:
         if reason := self.refusal:

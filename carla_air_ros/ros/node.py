@@ -61,7 +61,8 @@ class BridgeNode(Node, Generic[P]):
         """Take the same values as at the start, such as 2 for 2.0. Humble has no callback for that."""
         if not hasattr(self, "_params"):  # rclpy's own parameters, while the node is made
             return super().set_parameters_atomically(parameter_list)
-        fields, changes = {field.name: field for field in dataclasses.fields(self._params)}, {}
+        fields = {field.name: field for field in dataclasses.fields(self._params)}
+        changes: dict[str, Any] = {}
         try:
             for parameter in (parameter for parameter in parameter_list if parameter.name in fields):
                 if not (field := fields[parameter.name]).metadata["is_dynamic"]:

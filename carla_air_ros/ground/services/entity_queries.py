@@ -1,5 +1,6 @@
 """The `simulation_interfaces` services that list entities, and read their state, bounds and information."""
 
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -54,7 +55,7 @@ class EntityQueries:
         # What users have set, by an actor's id or a drone's name.
         self._infos: dict[int | str, Fields] = {}
         group = context.ros.group()
-        for name, answer in {
+        answers: dict[str, Callable[[Any], Fields | Future]] = {
             "get_entities": lambda r: then(
                 self._find(r.filters), lambda found: success(entities=list(found))
             ),
@@ -63,7 +64,8 @@ class EntityQueries:
             "get_entity_bounds": lambda request: success(bounds=bounds.around(self._box(request.entity))),
             "get_entity_info": lambda request: success(info=self._info(request.entity)),
             "set_entity_info": self._set_info,
-        }.items():
+        }
+        for name, answer in answers.items():
             results.create_service(group, name, answer)
 
     def _is_drone(self, name: str) -> bool:
