@@ -159,14 +159,15 @@ class GroundParameters(CommonParameters):
     )
     occupancy_min_height: float = _parameter(
         0.3,
-        "The bottom of the band of heights that `occupancy/obstacles` shows, in metres.",
+        "The bottom of the band of heights that `occupancy/obstacles` shows, in metres above the nearest "
+        "lane.",
         -1000,
         1000,
         is_dynamic=True,
     )
     occupancy_max_height: float = _parameter(
         2.0,
-        "The top of the band of heights that `occupancy/obstacles` shows, in metres.",
+        "The top of the band of heights that `occupancy/obstacles` shows, in metres above the nearest lane.",
         -1000,
         1000,
         is_dynamic=True,

@@ -15,6 +15,7 @@ BODY_RADIUS_M = 0.45
 ROOM_M, LONGEST_RETREAT_M = 1.0, 3.0  # EGO-Planner cannot start from within its margin around an obstacle
 SETTLING_S = 0.5  # for the planner to fill its map, or to notice that its trajectory has ended
 SILENCE_S, LONGEST_CLIMB_S = 1.0, 30.0
+STUCK_S, MOST_RETRIES = 10.0, 3
 _HOVER_M, _HOVER_M_S, _HOP_M, _SLACK_M = 0.15, 0.2, 0.5, 0.05
 
 
@@ -53,6 +54,7 @@ class Pilot:
         self._goal: Pose | None = None  # until the drone has been sent there
         self._is_goal_sent = self._is_following = self._has_reported_wait = False
         self._last: PositionCommand | None = None
+        self._retry_at_s, self._retries = math.inf, 0  # after a stop before an obstacle
         self._climb_began_s = self._heard_s = self._changed_s = self._hindered_s = math.inf
 
     @property
@@ -64,6 +66,7 @@ class Pilot:
         x, y, z = goal.position
         self._goal = goal._replace(position=(x, y, z if z >= LOWEST_Z_M else FLIGHT_Z_M))
         self._is_goal_sent = self._has_reported_wait = False
+        self._retry_at_s, self._retries = math.inf, 0
 
     def on_new_planner(self, now_s: float) -> None:
         """A planner that was restarted has lost its goal and its map."""
@@ -80,6 +83,18 @@ class Pilot:
             self._stop_following("the planner's commands have stopped")
         if self._goal is not None and not self._is_goal_sent and not self.is_climbing:
             self._send_goal(now, self._goal)
+        elif self._goal is not None and now.now_s >= self._retry_at_s and not now.is_landed:
+            self._retry(now)
+
+    def _retry(self, now: Situation) -> None:
+        """EGO-Planner can search for ever where it has stopped. A new goal makes it begin anew."""
+        self._retry_at_s, self._retries = now.now_s + STUCK_S, self._retries + 1
+        if self._retries > MOST_RETRIES:
+            self._goal = None
+            self._cockpit.report("The planner finds no way to the goal. Give another goal.")
+        else:
+            self._is_goal_sent = False
+            self._cockpit.report(f"The planner has found no way for {STUCK_S:g} s, and gets the goal again.")
 
     @property
     def _is_moving(self) -> bool:
@@ -153,9 +168,12 @@ class Pilot:
                 and not self._is_blocked(here, [here, back])
             ):
                 self._cockpit.fly(PositionCommand(back).waypoints(heading_rad))
+            self._retry_at_s = min(self._retry_at_s, now.now_s + STUCK_S)
             self._stop_following("the planner's command leads into an obstacle or under an overhang")
         else:
             self._is_following = True
+            if not command.is_at_rest:  # a planner that is stuck commands the drone to stay
+                self._retry_at_s = math.inf
             self._cockpit.fly(waypoints)
             if self._cockpit.gap_m([frames.add(here, (0.0, 0.0, -ROOM_M))]) > ROOM_M:
                 self._roomy_at = here

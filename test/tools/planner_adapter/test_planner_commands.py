@@ -153,6 +153,22 @@ def test_before_an_obstacle_the_drone_goes_back_to_where_the_planner_can_start(r
     assert run.tick((2, 5.7, 1), PositionCommand((2, 5.7, 1), (0, -1, 0))) == [(2, 5.7, 1)]
 
 
+def test_a_planner_that_is_stuck_before_an_obstacle_gets_the_goal_three_more_times(run):
+    here = (2, 5.3, 1)
+    run.tick(here, PositionCommand(here, (0, 1, 0)))
+    run.tick(here, PositionCommand(here), count=190)
+    assert len(run.goals) == 1
+    run.tick(here, PositionCommand(here), count=900)
+    assert len(run.goals) == 4 and "finds no way" in run.reports[-1]
+
+
+def test_a_planner_that_finds_a_way_after_a_stop_is_left_alone(run):
+    here = (2, 5.3, 1)
+    run.tick(here, PositionCommand(here, (0, 1, 0)))
+    run.tick(here, moving(*here), count=300)
+    assert len(run.goals) == 1
+
+
 def test_a_restarted_planner_gets_the_goal_again(run):
     run.pilot.on_new_planner(run.now_s)
     run.tick((2, 3, 1), count=5)
