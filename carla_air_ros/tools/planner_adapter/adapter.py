@@ -9,9 +9,9 @@ from rclpy.serialization import deserialize_message
 from carla_air_ros import frames
 from carla_air_ros.client import LATCHED, ClientNode, Waypoint, motion_of, stamp_ns
 from carla_air_ros.client.interrupts import deferred_interrupts
-from carla_air_ros.client.transforms import TF_MESSAGE
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.ros.fields import BadInput, check_numbers, pose_of, stamp_of
+from carla_air_ros.ros.frame_lookup import TF_MESSAGE
 from carla_air_ros.tools.planner_adapter.depth_camera import DepthCamera, sensor_qos
 from carla_air_ros.tools.planner_adapter.pilot import FLIGHT_Z_M, Pilot, Situation
 from carla_air_ros.tools.planner_adapter.planner_inputs import POSE, PlannerInputs

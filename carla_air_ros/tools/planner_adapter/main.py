@@ -12,9 +12,9 @@ from typing import TypeVar
 
 from carla_air_ros.client import ATTACH_S, DISCOVERY_S, ClientNode, required_type
 from carla_air_ros.client.domains import users_domain
-from carla_air_ros.client.transforms import TF_MESSAGE
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.names import is_id
+from carla_air_ros.ros.frame_lookup import TF_MESSAGE
 from carla_air_ros.tools.command_line import NodeParser, until_stopped
 from carla_air_ros.tools.planner_adapter.adapter import PlannerAdapter
 from carla_air_ros.tools.planner_adapter.position_command import DEFAULT_TYPE, command_type
