@@ -33,6 +33,7 @@ class DroneActions:
         self._ros, self._controller, self._locate = group.ros, controller, locate
         self._map_frame = group.frame_id(MAP)
         self._flying: ActionGoal | None = None
+        self._waiting: ActionGoal | None = None  # the last goal whose frame had to be looked up
         self._feedback_at_s = -math.inf
         for name, type_name, start in (
             ("go_to_pose", "GoToPose", self._go_to_pose),
@@ -96,8 +97,17 @@ class DroneActions:
             self._fly(goal, functools.partial(begin, frame))
             return
 
+        self._waiting, order_count = goal, self._controller.order_count
+
+        def begin_if_newest(frame: Pose) -> Future[Outcome]:
+            if self._waiting is not goal or self._controller.order_count != order_count:
+                raise BadInput("a newer command or a reset came while the goal's frame was looked up")
+            return begin(frame)
+
         def on_found(found: Future[Pose]) -> None:
-            ros.start_goal(goal, lambda _: self._fly(goal, lambda: begin(found.result())), self._failure)
+            ros.start_goal(
+                goal, lambda _: self._fly(goal, lambda: begin_if_newest(found.result())), self._failure
+            )
 
         def look_up() -> None:
             FrameLookup(ros.node, frame_id, self._map_frame, self._known_pose).pose.add_done_callback(

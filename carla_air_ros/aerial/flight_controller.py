@@ -68,7 +68,10 @@ class FlightController:
         self.listener = FlightListener()
         self._may_send_at = -math.inf
         self._teleport_after_step: Motion | None = None
-        self.now_s, self._step_s = 0.0, 0.05
+        # A drone that was just spawned can get a command before its first tick.
+        self.now_s = max((tick.stamp_ns / 1e9 for tick in self._last_two_ticks()), default=0.0)
+        self._step_s = 0.05
+        self.order_count = 0  # of commands and teleports
 
     @property
     def refusal(self) -> str:
@@ -90,7 +93,7 @@ class FlightController:
 
     def _start(self, order: Order, keeps_height: bool = False) -> Future[Outcome]:
         self._refuse_if_external_autopilot()
-        replaced, self._order = self._order, order
+        replaced, self._order, self.order_count = self._order, order, self.order_count + 1
         if replaced is not None:
             replaced.end("a newer command replaced this command")
         if not keeps_height:

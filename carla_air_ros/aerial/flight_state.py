@@ -7,6 +7,7 @@ from carla_air_ros.aerial.drone_state import DroneState
 
 STANDING_S = 0.2
 _FALLING_M_S2 = 1.0
+_FALLING_M_S = 6.5  # SimpleFlight descends at up to 6 m/s, and a long fall no longer accelerates
 _SAME_HEIGHT_M = 0.001
 
 
@@ -41,7 +42,8 @@ class FlightStateEstimator:
 
     def _falls(self) -> bool:
         physics = self._drone.physics
-        begins = self.state is None and physics.acceleration[2] < -_FALLING_M_S2
+        is_free = physics.acceleration[2] < -_FALLING_M_S2 or physics.velocity[2] < -_FALLING_M_S
+        begins = self.state is None and is_free
         return physics.velocity[2] < 0 and (begins or self.state is FlightState.FALLING)
 
     def update(self, now_s: float, is_commanded: bool) -> None:

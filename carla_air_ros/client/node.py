@@ -148,12 +148,14 @@ class ClientNode:
         return BridgeError(f"timed out after {timeout_s:g} s while waiting for {what}{cause}")
 
     def topics(self, pattern: str = ".*") -> dict[str, str]:
-        """The type of each published topic of the namespace that matches."""
+        """The type of each published topic of the namespace that matches. An action's topics are left out."""
         prefix = self.node.get_namespace().rstrip("/") + "/"
         return {
             name.removeprefix(prefix): types[0]
             for name, types in sorted(self.node.get_topic_names_and_types())
-            if re.fullmatch(f"{prefix}(?:{pattern})", name) and self.node.count_publishers(name)
+            if re.fullmatch(f"{prefix}(?:{pattern})", name)
+            and "/_action/" not in name
+            and self.node.count_publishers(name)
         }
 
     def is_best_effort(self, topic: str) -> bool:

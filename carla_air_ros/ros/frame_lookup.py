@@ -47,7 +47,7 @@ class FrameLookup:
         self, node: Node, frame: str, target: str, known: Callable[[str], Pose | None] = lambda _: None
     ) -> None:
         self.pose: Future[Pose] = Future()  # fails with `BadInput`
-        self._node, self._frame, self._target, self._known = node, frame, target, known
+        self._node, self._frame, self._target, self._known = node, frame.lstrip("/"), target, known
         self._edges: dict[str, Edge] = {}
         self._deadline = time.monotonic() + LOOKUP_S
         if (pose := self._find()) is not None:
@@ -90,10 +90,12 @@ class FrameLookup:
         if pose is not None:
             self.pose.set_result(pose)
             return
-        hint = suggestion(self._frame, self._edges.keys() - {self._frame})
+        # A frame that is known, but not connected, is not misspelt.
+        known = {*self._edges, *(parent for parent, _ in self._edges.values())}
+        hint = "" if self._frame in known else suggestion(self._frame, known)
         self.pose.set_exception(
             BadInput(
                 f"TF has not connected the frame '{self._frame[:200]}' to '{self._target}' within "
-                f"{LOOKUP_S:g} s{hint or '. A frame that moves is not published during a pause'}"
+                f"{LOOKUP_S:g} s (during a pause, the frames that move are not published){hint}"
             )
         )

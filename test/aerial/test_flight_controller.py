@@ -8,6 +8,7 @@ from carla_air_ros.aerial import flight_controller
 from carla_air_ros.aerial.drone_client import DroneClient
 from carla_air_ros.aerial.drone_state import DroneState
 from carla_air_ros.aerial.flight_controller import FlightController
+from carla_air_ros.aerial.flight_state import FlightState, FlightStateEstimator
 from carla_air_ros.aerial.guidance import Setpoint
 from carla_air_ros.aerial.hold import HoldState
 from carla_air_ros.aerial.moves import MoveSender
@@ -36,9 +37,12 @@ class Flight:
         self.drone.origin_in_map = (100.0, 20.0, 1.0)
         moves = MoveSender(server.rpc, ServerThreads(server.rpc, 1), pytest.fail)
         self.client = DroneClient(self.drone, server.rpc, moves, journal)
-        parameters = AerialParameters(command_timeout=4 * STEP_S)
-        self.controller = FlightController(self.drone, self.client, self.hold, self._history, parameters, 1.0)
+        self.controller = self.new_controller()
         self.tick()
+
+    def new_controller(self):
+        parameters = AerialParameters(command_timeout=4 * STEP_S)
+        return FlightController(self.drone, self.client, self.hold, self._history, parameters, 1.0)
 
     def tick(self, height_m=10.0, climb_m_s=0.01, **vehicles):
         self.tick_id += 1
@@ -252,3 +256,19 @@ def test_a_large_groups_command_makes_no_call_before_the_tick(server, flight, mo
     flight.controller.send_velocity_once(Setpoint((1.0, 2.0, 3.0)), STEP_S)
     assert server.take_calls() == []
     assert flight.controller.next_move()[1:4] == (1.0, -2.0, -3.0)
+
+
+def test_a_drone_that_is_first_seen_at_its_terminal_speed_is_falling(flight):
+    estimator = FlightStateEstimator(flight.drone)
+    flight.drone.motion = flight.drone.physics = Motion(Pose((0.0, 0.0, 12.0)), (0.0, 0.0, -8.0))
+    estimator.update(1.0, is_commanded=False)
+    assert estimator.state is FlightState.FALLING
+
+
+def test_a_drone_that_has_had_no_tick_counts_its_take_off_from_the_last_tick_of_the_world(flight):
+    for _ in range(500):
+        flight.tick()
+    flight.controller = flight.new_controller()
+    done = flight.controller.take_off()
+    flight.step()
+    assert not done.done()

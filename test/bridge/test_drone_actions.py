@@ -71,6 +71,13 @@ def fly(system, goal, status):
     return result
 
 
+def publish_static(system, fields):
+    qos = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+    publisher = system.ros.node.create_publisher(kind("tf2_msgs/msg/TFMessage"), "/tf_static", qos)
+    edge = make("geometry_msgs/msg/TransformStamped", fields)
+    publisher.publish(make("tf2_msgs/msg/TFMessage", {"transforms": [edge]}))
+
+
 def trajectory(*points):
     def point(seconds, place):
         transform = make("geometry_msgs/msg/Transform", {"translation": tuple(map(float, place))})
@@ -106,10 +113,7 @@ def test_a_goal_may_name_a_sensors_frame_or_a_frame_of_another_node(system):
     assert position(system) == pytest.approx((car @ mount @ (4, -1, 2, 1))[:3], abs=0.2)
 
     edge = {"header.frame_id": "site", "child_frame_id": "map", "transform.rotation": turned(90)}
-    above_map = make("geometry_msgs/msg/TransformStamped", {**edge, "transform.translation": (7, 0, 1)})
-    qos = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-    publisher = system.ros.node.create_publisher(kind("tf2_msgs/msg/TFMessage"), "/tf_static", qos)
-    publisher.publish(make("tf2_msgs/msg/TFMessage", {"transforms": [above_map]}))
+    publish_static(system, {**edge, "transform.translation": (7, 0, 1)})
     fly(system, go_to(system, (7 - 305, 418, 1 + 6), frame="site"), SUCCEEDED)
     assert position(system) == pytest.approx((418, 305, 6), abs=0.2)
 
@@ -129,6 +133,13 @@ def test_a_bad_goal_fails_with_the_cause_even_in_a_pause_and_leaves_the_flight_a
     ):
         assert cause in goal.ends(ABORTED).message
     fly(system, flight, SUCCEEDED)
+
+
+def test_a_goal_whose_frame_comes_late_does_not_replace_a_newer_goal(system):
+    late, newer = go_to(system, (1, 2, 3), frame="pad"), go_to(system, START + np.array([0, 0, 1]), 30)
+    publish_static(system, {"header.frame_id": "map", "child_frame_id": "pad"})
+    assert "a newer command" in late.ends(ABORTED).message
+    fly(system, newer, SUCCEEDED)
 
 
 def test_a_goal_inside_a_house_fails(system):

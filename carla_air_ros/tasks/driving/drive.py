@@ -80,7 +80,7 @@ def _serve_goals(loop: DriveLoop, ego: EgoVehicle, goals: collections.deque[Any]
                 action.on_tick()
             if goals and (route := _route_to(goals.pop(), loop, ego.simulation.map_frame)):
                 if action:
-                    action.give_up(f"a goal on {GOAL_TOPIC} replaced this goal")
+                    action.on_topic_goal()
                 loop.begin(route)
             if loop.answer():
                 print(_ARRIVED, flush=True)

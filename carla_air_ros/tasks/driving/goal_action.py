@@ -1,5 +1,6 @@
 """The action `go_to_pose` of the car that `drive` drives."""
 
+import itertools
 import math
 from concurrent.futures import Future
 
@@ -13,6 +14,7 @@ from carla_air_ros.ros.frame_lookup import FrameLookup
 from carla_air_ros.tasks.driving.drive_loop import STANDSTILL_M_S, DriveLoop
 from carla_air_ros.tasks.driving.ego_vehicle import EgoVehicle
 from carla_air_ros.tasks.driving.planner import NoRoute
+from carla_air_ros.tasks.driving.route_publisher import GOAL_TOPIC
 from carla_air_ros.tools.lanes.route import GOAL_RADIUS_M
 
 ACTION_TYPE = "carla_air_msgs/action/GoToPose"
@@ -29,6 +31,7 @@ class GoalAction:
         self._map_frame = ego.simulation.map_frame
         self._goal: ActionGoal | None = None
         self._target = (0.0, 0.0)
+        self._numbers, self._newest_number = itertools.count(1), 0  # goals by arrival; the last that began
         self._last = self._progress = loop.observation  # of the last tick, and of the last progress
         name = f"carla/{ego.name}/go_to_pose"
         self._endpoint = ActionEndpoint(self._node.node, name, action_type, self._on_goal, self._failure)
@@ -43,15 +46,21 @@ class GoalAction:
 
     def _on_goal(self, goal: ActionGoal) -> None:
         frame = goal.request.pose.header.frame_id or self._map_frame
-        lookup = FrameLookup(self._node.node, frame, self._map_frame)
-        lookup.pose.add_done_callback(lambda found: self._begin(goal, found))
+        number, lookup = next(self._numbers), FrameLookup(self._node.node, frame, self._map_frame)
+        lookup.pose.add_done_callback(lambda found: self._begin(goal, number, found))
 
-    def _begin(self, goal: ActionGoal, frame: Future[Pose]) -> None:
+    def on_topic_goal(self) -> None:
+        self._newest_number = next(self._numbers)
+        self._give_up(f"a goal on {GOAL_TOPIC} replaced this goal")
+
+    def _begin(self, goal: ActionGoal, number: int, frame: Future[Pose]) -> None:
         """A goal that has no route leaves the present drive alone."""
         try:
             check_numbers(goal.request)
             if goal.is_cancel_requested or not goal.is_open:
                 raise BadInput("the goal was canceled")
+            if number < self._newest_number:
+                raise BadInput("a newer goal came while this goal's frame was looked up")
             x, y, _ = frames.compose(frame.result(), pose_of(goal.request.pose.pose)).position
             route = self._loop.plan(x, y)
             if (off_m := math.dist(route.points[-1, :2], (x, y))) > MOST_GOAL_OFF_LANE_M:
@@ -62,13 +71,14 @@ class GoalAction:
         except (BadInput, NoRoute) as error:
             goal.fail(self._failure(error))
             return
-        self.give_up("a newer goal replaced this goal")
+        self._give_up("a newer goal replaced this goal")
+        self._newest_number = number
         self._loop.begin(route)
         self._goal, self._target = goal, tuple(route.points[-1, :2])
         self._last = self._progress = self._loop.observation
-        goal.on_cancel = lambda: self.give_up("the goal was canceled") if self._goal is goal else None
+        goal.on_cancel = lambda: self._give_up("the goal was canceled") if self._goal is goal else None
 
-    def give_up(self, reason: str) -> None:
+    def _give_up(self, reason: str) -> None:
         """Fail the present goal, if there is one, and let the car brake."""
         if (goal := self._goal) is not None:
             self._goal = None
@@ -84,17 +94,17 @@ class GoalAction:
         try:
             self._ego.require_driven(last, now)
         except BridgeError as error:
-            return self.give_up(str(error))
+            return self._give_up(str(error))
         if math.dist(now.position, self._progress.position) > PROGRESS_M:
             self._progress = now
         left_m = self._loop.left_m
         if left_m is None and abs(now.speed_m_s) < STANDSTILL_M_S:
             if (past_m := math.dist(now.position[:2], self._target)) > 2 * GOAL_RADIUS_M:
-                return self.give_up(f"the car has passed the goal, and stands {past_m:.1f} m from it")
+                return self._give_up(f"the car has passed the goal, and stands {past_m:.1f} m from it")
             self._goal = None
             goal.succeed({"success": True, "final_pose": self._stamped_pose()})
         elif now.stamp_ns - self._progress.stamp_ns > STALLED_S * 1e9:
-            self.give_up(f"the car has not moved for {STALLED_S:g} s, because {self._loop.standstill_cause}")
+            self._give_up(f"the car has not moved for {STALLED_S:g} s, because {self._loop.standstill_cause}")
         else:
             goal.publish_feedback({"current_pose": self._stamped_pose(), "distance_remaining": left_m or 0.0})
 

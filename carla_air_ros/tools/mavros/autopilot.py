@@ -19,6 +19,12 @@ from carla_air_ros.tools.mavros.tracking import PathMaker
 from carla_air_ros.tools.vehicle_graph import Vehicle
 
 _TRAJECTORY, _ATTITUDE = "trajectory_msgs/msg/MultiDOFJointTrajectory", "carla_air_msgs/msg/AttitudeCommand"
+_JUMP_M = 1.0
+
+
+def _has_jumped(before: Motion, now: Motion, step_s: float) -> bool:
+    reach_m = max(math.hypot(*before.velocity), math.hypot(*now.velocity)) * step_s
+    return math.dist(before.pose.position, now.pose.position) > reach_m + _JUMP_M
 
 
 class Autopilot:
@@ -108,8 +114,9 @@ class Autopilot:
         was_landed = self.commander is not None and self.commander.is_landed
         is_landed = state.state == state.STATE_LANDED or (was_landed and state.state == state.STATE_LANDING)
         if self.commander is None:
-            # A drone falls from its spawn point. A state from the future is one of the last episode.
-            if state.state == state.STATE_FALLING or seconds_of(state.header.stamp) > now_s:
+            # A drone falls from its spawn point, and may bounce. A future state is the last episode's.
+            is_loose = state.state == state.STATE_FLYING and state.controller == state.CONTROLLER_NONE
+            if state.state == state.STATE_FALLING or is_loose or seconds_of(state.header.stamp) > now_s:
                 return
             self._origin_in_map = frames.ZERO if self._has_map_origin else pose.position
         turn = functools.partial(frames.rotate, pose.orientation)
@@ -121,6 +128,8 @@ class Autopilot:
             self._report(
                 f"{self._drone.name} is connected. Its local origin is ({x:.2f}, {y:.2f}, {z:.2f}) in map."
             )
+        elif _has_jumped(self.commander.motion, motion, step_s):
+            self.commander.on_teleport(motion)
         self.commander.on_tick(now_s, motion, is_landed)
         self._fly(self.commander, odometry.header.stamp, step_s)
         self._telemetry.publish_tick(odometry, self.commander, self.home_altitude_m)

@@ -91,6 +91,13 @@ class Commander:
         self._takeoff_m = above_home_m if above_home_m > TAKEOFF_M else TAKEOFF_M
         self._enter(Mode.TAKEOFF)
 
+    def on_teleport(self, motion: Motion) -> None:
+        """Without this, the drone would fly back to where it was before a reset."""
+        if self.is_armed and self.mode is not Mode.OFFBOARD:
+            self.motion = motion
+            self._enter(Mode.LOITER)
+            self._report("The drone was reset or teleported, so it holds its new position in AUTO.LOITER.")
+
     def _enter(self, mode: Mode) -> None:
         velocity, (home_x, home_y, home_z) = self.motion.velocity, self.home
         x, y, z = frames.add(self.motion.pose.position, velocity, math.hypot(*velocity) / (2 * _BRAKING_M_S2))

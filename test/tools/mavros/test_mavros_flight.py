@@ -136,6 +136,16 @@ def test_a_script_arms_flies_to_a_local_position_and_lands(alpha):
     assert alpha.states[-1].mode == "AUTO.LAND" and alpha.is_at(START + (2, -1, 0), 0.15)
 
 
+def test_a_loitering_drone_stays_where_a_teleport_has_put_it(system, alpha):
+    alpha.climb()
+    alpha.call("set_mode", custom_mode="AUTO.LOITER")
+    alpha.ros.wait(lambda: alpha.states[-1].mode == "AUTO.LOITER")
+    place = START + (-2, 1, 5)
+    system.place("Alpha", place, 90)
+    system.run(3.0)
+    assert xyz(system.state("Alpha").pose.position) == pytest.approx(place, abs=0.5)
+
+
 def test_velocities_are_in_the_local_axes_and_a_lost_stream_leaves_a_hover(alpha):
     alpha.climb()
     local, body = (alpha.listen(f"local_position/velocity_{axes}", TWIST) for axes in ("local", "body"))
