@@ -129,6 +129,7 @@ def test_sensors_are_best_effort_unless_an_override_names_them(system):
         == "BEST_EFFORT"
     )
     assert value_of(system, GROUND, f"qos_overrides.{CAR}/gnss.publisher.reliability") == "reliable"
+    system.play()  # the bridge examines its rig only while the world runs
     system.ros.wait(
         lambda: f"There is no publisher of {CAR}/gps. Check the topics in qos_overrides" in system.log
     )

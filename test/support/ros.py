@@ -18,7 +18,11 @@ SUCCEEDED, CANCELED, ABORTED = 4, 5, 6
 
 def kind(name):
     package, family, short_name = name.split("/")
-    return getattr(importlib.import_module(f"{package}.{family}"), short_name)
+    module = importlib.import_module(f"{package}.{family}")
+    if family == "action" and "_" in short_name:  # one of an action's hidden topics and services
+        action, part = short_name.split("_")
+        return getattr(getattr(module, action).Impl, part if part == "FeedbackMessage" else f"{part}Service")
+    return getattr(module, short_name)
 
 
 def assign(message, fields):

@@ -106,7 +106,7 @@ def use_every_call(system, spawns):
     system.run(0.3)
     system.pause()
     for mode in (0, 1):  # an attitude, and body rates
-        ros.send("/airsim_node/Gamma/attitude_cmd", {"mode": mode, "thrust": 0.3})
+        ros.send(f"{ALPHA}/attitude_cmd", {"mode": mode, "thrust": 0.6})
         system.step()
     system.play()
 
