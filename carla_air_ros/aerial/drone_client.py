@@ -68,7 +68,14 @@ class DroneClient:
 
     def ask_for_control(self) -> None:
         """Ask whether API control is on. `take_control_reply` takes the reply, so no tick waits for it."""
+        self._end_control_query()
         self._control_reply = self._rpc.send("isApiControlEnabled", self._name)
+
+    def _end_control_query(self) -> None:
+        """Wait for a reply that is still missing, so that its loss gets a warning."""
+        if self._control_reply is not None:
+            self._rpc.result_or_none(self._control_reply)
+            self.take_control_reply()
 
     def take_control_reply(self) -> None:
         if (reply := self._control_reply) is not None and reply.done():
@@ -80,7 +87,8 @@ class DroneClient:
     def take_control(self) -> None:
         """Switch API control on, and arm the drone. If a call fails, this is repeated at each tick."""
         name, journal = self._name, self._journal
-        self._lacks_control, self._control_reply = True, None
+        self._end_control_query()
+        self._lacks_control = True
         self.control_failure = "AirSim has not given the bridge API control of the drone"
         with contextlib.suppress(ReplyError):
             has_control = self._rpc.call(

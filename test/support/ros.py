@@ -21,7 +21,9 @@ def kind(name):
     module = importlib.import_module(f"{package}.{family}")
     if family == "action" and "_" in short_name:  # one of an action's hidden topics and services
         action, part = short_name.split("_")
-        return getattr(getattr(module, action).Impl, part if part == "FeedbackMessage" else f"{part}Service")
+        public = getattr(module, action)
+        names = (part, f"{part}Service")
+        return next(getattr(owner, n) for owner in (public, public.Impl) for n in names if hasattr(owner, n))
     return getattr(module, short_name)
 
 
