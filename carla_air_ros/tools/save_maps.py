@@ -1,7 +1,6 @@
 """Saves the bridge's two occupancy maps as the PGM and YAML files that Nav2's map server reads."""
 
 import argparse
-import os
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,11 @@ import numpy as np
 from carla_air_ros.client import LATCHED, SandboxConfig, Simulation
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.tools.command_line import Parser, open_simulation, until_interrupted
+from carla_air_ros.tools.output_folder import require_free, write_all
 
 VERB = "save_maps"
 MAPS = ("lanes", "obstacles")
+FILES = tuple(f"{name}.{suffix}" for name in MAPS for suffix in ("pgm", "yaml"))
 TIMEOUT_S = 600.0  # a real town has tens of thousands of boxes
 _FREE_GREY, _OCCUPIED_GREY = 254, 0  # as Nav2's map saver writes them
 # Each flag sets the parameter `occupancy_<name>` of the sandbox's bridge.
@@ -40,34 +41,6 @@ def map_files(name: str, grid: Any) -> dict[str, bytes]:
     }
 
 
-def _require_room(folder: Path, may_overwrite: bool) -> None:
-    nearest = next(place for place in (folder, *folder.absolute().parents) if os.path.lexists(place))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise ConfigError(f"{nearest} is not a folder that can be written to")
-    for path in (folder / f"{name}.{suffix}" for name in MAPS for suffix in ("pgm", "yaml")):
-        if os.path.lexists(path) and not may_overwrite:
-            raise ConfigError(f"{path} exists. Choose another folder with --output, or add --overwrite.")
-        if os.path.lexists(path) and not path.is_file():
-            raise ConfigError(f"{path} exists, and is not a file")
-
-
-def _write(folder: Path, files: dict[str, bytes]) -> None:
-    """No older file is replaced before all new ones are complete."""
-    drafts = {name: folder / f".{name}.{os.getpid()}" for name in files}
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            for name, draft in drafts.items():
-                draft.write_bytes(files[name])
-            for name, draft in drafts.items():
-                draft.replace(folder / name)
-        finally:
-            for draft in drafts.values():
-                draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise ConfigError(f"cannot write the maps to {folder}: {error.strerror}") from None
-
-
 def _receive(simulation: Simulation, name: str) -> Any:
     node, topic, kind = simulation.node, f"carla/occupancy/{name}", "nav_msgs/msg/OccupancyGrid"
     if not node.spin_until(lambda: node.topics(topic).get(topic) == kind, 10.0):
@@ -80,15 +53,18 @@ def _receive(simulation: Simulation, name: str) -> Any:
 
 def _save(options: argparse.Namespace, parameters: dict[str, Any]) -> int:
     folder = options.output.expanduser()
-    _require_room(folder, options.overwrite)
+    require_free(folder, FILES, options.overwrite, "--output")
     config = SandboxConfig(rig="empty", parameters=parameters)
     with open_simulation(VERB, options, config) as simulation:
         low_m, high_m = (simulation.parameter(f"occupancy_{end}_height") for end in ("min", "max"))
         if low_m > high_m and not simulation.parameter("occupancy_for_drone"):
             raise ConfigError(f"the minimum height of {low_m:g} m is above the maximum of {high_m:g} m")
         grids = {name: _receive(simulation, name) for name in MAPS}
-    _require_room(folder, options.overwrite)
-    _write(folder, {file: data for each in grids.items() for file, data in map_files(*each).items()})
+    require_free(folder, FILES, options.overwrite, "--output")
+    try:
+        write_all(folder, {file: data for each in grids.items() for file, data in map_files(*each).items()})
+    except OSError as error:
+        raise ConfigError(f"cannot write the maps to {folder}: {error.strerror}") from None
     for name, grid in grids.items():
         info = grid.info
         print(f"{folder / name}.yaml: {info.width} x {info.height} cells of {info.resolution:g} m")

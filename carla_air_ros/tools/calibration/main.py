@@ -1,9 +1,7 @@
 """Write the calibration of a vehicle's cameras and IMU in Kalibr's format, with settings for OpenVINS."""
 
 import argparse
-import os
 import sys
-import tempfile
 from pathlib import Path
 
 from carla_air_ros.client import SandboxConfig
@@ -17,6 +15,7 @@ from carla_air_ros.tools.calibration.sensors import (
 )
 from carla_air_ros.tools.calibration.survey import VehicleSurvey, find_vehicle
 from carla_air_ros.tools.command_line import Parser, open_simulation, until_interrupted
+from carla_air_ros.tools.output_folder import require_free, write_all
 
 VERB = "calibration"
 FILES = (kalibr.IMU_FILE, kalibr.CAMERAS_FILE, openvins.ESTIMATOR_FILE)
@@ -38,30 +37,6 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     )
     add("--overwrite", action="store_true", help="replace the files if they exist")
     return parser.parse(arguments)
-
-
-def _require_free(folder: Path, may_overwrite: bool) -> None:
-    nearest = next(place for place in (folder, *folder.absolute().parents) if os.path.lexists(place))
-    if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):
-        raise ConfigError(f"{nearest} is not a folder that can be written to")
-    for path in (folder / name for name in FILES if os.path.lexists(folder / name)):
-        if not may_overwrite:
-            raise ConfigError(f"{path} exists. Choose another folder, or add --overwrite.")
-        if not path.is_file():
-            raise ConfigError(f"{path} exists, and is not a file")
-
-
-def _write(folder: Path, texts: dict[str, str]) -> None:
-    """Write all files before replacing any, so that a full disk leaves an older calibration whole."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as draft:
-            for name, text in texts.items():
-                Path(draft, name).write_text(text, "utf-8")
-            for name in texts:
-                Path(draft, name).replace(folder / name)
-    except OSError as error:
-        raise BridgeError(f"cannot write to {folder}: {error.strerror}") from None
 
 
 def _choose_cameras(vehicle: VehicleSurvey, imu: ImuCalibration, names: list[str]) -> list[CameraCalibration]:
@@ -96,14 +71,17 @@ def _report(vehicle: VehicleSurvey, imu: ImuCalibration, cameras: list[CameraCal
 
 def _calibrate(options: argparse.Namespace) -> int:
     folder = options.folder.expanduser()
-    _require_free(folder, options.overwrite)
+    require_free(folder, FILES, options.overwrite)
     with open_simulation(VERB, options, SandboxConfig()) as sim:
         vehicle = find_vehicle(sim, options.vehicle)
         imu = vehicle.imu(options.imu)
         cameras = _choose_cameras(vehicle, imu, options.camera)
     texts = (kalibr.imu_chain(imu), kalibr.camera_chain(cameras), openvins.estimator_config(imu, cameras))
-    _require_free(folder, options.overwrite)  # a file may have appeared meanwhile
-    _write(folder, dict(zip(FILES, texts, strict=True)))
+    require_free(folder, FILES, options.overwrite)  # a file may have appeared meanwhile
+    try:
+        write_all(folder, {name: text.encode() for name, text in zip(FILES, texts, strict=True)})
+    except OSError as error:
+        raise BridgeError(f"cannot write to {folder}: {error.strerror}") from None
     _report(vehicle, imu, cameras)
     print(f"Wrote {', '.join(FILES)} in {folder}. To start OpenVINS:")
     print(f"  ros2 run ov_msckf run_subscribe_msckf {folder.absolute() / openvins.ESTIMATOR_FILE}")
