@@ -1,6 +1,5 @@
 """The adapter's side of the bridge: it follows one drone's state, and sends the commander's setpoints."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,10 +7,10 @@ from typing import Any
 from rclpy.qos import qos_profile_sensor_data
 
 from carla_air_ros import frames
-from carla_air_ros.client import ClientNode
+from carla_air_ros.client import ClientNode, motion_of
 from carla_air_ros.client.node import AERIAL_NODE, LATCHED, required_type
 from carla_air_ros.frames import Motion, Vector
-from carla_air_ros.ros.fields import BadInput, fill, pose_of, seconds_of, stamp_of, vector_of
+from carla_air_ros.ros.fields import BadInput, fill, seconds_of, stamp_of
 from carla_air_ros.tools.mavros.commander import Commander
 from carla_air_ros.tools.mavros.setpoints import Attitude, Setpoint, Target
 from carla_air_ros.tools.mavros.telemetry import Telemetry
@@ -99,11 +98,8 @@ class Autopilot:
         self.commander, self._is_flying_it = None, False
 
     def _on_odometry(self, odometry: Any) -> None:
-        now_s, pose, twist = (
-            seconds_of(odometry.header.stamp),
-            pose_of(odometry.pose.pose),
-            odometry.twist.twist,
-        )
+        now_s, in_map = seconds_of(odometry.header.stamp), motion_of(odometry)
+        pose = in_map.pose
         step_s, self._now_s = now_s - self._now_s, now_s
         if step_s < 0:
             self._disconnect("a new episode has begun")
@@ -119,9 +115,8 @@ class Autopilot:
             if state.state == state.STATE_FALLING or is_loose or seconds_of(state.header.stamp) > now_s:
                 return
             self._origin_in_map = frames.ZERO if self._has_map_origin else pose.position
-        turn = functools.partial(frames.rotate, pose.orientation)
         local = pose._replace(position=frames.subtract(pose.position, self._origin_in_map))
-        motion = Motion(local, turn(vector_of(twist.linear)), turn(vector_of(twist.angular)))
+        motion = in_map._replace(pose=local)
         if self.commander is None:
             self.commander = Commander(now_s, motion, is_landed, self._report)
             x, y, z = self._origin_in_map

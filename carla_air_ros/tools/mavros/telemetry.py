@@ -8,7 +8,7 @@ from typing import Any
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy, qos_profile_sensor_data
 
 from carla_air_ros import frames
-from carla_air_ros.client import ClientNode
+from carla_air_ros.client import ClientNode, stamp_ns
 from carla_air_ros.client.node import required_type
 from carla_air_ros.ros.fields import Fields, fill, stamp_of, vector_of
 from carla_air_ros.tools.mavros.commander import Commander, Mode
@@ -59,9 +59,9 @@ class Telemetry:
         if self._use_sim_time:
             return {"stamp": stamp_of(sim_ns), "frame_id": frame_id}
         # The offset changes at each tick, which must not turn a topic's time back.
-        stamp_ns = max(sim_ns + self._offset_ns, self._last_stamps_ns.get(topic, 0) + 1)
-        self._last_stamps_ns[topic] = stamp_ns
-        return {"stamp": stamp_of(stamp_ns), "frame_id": frame_id}
+        wall_ns = max(sim_ns + self._offset_ns, self._last_stamps_ns.get(topic, 0) + 1)
+        self._last_stamps_ns[topic] = wall_ns
+        return {"stamp": stamp_of(wall_ns), "frame_id": frame_id}
 
     def _publish(self, topic: str, fields: Fields) -> None:
         publisher = self._publishers[topic]
@@ -77,7 +77,7 @@ class Telemetry:
                 self._publish(topic, {"header": header, **fields})
 
     def publish_tick(self, odometry: Any, commander: Commander, home_altitude_m: float) -> None:
-        self._tick_ns = _stamp_ns(odometry)
+        self._tick_ns = stamp_ns(odometry)
         self._offset_ns = time.time_ns() - self._tick_ns
         motion, twist = commander.motion, odometry.twist.twist
         in_body = {"linear": vector_of(twist.linear), "angular": vector_of(twist.angular)}
@@ -129,15 +129,11 @@ class Telemetry:
                     self._relays[topic] = self._client.subscribe(source, type_name, relay, _RELAY_QOS)
 
     def _relay(self, topic: str, message: Any) -> None:
-        fill(message.header, self._header(topic, _stamp_ns(message), BODY_FRAME))
+        fill(message.header, self._header(topic, stamp_ns(message), BODY_FRAME))
         if topic == "imu/data_raw":
             fill(message.orientation, frames.UNROTATED)
             message.orientation_covariance[0] = -1.0  # sensor_msgs/Imu's mark for no orientation
         self._publishers[topic].publish(message)
-
-
-def _stamp_ns(message: Any) -> int:
-    return message.header.stamp.sec * 1_000_000_000 + message.header.stamp.nanosec
 
 
 def _state_fields(commander: Commander | None) -> list[Fields]:

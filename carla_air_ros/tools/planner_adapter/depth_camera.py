@@ -10,10 +10,10 @@ from sensor_msgs.msg import CameraInfo, Image
 
 from carla_air_ros import frames
 from carla_air_ros.client import ClientNode, image_array, required_type, stamp_ns
-from carla_air_ros.client.transforms import MESSAGES_KEPT, TF_MESSAGE, pose_in_root
+from carla_air_ros.client.transforms import MESSAGES_KEPT
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
-from carla_air_ros.ros.fields import quaternion_of, vector_of
+from carla_air_ros.ros.frame_lookup import TF_MESSAGE, edge_of, pose_in_root
 from carla_air_ros.tools.planner_adapter.columns import DepthView
 
 _TICKS_KEPT, _IMAGES_KEPT = 200, 4
@@ -89,8 +89,8 @@ class DepthCamera:
             for raw in queue.take():
                 for item in deserialize_message(raw, required_type(TF_MESSAGE)).transforms:
                     _, poses = self._edges.get(item.child_frame_id, ("", {}))
-                    self._edges[item.child_frame_id] = (item.header.frame_id, poses)
-                    pose = Pose(vector_of(item.transform.translation), quaternion_of(item.transform.rotation))
+                    parent, pose = edge_of(item)
+                    self._edges[item.child_frame_id] = (parent, poses)
                     _keep(poses, stamp_ns(item) if queue is self._tf else None, pose)
 
     def _pose_of(self, image: Image) -> Pose | None:
