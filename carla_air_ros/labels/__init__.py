@@ -1,0 +1,1 @@
+"""Labels of vehicles, walkers and drones in images and point clouds. They need only numpy."""

@@ -1,0 +1,1 @@
+"""Writes recordings in the formats of nuScenes, COCO and OPV2V."""
