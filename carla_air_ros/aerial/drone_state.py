@@ -92,17 +92,33 @@ class DroneState:
         if not self._readings:
             self.motion = self.physics = Motion(start)
 
-    def update(self, kinematics: Kinematics, air_ns: int, pawn_in_map: Pose, is_held: bool) -> None:
-        """Take one tick's state."""
+    def _motion_of(self, kinematics: Kinematics) -> Motion:
         pose = frames.map_from_ned_pose(kinematics.pose, self.origin_in_map)
-        self.physics = Motion(
+        return Motion(
             pose,
             frames.map_from_ned_vector(kinematics.velocity),
             frames.rotate(pose.orientation, frames.flu_from_frd_vector(kinematics.body_rate)),
             frames.map_from_ned_vector(kinematics.acceleration),
         )
+
+    def predicted(self, kinematics: Kinematics, ahead_s: float) -> Motion:
+        """The pawn's motion at a tick that comes `ahead_s` after this reading of the physics.
+
+        A pawn that the ground or an obstacle kept from the physics at the last tick is taken to stay so.
+        """
+        motion = self._motion_of(kinematics)
+        position = frames.add(motion.pose.position, motion.velocity, ahead_s)
+        if self.is_blocked and self.placed is None:
+            position = frames.add(
+                position, frames.subtract(self.motion.pose.position, self.physics.pose.position)
+            )
+        return motion._replace(pose=Pose(position, motion.pose.orientation))
+
+    def update(self, kinematics: Kinematics, air_ns: int, pawn_in_map: Pose, is_held: bool) -> None:
+        """Take one tick's state."""
+        self.physics = self._motion_of(kinematics)
         speed_m_s = math.hypot(*self.physics.velocity)
-        apart_m = math.dist(pose.position, pawn_in_map.position)
+        apart_m = math.dist(self.physics.pose.position, pawn_in_map.position)
         self.is_blocked = apart_m > _SAME_M + (0.0 if is_held else USUAL_READ_DELAY_S * speed_m_s)
         self._measure_gap(air_ns, speed_m_s, pawn_in_map.position)
         self.motion, self.placed = (self.carried or self.physics)._replace(pose=pawn_in_map), None

@@ -52,7 +52,7 @@ class Fleet:
             connected=True,
             drones=tuple(self.drones),
             default=self.default.name,
-            frames=tuple(transform.child for transform in self.default.sensor_frames.static_transforms),
+            frames=tuple(t.child for drone in self for t in drone.state.sensor_frames.static_transforms),
             step_refusal=self._context.hold.refusal,
             controlled=self.controlled,
         )

@@ -103,6 +103,16 @@ class Session(AerialApi):
         self._context.ros.types.report_left_out()
         return TickReply(needs_prepare=self._images.has_calls(tick))
 
+    def predict_motions(self, names: tuple[str, ...], ahead_s: float) -> dict[str, Motion]:
+        rpc, states = self._context.rpc, [self.fleet.drones[n].state for n in names if n in self.fleet.drones]
+        ahead_s *= 0.0 if self.hold_state.is_held else self._context.airsim_settings.clock_speed
+        calls = rpc.send_all([("simGetGroundTruthKinematics", state.spec.name) for state in states])
+        return {
+            state.name: state.predicted(kinematics, ahead_s)
+            for state, call in zip(states, calls, strict=True)
+            if (kinematics := rpc.result_or_none(call)) is not None
+        }
+
     def reset(self) -> None:
         if not self.fleet.drones:
             raise BadInput(

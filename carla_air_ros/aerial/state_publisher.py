@@ -10,7 +10,7 @@ from carla_air_ros.aerial.sensors.imu import ImuPoller
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.link.protocol import END_OF_ROS_TIME_NS, GroundTick
 from carla_air_ros.messages.markers import LabelPublisher
-from carla_air_ros.messages.tf import body_transforms
+from carla_air_ros.messages.tf import Transform, body_transforms
 from carla_air_ros.messages.urdf import DRONE_RGB
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import stamp_of
@@ -110,6 +110,10 @@ class StatePublisher:
             # The ground node publishes a drone's transform, until that node has heard of the drone.
             if name not in ground.body_poses and name not in tick.outdated:
                 transforms += body_transforms(name, tick.poses[name])
+        for frame, pose in (ground.riding_poses or {}).items():
+            # This is the true pose, even if the drone was not where the sensor expected it.
+            if (name := frame.partition("/")[0]) in self._fleet.drones and name not in tick.outdated:
+                transforms.append(Transform(name, frame, frames.relative(tick.poses[name], pose)))
         for cameras in self._fleet.camera_sets():
             transforms += cameras.on_tick(tick)
         if self._context.tf.moving.has_subscribers:

@@ -87,18 +87,32 @@ def spawn_object(
 
 
 class SensorOwner:
-    """What sensors are mounted on: a car, a drone, or the world itself."""
+    """What sensors are mounted on: a car, a drone, another sensor, or the world itself."""
 
     def __init__(self, bridge: BridgeControl, name: str = "") -> None:
         self.name, self._bridge = name, bridge
         self._sensors: dict[str, Sensor] = {}
+        self._owners: dict[str, SensorOwner] = {}  # the sensors here that carry sensors, by their names
         self._keeps_all_on = False
         self._unenabled: list[Sensor] | None = None  # found since the last step; None before the first search
 
     @property
     def actor_id(self) -> int:
         """CARLA's id of the actor, or 0 for the world."""
-        return 0
+        return self._bridge.describe()["objects"][self.name]["actor_id"] if self.name else 0
+
+    def on_sensor(self, name: str) -> "SensorOwner":
+        """One of the CARLA sensors here, as the owner of sensors that are attached to that sensor."""
+        own = self._sensor_prefix("").removeprefix("carla/")
+        described = self._bridge.describe()["objects"]
+        names = [
+            p.removeprefix(own)
+            for p, item in described.items()
+            if p.startswith(own) and item["type"].startswith("sensor.")
+        ]
+        if name not in names:
+            raise unknown_name(self.name or "the world", "CARLA sensor", name, names)
+        return self._owners.setdefault(name, SensorOwner(self._bridge, own + name))
 
     @property
     def _added_ids(self) -> dict[str, int]:
@@ -123,7 +137,8 @@ class SensorOwner:
 
     def _search(self) -> None:
         """Add the topics that the bridge publishes under this owner's name."""
-        node, described = self._bridge.node, self._bridge.describe()["objects"]
+        node, description = self._bridge.node, self._bridge.describe()
+        described = description["objects"]
         prefix = f"(?:carla|{AERIAL_NODE})/{self.name}/" if self.name else "carla/"
         if self._unenabled is None:
             self._unenabled = []
@@ -131,6 +146,7 @@ class SensorOwner:
             # Not for long: another client's sensor may have no topic.
             node.spin_until(lambda: all(map(node.topics, expected)), 3 * DISCOVERY_S)
         vehicles = {path for path, item in described.items() if not item["type"].startswith("sensor.")}
+        vehicles.update(description.get("further_drones", ()))
         prefixes = self._sensor_prefixes(described)
         for topic, type_name in node.topics(f"{prefix}[^_].*").items():
             below = re.sub(f"^{prefix}", "", topic)
@@ -194,6 +210,8 @@ class SensorOwner:
         return bool(new)
 
     def _on_reset(self, keep_spawned: bool) -> None:
+        for owner in self._owners.values():
+            owner._on_reset(keep_spawned)
         for name in [] if keep_spawned else self._added_ids:
             self._drop(name)
         for sensor in self._sensors.values():

@@ -46,7 +46,7 @@ class Entity(SensorOwner):
 
     @property
     def actor_id(self) -> int:
-        """CARLA's id of the actor. Of the drones, only the default one is a CARLA actor."""
+        """CARLA's id of the actor. A drone without an actor has an id from the bridge."""
         if (actor_id := self._actor_id or self._described().get("actor_id")) is None:
             raise ConfigError(
                 f"nothing can be mounted on '{self.name}': the bridge names no CARLA actor for it"
@@ -190,8 +190,10 @@ class Drone(Entity):
 
     def _described(self) -> dict[str, Any]:
         """Until a tick has told the ground node the drone's name, it lists the actor under another."""
-        described = self._bridge.describe()["objects"].values() if self._is_default else ()
-        return next((item for item in described if item["type"] == kinds.DRONE), {})
+        described = self._bridge.describe()
+        if not self._is_default:
+            return {"actor_id": described.get("further_drones", {}).get(self.name)}
+        return next((item for item in described["objects"].values() if item["type"] == kinds.DRONE), {})
 
     def set_velocity(
         self, x_m_s: float, y_m_s: float, z_m_s: float, yaw_rate_rad_s: float = 0.0, *, in_body: bool = False

@@ -22,6 +22,15 @@ OTHERS_TRAFFIC_S = 0.25
 BACKGROUND_ROLE = "background"  # the role_name of a car or walker that gets no topics of its own
 
 
+def _require_parent_actor(spec: ObjectSpec, parent: Entity | None) -> None:
+    kind = kinds.CARLA_KINDS.get(spec.type_id)
+    if parent and parent.is_drone_without_actor and kind and kind.parent is not kinds.Parent.OPTIONAL:
+        raise ConfigError(
+            f"{spec.place}: a {spec.type_id} needs a CARLA actor, and of the drones only the default drone "
+            "has one; use the topics under airsim_node"
+        )
+
+
 class ActorFactory:
     """The one place where the bridge spawns and destroys actors and pseudo sensors."""
 
@@ -72,6 +81,7 @@ class ActorFactory:
         if spec.type_id in kinds.PSEUDO:
             entity = Entity(next(self._pseudo_ids), spec.type_id, spec.name, origin, parent=parent)
         else:
+            _require_parent_actor(spec, parent)
             actor, pose = self._spawn_actor(spec, parent, origin)
             is_background = origin is Origin.BACKGROUND or spec.attributes.get("role_name") == BACKGROUND_ROLE
             entity = Entity(

@@ -1,13 +1,15 @@
-"""Follows the actors of the server and of other clients as they come and go."""
+"""Follows the actors of the server and of other clients, and AirSim's drones, as they come and go."""
 
 from typing import Any
 
+from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
 from carla_air_ros.ground.actor_factory import ActorFactory
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity, Origin
 from carla_air_ros.ground.registry import add_plugins
+from carla_air_ros.labels.schema import drone_id
 from carla_air_ros.names import as_token, joined
 from carla_air_ros.rig import kinds
 from carla_air_ros.rig.objects import ObjectSpec
@@ -25,6 +27,7 @@ class ActorTracker:
         self._hosts: list[ObjectSpec] = []  # others' actors that the rig puts sensors on
         self._ids: set[int] = set()  # in the last snapshot
         self._version = -1
+        self._drones: tuple[str, ...] = ()  # AirSim's, the default drone first
 
     def spawn_rig(self, specs: list[ObjectSpec]) -> None:
         """Spawn a rig's objects, and remember those that wait for another client's actor."""
@@ -39,23 +42,56 @@ class ActorTracker:
     def missing_hosts(self) -> list[ObjectSpec]:
         return [spec for spec in self._hosts if spec.name not in self._entities.roots]
 
-    def name_drone(self) -> None:
-        """Adopt the drone anew if it was found before its name was known, and carries nothing of ours."""
-        drone = self._entities.roots.get(UNNAMED_DRONE)
-        if (
-            drone is not None
-            and drone.type_id == kinds.DRONE
-            and self._context.link.fleet_info.default not in ("", UNNAMED_DRONE)
-            and all(spec.type_id != kinds.DRONE for spec in self._hosts)
-            and all(entity.origin is Origin.FOREIGN for entity in drone.walk())
-        ):
+    @property
+    def _drone_hosts(self) -> dict[str, ObjectSpec]:
+        return {spec.name: spec for spec in self._hosts if spec.type_id == kinds.DRONE}
+
+    def update_drones(self) -> None:
+        """Give an entity, with the rig's sensors, to each drone that AirSim has newly named."""
+        drones = self._context.link.fleet_info.drones
+        if not drones or drones == self._drones:
+            return
+        is_first, hosts = not self._drones, self._drone_hosts
+        if is_first and hosts and not hosts.keys() & set(drones):
+            raise ConfigError(_explain_unknown_drone(next(iter(hosts.values())), drones))
+        self._drones = drones
+        self._rename_default_drone()
+        for name in drones[1:]:
+            if self._entities.names.clash(kinds.DRONE, name) is None:
+                self._entities.add(drone := Entity(drone_id(name), kinds.DRONE, name, Origin.FOREIGN))
+                self._mount_sensors(hosts.get(name), drone)
+        if is_first and (unknown := sorted(hosts.keys() - set(drones))):
+            self._context.ros.log.warn(
+                f"The rig's sensors on {', '.join(unknown)} wait until a drone of that name is added. "
+                f"AirSim's settings list {', '.join(drones)}."
+            )
+
+    def _rename_default_drone(self) -> None:
+        """Adopt it anew if its name was guessed wrongly, unless a client has mounted a sensor on it."""
+        drone, name = self._entities.drone, self._drones[0]
+        if drone is None or any(entity.origin is Origin.SERVICE for entity in drone.walk()):
+            return
+        if drone.name != name or (name in self._drone_hosts and not drone.children):
             self._factory.remove(drone)
             self._adopt(drone.actor, self._context.tick)
             self._entities.list_movers()
 
+    def _mount_sensors(self, host: ObjectSpec | None, entity: Entity) -> None:
+        for child in host.children if host else ():
+            self._factory.spawn(child, entity, Origin.RIG)
+
+    def _host_of(self, type_id: str, role: str) -> ObjectSpec | None:
+        """The rig's object for this actor. Until AirSim answers, a sole drone counts as the default."""
+        if type_id == kinds.DRONE:
+            hosts = self._drone_hosts
+            name = self._drones[0] if self._drones else next(iter(hosts)) if len(hosts) == 1 else ""
+            return None if name in self._entities.roots else hosts.get(name)
+        is_of_type = (spec for spec in self.missing_hosts() if type_id.startswith(spec.type_id.split("*")[0]))
+        return next((spec for spec in is_of_type if spec.name == role), None)
+
     def update(self, tick: Tick) -> None:
         """Bring the entities in line with a snapshot."""
-        self.name_drone()
+        self.update_drones()
         entities, ids = self._entities, {state.id for state in tick.snapshot}
         if ids == self._ids and self._version == entities.version:
             return
@@ -82,7 +118,7 @@ class ActorTracker:
     def _adopt(self, actor: Any, tick: Tick) -> None:
         parent = self._entities.by_id.get(actor.parent.id) if actor.parent else None
         role, type_id = actor.attributes.get("role_name", ""), actor.type_id
-        host = next((spec for spec in self.missing_hosts() if _is_host(spec, type_id, role)), None)
+        host = self._host_of(type_id, role)
         name = host.name if host else self._free_name(actor, role, parent)
         entity = Entity(actor.id, type_id, name, Origin.FOREIGN, actor, parent)
         entity.first_tick_id, entity.is_seen = tick.id - 1, True
@@ -91,15 +127,14 @@ class ActorTracker:
         entity.pose = entity.measured_pose(tick) or Pose()
         self._entities.add(entity)
         add_plugins(self._context, entity)
-        for child in host.children if host else ():
-            self._factory.spawn(child, entity, Origin.RIG)
+        self._mount_sensors(host, entity)
 
     def _free_name(self, actor: Any, role: str, parent: Entity | None) -> str:
         """A name for another client's actor. Its role can be empty, illegal or the same as another's."""
         type_id = actor.type_id
         kind = as_token(type_id.split(".")[-1 if type_id.startswith(("sensor", "traffic")) else 0], "actor")
         if type_id == kinds.DRONE:
-            name = self._context.link.fleet_info.default or UNNAMED_DRONE
+            name = self._drones[0] if self._drones else UNNAMED_DRONE
         else:
             name = as_token(role, kind) if role else f"{kind}_{actor.id}"
         waiting = {spec.name for spec in self._hosts} if parent is None else set()
@@ -127,7 +162,9 @@ def _explain_loss(entity: Entity) -> str:
     )
 
 
-def _is_host(spec: ObjectSpec, type_id: str, role: str) -> bool:
-    if spec.type_id == kinds.DRONE:
-        return type_id == kinds.DRONE
-    return role == spec.name and type_id.startswith(spec.type_id.split("*")[0])
+def _explain_unknown_drone(spec: ObjectSpec, drones: tuple[str, ...]) -> str:
+    others = f", and the others are {', '.join(drones[1:])}" if drones[1:] else ""
+    return (
+        f"{spec.place}: no drone has this id; the default drone is '{drones[0]}'{others}. Change the id. "
+        "At least one airsim.drone of a rig must be in AirSim's settings"
+    )

@@ -28,7 +28,7 @@ class Origin(enum.Enum):
 
 @dataclass(eq=False)
 class Entity:
-    """A CARLA actor that the bridge knows, or a pseudo sensor, which has no actor."""
+    """A CARLA actor that the bridge knows, or a pseudo sensor or a further drone, which have no actor."""
 
     id: int
     type_id: str
@@ -45,7 +45,8 @@ class Entity:
     children: dict[str, "Entity"] = field(default_factory=dict)
     plugins: list[ActorPlugin] = field(default_factory=list)
     group: EndpointGroup | None = None
-    # Only the methods of this class change these two.
+    # Only the methods of this class change these three.
+    _mount: Pose | None = field(default=None, init=False)
     placed: Motion | None = None  # what it was set to since the last tick
     _teleported_after_tick_id: int = field(default=-1, init=False)
 
@@ -66,6 +67,25 @@ class Entity:
     @functools.cached_property
     def is_body(self) -> bool:
         return kinds.is_body(self.type_id)
+
+    @property
+    def is_drone_without_actor(self) -> bool:
+        return self.type_id == kinds.DRONE and self.actor is None
+
+    @functools.cached_property
+    def is_moved_by_bridge(self) -> bool:
+        """Whether it is a sensor that CARLA cannot attach to its drone, because the drone has no actor."""
+        return self.actor is not None and self.parent is not None and self.parent.is_drone_without_actor
+
+    @property
+    def mount(self) -> Pose:
+        """Its pose in its parent, or in `map` if it has none, as it was last set."""
+        return self._mount or self.pose
+
+    def set_mount(self, pose: Pose) -> None:
+        self._mount = pose
+        if not self.is_moved_by_bridge:
+            self.actor.set_transform(convert.to_transform(pose))
 
     @functools.cached_property
     def attributes(self) -> dict[str, str]:
@@ -123,7 +143,7 @@ class Entity:
 
     def move(self, last: Tick, pose: Pose) -> None:
         """Teleport a body in `map` or a sensor in its parent, and leave its velocities as they are."""
-        self.actor.set_transform(convert.to_transform(pose))
+        self.set_mount(pose)
         if self.parent is None:
             self.note_teleport(last)
         if self.is_body:
@@ -165,7 +185,7 @@ class Entities:
     def add(self, entity: Entity) -> None:
         self.by_id[entity.id] = self.siblings(entity.parent)[entity.name] = entity
         self.names.add(entity.type_id, entity.path)
-        if entity.type_id == kinds.DRONE and self.drone is None:
+        if entity.type_id == kinds.DRONE and entity.actor is not None and self.drone is None:
             self.drone = entity
         self.version += 1
 

@@ -30,7 +30,7 @@ def _has_framed_child(entity: Entity) -> bool:
 
 
 def _can_move(sensor: Entity) -> bool:
-    is_loose = sensor.parent is None and sensor.origin is Origin.FOREIGN
+    is_loose = sensor.is_moved_by_bridge or (sensor.parent is None and sensor.origin is Origin.FOREIGN)
     return is_loose or any(child.type_id == kinds.CONTROL for child in sensor.children.values())
 
 
@@ -58,14 +58,16 @@ class FrameTree:
         # The aerial node publishes its own drones.
         self._bodies = [e for e in framed if e.is_body and not e.parent and e.name not in fleet.drones]
         mounted = [e for e in framed if e.parent or not e.is_body]
-        self._movable = list(filter(_can_move, mounted))
-        fixed = [entity for entity in mounted if entity not in self._movable]
+        moved = list(filter(_can_move, mounted))
+        fixed = [entity for entity in mounted if entity not in moved]
+        # Only the aerial node knows where such a sensor's drone was, so it publishes the mount.
+        self._movable = [entity for entity in moved if not entity.is_moved_by_bridge]
         self._foreign_mounts = [entity for entity in fixed if entity.origin is Origin.FOREIGN]
         optical = [
             Transform(e.link_frame, e.path, frames.OPTICAL_IN_LINK) for e in mounted if e.link_frame != e.path
         ]
         static = [*(_mount(entity, entity.pose) for entity in fixed), *optical]
-        movable = [_mount(entity, entity.pose) for entity in self._movable]
+        movable = [_mount(entity, entity.pose) for entity in moved]
         self._tf.set_static(static)
         self.mounts = [*(Mount(*t) for t in static), *(Mount(*t, is_fixed=False) for t in movable)]
         # The moving frames exist whether or not anyone reads `tf`.
@@ -118,12 +120,6 @@ def _refuse_clash(entity: Entity, fleet: FleetInfo, file: str) -> None:
                 f"{file}, object '{entity.path}': '{head}' is also the name of one of AirSim's drones. "
                 "Choose another id"
             )
-    elif entity.origin is Origin.RIG and fleet.default not in ("", entity.root.name):
-        name = entity.root.name
-        raise ConfigError(
-            f"{file}: its airsim.drone has the id '{name}', but the default drone is '{fleet.default}'. "
-            f"Change that id to '{fleet.default}'"
-        )
     elif entity.origin is Origin.RIG and entity.path in fleet.frames:
         raise ConfigError(
             f"{file}: '{entity.path}' has the name of a sensor in AirSim's settings. Choose another id"

@@ -14,6 +14,7 @@ class ActorPlugin:
     is_urgent = False  # it publishes before the others, because planners wait for it
     is_commanded = True  # false while a vehicle still lacks its command for the coming tick
     is_overridden = False  # true while a person drives the vehicle
+    needs_drone_poses = False  # true while it reads `Tick.drone_poses`, which cost a call to AirSim
 
     def poll(self) -> None:
         """Look for new subscribers. This is also called often while no ticks are made."""

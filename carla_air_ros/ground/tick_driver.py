@@ -10,6 +10,7 @@ from carla_air_ros.ground.client.ticker import Ticker
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.frame_tree import FrameTree
 from carla_air_ros.ground.plugin import ActorPlugin
+from carla_air_ros.ground.riding_sensors import RidingSensors
 from carla_air_ros.ground.scene.descriptions import RobotDescriptions
 from carla_air_ros.ground.scene.publisher import ScenePublisher
 from carla_air_ros.ground.world_status import WorldStatus
@@ -18,6 +19,7 @@ from carla_air_ros.timing.loop import GroundSide
 from carla_air_ros.timing.waits import Wait, WaitTimes
 
 PROBE_PERIOD_S = 1.0
+LONGEST_PREDICTION_S = 0.2
 
 
 class TickDriver(GroundSide):
@@ -26,6 +28,8 @@ class TickDriver(GroundSide):
     def __init__(self, context: GroundContext, tracker: ActorTracker) -> None:
         self._context, self._tracker = context, tracker
         self._frame_tree = FrameTree(context)
+        self._riding = RidingSensors(context)
+        self._tick_gap_s = 0.0  # in wall time, between the last two ticks
         self._descriptions = RobotDescriptions(context)
         self._scene = ScenePublisher(context, self._descriptions)
         self._status = WorldStatus(context.ros, context.connection)
@@ -66,6 +70,8 @@ class TickDriver(GroundSide):
         for plugin in plugins(ActorPlugin.apply_state):
             with self.waits.measure(Wait.EXTERNAL_STATE):
                 plugin.apply_state(last)
+        if not context.parameters.ticks:  # nothing announces another client's tick
+            self._riding.move(ahead_s=min(self._tick_gap_s, LONGEST_PREDICTION_S))
         if (
             is_awaited
         ):  # this also keeps the tick from overtaking a command on another of the server's threads
@@ -78,6 +84,8 @@ class TickDriver(GroundSide):
         context.samples.wait_for_streams()
         self._ticker = self._ticker or Ticker(context.ros, context.connection, context.parameters)
         context.connection.ownership.require()
+        with self.waits.measure(Wait.AERIAL_NODE):
+            self._riding.move(ahead_s=0.0)
         snapshot = self._ticker.tick(context.tick.step_s)
         return None if snapshot is None else self.publish(snapshot)
 
@@ -90,8 +98,10 @@ class TickDriver(GroundSide):
         connection.ownership.require()
         last, tick = context.tick, Tick(snapshot)
         context.tick, self._answered_at = tick, time.monotonic()
+        self._tick_gap_s = tick.received_at - last.received_at
         self._status.publish_clock(tick)
         self._tracker.update(tick)
+        self._riding.amend_tick(tick)
         for plugin in entities.plugins_with(ActorPlugin.amend_tick):
             plugin.amend_tick(tick, last)
         self._frame_tree.publish(tick, last)
@@ -120,6 +130,7 @@ class TickDriver(GroundSide):
             body_poses=self._frame_tree.poses,
             real_time_factor=context.parameters.real_time_factor,
             drone_shape=self._descriptions.drone_shape,
+            riding_poses=self._riding.poses_in_map(tick),
         )
 
     def set_running(self, is_running: bool) -> None:

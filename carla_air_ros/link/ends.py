@@ -19,7 +19,7 @@ from carla_air_ros.ros.publisher import latched_qos, reliable_qos
 from carla_air_ros.workers import failed
 
 # The version is in the name, so that nodes of releases that do not understand each other never meet.
-PREFIX = "carla/_link/v4"
+PREFIX = "carla/_link/v5"
 MAX_PENDING = 10_000
 EXIT_WAIT_S = 1.0
 NO_AIRSIM = "the aerial node is not connected to AirSim"

@@ -31,7 +31,7 @@ class TickMode(str, enum.Enum):
 
 
 class DroneShape(NamedTuple):
-    """The bounding box of the default drone's CARLA actor, and the frames of CARLA's sensors on it."""
+    """The box of the default drone's CARLA actor, and the frames of CARLA's sensors on all drones."""
 
     box_in_body: Pose
     size_m: Vector
@@ -51,6 +51,7 @@ class GroundTick(NamedTuple):
     body_poses: dict[str, Pose]  # of the bodies whose frames the ground node publishes
     real_time_factor: float = 1.0  # the pace that the user has asked for
     drone_shape: DroneShape | None = None
+    riding_poses: dict[str, Pose] | None = None  # of the sensors on drones without an actor, by their frames
 
 
 class TickReply(NamedTuple):
@@ -65,7 +66,7 @@ class FleetInfo(NamedTuple):
     connected: bool = False
     drones: tuple[str, ...] = ()
     default: str = ""  # the one drone that has a CARLA actor
-    frames: tuple[str, ...] = ()  # those that are fixed on the default drone
+    frames: tuple[str, ...] = ()  # those that are fixed on the drones
     step_refusal: str = ""  # why the drones cannot be stepped, if so
     controlled: tuple[str, ...] = ()  # AirSim's names of the drones whose API control the bridge switched on
     end_reason: str = ""  # why the last connection has ended, while there is none
@@ -85,6 +86,9 @@ class AerialApi(Protocol):
 
     def tick(self, ground: GroundTick, mode: TickMode) -> TickReply:
         """Publish the drones' data for a tick."""
+
+    def predict_motions(self, names: tuple[str, ...], ahead_s: float) -> dict[str, Motion]:
+        """Return how the visible drones will move at a tick that comes after `ahead_s` of wall time."""
 
     def reset(self) -> None:
         """Put all drones back at their start."""
@@ -155,6 +159,18 @@ class PublishTick(Request[TickReply]):
 
     def apply(self, aerial: AerialApi) -> TickReply:
         return aerial.tick(self.ground, self.mode)
+
+
+@dataclass(frozen=True)
+class PredictMotions(Request[dict[str, Motion]]):
+    """A call of `AerialApi.predict_motions`."""
+
+    is_from_tick_loop = True
+    names: tuple[str, ...]
+    ahead_s: float
+
+    def apply(self, aerial: AerialApi) -> dict[str, Motion]:
+        return aerial.predict_motions(self.names, self.ahead_s)
 
 
 @dataclass(frozen=True)

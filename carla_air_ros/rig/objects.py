@@ -216,7 +216,5 @@ def load(file: str) -> Rig:
         root.refuse("a rig needs a list under the key 'objects'")
     reader = _RigParser(str(path))
     objects = reader.siblings(root.sections("objects"), None, ())
-    if sum(spec.type_id == kinds.DRONE for spec in objects) > 1:
-        root.refuse(f"only one {kinds.DRONE} can carry sensors: the default drone alone has a CARLA actor")
     extra = [key for key in root.values if key not in ("objects", "version")]
     return Rig(objects, reader.warnings + [f"{path}: the key '{key}' is ignored" for key in extra])

@@ -21,6 +21,7 @@ EXCHANGES = [  # a request, the call that it makes, and its reply
     (protocol.Prepare(0.05), ("prepare", 0.05), None),
     (protocol.Prepare(None), ("prepare", None), None),
     (protocol.PublishTick(TICK, TickMode.STEPPED), ("aerial tick", TICK, TickMode.STEPPED), TickReply(False)),
+    (protocol.PredictMotions(("Drone2",), 0.03), ("predict_motions", ("Drone2",), 0.03), {"Drone2": MOTION}),
     (protocol.Reset(), ("reset",), None),
     (protocol.PlaceBodies({"car": POSE}), ("place_bodies", {"car": POSE}), None),
     (protocol.GetState("Drone1"), ("get_state", "Drone1"), MOTION),

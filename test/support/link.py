@@ -21,6 +21,7 @@ MOTION = Motion(POSE, (4.0, 5.0, 6.0), (0.7, 0.8, 0.9), (-1.0, -2.0, -3.0))
 TICK = GroundTick(
     2**63 + 5, 17, 850_000_013, 50_000_001, Fix(48.1, 11.5, 520.0), Reference(east_m=7.0), POSE, {"car": POSE}
 )._replace(drone_shape=DroneShape(POSE, (0.6, 0.5, 0.2), (Mount("drone", "drone/eye", POSE, False),)))
+TICK = TICK._replace(riding_poses={"Drone2/eye_link": POSE})
 
 
 def spoilt_messages(text, rng):
@@ -49,6 +50,10 @@ class RecordingAerial(AerialApi):
     def tick(self, ground, mode):
         self.calls.append(("aerial tick", ground, mode))
         return TickReply(self.needs_prepare)
+
+    def predict_motions(self, names, ahead_s):
+        self.calls.append(("predict_motions", names, ahead_s))
+        return dict.fromkeys(names, MOTION)
 
     def reset(self):
         self.calls.append(("reset",))

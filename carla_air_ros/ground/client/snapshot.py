@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from carla_air_ros import frames
-from carla_air_ros.frames import Motion
+from carla_air_ros.frames import Motion, Pose
 from carla_air_ros.ground.client import convert
 from carla_air_ros.ground.client.state_buffer import ExternalMotion
 from carla_air_ros.ros.fields import stamp_of
@@ -25,6 +25,7 @@ class Tick:
         self.stamp_ns = round(self.seconds * 1e9)
         self.stamp = stamp_of(self.stamp_ns)
         self._motions: dict[int, Motion | None] = {}
+        self.drone_poses: dict[str, Pose] = {}  # by name; complete only while a plugin needs them
         self._table: tuple[Sequence[int], np.ndarray] | None = None
         self.external_motion: dict[
             int, ExternalMotion
@@ -35,6 +36,10 @@ class Tick:
         if (seen := self.motion(actor_id)) is not None:
             motion = self._motions[actor_id] = external_motion.motion._replace(pose=seen.pose)
             self.external_motion[actor_id] = external_motion._replace(motion=motion)
+
+    def add_motion(self, entity_id: int, motion: Motion) -> None:
+        """Give a motion to an entity that has no actor."""
+        self._motions[entity_id] = motion
 
     def motion(self, actor_id: int) -> Motion | None:
         if actor_id not in self._motions:

@@ -7,6 +7,7 @@ from carla_air_ros.ground.entities import Entity
 from carla_air_ros.ground.vehicles.status import VehicleStatus
 from carla_air_ros.link.protocol import DroneShape
 from carla_air_ros.messages import urdf
+from carla_air_ros.rig import kinds
 from carla_air_ros.rig.reserved_names import DESCRIPTION_TOPIC
 
 _UNPAINTED_RGB = (0.2, 0.4, 0.8)
@@ -48,7 +49,9 @@ class RobotDescriptions:
                 publisher.publish(urdf.car_visuals(car.box, paint_of(car), status.wheels), mounts)
         self.drone_shape = None
         if drone := self._entities.drone:
-            self.drone_shape = DroneShape(*drone.box, tuple(urdf.mounts_under(drone.path, mounts)))
+            drones = (e for e in self._entities.roots.values() if e.type_id == kinds.DRONE)
+            riding = (mount for each in drones for mount in urdf.mounts_under(each.path, mounts))
+            self.drone_shape = DroneShape(*drone.box, tuple(riding))
 
     def _create_publisher(self, car: Entity) -> urdf.DescriptionPublisher | None:
         if car.group is None or not self._entities.names.claim_topic(

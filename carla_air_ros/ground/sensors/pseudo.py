@@ -120,7 +120,6 @@ class Control(ActorPlugin):
 
     def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
         self._context, self._target = context, entity.parent or entity
-        self._mount = self._target.pose
         self._twist: tuple[Vector, Vector] | None = None
         group.subscribe_setpoint(
             "set_transform", "geometry_msgs/msg/Pose", lambda pose: self._move(pose_of(pose))
@@ -128,7 +127,6 @@ class Control(ActorPlugin):
         group.subscribe_setpoint("set_target_velocity", "geometry_msgs/msg/Twist", self._set_velocity)
 
     def _move(self, pose: Pose) -> None:
-        self._mount = pose
         self._target.move(self._context.tick, pose)
 
     def _set_velocity(self, twist: Any) -> None:
@@ -145,8 +143,8 @@ class Control(ActorPlugin):
             shift, turn_rad = (frames.scale(rate, last.step_s) for rate in self._twist)
             angle_rad = math.hypot(*turn_rad)
             axis = frames.scale(turn_rad, math.sin(angle_rad / 2) / (angle_rad or 1.0))
-            self._mount = frames.compose(self._mount, Pose(shift, (*axis, math.cos(angle_rad / 2))))
-            self._target.actor.set_transform(convert.to_transform(self._mount))
+            step = Pose(shift, (*axis, math.cos(angle_rad / 2)))
+            self._target.set_mount(frames.compose(self._target.mount, step))
 
     def reset(self) -> None:
         self._twist = None

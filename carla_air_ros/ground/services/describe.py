@@ -7,6 +7,7 @@ from carla_air_ros.ground.client.weather import WEATHER_FIELDS
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity
 from carla_air_ros.ground.sensors.base import bridge_period_s
+from carla_air_ros.labels.schema import drone_id
 from carla_air_ros.messages.commands import failure
 from carla_air_ros.rig import kinds
 from carla_air_ros.ros.fields import Fields
@@ -24,7 +25,9 @@ class DescribeService:
         group.create_service("get_description", "carla_air_msgs/srv/GetDescription", self._as_fields, failure)
 
     def _as_json(self, _: Any) -> Fields:
-        return {"success": True, "message": json.dumps({"version": VERSION, **self._describe()})}
+        further_drones = {name: drone_id(name) for name in self._context.link.fleet_info.drones[1:]}
+        description = {"version": VERSION, **self._describe(), "further_drones": further_drones}
+        return {"success": True, "message": json.dumps(description)}
 
     def _as_fields(self, _: Any) -> Fields:
         description = self._describe()
@@ -41,7 +44,8 @@ class DescribeService:
     def _describe(self) -> dict[str, Any]:
         connection = self._context.connection
         weather = connection.world.get_weather()
-        shown = (e for e in self._context.entities if e.is_ego or e.type_id in (*kinds.SENSORS, kinds.DRONE))
+        entities = self._context.entities
+        shown = (e for e in entities if e.is_ego or e.type_id in kinds.SENSORS or e is entities.drone)
         return {
             "map": connection.map.name,
             "server": connection.client.get_server_version(),

@@ -85,10 +85,10 @@ class EntityServices:
 
     def _place(self, name: str, motion: Motion) -> Any:
         if self._is_drone(name):
-            announce_teleports(self._context, default_drone_too=name == self._context.link.fleet_info.default)
+            announce_teleports(self._context, [name])
             return then(self._context.link.send(SetState(name, motion)), lambda _: success())
         self._body(name).place(self._context.tick, motion)
-        announce_teleports(self._context, default_drone_too=False)
+        announce_teleports(self._context)
         return success()
 
     def _delete(self, request: Any) -> Fields:

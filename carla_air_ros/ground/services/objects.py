@@ -32,7 +32,7 @@ class ObjectServices:
 
     def _spawn(self, request: Any) -> Fields:
         entities = self._context.entities
-        self._tracker.name_drone()  # a paused world makes no tick that would
+        self._tracker.update_drones()  # a paused world makes no tick that would
         parent = entities.by_id.get(request.attach_to)
         if request.attach_to and parent is None:
             raise BadInput(f"there is no actor {request.attach_to} to attach to")

@@ -244,7 +244,7 @@ class SimulationControl:
                     plugin.reset()
                 if entity.is_body:
                     entity.place(context.tick, Motion(entity.pose))
-        announce_teleports(context, default_drone_too=True)
+        announce_teleports(context, context.link.fleet_info.drones)
         world.get_settings()  # a round trip: the teleports have been done
         context.samples.discard_before(world.get_snapshot().frame + 1)
         for plugin in context.entities.plugins_with(ActorPlugin.flush):
