@@ -8,6 +8,7 @@ from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity
 from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.ground.sensors.static_markers import parked_markers, scenery_markers
+from carla_air_ros.labels.categories import category_of_actor
 from carla_air_ros.messages.motion import header
 from carla_air_ros.names import MAP
 from carla_air_ros.rig import kinds
@@ -144,6 +145,7 @@ class Markers(_BodyArraySensor):
             "scale": body.box[1],
             "color": (1, 0.6, 0, 0.9) if body.type_id == kinds.DRONE else (*rgb, 0.3),
             "lifetime": _MARKER_LIFETIME,
+            "text": category_of_actor(body.type_id, body.attributes).name.lower(),
         }
         return Element(build("visualization_msgs/Marker", fields), ("header.stamp", "pose"))
 

@@ -12,6 +12,7 @@ from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.ground.client import convert
 from carla_air_ros.ground.client.connection import CarlaConnection
 from carla_air_ros.ground.sensors.camera import CLASS_COLOURS
+from carla_air_ros.labels.categories import category_named
 from carla_air_ros.messages.markers import marker
 from carla_air_ros.ros.cdr import Element, Rows
 from carla_air_ros.ros.fields import build
@@ -47,7 +48,9 @@ def _packed(frame: str, first: list[Element], boxes: list[tuple[str, int, Any]])
     for name in {name for name, _, _ in boxes}:
         colour = CLASS_COLOURS[int(getattr(carla.CityObjectLabel, name))]
         rgba = (*(byte / 255 for byte in colour.to_bytes(3, "big")), 0.4)
-        cubes[name] = Element(marker(frame, ns=name, type=Marker.CUBE, color=rgba), ("id", "pose", "scale"))
+        text = category_named(name).name.lower() if name in VEHICLE_CLASSES else ""
+        cube = marker(frame, ns=name, type=Marker.CUBE, color=rgba, text=text)
+        cubes[name] = Element(cube, ("id", "pose", "scale"))
     rows = [
         (number, *itertools.chain(*convert.pose_of(box)), *convert.size_of(box)) for _, number, box in boxes
     ]

@@ -1,0 +1,65 @@
+"""One camera's images of one tick, in the form that labelling needs."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from carla_air_ros.labels.geometry import spans
+
+
+class Runs(NamedTuple):
+    """Stretches of equal pixels in the rows of an instance image.
+
+    An image has some thousand runs, so work on its runs takes a small part of the time of work on its pixels.
+    """
+
+    starts: np.ndarray  # the first pixel, counted through the whole image
+    lengths: np.ndarray
+    tags: np.ndarray  # CARLA's class
+    ids: np.ndarray  # the low 16 bits of the actor's id, or of Unreal's own number
+
+    def take(self, rows: np.ndarray) -> "Runs":
+        return Runs(self.starts[rows], self.lengths[rows], self.tags[rows], self.ids[rows])
+
+    def pixels(self) -> "Runs":
+        """The same pixels, each as a run of its own."""
+        starts = spans(self.starts, self.lengths)
+        return Runs(
+            starts, np.ones_like(starts), self.tags.repeat(self.lengths), self.ids.repeat(self.lengths)
+        )
+
+
+def runs_of(instance_bgra: np.ndarray) -> Runs:
+    """All runs of an image, in order. Red is the class, green the id's low byte, and blue its high byte."""
+    words = np.ascontiguousarray(instance_bgra).reshape(-1).view("<u4")
+    is_edge = np.empty(len(words) + 1, bool)
+    np.not_equal(words[1:], words[:-1], out=is_edge[1:-1])
+    is_edge[:: instance_bgra.shape[1]] = True
+    edges = np.flatnonzero(is_edge)
+    codes = words[edges[:-1]].byteswap().astype(np.intp)
+    return Runs(edges[:-1], edges[1:] - edges[:-1], codes >> 8 & 0xFF, codes >> 16)
+
+
+class DepthView:
+    """A depth image and its pinhole. Pixel (u, v) looks through (u + 0.5, v + 0.5)."""
+
+    _FAR_M = 1e4  # in the place of the sky's infinity, which would make NaN of a product with 0
+
+    def __init__(self, depth_m: np.ndarray, k: np.ndarray) -> None:
+        self.height, self.width = depth_m.shape
+        self.k, self._depth_m = k, depth_m.reshape(-1)
+
+    def depth_m(self, pixels: np.ndarray) -> np.ndarray:
+        return np.fmin(self._depth_m[pixels], self._FAR_M)
+
+    def slopes(self, columns: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Metres to the right and down, for each metre of depth."""
+        (fx, _, cx), (_, fy, cy), _ = self.k.tolist()
+        return (columns + (0.5 - cx)) / fx, (rows + (0.5 - cy)) / fy
+
+    def points(self, runs: Runs) -> np.ndarray:
+        """What the middle pixel of each run shows, as points [3, n] in the optical frame."""
+        pixels = runs.starts + runs.lengths // 2
+        rows, columns = np.divmod(pixels, self.width)
+        (right, down), depth_m = self.slopes(columns, rows), self.depth_m(pixels)
+        return np.array([right * depth_m, down * depth_m, depth_m])
