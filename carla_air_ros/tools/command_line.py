@@ -1,32 +1,18 @@
-"""The flags that say where a tool finds its simulation, and the way that a tool ends."""
+"""The flags that say where a tool finds its simulation."""
 
 import argparse
-import contextlib
 import dataclasses
-import signal
-import sys
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from carla_air_ros.client import SandboxConfig, Simulation, connect
 from carla_air_ros.client.domains import users_domain
-from carla_air_ros.errors import INTERRUPTED, ConfigError
+from carla_air_ros.errors import ConfigError
 from carla_air_ros.names import as_namespace
-from carla_air_ros.stop_signals import STOP_SIGNALS
+from carla_air_ros.tools.verb import until_interrupted, until_stopped, whole_number
+
+__all__ = ["until_interrupted", "until_stopped", "whole_number"]  # so that a tool needs one import
 
 _SANDBOX_FLAGS = ("map", "settings", "rig")
-
-
-def whole_number(least: int, most: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        with contextlib.suppress(ValueError):
-            if least <= int(text) <= most:
-                return int(text)
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from {least} to {most:,}")
-
-    return parse
-
-
 SEED = whole_number(0, 2**31 - 1)
 
 
@@ -88,33 +74,3 @@ def open_simulation(
     given = {name: value for name, value in flags.items() if value is not None}
     sandbox = dataclasses.replace(config, real_time_factor=0.0, **given) if options.sandbox else False
     return connect(sandbox, namespace=options.namespace, domain_id=users_domain(), node_name=verb)
-
-
-def _unwind_at_stop_signals() -> None:
-    """Ctrl+C and SIGTERM unwind the work, which then cleans up undisturbed."""
-
-    def interrupt(*_: object) -> None:
-        for number in STOP_SIGNALS:
-            signal.signal(number, lambda *_: None)
-        raise KeyboardInterrupt
-
-    for number in STOP_SIGNALS:
-        signal.signal(number, interrupt)
-
-
-def until_interrupted(verb: str, work: Callable[[], int]) -> int:
-    """Run work that has an end of its own, so that a signal means that it has not finished."""
-    _unwind_at_stop_signals()
-    try:
-        return work()
-    except KeyboardInterrupt:
-        print(f"{verb}: interrupted", file=sys.stderr)
-        return INTERRUPTED
-
-
-def until_stopped(work: Callable[[], object]) -> int:
-    """Run work whose normal end is a signal."""
-    _unwind_at_stop_signals()
-    with contextlib.suppress(KeyboardInterrupt):
-        work()
-    return 0

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from carla_air_ros.client import cloud_array, image_array
+from carla_air_ros.tools.drawing import write_label
 from carla_air_ros.tools.monitor import Monitor
 
 VIEW_PX, STRIP_PX, PLAN_PX = (480, 360), (660, 116), 360
@@ -18,12 +19,6 @@ def _coloured(shares: np.ndarray) -> np.ndarray:
 
 def depth_bgr(depth_m: np.ndarray) -> np.ndarray:
     return _coloured(1 - np.sqrt(depth_m / DEPTH_RANGE_M))
-
-
-def write_label(bgr: np.ndarray, label: str) -> None:
-    font = cv2.FONT_HERSHEY_SIMPLEX
-    bgr[:24, : cv2.getTextSize(label, font, 0.5, 1)[0][0] + 14] //= 4
-    cv2.putText(bgr, label, (7, 17), font, 0.5, (255, 255, 255), 1, cv2.LINE_AA)
 
 
 def _bgr(image: Any) -> np.ndarray:
