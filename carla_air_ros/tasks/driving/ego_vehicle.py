@@ -9,9 +9,9 @@ from carla_air_ros import frames
 from carla_air_ros.client import LATCHED, ObjectDecoder, SandboxConfig, Simulation, raw_stamp_ns, stamp_ns
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.ros.fields import quaternion_of, stamp_of, vector_of
-from carla_air_ros.tasks.driving.hazards import Bodies
 from carla_air_ros.tasks.driving.pipeline import FULL_BRAKE, CarGeometry, Observation, VehicleControl
 from carla_air_ros.tools.lanes.network import LaneNetwork
+from carla_air_ros.tools.traffic.hazards import Bodies
 
 PAPERS_STEP_S = 0.1
 _SENSORS = [

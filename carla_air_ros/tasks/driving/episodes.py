@@ -8,7 +8,7 @@ import numpy as np
 
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.tasks.driving.planner import NoRoute, shortest
-from carla_air_ros.tools.lanes.network import NO_JUNCTION, LaneNetwork
+from carla_air_ros.tools.lanes.network import LaneNetwork
 from carla_air_ros.tools.lanes.route import Command, Route
 
 DYNAMIC = "navigation-dynamic"
@@ -17,7 +17,6 @@ WEATHERS = {
     "training": ("ClearNoon", "ClearSunset", "HardRainNoon", "WetNoon"),
     "test": ("CloudyNoon", "SoftRainSunset"),
 }
-_CLEAR_OF_JUNCTIONS_M = 6.0
 _MOST_TRIES = 2000
 
 
@@ -64,16 +63,10 @@ _KINDS = (
 )
 
 
-def open_road(network: LaneNetwork) -> np.ndarray:
-    """The nodes on which a car stands clear of junctions."""
-    nodes = np.flatnonzero(network.junctions == NO_JUNCTION)
-    return nodes[network.distances_to_junctions_m(network.points[nodes]) > _CLEAR_OF_JUNCTIONS_M]
-
-
 def route_of(network: LaneNetwork, task: str, seed: int, number: int) -> Route:
     """The shortest route between two random places. The navigation tasks share routes, as in the paper."""
     level = min(TASKS.index(task), len(_KINDS) - 1)
-    kind, rng, places = _KINDS[level], np.random.default_rng([seed, level, number]), open_road(network)
+    kind, rng, places = _KINDS[level], np.random.default_rng([seed, level, number]), network.open_road
     for _ in range(_MOST_TRIES if len(places) else 0):
         start, goal = map(int, rng.choice(places, 2))
         if kind is not _KINDS[-1]:  # two places at random would hardly ever fit

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 from scipy.spatial import KDTree
 
-from carla_air_ros.tasks.driving.hazards import Bodies, distances_to_boxes_m
 from carla_air_ros.tools.lanes.network import NO_JUNCTION, LaneNetwork, unit
+from carla_air_ros.tools.traffic.hazards import Bodies, distances_to_boxes_m
 
 OPPOSITE_LANE, PAVEMENT = "opposite_lane", "pavement"
 STATIC, CAR, PEDESTRIAN = "collision_static", "collision_car", "collision_pedestrian"

@@ -7,13 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from carla_air_ros import frames
-from carla_air_ros.tasks.driving.hazards import LOOKOUT_M, Bodies, free_ways_m
 from carla_air_ros.tools.lanes.network import LaneNetwork, unit, wrapped
 from carla_air_ros.tools.lanes.route import SPACING_M, Command, RouteProgress, pursuit_curvature
+from carla_air_ros.tools.traffic.hazards import (
+    BRAKING_M_S2,
+    LOOKOUT_M,
+    Bodies,
+    free_ways_m,
+    stopping_speed_m_s,
+)
 
 CRUISE_M_S, TURN_M_S = 20 / 3.6, 15 / 3.6
-_SIDEWAYS_M_S2, _BRAKING_M_S2 = 2.5, 2.5
-_KEPT_GAP_M = 2.0
+_SIDEWAYS_M_S2 = 2.5
 _CRAWL_M_S = 0.3
 
 
@@ -83,17 +88,12 @@ def _clamp(value: float, most: float) -> float:
     return min(max(value, -most), most)
 
 
-def stopping_speed_m_s(free_m: np.ndarray | float) -> np.ndarray:
-    """The speed from which a car stops gently, short of an obstacle that is this far from its nose."""
-    return np.sqrt(2 * _BRAKING_M_S2 * np.maximum(free_m - _KEPT_GAP_M, 0.0))
-
-
 class ModularPipeline:
     """Our own driver for one route. Its owner keeps `progress` up to date."""
 
     def __init__(self, network: LaneNetwork, geometry: CarGeometry, progress: RouteProgress) -> None:
         self._network, self._geometry, self._progress = network, geometry, progress
-        self._limits_m_s = progress.route.speed_limits_m_s(CRUISE_M_S, _SIDEWAYS_M_S2, _BRAKING_M_S2 / 2)
+        self._limits_m_s = progress.route.speed_limits_m_s(CRUISE_M_S, _SIDEWAYS_M_S2, BRAKING_M_S2 / 2)
         self._speed_pid = Pid(0.6, 0.2, 0.01, most_integral=0.25)
         self._steering_pid = Pid(1.0, 0.15, 0.03, most_integral=0.1)
         self.state = State.FOLLOW_ROAD

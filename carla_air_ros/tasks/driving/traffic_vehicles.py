@@ -1,30 +1,20 @@
-"""The other cars of an episode: where they start, and their pedals at each tick. No ROS."""
-
-import math
+"""The other cars of an episode: where they start, and their routes. No ROS."""
 
 import numpy as np
 
-from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
-from carla_air_ros.tasks.driving.episodes import open_road
-from carla_air_ros.tasks.driving.hazards import LOOKOUT_M, Bodies, free_ways_m
-from carla_air_ros.tasks.driving.pipeline import stopping_speed_m_s
-from carla_air_ros.tools.lanes.network import NO_JUNCTION, LaneNetwork, unit, wrapped
-from carla_air_ros.tools.lanes.route import SPACING_M, Passage, Route, pursuit_curvature
+from carla_air_ros.tools.lanes.network import LaneNetwork
+from carla_air_ros.tools.lanes.route import Route
+from carla_air_ros.tools.traffic.drivers import SPEEDS_M_S, Drivers
+from carla_air_ros.tools.traffic.hazards import LOOKOUT_M
 
-_SPEEDS_M_S = (18 / 3.6, 30 / 3.6)
 _APART_M = 12.0
-_QUEUE_M, _HALF_LENGTH_M, _HALF_WHEELBASE_M = 13.0, 2.5, 1.35
-_MAX_STEER_RAD = 1.1
-_WAY_STRIDE = 2
-_PADDING = round(LOOKOUT_M / SPACING_M) + 1
-_EGO = -1
 
 
 def _starts(network: LaneNetwork, count: int, ego: np.ndarray, rng: np.random.Generator) -> list[int]:
     starts: list[int] = []
-    for node in rng.permutation(open_road(network)).tolist():
+    for node in rng.permutation(network.open_road).tolist():
         if len(starts) == count:
             break
         if (
@@ -37,76 +27,14 @@ def _starts(network: LaneNetwork, count: int, ego: np.ndarray, rng: np.random.Ge
     return starts
 
 
-class TrafficVehicles:
-    """The drivers of the other cars. They take random turns, stop for obstacles, and ignore traffic lights.
-
-    At a junction they go in the order of arrival, the scored car included; those from one lane go together.
-    """
+class TrafficVehicles(Drivers):
+    """The drivers of the other cars. They start anywhere, and take random turns."""
 
     def __init__(self, network: LaneNetwork, count: int, ego: Route, rng: np.random.Generator) -> None:
-        self._network = network
-        length_m = _SPEEDS_M_S[1] * ego.time_budget_s + LOOKOUT_M
-        self._routes = [
+        length_m = SPEEDS_M_S[1] * ego.time_budget_s + LOOKOUT_M
+        routes = [
             Route(network, network.random_walk(start, length_m, rng))
             for start in _starts(network, count, ego.points[0], rng)
         ]
-        self.starts: list[Pose] = [route.pose_at(0) for route in self._routes]
-        longest = max((len(route.points) for route in self._routes), default=0) + _PADDING
-        self._points, self._limits_m_s = np.empty((count, longest, 2)), np.zeros((count, longest))
-        for car, route in enumerate(self._routes):
-            self._points[car] = np.pad(
-                route.points[:, :2], ((0, longest - len(route.points)), (0, 0)), "edge"
-            )
-            self._limits_m_s[car, : len(route.points)] = route.speed_limits_m_s(
-                rng.uniform(*_SPEEDS_M_S), 3, 1.5
-            )
-        self._indices = np.zeros(count, int)
-        self._queues: dict[int, list[int]] = {}
-
-    def control(self, bodies: Bodies, rows: np.ndarray, ego_row: int) -> np.ndarray:
-        """Throttle, steer and brake of the cars in these rows of the bodies."""
-        cars, places, headings = np.arange(len(rows)), bodies.positions[rows, :2], unit(bodies.yaws_rad[rows])
-        near = self._points[cars[:, None], self._indices[:, None] + np.arange(8)]
-        self._indices += np.argmin(np.sum((near - places[:, None]) ** 2, axis=2), axis=1)
-        ways = self._points[cars[:, None], self._indices[:, None] + np.arange(0, _PADDING, _WAY_STRIDE)]
-        free_m = free_ways_m(bodies, rows, ways, _WAY_STRIDE * SPACING_M)
-        free_m = np.minimum(free_m, self._stop_lines_m(bodies, ego_row))
-        wanted_m_s = np.minimum(self._limits_m_s[cars, self._indices], stopping_speed_m_s(free_m))
-        push = 0.5 * (wanted_m_s - np.sum(bodies.velocities[rows] * headings, axis=1)) + 0.1
-        push[wanted_m_s < 0.3] = -1.0
-        rear_axles = places - headings * _HALF_WHEELBASE_M
-        wheel_rad = np.arctan(2 * _HALF_WHEELBASE_M * pursuit_curvature(ways[:, 4] - rear_axles, headings))
-        steer = frames.carla_from_ros_yaw(wheel_rad / _MAX_STEER_RAD).clip(-1, 1)
-        return np.stack([push.clip(0, 0.6), steer, (-push).clip(0, 1)], axis=1)
-
-    def _stop_lines_m(self, bodies: Bodies, ego_row: int) -> np.ndarray:
-        """The distance from each car's nose to the junction that it must wait at."""
-        # Of those at a junction: its id, the distance to it, and the heading that it is entered with.
-        arrivals: dict[int, tuple[int, float, float]] = {}
-        for car, (route, index) in enumerate(zip(self._routes, self._indices.tolist(), strict=True)):
-            passage: Passage | None = route.next_passage(index)
-            if passage and (ahead_m := (passage.first - index) * SPACING_M) < _QUEUE_M:
-                arrivals[car] = (passage.junction, ahead_m - _HALF_LENGTH_M, route.yaws_rad[passage.first])
-        yaw_rad, probes_m = bodies.yaws_rad[ego_row], np.array([0.0, _HALF_LENGTH_M, _QUEUE_M / 2, _QUEUE_M])
-        probes = bodies.positions[ego_row] + probes_m[:, None] * (math.cos(yaw_rad), math.sin(yaw_rad), 0.0)
-        for junction, ahead_m in zip(self._network.junctions_at(probes).tolist(), probes_m, strict=True):
-            if junction != NO_JUNCTION:
-                arrivals.setdefault(_EGO, (junction, ahead_m - _HALF_LENGTH_M, yaw_rad))
-        queues: dict[int, list[int]] = {}
-        for car in sorted(arrivals, key=lambda car: arrivals[car][1]):
-            queues.setdefault(arrivals[car][0], []).append(car)
-        lines_m = np.full(len(self._routes), np.inf)
-        for junction, queue in queues.items():
-            earlier = self._queues.get(junction, [])
-            # Whoever is inside goes first, in turn or not.
-            queue.sort(
-                key=lambda car: (arrivals[car][1] > 0, earlier.index(car) if car in earlier else math.inf)
-            )
-            is_held = False
-            for car in queue:
-                _, line_m, entry_rad = arrivals[car]
-                is_held |= abs(wrapped(entry_rad - arrivals[queue[0]][2])) > 0.3
-                if is_held and car != _EGO and line_m > 0:
-                    lines_m[car] = line_m
-        self._queues = queues
-        return lines_m
+        super().__init__(network, routes, [rng.uniform(*SPEEDS_M_S) for _ in routes])
+        self.starts: list[Pose] = [route.pose_at(0) for route in routes]

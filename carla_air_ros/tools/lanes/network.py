@@ -21,6 +21,7 @@ LANE_CHANGE_POINTS = 15
 _SPACING_M, _START_SPACING_M = 1.0, 4.0
 _BEND_RAD, _BEND_LENGTH_M = 0.1, 2.0  # a lane that turns by more than this within this length is in a bend
 _LANE_CHANGE_PENALTY_M = 1.0  # so that of two equal ways, the one that keeps its lane wins
+_CLEAR_OF_JUNCTIONS_M = 6.0
 _M_PER_RAD = 3.0  # what a wrong heading costs in the search for the nearest lane
 
 
@@ -145,6 +146,12 @@ class LaneNetwork:
                 )
                 found.append(StartPoint(pose, nodes[distances_m.argmin()], waypoint.is_junction, is_in_bend))
         return found
+
+    @functools.cached_property
+    def open_road(self) -> np.ndarray:
+        """The nodes on which a car stands clear of junctions."""
+        nodes = np.flatnonzero(self.junctions == NO_JUNCTION)
+        return nodes[self.distances_to_junctions_m(self.points[nodes]) > _CLEAR_OF_JUNCTIONS_M]
 
     def nearest(self, position: Any, yaw_rad: float | None = None) -> int:
         """The nearest node. With a heading, lanes that run that way are preferred."""

@@ -15,13 +15,13 @@ from carla_air_ros.errors import ConfigError
 from carla_air_ros.sandbox.scene import town
 from carla_air_ros.tasks.driving import episodes, infractions, planner, plot, results, tables
 from carla_air_ros.tasks.driving.drive import judge
-from carla_air_ros.tasks.driving.hazards import Bodies
 from carla_air_ros.tasks.driving.pipeline import CarGeometry, ModularPipeline, Observation, State
 from carla_air_ros.tasks.driving.planner import NoRoute
 from carla_air_ros.tasks.driving.traffic_vehicles import TrafficVehicles
-from carla_air_ros.tasks.driving.traffic_walkers import TrafficWalkers
 from carla_air_ros.tools.lanes.network import LaneNetwork
 from carla_air_ros.tools.lanes.route import Command, RouteProgress
+from carla_air_ros.tools.traffic.hazards import Bodies
+from carla_air_ros.tools.traffic.walkers import TrafficWalkers
 from support.ros import make
 from support.system import turned
 

@@ -5,15 +5,24 @@ from scipy.spatial import KDTree
 
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
-from carla_air_ros.tasks.driving.hazards import Bodies, distances_to_boxes_m
 from carla_air_ros.tools.lanes.network import NO_JUNCTION, Lane, LaneNetwork, unit
+from carla_air_ros.tools.traffic.hazards import Bodies, distances_to_boxes_m
 
 _SPEEDS_M_S = (1.0, 1.6)
 _CROSSING_SHARE = 0.3
 _PATH_POINTS, _STRIDE_POINTS = 24, 4
-_CLEAR_OF_JUNCTIONS_M = 10.0
+_CLEAR_OF_JUNCTIONS_M, _AROUND_M = 10.0, 10.0
 _HEIGHT_M = 1.2  # of a walker's middle over the lane, with the kerb
 _LOOKED_M, _REACHED_M, _KEPT_M = 10.0, 0.5, 0.6
+
+
+def pavements_of(network: LaneNetwork) -> list[Lane]:
+    """The pavements that are long enough for a walk."""
+    return [
+        lane
+        for lane in network.lanes
+        if lane.is_pavement and lane.junction == NO_JUNCTION and len(lane.points) > 2 * _STRIDE_POINTS
+    ]
 
 
 def _pavement_path(lane: Lane, first: int, rng: np.random.Generator) -> np.ndarray:
@@ -22,13 +31,33 @@ def _pavement_path(lane: Lane, first: int, rng: np.random.Generator) -> np.ndarr
     return lane.points[part] + np.pad(aside, ((0, 0), (0, 1)))
 
 
-def _circuit(
-    network: LaneNetwork, pavements: list[Lane], rng: np.random.Generator
-) -> tuple[np.ndarray, list[int]]:
-    """The corners of a closed walk, and those of them at which it steps onto the road."""
+def _anywhere(pavements: list[Lane], rng: np.random.Generator) -> tuple[Lane, int]:
+    """A pavement, and the first point of a path on it."""
     sizes = np.array([len(lane.points) for lane in pavements])
     lane = pavements[rng.choice(len(pavements), p=sizes / sizes.sum())]
-    there = _pavement_path(lane, int(rng.integers(max(1, len(lane.points) - _PATH_POINTS))), rng)
+    return lane, int(rng.integers(max(1, len(lane.points) - _PATH_POINTS)))
+
+
+def _near(pavements: list[Lane], places: np.ndarray, rng: np.random.Generator) -> tuple[Lane, int]:
+    """As `_anywhere`, for a path that passes one of the places."""
+    place = places[rng.integers(len(places))]
+    gaps_m = np.array([np.linalg.norm(lane.points - place, axis=1).min() for lane in pavements])
+    around = [lane for lane, gap_m in zip(pavements, gaps_m, strict=True) if gap_m < gaps_m.min() + _AROUND_M]
+    lane = around[rng.integers(len(around))]
+    nearest = int(np.linalg.norm(lane.points - place, axis=1).argmin())
+    last_first = max(0, len(lane.points) - _PATH_POINTS - 1)
+    first = min(max(nearest - _PATH_POINTS // 2, 0), last_first) + rng.integers(
+        -_STRIDE_POINTS, _STRIDE_POINTS + 1
+    )
+    return lane, int(np.clip(first, 0, last_first))
+
+
+def _circuit(
+    network: LaneNetwork, pavements: list[Lane], near: np.ndarray | None, rng: np.random.Generator
+) -> tuple[np.ndarray, list[int]]:
+    """The corners of a closed walk, and those of them at which it steps onto the road."""
+    lane, first = _anywhere(pavements, rng) if near is None else _near(pavements, near, rng)
+    there = _pavement_path(lane, first, rng)
     across = [
         other for other in pavements if other.key[:2] == lane.key[:2] and other.key[2] * lane.key[2] < 0
     ]
@@ -40,17 +69,18 @@ def _circuit(
 
 
 class TrafficWalkers:
-    """The walkers' paths: up and down a pavement, or across the road when no car is within 10 m."""
+    """The walkers' paths: up and down a pavement, or across the road when no car is within 10 m.
 
-    def __init__(self, network: LaneNetwork, count: int, rng: np.random.Generator) -> None:
-        pavements = [
-            lane
-            for lane in network.lanes
-            if lane.is_pavement and lane.junction == NO_JUNCTION and len(lane.points) > 2 * _STRIDE_POINTS
-        ]
+    They are spread over the town, or else over the positions in `near`.
+    """
+
+    def __init__(
+        self, network: LaneNetwork, count: int, rng: np.random.Generator, near: np.ndarray | None = None
+    ) -> None:
+        pavements = pavements_of(network)
         if count and not pavements:
             raise ConfigError(f"{network.name} has no pavement for walkers; add --walkers 0")
-        self._circuits = [_circuit(network, pavements, rng) for _ in range(count)]
+        self._circuits = [_circuit(network, pavements, near, rng) for _ in range(count)]
         self._legs = [int(rng.integers(len(corners))) for corners, _ in self._circuits]
         self._aims = np.array([c[leg, :2] for (c, _), leg in zip(self._circuits, self._legs, strict=True)])
         self.starts = [

@@ -10,7 +10,8 @@ if TYPE_CHECKING:  # this module needs no ROS
     from carla_air_ros.client import Objects
 
 LOOKOUT_M = 16.0  # of a car's way, from its middle
-_MARGIN_M = 0.35
+BRAKING_M_S2 = 2.5
+_MARGIN_M, _KEPT_GAP_M = 0.35, 2.0
 _CAR_HORIZON_S, _WALKER_HORIZON_S = 1.2, 2.5
 _MOMENTS = np.linspace(0.0, 1.0, 4)
 _RANGE_M, _STOREY_M = 26.0, 3.0
@@ -42,6 +43,11 @@ def distances_to_boxes_m(offsets: np.ndarray, yaws_rad: np.ndarray, half_sizes_m
     cos, sin, x, y = np.cos(yaws_rad), np.sin(yaws_rad), offsets[..., 0], offsets[..., 1]
     along_m = np.maximum(np.abs(x * cos + y * sin) - half_sizes_m[..., 0], 0.0)
     return np.hypot(along_m, np.maximum(np.abs(y * cos - x * sin) - half_sizes_m[..., 1], 0.0))
+
+
+def stopping_speed_m_s(free_m: np.ndarray | float) -> np.ndarray:
+    """The speed from which a car stops gently, short of an obstacle that is this far from its nose."""
+    return np.sqrt(2 * BRAKING_M_S2 * np.maximum(free_m - _KEPT_GAP_M, 0.0))
 
 
 def free_ways_m(bodies: Bodies, cars: np.ndarray, ways: np.ndarray, spacing_m: float) -> np.ndarray:
