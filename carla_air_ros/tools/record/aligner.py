@@ -13,14 +13,13 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from carla_air_ros.client import ClientNode, required_type
 from carla_air_ros.ros.fields import field_types
 from carla_air_ros.tools.record.rows import WHOLE_TICK, Gap, Row, Sample
-from carla_air_ros.tools.record.streams import CLOCK, PARKED, STATUS, TF, Stream, Timing
+from carla_air_ros.tools.record.streams import CLOCK, PARKED, ROUNDING, STATUS, TF, Stream, Timing
 
 SAMPLE_WAIT_S, POLL_S = 1.0, 0.001
 TICKS_KEPT = 4096
 # The clock's queue is the shortest, so that a recorder that falls behind loses whole ticks.
 CLOCK_DEPTH, BULKY_DEPTH, DEPTH = 30, 45, 400
 _STAMP = struct.Struct("<iI")
-_ROUNDING = 1.001
 # A status that was sent this soon after a clock is of its tick: surely, and for want of a fixed step.
 _SURELY_NS, _LIKELY_NS = 5_000_000, 100_000_000
 
@@ -164,7 +163,7 @@ class Aligner:
         """Whether a stream's sample of this tick is due, and has not come yet."""
         return (
             queue.stream.timing is Timing.PROMPT
-            and queue.stream.period_s * 1e9 <= self.step_ns * _ROUNDING
+            and not queue.stream.is_slow(self.step_ns / 1e9)
             and not (
                 queue.latest is None or queue.is_overdue or queue.reached_ns >= self._stamp_ns or queue.peek()
             )
@@ -233,7 +232,8 @@ class Aligner:
         index = bisect.bisect_left(ticks, (stamp_ns, 0))
         is_between = stream.timing is Timing.FAST and stamp_ns > self._start_ns
         if index < len(ticks) and (ticks[index][0] == stamp_ns or is_between):
-            row.samples.append(Sample(stream, ticks[index][1], stamp_ns, raw))
+            samples = row.context if stream.is_context else row.samples
+            samples.append(Sample(stream, ticks[index][1], stamp_ns, raw))
             if stream.is_periodic and queue is not self._clock:
                 row.gaps += _gap_before(queue, ticks[index][1], ticks[index][0])
         elif stream.timing is Timing.STATE:
@@ -253,7 +253,7 @@ def _gap_before(queue: _TopicQueue, tick_id: int, stamp_ns: int) -> list[Gap]:
     skipped = tick_id - last_id - 1
     if (
         skipped > 0
-        and (stamp_ns - last_ns) * skipped / (skipped + 1) * _ROUNDING >= queue.stream.period_s * 1e9
+        and (stamp_ns - last_ns) * skipped / (skipped + 1) * ROUNDING >= queue.stream.period_s * 1e9
     ):
         return [Gap(queue.stream.name, last_id + 1, tick_id - 1)]
     return []

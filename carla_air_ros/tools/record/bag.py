@@ -25,8 +25,10 @@ from rclpy.serialization import serialize_message
 from carla_air_ros.client import required_type
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.ros.fields import build, field_types
+from carla_air_ros.tools.record.images import Packing
 from carla_air_ros.tools.record.reader import FORMAT
 from carla_air_ros.tools.record.rows import Row
+from carla_air_ros.tools.record.statistics import Times
 from carla_air_ros.tools.record.streams import Stream, Timing
 
 MAGIC = b"\x89MCAP0\r\n"
@@ -75,9 +77,12 @@ def _offer(is_latched: bool) -> str:
 class BagWriter:
     """Writes rows to an MCAP file, and adds the index when it is closed."""
 
-    def __init__(self, path: Path, streams: list[Stream], attributes: dict[str, Any], compress: bool) -> None:
+    def __init__(
+        self, path: Path, streams: list[Stream], attributes: dict[str, Any], packing: Packing, times: Times
+    ) -> None:
+        self._times = times
         self._path, self._file = path, path.open("xb", buffering=0)
-        self._compressor = zstandard.ZstdCompressor(1) if compress else None
+        self._compressor = zstandard.ZstdCompressor(1) if packing.compress else None
         self._schemas: dict[str, int] = {}
         self._channels: dict[str, int] = {}
         self.saved_ticks = self._whole_bytes = 0
@@ -104,7 +109,8 @@ class BagWriter:
 
     def write(self, row: Row) -> None:
         messages = [
-            (s.stamp_ns, self._channel(s.stream.topic, s.stream.type_name), s.raw) for s in row.samples
+            (s.stamp_ns, self._channel(s.stream.topic, s.stream.type_name), s.raw)
+            for s in (*row.context, *row.samples)
         ]
         for name, note in [*row.notes.items(), *(("gaps", gap._asdict()) for gap in row.gaps)]:
             raw = serialize_message(build(_STRING, {"data": json.dumps(note)}))
@@ -129,7 +135,8 @@ class BagWriter:
             size, crc = size + len(head) + len(raw), zlib.crc32(raw, zlib.crc32(head, crc))
         compression, stored = b"", size
         if self._compressor:
-            parts = [self._compressor.compress(b"".join(parts))]
+            with self._times.compression:
+                parts = [self._compressor.compress(b"".join(parts))]
             compression, stored = b"zstd", len(parts[0])
         head = _CHUNK.pack(messages[0][0], messages[-1][0], size, crc, len(compression))
         head += compression + struct.pack("<Q", stored)

@@ -13,6 +13,7 @@ from carla_air_ros.ros.fields import field_types
 from carla_air_ros.tools.record.streams import Stream, Timing
 
 _TO_RGB = {"bgra8": cv2.COLOR_BGRA2RGB, "bgr8": cv2.COLOR_BGR2RGB}
+_TO_BGR = {"bgra8": cv2.COLOR_BGRA2BGR, "rgb8": cv2.COLOR_RGB2BGR}
 _VECTORS = ("geometry_msgs/Vector3", "geometry_msgs/Point", "geometry_msgs/Quaternion")
 
 
@@ -27,8 +28,13 @@ def _after_text(raw: bytes, at: int) -> tuple[str, int]:
     return raw[at + 4 : at + 3 + length].decode(), at + 4 + length
 
 
-def pixels_of(raw: bytes) -> np.ndarray:
-    """The pixels of a serialized Image, as RGB or floats. rclpy would copy them several times."""
+def frame_of(raw: bytes) -> str:
+    """The frame in a serialized message's header."""
+    return _after_text(raw, 12)[0]
+
+
+def image_view(raw: bytes) -> tuple[str, np.ndarray]:
+    """The encoding of a serialized Image, and its pixels in place. rclpy would copy them several times."""
     at = -(-_after_text(raw, 12)[1] // 4) * 4
     height, width = struct.unpack_from("<II", raw, at)
     encoding, at = _after_text(raw, at + 8)
@@ -36,9 +42,14 @@ def pixels_of(raw: bytes) -> np.ndarray:
     row_bytes = struct.unpack_from("<I", raw, at)[0]
     data = np.frombuffer(raw, np.uint8, height * row_bytes, at + 8)
     pixels = data.view("<f4" if encoding.startswith("32F") else "u1").reshape(height, width, -1)
-    if encoding in _TO_RGB:
-        return cv2.cvtColor(pixels, _TO_RGB[encoding])
-    return pixels[..., 0] if pixels.shape[2] == 1 else pixels
+    return encoding, pixels[..., 0] if pixels.shape[2] == 1 else pixels
+
+
+def pixels_of(raw: bytes, as_bgr: bool = False) -> np.ndarray:
+    """The pixels of a serialized Image, as RGB or floats. OpenCV's encoders take BGR."""
+    encoding, pixels = image_view(raw)
+    conversion = (_TO_BGR if as_bgr else _TO_RGB).get(encoding)
+    return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
 
 
 def _flatten(message: Any, path: tuple[str, ...], columns: dict[str, Any]) -> None:
@@ -55,8 +66,7 @@ def _flatten(message: Any, path: tuple[str, ...], columns: dict[str, Any]) -> No
 
 
 def columns_of(stream: Stream, raw: bytes) -> dict[str, Any]:
-    if stream.kind == "Image":
-        return {"image": pixels_of(raw)}
+    """The columns of any message but an image."""
     message = stream.decode(raw)
     if stream.kind == "PointCloud2":
         return {"points": Ragged(cloud_array(message))}

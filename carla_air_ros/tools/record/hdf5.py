@@ -10,15 +10,19 @@ import h5py
 import numpy as np
 
 from carla_air_ros.errors import ConfigError
-from carla_air_ros.tools.record.columns import Ragged, columns_of
+from carla_air_ros.tools.record import images
+from carla_air_ros.tools.record.columns import Ragged, columns_of, pixels_of
 from carla_air_ros.tools.record.journal import JournaledFile
 from carla_air_ros.tools.record.reader import END, JSON_ATTRIBUTES
-from carla_air_ros.tools.record.rows import Row
+from carla_air_ros.tools.record.rows import Row, Sample
 from carla_air_ros.tools.record.scene import Scene
+from carla_air_ros.tools.record.statistics import Times
 from carla_air_ros.tools.record.streams import Stream, Timing
 
 COMMIT_PERIOD_S = 1.0
-CHUNK_ROWS, RAGGED_CHUNK_ROWS, BULKY_CHUNK_ROWS = 256, 1024, 16384
+CHUNK_ROWS, RAGGED_CHUNK_ROWS = 256, 1024
+_BULKY_CHUNK_ROWS = {"points": 16384, "mask_runs": 8192, "image_jpeg": 1 << 16, "image_png": 1 << 16}
+_GZIP = {"compression": "gzip", "compression_opts": 1}
 CACHE_BYTES = 1 << 18
 _TEXT = h5py.string_dtype()
 _GAP = np.dtype([("stream", _TEXT), ("first_frame", "<i8"), ("last_frame", "<i8")])
@@ -32,7 +36,7 @@ class _Column:
         self._dataset = file.create_dataset(
             name, (0, *shape), like.dtype, maxshape=(None, *shape), chunks=(chunk_rows, *shape), **filters
         )
-        self._shape, self._dtype, self._is_packed = shape, like.dtype, bool(filters)
+        self._shape, self._dtype = shape, like.dtype
         self._waiting: list[np.ndarray] = []
         self.length = 0
 
@@ -40,11 +44,11 @@ class _Column:
         self._waiting.append(rows)
         self.length += len(rows)
 
-    def add_image(self, image: np.ndarray) -> None:
+    def add_chunk(self, data: np.ndarray | bytes) -> None:
+        """Write one row at once, as the column's filters would have left it."""
         self.length += 1
         self._dataset.id.set_extent((self.length, *self._shape))
-        data = zlib.compress(image.data, 1) if self._is_packed else image
-        self._dataset.id.write_direct_chunk((self.length - 1, *[0] * image.ndim), data)
+        self._dataset.id.write_direct_chunk((self.length - 1, *[0] * len(self._shape)), data)
 
     def flush(self) -> None:
         waiting, self._waiting = self._waiting, []
@@ -66,15 +70,22 @@ class _Column:
 class Hdf5Writer:
     """Writes rows and their scene truth to an HDF5 file, and commits them once per second."""
 
-    def __init__(self, path: Path, streams: list[Stream], attributes: dict[str, Any], compress: bool) -> None:
+    def __init__(
+        self,
+        path: Path,
+        streams: list[Stream],
+        attributes: dict[str, Any],
+        packing: images.Packing,
+        times: Times,
+    ) -> None:
+        self._packing, self._times = packing, times
         self._disk = JournaledFile(path)
         self._file = h5py.File(self._disk, "w", rdcc_nbytes=0)
         cache = self._file.id.get_mdc_config()  # else the chunks' index would pile up in memory
         cache.set_initial_size, cache.initial_size = True, CACHE_BYTES
         cache.min_size = cache.max_size = CACHE_BYTES
         self._file.id.set_mdc_config(cache)
-        self._filters = {"compression": "gzip", "compression_opts": 1} if compress else {}
-        self._scene = Scene(streams)
+        self._scene = Scene(streams, attributes)
         self._columns: dict[str, _Column] = {}
         self._committed_at = 0.0
         self.saved_ticks = 0
@@ -118,26 +129,40 @@ class Hdf5Writer:
             self._add_group(group, False)
         for key, value in {"frame": tick_id, "stamp_ns": stamp_ns, **columns}.items():
             name = f"{group}/{key}"
-            if key == "image":
-                self._column(name, value[None], 1, **self._filters).add_image(value)
-                continue
             if isinstance(value, Ragged):
-                column = self._column(
-                    name, value.rows, BULKY_CHUNK_ROWS if key == "points" else RAGGED_CHUNK_ROWS
-                )
+                column = self._column(name, value.rows, _BULKY_CHUNK_ROWS.get(key, RAGGED_CHUNK_ROWS))
                 column.add(value.rows)
                 name, value = name + END, column.length
             rows = np.array([value], _TEXT if isinstance(value, str) else None)
             self._column(name, rows).add(rows)
 
+    def _store_image(self, sample: Sample) -> dict[str, Any]:
+        """Write an array of pixels at once, or else return the column of its JPEG or PNG file."""
+        image_format, name = self._packing.format_of(sample.stream.is_colour), f"{sample.stream.name}/image"
+        pixels = pixels_of(sample.raw, as_bgr=image_format != images.RAW)
+        if image_format == images.RAW and not self._packing.compress:
+            self._column(name, pixels[None], 1).add_chunk(pixels)
+            return {}
+        with self._times.compression:
+            if image_format != images.RAW and pixels.dtype == np.uint8:
+                return {f"image_{image_format}": Ragged(images.encoded(pixels, image_format))}
+            shuffle = pixels.itemsize > 1
+            data = images.shuffled_and_deflated(pixels) if shuffle else zlib.compress(pixels.data, 1)
+        self._column(name, pixels[None], 1, shuffle=shuffle, **_GZIP).add_chunk(data)
+        return {}
+
     def write(self, row: Row) -> None:
-        for stream, tick_id, stamp_ns, raw in row.samples:
-            if stream.has_group:
-                self._append(stream.name, tick_id, stamp_ns, columns_of(stream, raw))
-        own = [*self._scene.streams_of(row), *((f"scene/{name}", note) for name, note in row.notes.items())]
+        scene = self._scene
+        scene.take(row)
+        for sample in (sample for sample in row.samples if sample.stream.has_group):
+            stream = sample.stream
+            columns = self._store_image(sample) if stream.kind == "Image" else columns_of(stream, sample.raw)
+            self._append(stream.name, sample.tick_id, sample.stamp_ns, columns | scene.sensor_pose(sample))
         if row.tick_id is not None:
-            for group, columns in [("", {}), *own]:
+            notes = [(f"scene/{name}", note) for name, note in row.notes.items()]
+            for group, columns in [("", {}), *scene.streams_of(row), *notes]:
                 self._append(group, row.tick_id, row.stamp_ns, columns)
+            scene.history.end_tick(row.stamp_ns)
         self._columns["gaps"].add(np.array([tuple(gap) for gap in row.gaps], _GAP))
         if self._disk.error or time.monotonic() >= self._committed_at + COMMIT_PERIOD_S:
             self._commit()

@@ -11,12 +11,12 @@ from carla_air_ros.client.local_sandbox import read_airsim_settings
 from carla_air_ros.errors import INTERRUPTED, BridgeError
 from carla_air_ros.tools.command_line import SEED, Parser, open_simulation, until_interrupted, whole_number
 from carla_air_ros.tools.overhangs import overhangs_of
+from carla_air_ros.tools.record.images import IMAGE_FORMATS, RAW
 from carla_air_ros.tools.record.output import Output, recover, require_free
 from carla_air_ros.tools.record.presets.escort import EscortHook
 from carla_air_ros.tools.record.presets.sensors import CROSS_VIEW, NAVIGATION, PRESETS, RIG, equip
 from carla_air_ros.tools.record.presets.weather import WeatherHook, presets_named
-from carla_air_ros.tools.record.recorder import Recorder, RecordingHook, Statistics
-from carla_air_ros.tools.record.rows import WHOLE_TICK
+from carla_air_ros.tools.record.recorder import Recorder, RecordingHook
 from carla_air_ros.tools.sandbox_setup import BARE_RIG, QUICK_SETTINGS
 
 IMAGE_SIZE_PX, MOST_PIXELS_PER_SIDE = (640, 480), 4096
@@ -50,6 +50,7 @@ def _parser() -> Parser:
     add = parser.add_argument
     add("--output", type=_path, metavar="FILE", help="ending in .h5 or .mcap (record-<time>.h5)")
     add("--ticks", type=whole_number(1, 10**9), metavar="N", help="how many (100, or the preset's number)")
+    add("--every", type=whole_number(1, 1000), metavar="N", help="keep every Nth tick; --ticks counts these")
     add("--preset", choices=PRESETS, help="the sensors and the motion (rig: all that there are)")
     add("--weather", metavar="all|A,B", help="go through these presets; alone, it means --preset cross-view")
     add("--sensors", type=_pattern, metavar="REGEX", help="of the rig's, only those whose topics match")
@@ -61,6 +62,8 @@ def _parser() -> Parser:
     add("--traffic", type=whole_number(0, 1000), nargs=2, metavar=("CARS", "WALKERS"), help="in the sandbox")
     add("--no-drive", action="store_true", help="leave the vehicles to your own nodes")
     add("--no-step", action="store_true", help="do not make the world wait; what is missed is a gap")
+    add("--labels", action=argparse.BooleanOptionalAction, help="of what is visible (yes for a stepped .h5)")
+    add("--image-format", choices=IMAGE_FORMATS, help="of colour images; the others lose nothing (raw)")
     add("--compress", action="store_true", help="compress images, without loss")
     add("--overwrite", action="store_true", help="replace the file if it exists")
     add("--recover", type=_path, metavar="FILE", help="only make a file whole again after a kill")
@@ -117,7 +120,7 @@ def _drone_height_m(simulation: Simulation, options: argparse.Namespace) -> floa
     return height_m
 
 
-def _set_up(recorder: Recorder, options: argparse.Namespace) -> list[RecordingHook]:
+def _set_up(recorder: Recorder, output: Output, options: argparse.Namespace) -> list[RecordingHook]:
     """Spawn the preset's sensors, subscribe, and return what moves the vehicles and changes the weather."""
     simulation, sensors, share_driven = recorder.simulation, options.sensors, None
     hooks: list[RecordingHook] = []
@@ -144,23 +147,10 @@ def _set_up(recorder: Recorder, options: argparse.Namespace) -> list[RecordingHo
             hooks.append(EscortHook(CarAndDrone(simulation, car.name), height_m))
     if options.weather:
         hooks.append(WeatherHook(simulation, options.weather, options.ticks, share_driven))
-    recorder.subscribe(sensors)
+    recorder.subscribe(
+        sensors, recorder.labels_by_default(output) if options.labels is None else options.labels
+    )
     return hooks
-
-
-def _summary(statistics: Statistics, output: Output) -> list[str]:
-    gaps = ", ".join(f"{ticks:,} of {name}" for name, ticks in statistics.gaps.items() if name != WHOLE_TICK)
-    lost = f"{statistics.gaps[WHOLE_TICK]:,} whole ticks" if WHOLE_TICK in statistics.gaps else ""
-    return [
-        f"{output.path}: {statistics.ticks:,} ticks of {statistics.streams} sensor streams, "
-        f"{output.size_bytes / 1e6:,.0f} MB, at {statistics.ticks / statistics.wall_s:.1f} ticks per second",
-        f"writing a record took {1e3 * statistics.writing_s / statistics.ticks:.1f} ms on average "
-        f"({1e3 * statistics.writing_cpu_s / statistics.ticks:.1f} ms of CPU), "
-        f"and {1e3 * statistics.slowest_write_s:.0f} ms at most",
-        f"missing, and listed as gaps: {', '.join(filter(None, [lost, gaps]))}"
-        if statistics.gaps
-        else "none missing",
-    ]
 
 
 def _save_sheet(weather: WeatherHook, path: Path, may_overwrite: bool) -> None:
@@ -174,13 +164,13 @@ def _save_sheet(weather: WeatherHook, path: Path, may_overwrite: bool) -> None:
 
 
 def _record(options: argparse.Namespace) -> int:
-    output = Output(options.output, options.overwrite, options.compress)
+    output = Output(options.output, options.overwrite, options.compress, options.image_format or RAW)
     sheet = output.path.with_name(f"{output.path.name}.png")
     if options.weather:
         require_free(sheet, options.overwrite)
     with open_simulation("record", options, _sandbox(options)) as simulation:
-        recorder = Recorder(simulation, may_step=not options.no_step)
-        hooks = _set_up(recorder, options)
+        recorder = Recorder(simulation, may_step=not options.no_step, every=options.every or 1)
+        hooks = _set_up(recorder, output, options)
         try:
             recorder.record(output, options.ticks, hooks, {"preset": options.preset})
         except BridgeError as error:
@@ -191,7 +181,7 @@ def _record(options: argparse.Namespace) -> int:
         if not recorder.statistics.ticks:
             raise KeyboardInterrupt
         print(
-            *_summary(recorder.statistics, output),
+            *recorder.statistics.summary(output.path, output.size_bytes),
             *(line for hook in hooks for line in hook.summary()),
             sep="\n",
         )

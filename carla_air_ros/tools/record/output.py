@@ -10,8 +10,10 @@ from typing import Any
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.tools.record import bag, journal
 from carla_air_ros.tools.record.hdf5 import Hdf5Writer
+from carla_air_ros.tools.record.images import RAW, Packing
 from carla_air_ros.tools.record.reader import Dataset
 from carla_air_ros.tools.record.rows import Row
+from carla_air_ros.tools.record.statistics import Times
 from carla_air_ros.tools.record.streams import Stream
 
 _WRITERS: dict[str, Any] = {".h5": Hdf5Writer, ".hdf5": Hdf5Writer, ".mcap": bag.BagWriter}
@@ -48,10 +50,13 @@ def require_free(path: Path, may_overwrite: bool) -> None:
 class Output:
     """The file of one recording. An older file stays until the first tick is about to be written."""
 
-    def __init__(self, path: Path, may_overwrite: bool, compress: bool) -> None:
-        self.path, self._may_overwrite, self._compress = path, may_overwrite, compress
+    def __init__(self, path: Path, may_overwrite: bool, compress: bool, image_format: str = RAW) -> None:
+        self.path, self._may_overwrite = path, may_overwrite
+        self._packing = Packing(image_format, compress)
         self._kind = _writer_of(path)
         self._writer: Any = None
+        if self.is_bag and image_format != RAW:
+            raise ConfigError(f"--image-format {image_format} needs an .h5 file. For a bag, use --compress.")
         require_free(path, may_overwrite)
 
     @property
@@ -69,12 +74,14 @@ class Output:
         return 0
 
     @contextlib.contextmanager
-    def open(self, streams: list[Stream], attributes: dict[str, Any]) -> Iterator[None]:
+    def open(
+        self, streams: list[Stream], attributes: dict[str, Any], times: Times | None = None
+    ) -> Iterator[None]:
         try:
             if self._may_overwrite and self.path.is_file():
                 with _locked(self.path):
                     self.path.unlink()
-            self._writer = self._kind(self.path, streams, attributes, self._compress)
+            self._writer = self._kind(self.path, streams, attributes, self._packing, times or Times())
             with _locked(self.path), contextlib.closing(self._writer):
                 yield
         except OSError as error:

@@ -11,21 +11,30 @@ import h5py
 import numpy as np
 
 from carla_air_ros.names import suggestion
+from carla_air_ros.tools.record import images
 from carla_air_ros.tools.record.journal import journal_of
 
-FORMAT, VERSION = "carla_air_ros.record", 1
-JSON_ATTRIBUTES = ("weather", "rig", "calibration", "versions", "route", "brightness")
+FORMAT, VERSION = "carla_air_ros.record", 2
+JSON_ATTRIBUTES = (
+    *("weather", "rig", "calibration", "versions", "route", "brightness"),
+    *("categories", "agents", "episode", "label_sources"),
+)
 END = "_end"  # of the column that says where each sample of a ragged one ends
+_ENCODED = (f"image_{images.JPEG}", f"image_{images.PNG}")
 
 
 class Dataset:
     """An HDF5 recording, as a sequence of ticks.
 
     `dataset[i]` is the i-th tick: `frame`, `stamp_ns`, and a dict of arrays for each stream that has it.
-    `streams` limits what is read. A file that is no such recording raises `ValueError`.
+    `streams` limits what is read. Without `decode`, an image that is stored as a JPEG or PNG file is given
+    as that file's bytes, under `image_jpeg` or `image_png`. A file that is no recording raises `ValueError`.
     """
 
-    def __init__(self, path: str | os.PathLike, streams: Iterable[str] | None = None) -> None:
+    def __init__(
+        self, path: str | os.PathLike, streams: Iterable[str] | None = None, decode: bool = True
+    ) -> None:
+        self._decode = decode
         self._path = path = Path(path).expanduser().absolute()
         path.stat()
         if path.suffix.lower() == ".mcap":
@@ -49,6 +58,7 @@ class Dataset:
         if (version := file.attrs["format_version"]) > VERSION:
             raise ValueError(f"{path} has format version {version}, and this reader knows up to {VERSION}")
         self.attributes = {k: json.loads(v) if k in JSON_ATTRIBUTES else v for k, v in file.attrs.items()}
+        self.attributes.setdefault("every", 1)  # format 1 kept every tick
         self.frames, self._stamps_ns = file["frame"][:], file["stamp_ns"][:]
         self.gaps = [(name.decode(), int(first), int(last)) for name, first, last in file["gaps"][:]]
         known: list[str] = []
@@ -69,8 +79,8 @@ class Dataset:
             raise ValueError(f"{self._path} has no stream '{stream}'{hint}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle only the path and the streams, so that a data loader's worker opens the file anew."""
-        return type(self), (self._path, self.streams)
+        """Pickle only the arguments, so that a data loader's worker opens the file anew."""
+        return type(self), (self._path, self.streams, self._decode)
 
     def frames_of(self, stream: str) -> np.ndarray:
         """The tick id, which the file calls `frame`, of each of a stream's samples."""
@@ -87,7 +97,7 @@ class Dataset:
             first, end = np.searchsorted(frames, (frame, frame + 1))
             if first < end:
                 rows = slice(first, end) if self._is_several[name] else first
-                sample[name] = _read(self._columns[name], rows, first, end)
+                sample[name] = _read(self._columns[name], rows, first, end, self._decode)
         return sample
 
     def close(self) -> None:
@@ -100,11 +110,19 @@ class Dataset:
         self.close()
 
 
-def _read(columns: dict[str, Any], rows: Any, first: int, end: int) -> dict[str, Any]:
-    values = {}
+def _read(columns: dict[str, Any], rows: Any, first: int, end: int, decode: bool) -> dict[str, Any]:
+    values: dict[str, Any] = {}
     for key, column in columns.items():
-        if (ends := columns.get(key + END)) is not None:
+        ends: Any = columns.get(key + END)
+        if key in _ENCODED:
+            files = [column[ends[n - 1] if n else 0 : ends[n]] for n in range(first, end)]
+            if decode:
+                key, files = "image", [images.decoded(file) for file in files]
+            values[key] = files[0] if not isinstance(rows, slice) else np.stack(files) if decode else files
+        elif ends is not None:
             values[key] = column[ends[first - 1] if first else 0 : ends[end - 1]]
         elif key != "frame" and not key.endswith(END):
             values[key] = (column.asstr() if column.dtype.kind == "O" else column)[rows]
+    if "mask_runs" in values:
+        values["mask"] = images.mask_of(values.pop("mask_runs"), values.pop("mask_shape"))
     return values

@@ -1,33 +1,31 @@
 """One recording: the warm-up, the ticks, and what came of them."""
 
 import contextlib
-import importlib.metadata
 import math
-import os
-import platform
 import signal
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
-from xml.etree import ElementTree
 
 from carla_air_ros.client import DISCOVERY_S, TIMEOUT_S, Simulation
 from carla_air_ros.errors import BridgeError
-from carla_air_ros.resources import config_file
 from carla_air_ros.stop_signals import STOP_SIGNALS
 from carla_air_ros.tools.record.aligner import CLOCK_DEPTH, Aligner
+from carla_air_ros.tools.record.attributes import attributes_of
+from carla_air_ros.tools.record.label_sources import label_sources
 from carla_air_ros.tools.record.output import Output
 from carla_air_ros.tools.record.progress import ProgressLine
-from carla_air_ros.tools.record.reader import FORMAT, VERSION
 from carla_air_ros.tools.record.rows import WHOLE_TICK, Row
-from carla_air_ros.tools.record.streams import LIGHTS, MARKERS, OBJECTS, discover
+from carla_air_ros.tools.record.statistics import Statistics
+from carla_air_ros.tools.record.streams import LIGHTS, LONGEST_DELAY_NS, MARKERS, OBJECTS, discover
+from carla_air_ros.tools.record.thinning import Thinner
+from carla_air_ros.tools.record.views import source_topics
 
 # A stream that is silent for both of these is not waited for. AirSim's GPS takes 1.2 s to begin.
 WARM_UP_SIMULATED_S, WARM_UP_WALL_S = 3.0, 10.0
 # The longest period of a stream that the start waits for, and the longest delay that the end does.
-LONGEST_PERIOD_S = 1.0
+LONGEST_PERIOD_S = LONGEST_DELAY_NS / 1e9
 POLL_S, STOP_TIMEOUT_S = 0.25, 5.0
 ASK_PERIOD_S = 2.0
 _WAITING = "record: waiting for the world to tick"
@@ -44,31 +42,10 @@ class RecordingHook:
         return {}
 
     def on_row(self, row: Row, recorder: "Recorder") -> None:
-        """Called before the row is written. A command that is sent here acts on the next tick."""
+        """Called at every tick, kept or not, before it is written. A command acts on the next tick."""
 
     def summary(self) -> list[str]:
         return []
-
-
-@dataclass
-class Statistics:
-    """The counts and times of one recording."""
-
-    ticks: int = 0
-    streams: int = 0
-    gaps: dict[str, int] = field(default_factory=dict)  # ticks, by stream
-    writing_s: float = 0.0
-    writing_cpu_s: float = 0.0
-    slowest_write_s: float = 0.0
-    wall_s: float = 0.0
-    was_interrupted: bool = False
-
-
-def _versions(server: str) -> dict[str, str]:
-    versions = {"server": server, "python": platform.python_version(), "ros": os.getenv("ROS_DISTRO", "")}
-    manifest = ElementTree.parse(config_file("").parent / "package.xml")  # a checkout has no other metadata
-    versions["carla_air_ros"] = manifest.findtext("version", "")
-    return versions | {name: importlib.metadata.version(name) for name in ("h5py", "mcap")}
 
 
 class Recorder:
@@ -76,8 +53,9 @@ class Recorder:
 
     aligner: Aligner
 
-    def __init__(self, simulation: Simulation, may_step: bool) -> None:
-        self.simulation, self._node = simulation, simulation.node
+    def __init__(self, simulation: Simulation, may_step: bool, every: int = 1) -> None:
+        self.simulation, self._node, self.every = simulation, simulation.node, every
+        self._resources = contextlib.ExitStack()
         self.is_stepping = may_step and simulation.can_step
         self.statistics = Statistics()
         self._stopped_at = math.inf
@@ -86,19 +64,29 @@ class Recorder:
             simulation.hold()
         simulation.protect_spawned()
 
-    def subscribe(self, sensors: str | None) -> None:
+    def labels_by_default(self, output: Output) -> bool:
+        """The cameras for labels would slow a world that does not wait, and would swell a bag."""
+        return self.is_stepping and not output.is_bag
+
+    def subscribe(self, sensors: str | None, labels: bool = False) -> None:
         """Find and subscribe to the streams. `sensors` is a pattern of sensor topics, or None for all."""
         for name in ("objects", "markers", "traffic_lights"):
             self.simulation.world.require_sensor(f"sensor.pseudo.{name}", name)
         objects = self.simulation.describe()["objects"]
         for car in (name for name, entry in objects.items() if "autopilot" in entry):
             self.simulation.car(car, sensors=()).require_sensor("sensor.pseudo.odom", "odometry")
-        self.streams = discover(self._node, objects, self.simulation.drone_names(), sensors)
-        self.aligner = self.simulation.exit_stack.enter_context(
-            contextlib.closing(Aligner(self._node, self.streams, self.is_stepping))
-        )
+        self._views = label_sources(self.simulation, sensors, self.is_stepping) if labels else None
+        self.streams = discover(self.simulation, sensors, source_topics(self._views))
+        self.simulation.exit_stack.callback(self._resources.close)
+        self.aligner = Aligner(self._node, self.streams, self.is_stepping)
+        self._resources.callback(self.aligner.close)
         self.statistics.streams = sum(stream.name.startswith("sensors/") for stream in self.streams)
         self._node.checks.append(self._check)
+        self._resources.callback(self._node.checks.remove, self._check)
+
+    def close(self) -> None:
+        """End the subscriptions now, for a further recording. What was spawned lasts with the connection."""
+        self._resources.close()
 
     def _check(self) -> None:
         if time.monotonic() > self._stopped_at + STOP_TIMEOUT_S:
@@ -129,7 +117,8 @@ class Recorder:
         if output.is_bag:  # its labels are the topics themselves, whose gaps include the lost ticks
             lacking = {name: gaps.get(name, 0) - gaps.get(WHOLE_TICK, 0) for name in (OBJECTS, MARKERS)}
         else:
-            lacking = {name: count for name, count in gaps.items() if name.startswith("scene/")}
+            needed = "scene/boxes_" if self._views is None else "scene/"
+            lacking = {name: count for name, count in gaps.items() if name.startswith(needed)}
         found = [
             self._removed([*_LABEL_TOPICS, *sensors]),
             f"no message ever came on {', '.join(silent)}" if silent else "",
@@ -194,15 +183,6 @@ class Recorder:
                     f"record: starting without any message from {', '.join(silent)}", file=sys.stderr
                 )
 
-    def _attributes(self) -> dict[str, Any]:
-        description = self.simulation.describe()
-        return {
-            **{"format": FORMAT, "format_version": VERSION, "was_stepped": self.is_stepping},
-            **{"map": description["map"], "weather": description["weather"], "rig": description["objects"]},
-            "seed": self.simulation.parameter("seed"),
-            "versions": _versions(description["server"]),
-        }
-
     def record(
         self, output: Output, ticks: int | None, hooks: list[RecordingHook], attributes: dict[str, Any]
     ) -> None:
@@ -210,11 +190,16 @@ class Recorder:
         self._warm_up()
         for hook in hooks:
             attributes = {**attributes, **hook.prepare(self)}
-        attributes = {**self._attributes(), **attributes}
+        own = {"was_stepped": self.is_stepping, "every": self.every}
+        attributes = {**attributes_of(self.simulation, self.streams), **own, **attributes}
+        if self._views is not None:
+            attributes["label_sources"] = [view._asdict() for view in self._views]
         self.catch_up(0)
+        step_s = self.simulation.step_s or self.aligner.step_ns / 1e9
+        self._thinner = Thinner(self.every, self.streams, step_s, source_topics(self._views))
         start = time.monotonic()
         try:
-            with self._stopping_between_ticks(), output.open(self.streams, attributes):
+            with self._stopping_between_ticks(), output.open(self.streams, attributes, self.statistics.times):
                 try:
                     self._record(output, ticks, hooks)
                 except (BridgeError, KeyboardInterrupt):
@@ -231,11 +216,12 @@ class Recorder:
                 statistics.ticks == ticks or statistics.was_interrupted or any(h.is_done for h in hooks)
             ):
                 if (row := self._next_row(True, TIMEOUT_S if self.is_stepping else POLL_S)) is not None:
+                    row.is_kept = self._thinner.keeps(row.tick_id)
                     try:
                         for hook in hooks if row.tick_id is not None else ():
                             hook.on_row(row, self)
                     finally:  # the aligner counts on it
-                        self._write(output, row)
+                        self._write(output, self._thinner.thin(row))
                     if removed := self._removed(_LABEL_TOPICS):
                         raise BridgeError(f"{removed}, so further ticks would lack their labels")
                     if time.monotonic() > self._asked_at + ASK_PERIOD_S and not self.is_stepping:
@@ -249,21 +235,17 @@ class Recorder:
         while statistics.ticks and self.aligner.expects_late_samples and self._stamp_ns < end_ns:
             if (row := self._next_row(False, LONGEST_PERIOD_S)) is None:
                 break
-            self._write(output, row)
+            self._write(output, self._thinner.thin(row))
 
     def _list_last_gaps(self, output: Output) -> None:
         if self.statistics.ticks:
-            self._write(output, Row(None, self._stamp_ns, gaps=self.aligner.last_gaps()))
+            self._write(output, self._thinner.last_row(self._stamp_ns, self.aligner.last_gaps()))
 
     def _write(self, output: Output, row: Row) -> None:
-        statistics, start, cpu_start = self.statistics, time.perf_counter(), time.thread_time()
-        output.write(row)
-        spent_s = time.perf_counter() - start
-        statistics.writing_s += spent_s
-        statistics.writing_cpu_s += time.thread_time() - cpu_start
-        statistics.slowest_write_s = max(statistics.slowest_write_s, spent_s)
+        statistics = self.statistics
+        with statistics.times.writing:
+            output.write(row)
         statistics.ticks += row.tick_id is not None
         for gap in row.gaps:
-            statistics.gaps[gap.stream] = (
-                statistics.gaps.get(gap.stream, 0) + gap.last_frame - gap.first_frame + 1
-            )
+            ticks = (gap.last_frame - gap.first_frame) // self.every + 1
+            statistics.gaps[gap.stream] = statistics.gaps.get(gap.stream, 0) + ticks

@@ -9,7 +9,7 @@ WHOLE_TICK = "frame"  # the stored name of a gap's stream, if all of a tick is m
 
 
 class Sample(NamedTuple):
-    """One serialized message of a stream, and the tick that it belongs to."""
+    """One serialized message of a stream, the tick under which it is stored, and its own stamp."""
 
     stream: Stream
     tick_id: int
@@ -29,7 +29,8 @@ class Gap(NamedTuple):
 class Row:
     """What is written at once: one tick, and late samples of earlier ticks.
 
-    After the last tick, a row has only late samples, and its `tick_id` is None.
+    After the last tick, a row has only late samples, and its `tick_id` is None. So has what is written of a
+    tick that is not kept.
     """
 
     tick_id: int | None
@@ -38,3 +39,5 @@ class Row:
     gaps: list[Gap] = field(default_factory=list)
     camera_infos: list[Sample] = field(default_factory=list)  # in the first row: each camera's last before it
     notes: dict[str, dict[str, Any]] = field(default_factory=dict)  # the recorder's own streams
+    context: list[Sample] = field(default_factory=list)  # needed for poses and labels; HDF5 does not store it
+    is_kept: bool = True  # false if `--every` skips the tick

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from carla_air_ros.client import (
     TIMEOUT_S,
     UNDISCOVERED_NODE,
     ClientNode,
+    Simulation,
     required_type,
 )
 from carla_air_ros.errors import ConfigError
@@ -24,12 +26,16 @@ CLOCK, STATUS, OBJECTS, MARKERS = "clock", "carla/status", "carla/objects", "car
 LIGHTS, TF, TF_STATIC = "carla/traffic_lights", "tf", "tf_static"
 PARKED = f"{MARKERS}/parked"
 ORIGIN = "airsim_node/origin_geo_point"
+LONGEST_DELAY_NS = 10**9  # of a late sample
+# By this attribute a recorder knows its own and other recorders' cameras for labels. Any id may be a rig's.
+HELPER_MARK = {"ros_name": "record_label_helper"}
+ROUNDING = 1.001
 _BRIDGE = "(?:carla|airsim_node)"
 _CONTEXT = (
     f"{CLOCK}|{TF}|{TF_STATIC}|{STATUS}|{OBJECTS}|{MARKERS}|{PARKED}|{LIGHTS}/.*|carla/world_info"
     f"|{ORIGIN}|airsim_node/time_reference"
 )
-_COMMANDS = "|".join((*reserved_names.VEHICLE_COMMANDS, *reserved_names.DRONE_COMMANDS))
+COMMANDS = f"{_BRIDGE}/.+/(?:{'|'.join((*reserved_names.VEHICLE_COMMANDS, *reserved_names.DRONE_COMMANDS))})"
 _MODEL_OUTPUTS = "carla/.+/external_outputs"  # an external model's, and not the bridge's
 # They follow from what is recorded anyway.
 _LEFT_OUT = (
@@ -48,6 +54,8 @@ class Stream:
     name: str  # its group in HDF5, or its topic if it has none
     timing: Timing
     period_s: float = 0.0  # 0 is every tick
+    is_colour: bool = False  # whether its pixels are light, and not codes
+    is_context: bool = False  # whether it is read only to make labels
 
     @property
     def kind(self) -> str:
@@ -61,6 +69,14 @@ class Stream:
     def has_group(self) -> bool:
         return self.name != self.topic
 
+    @property
+    def is_drone_odometry(self) -> bool:
+        return self.topic.startswith("airsim_node/") and self.topic.split("/")[2:] == ["odometry"]
+
+    def is_slow(self, step_s: float) -> bool:
+        """Whether some ticks have no sample of it."""
+        return self.is_periodic and self.period_s > step_s * ROUNDING
+
     def decode(self, raw: bytes) -> Any:
         return deserialize_message(raw, required_type(self.type_name))
 
@@ -71,9 +87,26 @@ def _image_period_s(node: ClientNode) -> float:
     return max((value.double_value or value.integer_value for value in values), default=0.0)
 
 
-def _ground_timing(topic: str, objects: dict[str, Any]) -> tuple[Timing, float]:
+def image_topic_of(topic: str) -> str:
+    """The image topic of a CARLA camera, from that topic or from its `camera_info`."""
+    return re.sub("/camera_info$", "/image", topic)
+
+
+def is_helper(described: dict[str, Any]) -> bool:
+    return HELPER_MARK.items() <= described["attributes"].items()
+
+
+def is_chosen(topic: str, sensors: str | None) -> bool:
+    return sensors is None or re.fullmatch(f"(?:{sensors})(/.*)?", topic) is not None
+
+
+def _sensor_of(topic: str, objects: dict[str, Any]) -> dict[str, Any]:
     path = topic.removeprefix("carla/")
-    sensor = objects.get(path) or objects.get(path.rpartition("/")[0]) or {"type": "", "attributes": {}}
+    return objects.get(path) or objects.get(path.rpartition("/")[0]) or {"type": "", "attributes": {}}
+
+
+def _ground_timing(topic: str, objects: dict[str, Any]) -> tuple[Timing, float]:
+    sensor = _sensor_of(topic, objects)
     kind = kinds.CARLA_KINDS.get(sensor["type"])
     if kind and kind.timing is not Timing.PROMPT:
         return kind.timing, 0.0
@@ -83,9 +116,9 @@ def _ground_timing(topic: str, objects: dict[str, Any]) -> tuple[Timing, float]:
     return Timing.PROMPT, period_s
 
 
-def _air_timing(node: ClientNode, topic: str, type_name: str) -> tuple[Timing, float]:
+def _air_timing(topic: str, type_name: str, image_period_s: Callable[[], float]) -> tuple[Timing, float]:
     if type_name.endswith(("Image", "CameraInfo")):
-        return Timing.PROMPT, _image_period_s(node)
+        return Timing.PROMPT, image_period_s()
     kind = _AIRSIM_KINDS_BY_TOPIC.get([*topic.split("/"), ""][2])  # airsim_node/<drone>/<topic>
     return (kind.timing, kind.max_silence_s) if kind else (Timing.PROMPT, 0.0)
 
@@ -132,45 +165,63 @@ def _settled_topics(node: ClientNode, objects: dict[str, Any], drones: list[str]
     return node.topics(f"{_CONTEXT}|{_BRIDGE}/.*")
 
 
-def discover(
-    node: ClientNode, objects: dict[str, Any], drones: list[str], sensors: str | None
-) -> list[Stream]:
+class StreamTable:
+    """The streams of a recording, by their names. A live bridge and a bag give the same names."""
+
+    def __init__(self, objects: dict[str, Any], image_period_s: Callable[[], float]) -> None:
+        self.streams: dict[str, Stream] = {}
+        self._objects, self._image_period_s = objects, image_period_s
+
+    def _timing(self, topic: str, type_name: str) -> tuple[Timing, float]:
+        if topic in (TF, ORIGIN):  # the origin has no stamp by which to tell its tick
+            return Timing.EVENT, 0.0
+        if re.fullmatch(_MODEL_OUTPUTS, topic):
+            return Timing.LATE, 0.0
+        if topic.startswith("airsim_node/"):
+            return _air_timing(topic, type_name, self._image_period_s)
+        return _ground_timing(topic, self._objects)
+
+    def add(self, topic: str, type_name: str, timing: Timing | None = None, is_context: bool = False) -> None:
+        """Add a topic. Its timing follows from its name, unless it is latched or a command."""
+        timing, period_s = (timing, 0.0) if timing else self._timing(topic, type_name)
+        name = topic if is_context else _name(topic, type_name, timing is Timing.COMMAND)
+        if name in self.streams:  # a riding sensor with the name of one of AirSim's
+            name = f"{name}_{topic.split('/')[0]}"
+        is_colour = _sensor_of(topic, self._objects)["type"].startswith("sensor.camera.rgb") or bool(
+            re.fullmatch("airsim_node/.+/Scene", topic)
+        )
+        self.streams[name] = Stream(topic, type_name, name, timing, period_s, is_colour, is_context)
+
+
+def discover(simulation: Simulation, sensors: str | None, label_topics: Collection[str] = ()) -> list[Stream]:
     """The streams to record.
 
     `sensors` is a pattern of the sensors' topics, or None for all. The rest is always recorded.
+    The images of `label_topics` are read even if they are not among these.
     """
-    streams: dict[str, Stream] = {}
-
-    def add(topic: str, type_name: str, timing: Timing, period_s: float = 0.0) -> None:
-        name = _name(topic, type_name, timing is Timing.COMMAND)
-        if name in streams:  # a riding sensor with the name of one of AirSim's
-            name = f"{name}_{topic.split('/')[0]}"
-        is_sensor = name.startswith("sensors/") or type_name.endswith("CameraInfo")
-        if sensors is None or not is_sensor or re.fullmatch(f"(?:{sensors})(/.*)?", topic):
-            streams[name] = Stream(topic, type_name, name, timing, period_s)
-
-    ros_node = node.node
-    for topic, type_name in _settled_topics(node, objects, drones).items():
+    node, ros_node = simulation.node, simulation.node.node
+    topics = _settled_topics(node, simulation.describe()["objects"], simulation.drone_names())
+    objects = simulation.describe()["objects"]  # another recorder may have spawned its helpers meanwhile
+    table = StreamTable(objects, functools.partial(_image_period_s, node))
+    for topic, type_name in topics.items():
         offers = ros_node.get_publishers_info_by_topic(ros_node.resolve_topic_name(topic))
         if not re.fullmatch(f"{_CONTEXT}|{_MODEL_OUTPUTS}", topic) and (
             type_name.endswith(_LEFT_OUT)
             or not any(offer.node_name in ("carla_ros_bridge", "airsim_node") for offer in offers)
         ):
             continue
-        if any(offer.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL for offer in offers):
-            add(topic, type_name, Timing.STATE)
-        elif topic in (TF, ORIGIN):  # the origin has no stamp by which to tell its tick
-            add(topic, type_name, Timing.EVENT)
-        elif re.fullmatch(_MODEL_OUTPUTS, topic):
-            add(topic, type_name, Timing.LATE)
-        elif topic.startswith("airsim_node/"):
-            add(topic, type_name, *_air_timing(node, topic, type_name))
-        else:
-            add(topic, type_name, *_ground_timing(topic, objects))
-    if sensors is not None and not any(name.startswith("sensors/") for name in streams):
+        is_sensor = _name(topic, type_name, False).startswith("sensors/") or type_name.endswith("CameraInfo")
+        if not is_sensor or (is_chosen(topic, sensors) and not is_helper(_sensor_of(topic, objects))):
+            durabilities = [offer.qos_profile.durability for offer in offers]
+            table.add(
+                topic, type_name, Timing.STATE if DurabilityPolicy.TRANSIENT_LOCAL in durabilities else None
+            )
+        elif image_topic_of(topic) in label_topics:
+            table.add(topic, type_name, is_context=True)
+    if sensors is not None and not any(name.startswith("sensors/") for name in table.streams):
         raise ConfigError(f"no sensor's topic matches '{sensors}'. They begin with carla/ or airsim_node/.")
     prefix = ros_node.get_namespace().rstrip("/") + "/"
     for name, types in sorted(ros_node.get_topic_names_and_types()):
-        if re.fullmatch(f"{prefix}{_BRIDGE}/.+/(?:{_COMMANDS})", name):
-            add(name.removeprefix(prefix), types[0], Timing.COMMAND)
-    return list(streams.values())
+        if re.fullmatch(f"{prefix}{COMMANDS}", name):
+            table.add(name.removeprefix(prefix), types[0], Timing.COMMAND)
+    return list(table.streams.values())

@@ -54,7 +54,7 @@ def test_an_event_cameras_lens_from_before_the_start_serves_the_first_tick():
 
         node.publish(info.topic, info.type_name, {"width": 40, "height": 30})
         node.wait(lambda: row(False) and aligner.latest(info.topic) and aligner.latest(STATUS), "the lens")
-        first, scene = row(True), Scene(streams)
-    list(scene.streams_of(first))
+        first, scene = row(True), Scene(streams, {})
+    scene.take(first)
     assert scene.new_calibration()["cameras"]["sensors/car/dvs"]["width"] == 40
     assert info not in [sample.stream for sample in first.samples]

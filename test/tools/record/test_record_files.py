@@ -110,7 +110,7 @@ def test_the_reader_names_what_is_wrong(tmp_path):
         dataset.frames_of("speed")
     with pytest.raises(ValueError, match="is a bag"):
         Dataset(write(tmp_path / "a.mcap", 1))
-    for attribute, value, cause in (("format_version", 2, "version 2"), ("format", "", "not written by")):
+    for attribute, value, cause in (("format_version", 3, "version 3"), ("format", "", "not written by")):
         with h5py.File(path, "r+") as file:
             file.attrs[attribute] = value
         with pytest.raises(ValueError, match=cause):

@@ -150,7 +150,7 @@ def test_a_bag_of_every_sensor_is_read_by_rosbags_and_passes_check(system, recor
         assert reader.get_summary().statistics.message_count == sum(map(len, stamps.values()))
         indexed = reader.iter_messages(["/clock"], reverse=True)
         assert [message.log_time for *_, message in indexed] == clock[::-1]
-        assert next(reader.iter_metadata()).metadata["format_version"] == "1"
+        assert next(reader.iter_metadata()).metadata["format_version"] == "2"
     assert check([str(path)]) == 0, capsys.readouterr().out
 
 

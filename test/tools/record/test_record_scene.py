@@ -28,8 +28,9 @@ def scene_streams(distortion_model):
         sample(OBJECTS, "derived_object_msgs/msg/ObjectArray", objects),
         sample(MARKERS, "visualization_msgs/msg/MarkerArray", {"markers": [marker]}),
     ]
-    scene = Scene([CAMERA])
-    return dict(scene.streams_of(Row(7, 0, samples))), scene.new_calibration()["cameras"][CAMERA.name]
+    scene, row = Scene([CAMERA], {}), Row(7, 0, samples)
+    scene.take(row)
+    return dict(scene.streams_of(row)), scene.new_calibration()["cameras"][CAMERA.name]
 
 
 def test_a_pinhole_camera_has_2d_boxes():

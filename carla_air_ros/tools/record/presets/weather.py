@@ -111,6 +111,8 @@ class WeatherHook(RecordingHook):
         return {"brightness": self._brightness}
 
     def on_row(self, row: Row, recorder: Recorder) -> None:
+        if not row.is_kept:
+            return
         name = next(
             (name for name, after_ns, last_ns in self._spans if after_ns < row.stamp_ns <= last_ns), ""
         )
