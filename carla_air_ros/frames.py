@@ -121,6 +121,12 @@ def quaternion_from_rpy(roll_rad: float, pitch_rad: float, yaw_rad: float) -> Qu
     return multiply((0.0, 0.0, math.sin(yaw_rad / 2), math.cos(yaw_rad / 2)), tilt)
 
 
+def quaternion_from_rotation_vector(turn_rad: Vector) -> Quaternion:
+    """A rotation about the vector, by the vector's length."""
+    angle_rad = math.hypot(*turn_rad)
+    return (*scale(turn_rad, math.sin(angle_rad / 2) / (angle_rad or 1.0)), math.cos(angle_rad / 2))
+
+
 def rpy_from_quaternion(q: Quaternion) -> Vector:
     """Roll, pitch and yaw in radians. Straight up or down, where roll and yaw are one turn, yaw is 0."""
     x, y, z, w = q

@@ -121,3 +121,9 @@ def test_a_frame_is_followed_to_its_root_and_a_loop_ends():
     assert root == "map" and in_root.position == pytest.approx((1, 7, 10))
     assert pose_in_root("map", edges.get) == ("map", Pose())
     assert pose_in_root("camera", {**edges, "map": ("car", Pose())}.get)[0] == "car"
+
+
+@pytest.mark.parametrize("turn_rad", [(0.0, 0.0, 0.0), (0.3, -1.1, 2.0)])
+def test_a_rotation_vector_gives_scipys_rotation(turn_rad):
+    expected = Rotation.from_rotvec(turn_rad).as_matrix()
+    assert axes(frames.quaternion_from_rotation_vector(turn_rad)) == pytest.approx(expected)

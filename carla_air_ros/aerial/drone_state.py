@@ -112,7 +112,8 @@ class DroneState:
             position = frames.add(
                 position, frames.subtract(self.motion.pose.position, self.physics.pose.position)
             )
-        return motion._replace(pose=Pose(position, motion.pose.orientation))
+        turn = frames.quaternion_from_rotation_vector(frames.scale(motion.angular_velocity, ahead_s))
+        return motion._replace(pose=Pose(position, frames.multiply(turn, motion.pose.orientation)))
 
     def update(self, kinematics: Kinematics, air_ns: int, pawn_in_map: Pose, is_held: bool) -> None:
         """Take one tick's state."""

@@ -47,7 +47,7 @@ def extrapolate(state: State, seconds: float) -> Pose:
     across = frames.cross(axis, shift)
     shift = frames.add(shift, across, (1 - math.cos(angle)) / angle)
     shift = frames.add(shift, frames.cross(axis, across), 1 - math.sin(angle) / angle)
-    turn = (*frames.scale(axis, math.sin(angle / 2)), math.cos(angle / 2))
+    turn = frames.quaternion_from_rotation_vector(turn_rad)
     return frames.compose(state.pose, Pose(shift, turn))
 
 

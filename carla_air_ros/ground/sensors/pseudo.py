@@ -1,6 +1,5 @@
 """The small pseudo sensors, and the pseudo actor that moves its parent."""
 
-import math
 from typing import Any
 
 import carla
@@ -141,9 +140,7 @@ class Control(ActorPlugin):
     def before_tick(self, last: Tick) -> None:
         if self._twist is not None:
             shift, turn_rad = (frames.scale(rate, last.step_s) for rate in self._twist)
-            angle_rad = math.hypot(*turn_rad)
-            axis = frames.scale(turn_rad, math.sin(angle_rad / 2) / (angle_rad or 1.0))
-            step = Pose(shift, (*axis, math.cos(angle_rad / 2)))
+            step = Pose(shift, frames.quaternion_from_rotation_vector(turn_rad))
             self._target.set_mount(frames.compose(self._target.mount, step))
 
     def reset(self) -> None:

@@ -13,7 +13,10 @@ from support.tree import Tree
 
 SETTINGS = {
     "ClockSpeed": 3,
-    "Vehicles": {name: {"VehicleType": "SimpleFlight", "X": 6 * n} for n, name in enumerate(("a", "b", "c"))},
+    "Vehicles": {
+        name: {"VehicleType": "SimpleFlight", "X": 6 * n, "Y": 0, "Z": 0}
+        for n, name in enumerate(("a", "b", "c"))
+    },
 }
 OPEN_GROUND = {"ned_origin": (400, -300, 1)}
 POINT = {"x": 0.4, "y": 0.15, "z": -0.25, "roll": 7, "pitch": 55, "yaw": -20}
@@ -84,7 +87,12 @@ def test_in_lockstep_each_drones_camera_is_at_its_mount_in_every_tick(apart):
         ros.wait(lambda: np.allclose(mount_of_c()[:3, 3], (0.1, -0.3, -0.5), atol=2e-3))
         ros.do("/reset_simulation")
         system.step(3)
-        assert mount_of_c() == pytest.approx(mount_matrix(), abs=0.02)
+        assert mount_of_c() == pytest.approx(mount_matrix(), abs=2e-3)
+
+        system.place("c", (440, 320, -3))  # the simulator lifts the visible drone out of the ground
+        system.step(3)
+        assert system.state("c").pose.position.z > -0.5
+        assert mount_of_c() == pytest.approx(mount_matrix(), abs=0.05)
         system.stop()
         system.world.wait_for_tick()
         system.world.wait_for_tick()
