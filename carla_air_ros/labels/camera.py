@@ -3,7 +3,7 @@
 import numpy as np
 
 from carla_air_ros.frames import Pose
-from carla_air_ros.labels.geometry import boxes_in, cut_to_image, projected_px
+from carla_air_ros.labels.geometry import boxes_in, cut_to_image, may_be_in_view, projected_px, spans
 from carla_air_ros.labels.matching import NOBODY, Matcher, may_show_object, shows_body
 from carla_air_ros.labels.schema import IGNORED, OBJECT_2D
 from carla_air_ros.labels.view import DepthView, runs_of
@@ -43,6 +43,7 @@ def label_image(
     view = DepthView(depth_m, np.asarray(k, float).reshape(3, 3))
     every_run = runs_of(instance_bgra)
     values = shows_body(every_run) * np.uint16(IGNORED)
+    objects = objects.compress(may_be_in_view(objects, optical_in_map, view.k, view.width, view.height))
     boxes = boxes_in(objects, optical_in_map)
     whole_px = projected_px(boxes, view.k)
     cut_px, is_in_view = cut_to_image(whole_px, view.width, view.height)
@@ -56,18 +57,19 @@ def label_image(
     matcher.find_drones(runs, owners)
     is_owned = owners != NOBODY
     places, starts, lengths, owners = (a[is_owned] for a in (places, runs.starts, runs.lengths, owners))
-    is_found = np.bincount(owners, minlength=len(objects)) > 0
+    is_approximate = objects["is_approximate"].copy()
     if len(unknown := np.flatnonzero(shows_body(runs) & ~is_owned)):
-        pixels, guesses = matcher.by_depth(runs.take(unknown), is_found)
-        starts, lengths = np.concatenate([starts, pixels.starts]), np.concatenate([lengths, pixels.lengths])
-        owners = np.concatenate([owners, guesses])
+        parts, guesses = matcher.by_depth(runs.take(unknown), np.bincount(owners, minlength=len(objects)) > 0)
+        starts, lengths = np.concatenate([starts, parts.starts]), np.concatenate([lengths, parts.lengths])
+        owners, is_approximate[guesses] = np.concatenate([owners, guesses]), True
 
     counts = np.bincount(owners, lengths, len(objects))
     is_shown = (counts > 0) & (objects["id"] != own_id)
     value_of_owner = np.where(is_shown, np.cumsum(is_shown), IGNORED)
-    values[places] = value_of_owner[owners[: len(places)]]
+    whole, part = slice(len(places)), slice(len(places), None)
+    values[places] = value_of_owner[owners[whole]]
     mask = values.repeat(every_run.lengths)
-    mask[starts[len(places) :]] = value_of_owner[owners[len(places) :]]
+    mask[spans(starts[part], lengths[part])] = value_of_owner[owners[part]].repeat(lengths[part])
     mask = mask.reshape(depth_m.shape)
 
     shown = np.flatnonzero(is_shown)
@@ -80,5 +82,5 @@ def label_image(
         labels["projected_box_px"], labels["truncation"] = whole_px, 1 - _area(cut_px) / _area(whole_px)
         labels["visible_px"], labels["depth_m"] = counts[shown], boxes.centres[:, 2]
         labels["visible_share"] = visible_shares(boxes, cut_px, counts[shown], view, mask)
-        labels["is_approximate"] = objects["is_approximate"] | ~is_found[shown]
+        labels["is_approximate"] = is_approximate[shown]
     return labels, mask

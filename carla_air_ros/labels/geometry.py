@@ -1,6 +1,7 @@
 """The boxes of many objects at once: their corners, their projections, and the points inside them."""
 
 import itertools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +65,17 @@ def boxes_in(objects: np.ndarray, frame_in_map: Pose) -> Boxes:
 def corners_in_map(objects: np.ndarray) -> np.ndarray:
     """The corners [n, 8, 3] of rows that have a `centre`, an `orientation` and a `size`."""
     return boxes_in(objects, Pose()).corners()
+
+
+def may_be_in_view(
+    objects: np.ndarray, optical_in_map: Pose, k: np.ndarray, width: int, height: int
+) -> np.ndarray:
+    """A quick first choice: whether the sphere around each object's box reaches into a camera's view."""
+    (fx, _, cx), (_, fy, cy), _ = k.tolist()
+    sides = ((fx, 0, cx), (-fx, 0, width - cx), (0, fy, cy), (0, -fy, height - cy))
+    inward = [frames.rotate(optical_in_map.orientation, frames.scale(n, 1 / math.hypot(*n))) for n in sides]
+    inside_m = (np.array(inward) @ (objects["centre"] - optical_in_map.position).T).min(axis=0)
+    return 2 * inside_m > -np.sqrt(np.square(objects["size"]) @ np.ones(3))
 
 
 def _slopes_of_cut(corners: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from carla_air_ros.labels.geometry import NEAR_M, Boxes
+from carla_air_ros.labels.geometry import NEAR_M, Boxes, spans
 from carla_air_ros.labels.schema import Category
 from carla_air_ros.labels.view import DepthView, Runs
 
@@ -14,7 +14,8 @@ _IS_BODY, _IS_LOOSE = np.zeros((2, 256), bool)
 _IS_BODY[_PEDESTRIAN : _BICYCLE + 1] = _IS_LOOSE[list(_LOOSE_PARTS)] = True
 
 _OVERHANG_M = 1.5  # an open door or an arm reaches out of the box
-_SURFACE_M = 0.15  # how far from its box a pixel's point may lie, where no id vouches for the pixel
+# How far outside its box a pixel's point may lie. Meshes stick out, but a neighbour's box comes first.
+_SURFACES_M = (0.03, 0.25)
 _DRONE_MARGIN_M = 0.5  # a drone that runs free may be drawn a little apart from its pose
 
 
@@ -27,13 +28,11 @@ def may_show_object(runs: Runs) -> np.ndarray:
     return (_IS_BODY | _IS_LOOSE)[runs.tags]
 
 
-def _sole_rows(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The row of each wanted key, or NOBODY if no row or several rows have it."""
+def _equal_pairs(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair of an index into `keys` and an index into `wanted` at which the two are equal."""
     order = np.argsort(keys)
-    ordered = keys[order]
-    order[1:][ordered[1:] == ordered[:-1]] = order[:-1][ordered[1:] == ordered[:-1]] = NOBODY
-    places = np.minimum(np.searchsorted(ordered, wanted), len(keys) - 1)
-    return np.where(ordered[places] == wanted, order[places], NOBODY)
+    first, last = np.searchsorted(keys[order], (wanted, wanted + 1))
+    return order[spans(first, last - first)], np.arange(len(wanted)).repeat(last - first)
 
 
 class Matcher:
@@ -43,6 +42,7 @@ class Matcher:
         self._boxes, self._bounds_px, self._view = boxes, bounds_px, view
         self._is_walker = objects["category"] == Category.WALKER
         self._is_drone = objects["category"] == Category.DRONE
+        self._is_scenery = objects["is_scenery"]
         ids = objects["id"].astype(np.intp) & 0xFFFF
         self._ids = np.where(self._is_drone | (ids == 0), -1, ids)  # no pixel has -1
 
@@ -52,22 +52,24 @@ class Matcher:
         return (columns < right) & (columns + runs.lengths > left) & (rows + 1 > top) & (rows < bottom)
 
     def by_id(self, runs: Runs) -> np.ndarray:
-        """The owner of each run whose id only one object has, where the class and the place fit too."""
-        keys = 2 * self._ids + self._is_walker
-        owners = _sole_rows(keys, 2 * runs.ids + (runs.tags == _PEDESTRIAN))
-        boxes = self._boxes
+        """The owner of each run whose id, class and place in the image fit exactly one object."""
+        boxes, owners = self._boxes, np.full(len(runs.ids), NOBODY)
+        rows, places = _equal_pairs(self._ids, runs.ids)
+        pairs = runs.take(places)
         nearest_m = np.maximum(boxes.centres[:, 2] - boxes.halves.max(axis=1), NEAR_M)
-        padding_px = _OVERHANG_M * self._view.k[0, 0] / nearest_m
-        padded = self._bounds_px.T + np.outer((-1, -1, 1, 1), padding_px)
-        is_body = shows_body(runs)
-        owners[~(is_body & self._overlaps(runs, padded.take(owners, axis=1)))] = NOBODY
-
-        # With another class, an equal id may be chance, so only the depth can tell.
-        if len(loose := np.flatnonzero(~is_body)):
-            rows = _sole_rows(self._ids, runs.ids[loose])
-            for row in set(rows[rows != NOBODY].tolist()):
-                parts = loose[rows == row]
-                owners[parts[boxes.outside_m(row, self._view.points(runs.take(parts))) < _SURFACE_M]] = row
+        padded = self._bounds_px.T + np.outer((-1, -1, 1, 1), _OVERHANG_M * self._view.k[0, 0] / nearest_m)
+        is_body = shows_body(pairs)
+        fits = is_body & ((pairs.tags == _PEDESTRIAN) == self._is_walker[rows])
+        fits &= self._overlaps(pairs, padded.take(rows, axis=1))
+        # With another class, an equal id may be chance, so only the depth can tell. Scenery gets no such
+        # parts, because AirSim can make CARLA list a mesh without a class among the vehicles.
+        if len(loose := np.flatnonzero(~is_body & ~self._is_scenery[rows])):
+            points = self._view.points(pairs.take(loose))
+            for row in set(rows[loose].tolist()):
+                fits[loose] |= (rows[loose] == row) & (boxes.outside_m(row, points) < _SURFACES_M[-1])
+        rows, places = rows[fits], places[fits]
+        owners[places] = rows
+        owners[places[1:][places[1:] == places[:-1]]] = NOBODY
         return owners
 
     def find_drones(self, runs: Runs, owners: np.ndarray) -> None:
@@ -90,20 +92,23 @@ class Matcher:
                 owners[free[taken]] = drones[outside_m[:, taken].argmin(axis=0)]
 
     def by_depth(self, runs: Runs, is_found: np.ndarray) -> tuple[Runs, np.ndarray]:
-        """Single pixels of these runs of bodies, and their owners among the objects that no id has found.
+        """The parts of these runs of bodies whose depth puts them in a box, and the owners of those parts.
 
-        One run may cross several vehicles that share an id, so each pixel is judged by itself.
+        An object that its id has found elsewhere in the image takes only parts with that id.
         """
-        rows = np.flatnonzero(~is_found & ~self._is_drone)
-        overlaps = self._overlaps(runs, self._bounds_px[rows].T[..., None])
-        pixels = runs.take(np.flatnonzero(overlaps.any(axis=0))).pixels()
-        points, owners = self._view.points(pixels), np.full(len(pixels.starts), NOBODY)
-        rows = rows[overlaps.any(axis=1)]
+        rows = np.flatnonzero(~self._is_drone)
+        may_own = self._overlaps(runs, self._bounds_px[rows].T[..., None])
+        may_own &= ~is_found[rows, None] | (self._ids[rows, None] == runs.ids)
+        if not len(rows := rows[may_own.any(axis=1)]):
+            return runs.take(rows), rows
+        # One run may cross several vehicles that share an id.
+        parts = self._view.split_at_steps(runs.take(np.flatnonzero(may_own.any(axis=0))))
         # Scenery has a box for each of its meshes. The largest comes first, and so takes its wheels along.
-        for row in rows[np.argsort(-self._boxes.halves[rows].prod(axis=1))]:
-            reach_m = np.linalg.norm(self._boxes.halves[row] + _SURFACE_M)
-            is_free = (owners == NOBODY) & ((pixels.tags == _PEDESTRIAN) == self._is_walker[row])
-            near = np.flatnonzero(is_free & (np.abs(points[2] - self._boxes.centres[row, 2]) < reach_m))
-            owners[near[self._boxes.outside_m(row, points[:, near]) < _SURFACE_M]] = row
-        owned = np.flatnonzero(owners != NOBODY)
-        return pixels.take(owned), owners[owned]
+        rows = rows[np.argsort(-self._boxes.halves[rows].prod(axis=1))]
+        points = self._view.points(parts)
+        outside_m = np.array([self._boxes.outside_m(row, points) for row in rows])
+        may_own = ~is_found[rows, None] | (self._ids[rows, None] == parts.ids)
+        may_own &= (parts.tags == _PEDESTRIAN) == self._is_walker[rows, None]
+        fits = np.concatenate([may_own & (outside_m < margin_m) for margin_m in _SURFACES_M])
+        owned = np.flatnonzero(fits.any(axis=0))
+        return parts.take(owned), rows[fits[:, owned].argmax(axis=0) % len(rows)]

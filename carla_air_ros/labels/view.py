@@ -21,13 +21,6 @@ class Runs(NamedTuple):
     def take(self, rows: np.ndarray) -> "Runs":
         return Runs(self.starts[rows], self.lengths[rows], self.tags[rows], self.ids[rows])
 
-    def pixels(self) -> "Runs":
-        """The same pixels, each as a run of its own."""
-        starts = spans(self.starts, self.lengths)
-        return Runs(
-            starts, np.ones_like(starts), self.tags.repeat(self.lengths), self.ids.repeat(self.lengths)
-        )
-
 
 def runs_of(instance_bgra: np.ndarray) -> Runs:
     """All runs of an image, in order. Red is the class, green the id's low byte, and blue its high byte."""
@@ -44,6 +37,7 @@ class DepthView:
     """A depth image and its pinhole. Pixel (u, v) looks through (u + 0.5, v + 0.5)."""
 
     _FAR_M = 1e4  # in the place of the sky's infinity, which would make NaN of a product with 0
+    _STEP_M = 0.1
 
     def __init__(self, depth_m: np.ndarray, k: np.ndarray) -> None:
         self.height, self.width = depth_m.shape
@@ -63,3 +57,12 @@ class DepthView:
         rows, columns = np.divmod(pixels, self.width)
         (right, down), depth_m = self.slopes(columns, rows), self.depth_m(pixels)
         return np.array([right * depth_m, down * depth_m, depth_m])
+
+    def split_at_steps(self, runs: Runs) -> Runs:
+        """The same pixels, in runs that end also where the depth jumps."""
+        pixels, firsts = spans(runs.starts, runs.lengths), np.cumsum(runs.lengths) - runs.lengths
+        is_first = np.abs(np.diff(self.depth_m(pixels), prepend=np.float32(0))) > self._STEP_M
+        is_first[firsts] = True
+        places = np.flatnonzero(is_first)
+        parts = runs.take(np.searchsorted(firsts, places, side="right") - 1)
+        return parts._replace(starts=pixels[places], lengths=np.diff(places, append=len(pixels)))

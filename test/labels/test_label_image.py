@@ -9,11 +9,10 @@ import pytest
 from carla_air_ros.labels.camera import label_image
 from carla_air_ros.labels.schema import IGNORED, Category
 from support import ray_scene as scene
-from support.ray_scene import GROUND, HEIGHT, WIDTH, K, Shot, Solid, table
+from support.ray_scene import GROUND, HEIGHT, SCENERY, WIDTH, K, Shot, Solid, table
 
 NEAR = Solid(0x0312, (9, 1.5, 0.75), rpy_deg=(0, 0, 35))
 FAR = Solid(0x1_1203, (15, -1, 0.75), rpy_deg=(2, -3, -70))
-SCENERY = 2**29
 
 
 def labelled(shot, *rows, own_id=0):
@@ -114,6 +113,32 @@ def test_vehicles_that_share_or_lack_an_id_are_told_apart_by_depth(numbers):
     labels, mask = labelled(shot, wheel, NEAR.row(label_id=ids[0]), twin.row(label_id=ids[1]), third.row())
     assert_masks(shot, mask, [NEAR], [twin], [third])
     assert labels[["id", "is_approximate"]].tolist() == [(ids[0], True), (ids[1], True), (99, False)]
+
+
+def test_vehicles_that_share_an_id_but_are_far_apart_in_the_image_have_exact_labels():
+    twin = Solid(NEAR.number, (14, -8, 0.75))
+    shot = Shot([GROUND, NEAR, twin])
+    labels, mask = labelled(shot, NEAR.row(), twin.row(label_id=SCENERY + NEAR.number))
+    assert_masks(shot, mask, [NEAR], [twin])
+    assert not labels["is_approximate"].any()
+
+
+def test_bicycles_in_a_rack_keep_their_own_pixels():
+    bikes = [
+        Solid(7, (5, 0.35 * n, 0.5), (1.6 - 0.01 * n, 0.2, 1), (0, 0, 25), scene.BICYCLE) for n in range(4)
+    ]
+    shot = Shot([GROUND, *bikes])
+    rows = [bike.row(Category.BICYCLE, SCENERY + (n << 16) + 7) for n, bike in enumerate(bikes)]
+    _, mask = labelled(shot, *rows)
+    for value, bike in enumerate(bikes, 1):
+        assert (mask[shot.pixels_of(bike)] == value).mean() > 0.95
+
+
+def test_a_mesh_without_a_class_that_the_town_lists_as_a_car_gets_no_label():
+    shed = replace(NEAR, tag=scene.NONE)
+    labels, mask = labelled(Shot([GROUND, shed]), shed.row(label_id=SCENERY + shed.number))
+    assert len(labels) == 0
+    assert not mask.any()
 
 
 def test_glass_that_the_depth_image_looks_through_stays_in_the_mask():

@@ -10,6 +10,7 @@ from carla_air_ros.frames import Pose
 from carla_air_ros.labels.schema import OBJECT_3D, Category
 
 WIDTH, HEIGHT = 200, 150
+SCENERY = 2**29  # the first id of the vehicles that are scenery
 K = np.array([[130.0, 0, 97], [0, 140, 78], [0, 0, 1]])
 NONE, ROAD, WALL, PEDESTRIAN, RIDER, CAR, BICYCLE, OTHER = 0, 1, 4, 12, 13, 14, 19, 22
 
@@ -34,8 +35,8 @@ class Solid:
 
     def row(self, category=Category.CAR, label_id=None):
         pose = pose_of(self.centre, turn(*self.rpy_deg))
-        is_drone = category == Category.DRONE
-        return (label_id or self.number, category, *pose, self.size, (0, 0, 0), False, is_drone)
+        label_id, is_drone = label_id or self.number, category == Category.DRONE
+        return (label_id, category, *pose, self.size, (0, 0, 0), label_id >= SCENERY, is_drone)
 
     def ranges(self, origin, rays):
         """Intersect the rays with each of the six faces."""
