@@ -33,6 +33,7 @@ class Drivers:
                 route.points[:, :2], ((0, longest - len(route.points)), (0, 0)), "edge"
             )
             self._limits_m_s[car, : len(route.points)] = route.speed_limits_m_s(speeds_m_s[car], 3, 1.5)
+        self.most_m_s = np.full(count, np.inf)  # a further limit for each car, which the owner may set
         self._indices = np.zeros(count, int)
         self._queues: dict[int, list[int]] = {}
 
@@ -53,6 +54,7 @@ class Drivers:
         free_m = free_ways_m(bodies, rows, ways, _WAY_STRIDE * SPACING_M)
         free_m = np.minimum(free_m, self._stop_lines_m(bodies, ego_row))
         wanted_m_s = np.minimum(self._limits_m_s[cars, self._indices], stopping_speed_m_s(free_m))
+        wanted_m_s = np.minimum(wanted_m_s, self.most_m_s)
         push = 0.5 * (wanted_m_s - np.sum(bodies.velocities[rows] * headings, axis=1)) + 0.1
         push[wanted_m_s < 0.3] = -1.0
         rear_axles = places - headings * _HALF_WHEELBASE_M

@@ -12,7 +12,7 @@ from carla_air_ros.tools.record.rows import Row
 SETTLING_TICKS = 6
 
 
-def _recorded_motion(recorder: Recorder, topic: str) -> Motion:
+def recorded_motion(recorder: Recorder, topic: str) -> Motion:
     """The motion at the row's tick. In a world that does not wait, the client's own would be newer."""
     if (odometry := recorder.aligner.latest(topic)) is None:
         raise BridgeError(f"no message has come on {topic}")
@@ -42,10 +42,10 @@ class EscortHook(RecordingHook):
         return {}
 
     def car_motion(self, recorder: Recorder) -> Motion:
-        return _recorded_motion(recorder, f"carla/{self.vehicles.car.name}/odometry")
+        return recorded_motion(recorder, f"carla/{self.vehicles.car.name}/odometry")
 
     def drone_motion(self, recorder: Recorder) -> Motion:
-        return _recorded_motion(recorder, f"airsim_node/{self.vehicles.drone.name}/odometry")
+        return recorded_motion(recorder, f"airsim_node/{self.vehicles.drone.name}/odometry")
 
     def on_row(self, row: Row, recorder: Recorder) -> None:
         if not self._is_under_way:

@@ -7,6 +7,8 @@ from carla_air_ros.client import BEHIND_M, Car, Drone, mount
 from carla_air_ros.frames import Pose
 
 RIG, AIR_GROUND, CROSS_VIEW, NAVIGATION = "rig", "air-ground", "cross-view", "navigation"
+COOPERATIVE = "cooperative"  # it has sensors of its own, in cooperative/agents.py
+JUNCTION, ROUTE = SCENARIOS = ("junction", "route")
 CAR_CAMERA = mount(x=2.0, z=2.0)
 _AIM_AHEAD_DEG = 3.0  # of the car. More, and it leaves the picture when the drone rears to brake.
 _CAMERAS = {"rgb": "rgb", "depth": "depth", "semantic": "semantic_segmentation"}
@@ -35,6 +37,7 @@ PRESETS = {
     AIR_GROUND: Preset(1000, (30, 10), (*_CAMERAS, *_OTHERS), ("rgb", "depth"), ("imu", "global_gps")),
     CROSS_VIEW: Preset(500, (30, 10), ("rgb", "semantic"), ("rgb", "depth")),
     NAVIGATION: Preset(None, (0, 10), tuple(_CAMERAS), tuple(_CAMERAS)),
+    COOPERATIVE: Preset(200, (20, 12)),
 }
 
 

@@ -40,6 +40,20 @@ def presets_named(text: str) -> tuple[str, ...]:
     return names
 
 
+def restore_weather_at_exit(simulation: Simulation) -> None:
+    found = simulation.weather
+    simulation.on_exit(lambda: simulation.set_weather(None, **found))
+
+
+def set_preset(simulation: Simulation, name: str) -> None:
+    """Set a weather preset, and raise unless the server then reports it."""
+    preset = getattr(carla.WeatherParameters, name)
+    simulation.set_weather(name)
+    for field, value in simulation.weather.items():
+        if not math.isclose(value, getattr(preset, field), abs_tol=1e-3):
+            raise BridgeError(f"the weather {name} was set, but the server's {field} is {value:g}")
+
+
 class WeatherHook(RecordingHook):
     """Sets one weather preset after another, each for an equal share of the ticks or of the route.
 
@@ -59,8 +73,7 @@ class WeatherHook(RecordingHook):
             ticks,
             share_driven,
         )
-        found = simulation.weather
-        simulation.on_exit(lambda: simulation.set_weather(None, **found))
+        restore_weather_at_exit(simulation)
         self._entity = simulation.entity_names()[0]
         self._name = ""
         self._spans: list[list[Any]] = []  # a preset, and the stamps after and up to which it surely held
@@ -77,11 +90,7 @@ class WeatherHook(RecordingHook):
         doubt_ns = 0 if recorder.is_stepping else round(1.5 * recorder.aligner.step_ns)
         if self._spans:
             self._spans[-1][2] = self._now_ns()
-        preset = getattr(carla.WeatherParameters, name)
-        self._simulation.set_weather(name)
-        for field, value in self._simulation.weather.items():
-            if not math.isclose(value, getattr(preset, field), abs_tol=1e-3):
-                raise BridgeError(f"the weather {name} was set, but the server's {field} is {value:g}")
+        set_preset(self._simulation, name)
         self._name = name
         self._spans.append([name, self._now_ns() + doubt_ns, math.inf])
 
