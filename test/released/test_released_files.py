@@ -18,12 +18,14 @@ import numpy as np
 import pytest
 import yaml
 from mcap.reader import make_reader
+from rosbags.highlevel import AnyReader
 from scipy.spatial.transform import Rotation
 
 from carla_air_ros.rpc import Connection
 from carla_air_ros.tasks.driving import results
 from carla_air_ros.tasks.dynamics import signal_map
 from carla_air_ros.tools.record import Dataset
+from carla_air_ros.tools.record.bag_to_hdf5 import convert
 from support.released import RELEASES, each_released
 from support.system import System
 from support.tree import Tree
@@ -98,6 +100,35 @@ def test_check_and_recover_read_an_mcap_recording(path, tmp_path):
     assert {"messages", "tf", "clock", "gnss", "camera_info"} <= set(re.findall(r"PASS +(\w+)", report))
     assert f"in {ticks} ticks" in report and f"{len(cameras)} cameras" in report
     assert re.search(rf"\b{ticks} ticks", run("record", "--recover", shutil.copy(path, tmp_path)))
+
+
+@each_released("drive.mcap")
+def test_an_mcap_recording_converts_to_hdf5_with_every_sample(path, tmp_path):
+    messages = {}
+    with AnyReader([path]) as reader:
+        for connection, _, raw in reader.messages():
+            messages.setdefault(connection.topic, []).append(reader.deserialize(raw, connection.msgtype))
+    convert(path, tmp_path / "a.h5")
+    with Dataset(tmp_path / "a.h5") as dataset, h5py.File(tmp_path / "a.h5") as file:
+        samples, agents = list(dataset), dataset.attributes["agents"]
+        assert list(dataset.frames) == [status.frame for status in messages["/carla/status"]]
+        counts = {file[s].attrs.get("topic"): len(dataset.frames_of(s)) for s in dataset.streams}
+        assert dataset.gaps == [] and len(counts) > 15
+    assert all(count == len(messages.get(f"/{topic}", ())) for topic, count in counts.items() if topic)
+    assert {name: agent["kind"] for name, agent in agents.items()} == {
+        "ego_vehicle": "car",
+        "SimpleFlight": "drone",
+    }
+    for index, sample in enumerate(samples):
+        image = messages["/carla/ego_vehicle/left/image"][index]
+        bgra = image.data.reshape(image.height, image.width, 4)
+        np.testing.assert_array_equal(sample["sensors/ego_vehicle/left"]["image"], bgra[..., 2::-1])
+        objects = sample["scene/labels_3d"]["objects"]
+        for name, topic, category in (("ego_vehicle", "/carla", 1), ("SimpleFlight", "/airsim_node", 8)):
+            (box,) = objects[objects["id"] == agents[name]["id"]]
+            position = messages[f"{topic}/{name}/odometry"][index].pose.pose.position
+            assert box["category"] == category
+            assert box["centre"][:2] == pytest.approx((position.x, position.y), abs=0.05)
 
 
 @each_released("killed.h5")

@@ -40,7 +40,7 @@ def _files(path: Path) -> list[Path]:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[IO[bytes]]:
+def opened(path: Path) -> Iterator[IO[bytes]]:
     try:
         if path.exists() and not path.is_file():
             raise ConfigError(f"{path} is not a regular file")
@@ -85,8 +85,8 @@ def _offers(channel: Channel) -> list[tuple[str, QoSProfile]]:
         return []
 
 
-def _topics(path: Path) -> dict[str, Topic]:
-    with _opened(path) as file:
+def topics_of(path: Path) -> dict[str, Topic]:
+    with opened(path) as file:
         schemas: dict[int, Schema] = {}
         channels: dict[int, Channel] = {}
         if (summary := SeekingReader(file).get_summary()) and summary.channels:
@@ -109,8 +109,8 @@ def _absolute(topic: str) -> str:
     return f"/{topic.lstrip('/')}"
 
 
-def _messages(path: Path, wanted: set[str]) -> Iterator[tuple[str, int, bytes]]:
-    with _opened(path) as file:
+def messages_of(path: Path, wanted: set[str]) -> Iterator[tuple[str, int, bytes]]:
+    with opened(path) as file:
         reader: Any = SeekingReader(file, validate_crcs=True)
         summary = reader.get_summary()
         if not (is_indexed := bool(summary and summary.channels and summary.chunk_indexes)):
@@ -123,10 +123,10 @@ def _messages(path: Path, wanted: set[str]) -> Iterator[tuple[str, int, bytes]]:
 
 def read_bag(path: Path, namespace: str, duration_s: float, checker: Checker) -> None:
     files = _files(path)
-    checker.topics = within(namespace, {n: t for file in files for n, t in _topics(file).items()})
+    checker.topics = within(namespace, {n: t for file in files for n, t in topics_of(file).items()})
     checker.expected = wanted = set(filter(checker.wants, checker.topics))
     first_ns = 0  # a recorder on simulation time logs at 0 until it receives the clock
-    for topic, logged_ns, raw in itertools.chain(*(_messages(file, wanted) for file in files if wanted)):
+    for topic, logged_ns, raw in itertools.chain(*(messages_of(file, wanted) for file in files if wanted)):
         first_ns = first_ns or logged_ns
         if (logged_ns - first_ns) / 1e9 > duration_s:
             break

@@ -25,9 +25,10 @@ from rclpy.serialization import serialize_message
 from carla_air_ros.client import required_type
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.ros.fields import build, field_types
-from carla_air_ros.tools.record.images import Packing
+from carla_air_ros.tools.record.columns import compressed_image, pixels_of
+from carla_air_ros.tools.record.images import RAW, Packing, encoded
 from carla_air_ros.tools.record.reader import FORMAT
-from carla_air_ros.tools.record.rows import Row
+from carla_air_ros.tools.record.rows import Row, Sample
 from carla_air_ros.tools.record.statistics import Times
 from carla_air_ros.tools.record.streams import Stream, Timing
 
@@ -35,6 +36,7 @@ MAGIC = b"\x89MCAP0\r\n"
 _HEAD, _MESSAGE, _CHUNK = struct.Struct("<BQ"), struct.Struct("<BQHIQQ"), struct.Struct("<QQQII")
 MOST_GIVEN_UP = 0.1
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NOTES, COMPRESSED = "record/", "/compressed"  # the start of our own topics, and the end of an image's
 _STRING = "std_msgs/msg/String"
 _START = records.Header(profile="ros2", library=FORMAT)
 
@@ -80,9 +82,11 @@ class BagWriter:
     def __init__(
         self, path: Path, streams: list[Stream], attributes: dict[str, Any], packing: Packing, times: Times
     ) -> None:
-        self._times = times
+        self._image_format, self._times = packing.image_format, times
         self._path, self._file = path, path.open("xb", buffering=0)
-        self._compressor = zstandard.ZstdCompressor(1) if packing.compress else None
+        # ROS has no message for depth that is both compact and exact, so the chunks are compressed instead.
+        is_packed = packing.compress or packing.image_format != RAW
+        self._compressor = zstandard.ZstdCompressor(1) if is_packed else None
         self._schemas: dict[str, int] = {}
         self._channels: dict[str, int] = {}
         self.saved_ticks = self._whole_bytes = 0
@@ -90,7 +94,23 @@ class BagWriter:
         self._waiting = [MAGIC, _packed(_START, records.Metadata(name=FORMAT, metadata=texts))]
         for stream in streams:
             if stream.timing is not Timing.COMMAND:  # most are never sent
-                self._channel(stream.topic, stream.type_name, stream.timing is Timing.STATE)
+                self._channel_of(stream)
+
+    def _encodes(self, stream: Stream) -> bool:
+        return self._image_format != RAW and stream.kind == "Image" and stream.is_colour
+
+    def _channel_of(self, stream: Stream) -> int:
+        if self._encodes(stream):
+            return self._channel(stream.topic + COMPRESSED, "sensor_msgs/msg/CompressedImage")
+        return self._channel(stream.topic, stream.type_name, stream.timing is Timing.STATE)
+
+    def _message(self, sample: Sample) -> bytes:
+        if not self._encodes(sample.stream):
+            return sample.raw
+        pixels = pixels_of(sample.raw, as_bgr=True)
+        with self._times.compression:
+            file = encoded(pixels, self._image_format)
+        return compressed_image(sample.raw, f"bgr8; {self._image_format} compressed bgr8", file)
 
     def _channel(self, topic: str, type_name: str, is_latched: bool = False) -> int:
         if type_name not in self._schemas:
@@ -109,12 +129,11 @@ class BagWriter:
 
     def write(self, row: Row) -> None:
         messages = [
-            (s.stamp_ns, self._channel(s.stream.topic, s.stream.type_name), s.raw)
-            for s in (*row.context, *row.samples)
+            (s.stamp_ns, self._channel_of(s.stream), self._message(s)) for s in (*row.context, *row.samples)
         ]
         for name, note in [*row.notes.items(), *(("gaps", gap._asdict()) for gap in row.gaps)]:
             raw = serialize_message(build(_STRING, {"data": json.dumps(note)}))
-            messages.append((row.stamp_ns, self._channel(f"record/{name}", _STRING), raw))
+            messages.append((row.stamp_ns, self._channel(f"{NOTES}{name}", _STRING), raw))
         if messages:
             self._waiting += self._chunk(sorted(messages, key=lambda message: message[0]))
         waiting, self._waiting = self._waiting, []

@@ -28,6 +28,11 @@ def _after_text(raw: bytes, at: int) -> tuple[str, int]:
     return raw[at + 4 : at + 3 + length].decode(), at + 4 + length
 
 
+def _header_end(raw: bytes) -> int:
+    """Where the field after a serialized message's header begins, if it is aligned to four bytes."""
+    return -(-_after_text(raw, 12)[1] // 4) * 4
+
+
 def frame_of(raw: bytes) -> str:
     """The frame in a serialized message's header."""
     return _after_text(raw, 12)[0]
@@ -35,7 +40,7 @@ def frame_of(raw: bytes) -> str:
 
 def image_view(raw: bytes) -> tuple[str, np.ndarray]:
     """The encoding of a serialized Image, and its pixels in place. rclpy would copy them several times."""
-    at = -(-_after_text(raw, 12)[1] // 4) * 4
+    at = _header_end(raw)
     height, width = struct.unpack_from("<II", raw, at)
     encoding, at = _after_text(raw, at + 8)
     at = -(-(at + 1) // 4) * 4
@@ -50,6 +55,20 @@ def pixels_of(raw: bytes, as_bgr: bool = False) -> np.ndarray:
     encoding, pixels = image_view(raw)
     conversion = (_TO_BGR if as_bgr else _TO_RGB).get(encoding)
     return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
+
+
+def compressed_image(image: bytes, description: str, file: np.ndarray) -> bytes:
+    """A serialized CompressedImage with the header of a serialized Image."""
+    text = f"{description}\0".encode()
+    padding = bytes(-len(text) % 4)
+    head = image[: _header_end(image)] + struct.pack("<I", len(text)) + text + padding
+    return b"".join((head, struct.pack("<I", len(file)), file.data))
+
+
+def file_in(raw: bytes) -> np.ndarray:
+    """The JPEG or PNG file in a serialized CompressedImage."""
+    at = -(-_after_text(raw, _header_end(raw))[1] // 4) * 4
+    return np.frombuffer(raw, np.uint8, struct.unpack_from("<I", raw, at)[0], at + 4)
 
 
 def _flatten(message: Any, path: tuple[str, ...], columns: dict[str, Any]) -> None:

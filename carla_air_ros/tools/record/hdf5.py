@@ -1,5 +1,6 @@
 """Writes rows to HDF5. On the disk, the file is always as it was at some whole tick."""
 
+import contextlib
 import json
 import time
 import zlib
@@ -11,10 +12,11 @@ import numpy as np
 
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.tools.record import images
-from carla_air_ros.tools.record.columns import Ragged, columns_of, pixels_of
+from carla_air_ros.tools.record.columns import Ragged, columns_of, file_in, pixels_of
 from carla_air_ros.tools.record.journal import JournaledFile
+from carla_air_ros.tools.record.labelling import LABELS, Labeller
 from carla_air_ros.tools.record.reader import END, JSON_ATTRIBUTES
-from carla_air_ros.tools.record.rows import Row, Sample
+from carla_air_ros.tools.record.rows import Gap, Row, Sample
 from carla_air_ros.tools.record.scene import Scene
 from carla_air_ros.tools.record.statistics import Times
 from carla_air_ros.tools.record.streams import Stream, Timing
@@ -86,6 +88,7 @@ class Hdf5Writer:
         cache.min_size = cache.max_size = CACHE_BYTES
         self._file.id.set_mdc_config(cache)
         self._scene = Scene(streams, attributes)
+        self._labeller = Labeller(self._scene, streams, attributes)
         self._columns: dict[str, _Column] = {}
         self._committed_at = 0.0
         self.saved_ticks = 0
@@ -139,6 +142,8 @@ class Hdf5Writer:
     def _store_image(self, sample: Sample) -> dict[str, Any]:
         """Write an array of pixels at once, or else return the column of its JPEG or PNG file."""
         image_format, name = self._packing.format_of(sample.stream.is_colour), f"{sample.stream.name}/image"
+        if sample.stream.is_encoded:
+            return {f"image_{image_format}": Ragged(file_in(sample.raw))}
         pixels = pixels_of(sample.raw, as_bgr=image_format != images.RAW)
         if image_format == images.RAW and not self._packing.compress:
             self._column(name, pixels[None], 1).add_chunk(pixels)
@@ -152,16 +157,25 @@ class Hdf5Writer:
         return {}
 
     def write(self, row: Row) -> None:
-        scene = self._scene
+        scene, clouds = self._scene, []
         scene.take(row)
         for sample in (sample for sample in row.samples if sample.stream.has_group):
             stream = sample.stream
             columns = self._store_image(sample) if stream.kind == "Image" else columns_of(stream, sample.raw)
             self._append(stream.name, sample.tick_id, sample.stamp_ns, columns | scene.sensor_pose(sample))
+            if stream.kind == "PointCloud2":
+                clouds.append((sample, columns["points"].rows))
         if row.tick_id is not None:
             notes = [(f"scene/{name}", note) for name, note in row.notes.items()]
             for group, columns in [("", {}), *scene.streams_of(row), *notes]:
                 self._append(group, row.tick_id, row.stamp_ns, columns)
+        with self._times.labelling:
+            for name, tick_id, stamp_ns, labels in self._labeller.labels_of(row, clouds):
+                if labels is None:
+                    row.gaps.append(Gap(name, tick_id, tick_id))
+                else:
+                    self._append(name, tick_id, stamp_ns, labels)
+        if row.tick_id is not None:
             scene.history.end_tick(row.stamp_ns)
         self._columns["gaps"].add(np.array([tuple(gap) for gap in row.gaps], _GAP))
         if self._disk.error or time.monotonic() >= self._committed_at + COMMIT_PERIOD_S:
@@ -170,8 +184,9 @@ class Hdf5Writer:
     def _commit(self) -> None:
         if calibration := self._scene.new_calibration():
             self._file.attrs["calibration"] = json.dumps(calibration)
-        for column in self._columns.values():
-            column.flush()
+        for name, column in self._columns.items():
+            with self._times.labelling if name.startswith(LABELS) else contextlib.nullcontext():
+                column.flush()
         self._file.flush()
         self._disk.commit()
         self._committed_at, self.saved_ticks = time.monotonic(), self._columns["/frame"].length

@@ -3,6 +3,7 @@
 import itertools
 import re
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from rclpy.qos import DurabilityPolicy, QoSProfile
@@ -55,17 +56,28 @@ def _mounts(simulation: Simulation, paths: set[str], may_step: bool) -> dict[str
     return {path: pose_in_root(frame, edges.get) for path, frame in frames.items()}
 
 
-def _groups(simulation: Simulation, objects: dict[str, Any], may_step: bool) -> list[list[str]]:
-    """The pinhole cameras, grouped so that those of a group have one parent, one mount and one lens."""
-    node = simulation.node.node
-    names = [name for name, _ in node.get_topic_names_and_types()]
+def _carriers(simulation: Simulation, description: dict[str, Any]) -> dict[str, str]:
+    """What each sensor moves with: a vehicle, a sensor that has a `control`, or "" for the world."""
+    objects, node = description["objects"], simulation.node.node
+
+    def owner(path: str, names: Iterable[str]) -> str:
+        return max((name for name in names if f"{path}/".startswith(f"{name}/")), key=len, default="")
+
+    prefix = f"{node.resolve_topic_name('carla')}/"
+    controls = (name for name, _ in node.get_topic_names_and_types() if name.endswith("/set_transform"))
+    movers = {owner(name.removeprefix(prefix), objects) for name in controls}
+    movers |= {name for name, entry in objects.items() if not entry["type"].startswith("sensor.")}
+    movers.update(description.get("further_drones", ()))
+    return {path: owner(path, movers) for path in objects}
+
+
+def _groups(simulation: Simulation, description: dict[str, Any], may_step: bool) -> list[list[str]]:
+    """The pinhole cameras, grouped so that those of a group have one carrier, one pose and one lens."""
+    objects, carriers = description["objects"], _carriers(simulation, description)
     alike: dict[Any, list[str]] = {}
     for path, entry in objects.items():
         if entry["type"] in _PINHOLE and not is_helper(entry):
-            control = re.compile(f"{re.escape(node.resolve_topic_name(f'carla/{path}'))}/.+/set_transform")
-            parent = max((name for name in objects if path.startswith(f"{name}/")), key=len, default="")
-            carrier = path if any(map(control.fullmatch, names)) else parent  # it can move by itself
-            alike.setdefault((carrier, *sorted(_lens(entry).items())), []).append(path)
+            alike.setdefault((carriers[path], *sorted(_lens(entry).items())), []).append(path)
     candidates = [paths for paths in alike.values() if any(objects[p]["type"] == _COLOUR for p in paths)]
     compared = {path for paths in candidates if len(paths) > 1 for path in paths}
     mounts = _mounts(simulation, compared, may_step) if compared else {}
@@ -104,8 +116,9 @@ def _helper(simulation: Simulation, objects: dict[str, Any], camera: str, role: 
 
 def label_sources(simulation: Simulation, sensors: str | None, may_step: bool) -> list[View]:
     """The views of the colour cameras whose topics match `sensors`."""
-    objects, views = simulation.describe()["objects"], []
-    for paths in _groups(simulation, objects, may_step):
+    description, views = simulation.describe(), []
+    objects = description["objects"]
+    for paths in _groups(simulation, description, may_step):
         recorded = [path for path in paths if is_chosen(_topic(path), sensors)]
         if not (colour := next((path for path in recorded if objects[path]["type"] == _COLOUR), None)):
             continue

@@ -55,8 +55,6 @@ class Output:
         self._packing = Packing(image_format, compress)
         self._kind = _writer_of(path)
         self._writer: Any = None
-        if self.is_bag and image_format != RAW:
-            raise ConfigError(f"--image-format {image_format} needs an .h5 file. For a bag, use --compress.")
         require_free(path, may_overwrite)
 
     @property
@@ -81,6 +79,7 @@ class Output:
             if self._may_overwrite and self.path.is_file():
                 with _locked(self.path):
                     self.path.unlink()
+            attributes = {**attributes, "image_format": self._packing.image_format}
             self._writer = self._kind(self.path, streams, attributes, self._packing, times or Times())
             with _locked(self.path), contextlib.closing(self._writer):
                 yield

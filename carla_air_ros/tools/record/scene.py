@@ -8,7 +8,7 @@ import numpy as np
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose
 from carla_air_ros.ros.fields import vector_of
-from carla_air_ros.tools.record.boxes import BOX_3D, MovingBoxes, boxes_in_image, corners_in_map, parked_boxes
+from carla_air_ros.tools.record.boxes import Bodies, BodyTracker, boxes_in_image
 from carla_air_ros.tools.record.columns import Ragged, frame_of
 from carla_air_ros.tools.record.history import History, Moment
 from carla_air_ros.tools.record.rows import Gap, Row, Sample
@@ -36,7 +36,7 @@ class Scene:
         cameras = [stream for stream in streams if stream.kind == "Image" and stream.has_group]
         self._camera_of = {f"{s.topic.removesuffix('/image')}/camera_info": s.name for s in cameras}
         self.infos: dict[str, Any] = {}  # by the camera's stream
-        self._moving, self._parked = MovingBoxes(), np.empty(0, BOX_3D)
+        self._tracker = BodyTracker()
         self._light_positions: dict[int, frames.Vector] = {}
         self._light_states: dict[int, int] = {}
         self._calibrated = (0, 0)  # how many cameras and frames
@@ -67,7 +67,7 @@ class Scene:
             if topic in self._camera_of and self._camera_of[topic] not in self.infos:
                 self.infos[self._camera_of[topic]] = stream.decode(sample.raw)
             elif topic == PARKED:
-                self._parked = parked_boxes(stream.decode(sample.raw).markers)
+                self._tracker.set_parked(stream.decode(sample.raw).markers)
             elif topic == f"{LIGHTS}/info":
                 lights = stream.decode(sample.raw).traffic_lights
                 self._light_positions = {light.id: vector_of(light.transform.position) for light in lights}
@@ -84,12 +84,10 @@ class Scene:
         pose = self.history.pose_in_map(frame_of(sample.raw), self.history.of(sample)) or _UNKNOWN
         return {"sensor_position": pose.position, "sensor_orientation": pose.orientation}
 
-    def boxes_at(self, moment: Moment) -> np.ndarray | None:
-        """The boxes of all vehicles and walkers, the parked ones too, or None if a message is missing."""
-        if BOXES_3D not in moment.made and OBJECTS in moment.samples:
-            boxes = self._moving.boxes(moment.samples[OBJECTS], moment.samples.get(MARKERS))
-            if boxes is not None:
-                moment.made[BOXES_3D] = np.concatenate([boxes, self._parked])
+    def bodies_at(self, moment: Moment) -> Bodies | None:
+        """All vehicles and walkers, or None if a message is missing."""
+        if moment.made.get(BOXES_3D) is None and OBJECTS in moment.samples:
+            moment.made[BOXES_3D] = self._tracker.bodies(moment.samples[OBJECTS], moment.samples.get(MARKERS))
         return moment.made.get(BOXES_3D)
 
     def streams_of(self, row: Row) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -99,9 +97,9 @@ class Scene:
         lights = [(i, s, self._light_positions.get(i, (np.nan,) * 3)) for i, s in self._light_states.items()]
         yield "scene/lights", {"lights": Ragged(np.array(lights, LIGHT))}
         moment, labelled = self.history.at(row.stamp_ns), set()
-        if (boxes := self.boxes_at(moment)) is not None:
-            yield BOXES_3D, {"boxes": Ragged(boxes)}
-            for camera, columns in self._projections(boxes, moment):
+        if (bodies := self.bodies_at(moment)) is not None:
+            yield BOXES_3D, {"boxes": Ragged(bodies.boxes)}
+            for camera, columns in self._projections(bodies.boxes, moment):
                 labelled.add(camera)
                 yield _boxes_2d(camera), columns
         else:
@@ -113,13 +111,12 @@ class Scene:
 
     def _projections(self, boxes: np.ndarray, moment: Moment) -> Iterator[tuple[str, dict[str, Any]]]:
         """The 2D boxes of each camera whose pose at this tick is known."""
-        corners = corners_in_map(boxes)
         views: dict[Any, np.ndarray] = {}  # cameras often share a mount and a lens
         for name, info in self.infos.items():
             if info.distortion_model != _PINHOLE:  # such as a fisheye, for which the boxes would be wrong
                 continue
             if pose := self.history.pose_in_map(info.header.frame_id, moment):
                 if (view := (pose, info.k.tobytes())) not in views:
-                    views[view] = boxes_in_image(boxes, corners, pose, info)
+                    views[view] = boxes_in_image(boxes, pose, info)
                 columns = {"camera_position": pose.position, "camera_orientation": pose.orientation}
                 yield name, {"boxes": Ragged(views[view]), **columns}

@@ -40,7 +40,7 @@ _MODEL_OUTPUTS = "carla/.+/external_outputs"  # an external model's, and not the
 # They follow from what is recorded anyway.
 _LEFT_OUT = (
     *("CompressedImage", "ObjectArray", "MarkerArray", "CarlaActorList", "String"),
-    *("DroneState", "OccupancyGrid"),
+    *("DroneState", "OccupancyGrid", "Detection2DArray", "Detection3DArray"),
 )
 _AIRSIM_KINDS_BY_TOPIC = {kind.topic: kind for kind in kinds.AIRSIM_KINDS.values()}
 
@@ -56,6 +56,7 @@ class Stream:
     period_s: float = 0.0  # 0 is every tick
     is_colour: bool = False  # whether its pixels are light, and not codes
     is_context: bool = False  # whether it is read only to make labels
+    is_encoded: bool = False  # whether its images come as CompressedImage, as they do from some bags
 
     @property
     def kind(self) -> str:
@@ -181,7 +182,9 @@ class StreamTable:
             return _air_timing(topic, type_name, self._image_period_s)
         return _ground_timing(topic, self._objects)
 
-    def add(self, topic: str, type_name: str, timing: Timing | None = None, is_context: bool = False) -> None:
+    def add(
+        self, topic: str, type_name: str, timing: Timing | None = None, is_context: bool = False
+    ) -> Stream:
         """Add a topic. Its timing follows from its name, unless it is latched or a command."""
         timing, period_s = (timing, 0.0) if timing else self._timing(topic, type_name)
         name = topic if is_context else _name(topic, type_name, timing is Timing.COMMAND)
@@ -191,6 +194,7 @@ class StreamTable:
             re.fullmatch("airsim_node/.+/Scene", topic)
         )
         self.streams[name] = Stream(topic, type_name, name, timing, period_s, is_colour, is_context)
+        return self.streams[name]
 
 
 def discover(simulation: Simulation, sensors: str | None, label_topics: Collection[str] = ()) -> list[Stream]:
@@ -207,6 +211,7 @@ def discover(simulation: Simulation, sensors: str | None, label_topics: Collecti
         offers = ros_node.get_publishers_info_by_topic(ros_node.resolve_topic_name(topic))
         if not re.fullmatch(f"{_CONTEXT}|{_MODEL_OUTPUTS}", topic) and (
             type_name.endswith(_LEFT_OUT)
+            or (type_name.endswith("Image") and re.fullmatch("carla/.+/mask", topic))
             or not any(offer.node_name in ("carla_ros_bridge", "airsim_node") for offer in offers)
         ):
             continue
