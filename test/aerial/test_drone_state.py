@@ -1,5 +1,6 @@
 """When the visible drone counts as parted from its physics."""
 
+import math
 import random
 
 import pytest
@@ -39,3 +40,13 @@ def test_a_visible_drone_that_stays_above_its_physics_is_a_gap(drone):
         physics = Kinematics(Pose((0.0, 0.0, -1.0)), ZERO, ZERO, ZERO)
         drone.update(physics, tick * 50_000_000, Pose((0.0, 0.0, 7.5)), is_held=False)
     assert drone.take_gap() == (6.5, True) and drone.take_gap().distance_m == 0
+
+
+def test_a_prediction_follows_the_rates_and_keeps_a_lift_until_a_teleport(drone):
+    physics = Kinematics(Pose((1.0, 2.0, -3.0)), (4.0, -6.0, 0.0), (0.0, 0.0, 2.0), ZERO)  # in NED
+    drone.update(physics, 0, Pose((1.0, -2.0, 10.0)), is_held=True)
+    position, orientation = drone.predicted(physics, 0.1).pose
+    assert position == pytest.approx((1.4, -1.4, 10.0))
+    assert orientation == pytest.approx((0.0, 0.0, math.sin(-0.1), math.cos(0.1)))
+    drone.placed = drone.physics
+    assert drone.predicted(physics, 0.0).pose.position == pytest.approx((1.0, -2.0, 3.0))
