@@ -12,8 +12,10 @@ from mcap.reader import make_reader
 from rosbags.highlevel import AnyReader
 from scipy.spatial.transform import Rotation
 
+from carla_air_ros.client import connect, mount
 from carla_air_ros.tools.check.main import main as check
 from carla_air_ros.tools.record import Dataset
+from carla_air_ros.tools.record.bag_to_hdf5 import convert
 from support.domains import new_domain
 from support.ros import PLAYING
 from support.system import MIRROR, System, true_matrix, yaw
@@ -21,6 +23,7 @@ from support.system import MIRROR, System, true_matrix, yaw
 CAR, DRONE = "sensors/ego_vehicle", "sensors/SimpleFlight"
 SLOW = {"type": "sensor.camera.rgb", "id": "slow", "image_size_x": 48, "image_size_y": 32, "sensor_tick": 0.2}
 RIG = [{"type": "vehicle.tesla.model3", "id": "ego_vehicle", "sensors": [SLOW]}]
+EYE = {"type_id": "sensor.camera.rgb", "name": "eye", "image_size_x": 120, "image_size_y": 90}
 CAR_COLOUR = (0, 0, 142)
 # AirSim's own sensors are polled, so on a busy machine they can pass a tick by.
 POLLED = (f"{DRONE}/imu/imu", f"{DRONE}/gps/gps")
@@ -81,6 +84,17 @@ def test_twelve_streams_share_each_tick_and_the_scene_is_the_simulators(system, 
         (own,) = (b for b in sample["scene/boxes_2d/SimpleFlight/depth"]["boxes"] if b["id"] == car.id)
         column, row = own["box_px"].reshape(2, 2).mean(axis=0).astype(int)
         assert -2.0 < sample[f"{DRONE}/depth"]["image"][row, column] - own["depth_m"] < 0
+    labels = first["scene/labels_2d/ego_vehicle/rgb"]
+    (number,) = np.flatnonzero(labels["objects"]["id"] == van.id)
+    assert labels["objects"][number]["visible_box_px"].tolist() == drawn_px.tolist()
+    np.testing.assert_array_equal(np.nonzero(labels["mask"] == number + 1), (rows, columns))
+    assert van.id in first["scene/labels_lidar/ego_vehicle/lidar"]["objects"]["id"]
+    assert all(car.id in sample["scene/labels_2d/SimpleFlight/rgb"]["objects"]["id"] for sample in samples)
+    # The preset's depth cameras serve the labels. The helpers are neither stored nor part of the rig.
+    assert [view["depth"] for view in attributes["label_sources"]] == [
+        f"carla/{vehicle}/depth/image" for vehicle in ("ego_vehicle", "SimpleFlight")
+    ]
+    assert not [name for name in (*attributes["rig"], *first) if "label_" in name]
     # Equal stamps do not show that a picture is of its tick. The road's depth under a pitching drone does.
     road_m = np.array([sample[f"{DRONE}/depth"]["image"][119, 100] for sample in samples])
     drones = [sample["dynamics/SimpleFlight/odometry"] for sample in samples]
@@ -89,6 +103,10 @@ def test_twelve_streams_share_each_tick_and_the_scene_is_the_simulators(system, 
     rays = (bodies * Rotation.from_euler("y", 54, degrees=True)).apply((1, -0.005, -0.595))
     expected_m = (heights_m - start[2, 3]) / -rays[:, 2]
     assert np.abs(road_m - expected_m).max() < 0.03 < 0.06 < np.abs(road_m[1:] - expected_m[:-1]).max()
+    lenses = [drone["pose_position"] for drone in drones] + bodies.apply((0.4, 0, -0.2))
+    np.testing.assert_allclose([s[f"{DRONE}/rgb"]["sensor_position"] for s in samples], lenses, atol=1e-4)
+    optical = Rotation.from_quat([s[f"{DRONE}/rgb"]["sensor_orientation"] for s in samples])
+    np.testing.assert_allclose(optical.apply((0.005, 0.595, 1)), rays, atol=1e-4)
     van.destroy()
 
     without_ros = (
@@ -152,6 +170,64 @@ def test_a_bag_of_every_sensor_is_read_by_rosbags_and_passes_check(system, recor
         assert [message.log_time for *_, message in indexed] == clock[::-1]
         assert next(reader.iter_metadata()).metadata["format_version"] == "2"
     assert check([str(path)]) == 0, capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["thin.mcap", pytest.param("thin.h5", marks=pytest.mark.long)])
+def test_a_slow_camera_keeps_its_own_pose_and_labels_between_kept_ticks(
+    system, record, tmp_path, capsys, name
+):
+    """The camera samples every fourth tick and every fifth is kept, so most images are of skipped ticks."""
+    car, path = system.actor(), tmp_path / name
+    start = true_matrix(car)
+    van = system.spawn("vehicle.audi.tt", (start @ (25, 4, 0.3, 1))[:3], yaw_deg=35)
+    flags = ("--ticks", 4, "--every", 5, "--image-format", "jpeg", "--labels", "--output", name)
+    with connect(domain_id=system.domain_id) as other:
+        camera = other.car(sensors=()).add_sensor(**EYE, pose=mount(x=3.0, y=0.5, z=1.5), sensor_tick=0.2)
+        other.car(sensors=()).on_sensor("eye").add_sensor(
+            "sensor.other.gnss", "label_depth"
+        )  # a helper's name
+        found = other.describe()["objects"]
+        other.car(sensors=()).set_pedals(throttle=0.4)
+        other.flush()
+        other.pause()
+        other.release()
+        record(system.domain_id, *flags, "--sensors", f"{camera.prefix}|airsim_node/.*/imu").exits()
+        assert other.describe()["objects"] == found
+        other.car(sensors=()).set_pedals(brake=1.0)
+        other.play()
+    van.destroy()
+    system.place("ego_vehicle", start[:3, 3], np.degrees(yaw(start)))
+    if path.suffix == ".mcap":
+        with AnyReader([path]) as reader:
+            (topic,) = (c for c in reader.connections if c.topic == "/carla/ego_vehicle/eye/image/compressed")
+            sent = [reader.deserialize(raw, topic.msgtype) for *_, raw in reader.messages([topic])]
+        assert cv2.imdecode(sent[0].data, 1).shape == (90, 120, 3) and "jpeg" in sent[0].format
+        assert check([str(path)]) == 0, capsys.readouterr().out
+        convert(path, path := tmp_path / "converted.h5")
+    with Dataset(path) as dataset:
+        samples = list(dataset)
+        assert np.diff(dataset.frames).tolist() == [5] * 3 and dataset.attributes["every"] == 5
+        assert [gap for gap in dataset.gaps if gap[0] not in POLLED] == []
+        assert f"{CAR}/eye/label_depth" in dataset.streams
+    ages_s = []
+    for sample in samples[1:]:
+        image, labels = sample[f"{CAR}/eye"], sample["scene/labels_2d/ego_vehicle/eye"]
+        ages_s.append((sample["stamp_ns"] - image["stamp_ns"]) / 1e9)
+        body = sample["dynamics/ego_vehicle/odometry"]
+        offset = image["sensor_position"] - body["pose_position"]
+        behind_m = ages_s[-1] * body["twist_linear"][0]
+        in_body = Rotation.from_quat(body["pose_orientation"]).inv().apply(offset)
+        assert in_body == pytest.approx((3.0 - behind_m, 0.5, 1.5), abs=0.02 + 0.25 * behind_m)
+        (seen,) = labels["objects"][labels["objects"]["id"] == van.id]
+        objects = sample["scene/labels_3d"]["objects"]
+        ray = objects[objects["id"] == van.id]["centre"][0] - image["sensor_position"]
+        depth_m = Rotation.from_quat(image["sensor_orientation"]).inv().apply(ray)[2]
+        assert labels["stamp_ns"] == image["stamp_ns"] and seen["depth_m"] == pytest.approx(depth_m, abs=0.01)
+        assert (
+            image["image"].shape == (90, 120, 3) and np.isfinite(sample[POLLED[0]]["sensor_position"]).all()
+        )
+    assert len({round(age_s, 2) for age_s in ages_s}) == 3 and max(ages_s) < 0.16
+    assert body["twist_linear"][0] > 1
 
 
 @pytest.mark.long
