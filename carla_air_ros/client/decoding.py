@@ -18,6 +18,7 @@ _ENCODINGS: dict[str, tuple[str, tuple[int, ...]]] = {
     "bgr8": ("u1", (3,)),
     "rgb8": ("u1", (3,)),
     "mono8": ("u1", ()),
+    "mono16": ("<u2", ()),
     "32FC1": ("<f4", ()),
     "32FC2": ("<f4", (2,)),
 }

@@ -164,7 +164,12 @@ class SensorOwner:
                 elif topic.startswith(AERIAL_NODE):
                     schedule = self._aerial_schedule(name, type_name)
                 else:
-                    schedule = self._ground_schedule(described.get(own_prefix.removeprefix("carla/"), {}))
+                    path = own_prefix.removeprefix("carla/")
+                    if (
+                        own_prefix != topic and path not in described
+                    ):  # labels come with their camera's images
+                        path = path.rpartition("/")[0]
+                    schedule = self._ground_schedule(described.get(path, {}))
                 self._sensors[name] = Sensor(self._bridge, name, own_prefix, topic, type_name, schedule)
                 if not (schedule.is_latched or _EXTRA_TOPICS.fullmatch(name)):
                     self._unenabled.append(self._sensors[name])

@@ -109,7 +109,7 @@ class ActorTracker:
                 self._factory.remove(entity)
             else:
                 unseen = True
-        if new := sorted(ids - entities.by_id.keys() - self._factory.destroyed_ids):
+        if new := sorted(ids - entities.by_id.keys() - self._factory.destroyed_ids - entities.hidden_ids):
             for actor in sorted(self._context.connection.world.get_actors(new), key=lambda actor: actor.id):
                 self._adopt(actor, tick)
         entities.list_movers()

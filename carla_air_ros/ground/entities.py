@@ -172,6 +172,7 @@ class Entities:
         self.version = 0
         self.movers: list[Entity] = []  # the vehicles, walkers and drone of the latest snapshot
         self.mover_ids: list[int] = []
+        self.hidden_ids: set[int] = set()  # of the actors that plugins own, which get no entity
         self.drone: Entity | None = None  # the default drone's actor
         self._plugins: dict[Callable, list[ActorPlugin]] = {}
         self._plugins_version = 0

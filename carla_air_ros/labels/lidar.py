@@ -31,7 +31,7 @@ def points_in_boxes(
     x, y, z = points
 
     # Sorted by x, the points that a box may hold are one span. Only those are compared with that box.
-    order = np.flatnonzero((z >= low[2].min()) & (z <= high[2].max()))
+    order = np.flatnonzero((z >= np.fmin.reduce(low[2])) & (z <= np.fmax.reduce(high[2])))
     order = order[np.argsort(x[order])]
     first, last = np.searchsorted(x[order], (low[0], high[0]))
     point, counts = order[spans(first, last - first)], last - first

@@ -84,7 +84,7 @@ class Matcher:
             return
         runs = runs.take(free)
         points = self._view.points(runs)
-        outside_m = np.array([self._boxes.outside_m(row, points) for row in drones])
+        outside_m = np.array([self._boxes.outside_m(row, points) for row in drones.tolist()])
         is_near = outside_m.min(axis=0) < _DRONE_MARGIN_M
         for number in set(runs.ids[is_near].tolist()):
             has_id = runs.ids == number
@@ -106,7 +106,7 @@ class Matcher:
         # Scenery has a box for each of its meshes. The largest comes first, and so takes its wheels along.
         rows = rows[np.argsort(-self._boxes.halves[rows].prod(axis=1))]
         points = self._view.points(parts)
-        outside_m = np.array([self._boxes.outside_m(row, points) for row in rows])
+        outside_m = np.array([self._boxes.outside_m(row, points) for row in rows.tolist()])
         may_own = ~is_found[rows, None] | (self._ids[rows, None] == parts.ids)
         may_own &= (parts.tags == _PEDESTRIAN) == self._is_walker[rows, None]
         fits = np.concatenate([may_own & (outside_m < margin_m) for margin_m in _SURFACES_M])

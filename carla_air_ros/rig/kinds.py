@@ -31,6 +31,7 @@ class Parent(enum.Enum):
     OPTIONAL = enum.auto()
     REQUIRED = enum.auto()
     VEHICLE = enum.auto()
+    CAMERA = enum.auto()  # one of `PINHOLE_CAMERAS`
 
 
 @dataclass(frozen=True)
@@ -325,7 +326,20 @@ _CARLA_ROWS = (
         {"": _MARKERS, "static": _MARKERS, "parked": _MARKERS},
         "The markers show a box for each vehicle, each walker and the drone. The topic `static` shows the "
         "town's bounding boxes and lane edges. The topic `parked` shows the parked vehicles that are part "
-        "of the town.",
+        "of the town. A vehicle's or a walker's `text` is its [category](labels.md#categories).",
+    ),
+    CarlaKind(
+        "sensor.pseudo.labels",
+        "labels.Labels",
+        {
+            "detections": "vision_msgs/Detection2DArray",
+            "detections_projected": "vision_msgs/Detection2DArray",
+            "detections_3d": "vision_msgs/Detection3DArray",
+            "mask": "sensor_msgs/Image",
+        },
+        "The [labels](labels.md) are the boxes and the `mono16` mask of the vehicles, walkers and drones "
+        "that each image of the parent camera shows.",
+        parent=Parent.CAMERA,
     ),
     CarlaKind(
         "sensor.pseudo.actor_list",
@@ -456,6 +470,7 @@ AIRSIM_KINDS = {kind.name: kind for kind in _AIRSIM_ROWS}
 SENSORS = tuple(kind.type_id for kind in _CARLA_ROWS if not kind.is_pseudo)
 PSEUDO = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_pseudo)
 CAMERAS = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_camera)
+PINHOLE_CAMERAS = tuple(type_id for type_id in CAMERAS if not type_id.endswith((".wide_angle_lens", ".dvs")))
 RATE_LIMITED_BY_BRIDGE = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_rate_limited_by_bridge)
 
 

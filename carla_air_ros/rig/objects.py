@@ -98,6 +98,8 @@ def _attachment_error(spec: ObjectSpec, parent_type_id: str | None, is_on_drone:
         return f"a {type_id} cannot be mounted on the drone; use the topics under airsim_node"
     if kind.parent is kinds.Parent.VEHICLE and not parent_type_id.startswith("vehicle."):
         return f"a {type_id} must be attached to a vehicle"
+    if kind.parent is kinds.Parent.CAMERA and parent_type_id not in kinds.PINHOLE_CAMERAS:
+        return f"a {type_id} must be attached to a camera, and not to a wide-angle or an event camera"
     return None
 
 

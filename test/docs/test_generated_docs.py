@@ -58,7 +58,9 @@ def test_the_topics_page_lists_the_default_graph():
 def test_the_topics_page_lists_every_sensor_kind():
     def ground(kind):
         topics = [f"`{f'<id>/{name}'.rstrip('/')}` ({type_name})" for name, type_name in kind.topics.items()]
-        parent = {"OPTIONAL": "optional", "REQUIRED": "required", "VEHICLE": "a vehicle"}[kind.parent.name]
+        parent = {"VEHICLE": "a vehicle", "CAMERA": "a camera"}.get(
+            kind.parent.name, kind.parent.name.lower()
+        )
         parent += "" if kind.works_on_drone else "; not on the drone"
         note = f" `{kind.type_id}` needs CARLA-Air's own `carla` module." if kind.needs_carla_air else ""
         return (f"`{kind.type_id}`", "<br>".join(topics) or "none", parent, kind.description + note)

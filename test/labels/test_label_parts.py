@@ -35,7 +35,9 @@ def test_points_on_a_box_count_and_the_road_under_it_does_not():
     rays = np.random.default_rng(1).normal(size=(60_000, 3)) * (1, 1, 0.2)
     ranges, hits = cast([*bodies, drone, GROUND], origin, rays)
     cloud, hits = (rays * ranges[:, None])[hits >= 0], hits[hits >= 0]
-    objects = table(*(solid.row() for solid in (*cars, drone, Solid(30, (0, 0, 50)))))
+    objects = table(
+        *(solid.row() for solid in (*cars, drone, Solid(30, (0, 0, 50)), Solid(31, (np.nan,) * 3)))
+    )
     objects["centre"] += far
     xyz = np.vstack([cloud @ matrix, [(np.nan, 0, 0), (np.inf, 0, 0)]]).astype(np.float32)
     counts, rows = points_in_boxes(objects, pose_of(far + origin, matrix), xyz)

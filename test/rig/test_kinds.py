@@ -26,6 +26,10 @@ def name_of(kind):
     return kind.type_id.replace(".", "_").removeprefix("sensor_camera_")
 
 
+def is_on_camera(kind):
+    return kind.parent is kinds.Parent.CAMERA
+
+
 @pytest.fixture(scope="module")
 def system():
     """A bridge with one sensor of every kind that the installed `carla` module can read."""
@@ -40,6 +44,9 @@ def system():
             {"type": k.type_id, "id": name_of(k), **({"channels": 1} if "scan" in k.topics else {})}
             for k in system.kinds
         ]
+        on_camera = [sensor for sensor in sensors if is_on_camera(kinds.CARLA_KINDS[sensor["type"]])]
+        sensors = [sensor for sensor in sensors if sensor not in on_camera]
+        sensors.append({"type": "sensor.camera.rgb", "id": "carrier", "attached_objects": on_camera})
         rig = [{"type": CAR, "id": "car", "sensors": sensors}, {"type": WALKER, "id": "walker"}]
         system.parameters["objects_definition_file"] = system._saved("objects.json", {"objects": rig})
         system.start()
@@ -66,7 +73,8 @@ def offered(system, prefix):
 
 
 def test_each_carla_kind_has_exactly_the_topics_of_its_row(system):
-    found = {kind.type_id: offered(system, f"/carla/car/{name_of(kind)}") for kind in system.kinds}
+    paths = {kind.type_id: "carrier/" * is_on_camera(kind) + name_of(kind) for kind in system.kinds}
+    found = {type_id: offered(system, f"/carla/car/{path}") for type_id, path in paths.items()}
     assert found == {kind.type_id: kind.topics for kind in system.kinds}
 
 
@@ -79,7 +87,7 @@ def test_each_airsim_kind_has_the_topic_of_its_row(system):
 
 @pytest.mark.parametrize("parent, prefix", [(None, "/carla"), (CAR, "/carla/car"), (WALKER, "/carla/walker")])
 def test_the_reserved_names_are_exactly_the_bridges_own_topics(system, parent, prefix):
-    children = {"car", "walker", *map(name_of, system.kinds)}
+    children = {"car", "walker", "carrier", *map(name_of, system.kinds)}
     own = {topic for topic in offered(system, prefix) if topic.split("/")[0] not in children}
     unreserved = {
         None: (
@@ -119,6 +127,8 @@ def test_a_name_that_clashes_with_nothing_stays_free(type_id, name, parent):
         ("sensor.camera.rgb", "image", "sensor.camera.rgb", "the bridge's own topics"),
         ("sensor.camera.rgb", "odom", CAR, "topics or frames"),
         ("sensor.other.lane_invasion", "lanes", WALKER, "must be attached to a vehicle"),
+        ("sensor.pseudo.labels", "labels", CAR, "must be attached to a camera"),
+        ("sensor.pseudo.labels", "labels", "sensor.camera.rgb.wide_angle_lens", "not to a wide-angle"),
         (kinds.CONTROL, "control", kinds.DRONE, "cannot be mounted on the drone"),
         (CAR, "trailer", CAR, "cannot be attached"),
         ("sensor.other.gnss", "gnss", "sensor.pseudo.objects", "nothing can be attached"),

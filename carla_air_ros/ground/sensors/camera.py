@@ -1,6 +1,6 @@
 """CARLA's cameras."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -42,11 +42,21 @@ def write_class_colours(bgra: np.ndarray, colours: np.ndarray) -> None:
         _BGRA_OF_TAG.take(bgra[2::4][part], out=colours[part], mode="wrap")
 
 
+class Follower(Protocol):
+    """Something that publishes with each image of a camera, on that camera's thread."""
+
+    @property
+    def has_subscribers(self) -> bool: ...
+
+    def follow(self, tick: Tick) -> None: ...
+
+
 class Camera(Sensor):
     """CARLA's colour camera, and the base of its other cameras."""
 
     encoding = "bgra8"
     compression: str | None = "jpeg"
+    followers: tuple[Follower, ...] = ()
 
     def set_up(self, group: EndpointGroup) -> None:
         entity = self.entity
@@ -70,7 +80,7 @@ class Camera(Sensor):
 
     @property
     def has_subscribers(self) -> bool:
-        return self.publishers.has_subscribers
+        return self.publishers.has_subscribers or any(other.has_subscribers for other in self.followers)
 
     def draw(self, raw: np.ndarray, pixels: np.ndarray) -> None:
         """Convert the server's bytes into the bytes of the published image."""
@@ -80,6 +90,8 @@ class Camera(Sensor):
         self.publishers.publish(
             tick.stamp, lambda pixels: self.draw(np.frombuffer(data.raw_data, np.uint8), pixels)
         )
+        for follower in self.followers:
+            follower.follow(tick)
 
 
 class LosslessCamera(Camera):

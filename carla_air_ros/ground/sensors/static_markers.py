@@ -87,13 +87,13 @@ def scenery_markers(connection: CarlaConnection, frame: str) -> bytes:
     return _packed(frame, [Element(lanes)], boxes)
 
 
-def parked_markers(connection: CarlaConnection, frame: str) -> bytes:
-    """The markers of the vehicles that are scenery.
-
-    The low 16 bits of a marker's id are the id that an instance camera shows.
-    """
-    boxes = [
+def numbered_parked_boxes(connection: CarlaConnection) -> list[tuple[str, int, Any]]:
+    """As `parked_boxes`, with an id for each. Its low 16 bits are the id that an instance camera shows."""
+    return [
         (name, FIRST_PARKED_ID + (number << 16) + (box.actor_id & 0xFFFF), box)
         for number, (name, box) in enumerate(parked_boxes(connection))
     ]
-    return _packed(frame, [], boxes)
+
+
+def parked_markers(connection: CarlaConnection, frame: str) -> bytes:
+    return _packed(frame, [], numbered_parked_boxes(connection))

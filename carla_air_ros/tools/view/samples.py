@@ -35,6 +35,8 @@ def picture_rgb(image: Image) -> np.ndarray:
         raise BadInput("the size of its data does not match its width and height") from None
     if not pixels.size:
         raise BadInput("the image is empty")
+    if image.encoding == "mono16":  # a mask, whose numbers must become colours before any are averaged
+        pixels = (pixels[..., None] * np.array((97, 173, 59), np.uint16)).astype(np.uint8)
     while max(pixels.shape[:2]) > MOST_PICTURE_PX:  # halving is OpenCV's fastest way to shrink
         size_px = (max(pixels.shape[1] // 2, 1), max(pixels.shape[0] // 2, 1))
         pixels = cv2.resize(pixels, size_px, interpolation=cv2.INTER_LINEAR)

@@ -115,6 +115,7 @@ def image_of(encoding, pixels):
         ("bgr8", np.uint8([1, 2, 3]), (3, 2, 1)),
         ("rgb8", np.uint8([1, 2, 3]), (1, 2, 3)),
         ("mono8", np.uint8([7]), (7, 7, 7)),
+        ("mono16", np.uint16([2]), (194, 90, 118)),
         ("32FC2", np.float32([50, 0]), (255, 0, 0)),
     ],
 )
