@@ -29,6 +29,7 @@ VERBS = {
     "planner_adapter": ("tools.planner_adapter.main:main", "connect a drone to EGO-Planner or its like"),
     "check": ("tools.check.main:main", "examine a running bridge, a bag or the simulator itself"),
     "record": ("tools.record.main:main", "save every sensor, tick by tick, as an MCAP bag or as HDF5"),
+    "export": ("tools.export.main:main", "write recordings in the format of COCO, nuScenes or OPV2V"),
     "land": ("tasks.landing.main:main", "land the drone on a moving car"),
     "drive": ("tasks.driving.drive:main", "plan a route over the lanes, and drive it"),
     "driving_benchmark": ("tasks.driving.benchmark:main", "score a driver on the CARLA paper's benchmark"),

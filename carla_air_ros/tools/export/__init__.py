@@ -1,1 +1,1 @@
-"""Writes recordings in the formats of nuScenes, COCO and OPV2V."""
+"""Writes recordings in the formats of public datasets. Nothing here imports ROS or a simulator."""
