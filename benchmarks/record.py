@@ -7,6 +7,8 @@ import argparse
 import collections
 import itertools
 import json
+import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -29,13 +31,16 @@ SMALL_SENSORS = [
     {"type": "sensor.other.radar", "id": "radar_front", **THIN},
 ]
 SMALL_RIG = {"objects": [{"type": "vehicle.tesla.model3", "id": "ego_vehicle", "sensors": SMALL_SENSORS}]}
-WALKER, MOST_GROWTH_MB = 4, 5.0
+WALKER, MOST_GROWTH_MB, MOST_LABELLING_PERCENT = 4, 5.0, 30
 
 
 def record(preset, path, flags):
-    """Gives the recorder's resident megabytes, each second while its file grew."""
+    """Gives what the recorder printed, and its resident megabytes, each second while its file grew."""
     command = [sys.executable, "-m", "carla_air_ros", "record", "--sandbox", "--preset", preset]
-    process, resident = psutil.Popen([*command, "--output", path, *flags]), {}
+    process, resident = (
+        psutil.Popen([*command, "--output", path, *flags], stdout=subprocess.PIPE, text=True),
+        {},
+    )
     try:
         while process.poll() is None:
             if path.exists():
@@ -45,9 +50,22 @@ def record(preset, path, flags):
     finally:
         if process.poll() is None:
             process.terminate()
+    print(printed := process.communicate()[0], end="")
     if process.wait():
         raise subprocess.CalledProcessError(process.returncode, command)
-    return list(resident.values())[:-1]
+    return printed, list(resident.values())[:-1]
+
+
+def costs(printed, dataset, is_small):
+    """The recorder's own times, which cover every tick of the run."""
+    yield f"run at the niceness {os.nice(0)}", os.nice(0) == 0
+    if (
+        "label_sources" in dataset.attributes
+        and dataset.attributes["preset"] == "air-ground"
+        and not is_small
+    ):
+        percent = int(re.search(r"labels added (\d+)%", printed)[1])
+        yield f"labels added {percent}% to the time of a record", percent < MOST_LABELLING_PERCENT
 
 
 def alignment(dataset, streams):
@@ -57,7 +75,7 @@ def alignment(dataset, streams):
         missing += sum(name not in sample for name in streams)
         stamps_ns = [sample[name]["stamp_ns"] for name in streams if name in sample]
         skew_ns = max(skew_ns, np.ptp([sample["stamp_ns"], *stamps_ns]))
-    yield f"{len(dataset):,} ticks in a row", (np.diff(dataset.frames) == 1).all()
+    yield f"{len(dataset):,} ticks in a row", (np.diff(dataset.frames) == dataset.attributes["every"]).all()
     yield f"{missing} samples missing, and {len(dataset.gaps)} gaps", not (missing or dataset.gaps)
     yield f"{skew_ns} ns of skew", not skew_ns
 
@@ -65,7 +83,8 @@ def alignment(dataset, streams):
 def air_ground(dataset, resident_mb):
     sensors = {name for name in dataset.streams if name.startswith("sensors/")}
     yield f"{len(sensors)} sensor streams", sensors == {*EACH_TICK, f"{CAR}/collision", f"{DRONE}/imu/imu"}
-    yield from alignment(dataset, EACH_TICK)
+    labels = [name for name in dataset.streams if name.startswith("scene/labels_")]
+    yield from alignment(dataset, [*EACH_TICK, *labels])
     counts = collections.Counter(dataset.frames_of(f"{DRONE}/imu/imu"))
     yield f"the drone's IMU in {len(counts):,} ticks, {counts.total():,} samples", len(counts) == len(dataset)
     boxes = dataset[-1]["scene/boxes_3d"]["boxes"]
@@ -119,9 +138,13 @@ def main():
         if options.small:
             Path(folder, "rig.json").write_text(json.dumps(SMALL_RIG))
             flags += ["--image-size", "64x48", "--rig", Path(folder, "rig.json")]
-        resident_mb = record(options.preset, path, flags)
+        printed, resident_mb = record(options.preset, path, flags)
         with Dataset(path) as dataset:
-            facts = list(examiners[options.preset](dataset, resident_mb))
+            print(f"{path.stat().st_size / len(dataset) / 1e6:.2f} MB on disk for each tick")
+            facts = [
+                *examiners[options.preset](dataset, resident_mb),
+                *costs(printed, dataset, options.small),
+            ]
     for text, holds in facts:
         print("PASS" if holds else "FAIL", text)
     return not all(holds for _, holds in facts)

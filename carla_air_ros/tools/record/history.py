@@ -80,21 +80,23 @@ class History:
             edge = edges[transform.child_frame_id] = edge_of(transform)
             self.first_edges.setdefault(transform.child_frame_id, (edge, edges is self._fixed))
 
-    def read_tf(self, moment: Moment) -> None:
-        for sample in moment.unread_tf:
+    def read_tf(self, moment: Moment, frame: str = "") -> None:
+        """Decode a tick's TF messages, or only those that name a frame. That of the traffic is large."""
+        name = frame.encode() + b"\0"
+        for sample in [sample for sample in moment.unread_tf if name in sample.raw]:
             self._read(sample, moment.edges)
-        moment.unread_tf.clear()
+            moment.unread_tf.remove(sample)
 
     def pose_in_map(self, frame: str, moment: Moment) -> Pose | None:
         """A frame's pose, or None unless every moving transform on the way is of this very tick."""
         if frame not in moment.poses:
-            self.read_tf(moment)
 
             def parent_of(child: str) -> Edge | None:
                 if child == self.map_frame:
                     return None
                 if child in moment.poses:
                     return self.map_frame, moment.poses[child]
+                self.read_tf(moment, child)
                 return moment.edges.get(child) or self._fixed.get(child)
 
             root, pose = pose_in_root(frame, parent_of)
