@@ -1,5 +1,6 @@
 """The pedals of many cars that each follow a route. No ROS."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -15,7 +16,12 @@ _QUEUE_M, _HALF_LENGTH_M, _HALF_WHEELBASE_M = 13.0, 2.5, 1.35
 _MAX_STEER_RAD = 1.1
 _WAY_STRIDE = 2
 _PADDING = round(LOOKOUT_M / SPACING_M) + 1
+_PASSING_M, _TAIL_POINTS = 3.2, round(_HALF_LENGTH_M / SPACING_M)
 _EGO = -1
+
+
+def _is_same_side(a_rad: float, b_rad: float) -> bool:
+    return abs(wrapped(a_rad - b_rad)) <= 0.3
 
 
 class Drivers:
@@ -91,11 +97,34 @@ class Drivers:
             queue.sort(
                 key=lambda car: (arrivals[car][1] > 0, earlier.index(car) if car in earlier else math.inf)
             )
-            is_held = False
-            for car in queue:
-                _, line_m, entry_rad = arrivals[car]
-                is_held |= abs(wrapped(entry_rad - arrivals[queue[0]][2])) > 0.3
-                if is_held and car != _EGO and line_m > 0:
-                    lines_m[car] = line_m
+            for car in self._held(queue, {car: arrivals[car][2] for car in queue}):
+                if car != _EGO and arrivals[car][1] > 0:
+                    lines_m[car] = arrivals[car][1]
         self._queues = queues
         return lines_m
+
+    def _held(self, queue: list[int], entries_rad: dict[int, float]) -> list[int]:
+        """The cars of a junction's queue that must wait: all from the first that comes from another side."""
+        return list(
+            itertools.dropwhile(lambda car: _is_same_side(entries_rad[car], entries_rad[queue[0]]), queue)
+        )
+
+
+class BriskDrivers(Drivers):
+    """Drivers who wait at a junction only for those whose way they would cross. All cars must be theirs."""
+
+    def _way_through(self, car: int) -> np.ndarray:
+        """What is left of a car's way through its junction, from its tail on."""
+        index = int(self._indices[car])
+        passage = self._routes[car].next_passage(index)
+        assert passage is not None  # or it would be in no queue
+        return self._points[car, max(passage.first, index - _TAIL_POINTS) : passage.last + 1 : _WAY_STRIDE]
+
+    def _held(self, queue: list[int], entries_rad: dict[int, float]) -> list[int]:
+        ways = {car: self._way_through(car) for car in queue}
+
+        def meet(a: int, b: int) -> bool:
+            is_apart = np.linalg.norm(ways[a][:, None] - ways[b], axis=2).min() > _PASSING_M
+            return not (is_apart or _is_same_side(entries_rad[a], entries_rad[b]))
+
+        return [car for n, car in enumerate(queue) if any(meet(car, earlier) for earlier in queue[:n])]

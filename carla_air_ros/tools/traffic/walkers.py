@@ -13,6 +13,7 @@ _CROSSING_SHARE = 0.3
 _PATH_POINTS, _STRIDE_POINTS = 24, 4
 _CLEAR_OF_JUNCTIONS_M, _AROUND_M = 10.0, 10.0
 _HEIGHT_M = 1.2  # of a walker's middle over the lane, with the kerb
+_ELBOW_ROOM_M, _DODGE_M_S = 1.3, 3.0
 _LOOKED_M, _REACHED_M, _KEPT_M = 10.0, 0.5, 0.6
 
 
@@ -68,6 +69,16 @@ def _circuit(
     return np.vstack([there, there[-2:0:-1]]), []
 
 
+def giving_way(positions: np.ndarray, velocities: np.ndarray) -> np.ndarray:
+    """The walkers' velocities, changed so that in a crowd they step aside for each other."""
+    away = positions[:, None, :2] - positions[:, :2]
+    apart_m = np.maximum(np.linalg.norm(away, axis=2, keepdims=True), 1e-6)
+    push = (away / apart_m * np.maximum(1 - apart_m / _ELBOW_ROOM_M, 0.0)).sum(axis=1) * _DODGE_M_S
+    # A push straight back would only stop two who meet head-on, so each also goes round to its right.
+    wanted = velocities + push + push[:, ::-1] * (-1, 1)
+    return wanted / np.maximum(np.linalg.norm(wanted, axis=1, keepdims=True) / _SPEEDS_M_S[1], 1.0)
+
+
 class TrafficWalkers:
     """The walkers' paths: up and down a pavement, or across the road when no car is within 10 m.
 
@@ -82,12 +93,23 @@ class TrafficWalkers:
             raise ConfigError(f"{network.name} has no pavement for walkers; add --walkers 0")
         self._circuits = [_circuit(network, pavements, near, rng) for _ in range(count)]
         self._legs = [int(rng.integers(len(corners))) for corners, _ in self._circuits]
+        if near is not None:
+            self._start_apart()
         self._aims = np.array([c[leg, :2] for (c, _), leg in zip(self._circuits, self._legs, strict=True)])
         self.starts = [
             Pose(tuple(corners[leg] + (0, 0, _HEIGHT_M)))
             for (corners, _), leg in zip(self._circuits, self._legs, strict=True)
         ]
         self._speeds_m_s = rng.uniform(*_SPEEDS_M_S, count)
+
+    def _start_apart(self) -> None:
+        """In a crowd, two would often start in one place. Each takes its first corner that is free."""
+        taken = np.full((1, 3), np.inf)
+        for walker, (corners, _) in enumerate(self._circuits):
+            legs = np.roll(np.arange(len(corners)), -self._legs[walker])
+            room_m = np.linalg.norm(corners[legs, None] - taken, axis=2).min(axis=1)
+            self._legs[walker] = int(legs[np.minimum(room_m, _ELBOW_ROOM_M).argmax()])
+            taken = np.vstack([taken, corners[self._legs[walker]]])
 
     def velocities(self, bodies: Bodies, rows: np.ndarray) -> np.ndarray:
         """The velocities (x, y) of the walkers in these rows of the bodies."""

@@ -10,6 +10,7 @@ from carla_air_ros import frames
 from carla_air_ros.client import Car, Drone, Entity, Simulation, mount
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
+from carla_air_ros.tools.sandbox_setup import QUICK_SETTINGS
 
 CAR_MODEL = "vehicle.lincoln.mkz_2020"
 TILT_DEG, FOV_DEG, LIDAR_CHANNELS = 50.0, 100, 64
@@ -26,13 +27,13 @@ def _filled_up(found: list[str], count: int, stem: str, taken: list[str]) -> lis
     return [*found, *itertools.islice(new, count)][:count]
 
 
-def airsim_vehicles(drones: int) -> dict[str, Any]:
-    """The drones for a sandbox's settings. AirSim has a thread for each, but none for an added one."""
-    names = _filled_up(["SimpleFlight"], max(drones, 1), "drone", [])
-    return {
-        name: {"VehicleType": "SimpleFlight", "X": 0, "Y": _PARKING_M * n, "Z": 0}
-        for n, name in enumerate(names)
+def sandbox_settings(drones: int) -> dict[str, Any]:
+    """AirSim's settings with all drones in them. AirSim has a thread for each, but none for an added one."""
+    vehicles = {
+        name: {"VehicleType": "SimpleFlight", "X": 0, "Y": _PARKING_M * number, "Z": 0}
+        for number, name in enumerate(_filled_up(["SimpleFlight"], max(drones, 1), "drone", []))
     }
+    return {**QUICK_SETTINGS, "Vehicles": vehicles}
 
 
 def _put_back_car(car: Car, pose: Pose, had_autopilot: bool) -> None:

@@ -19,8 +19,9 @@ from carla_air_ros.tools.record.recorder import Recorder, RecordingHook
 from carla_air_ros.tools.record.rows import Row
 from carla_air_ros.tools.record.streams import OBJECTS
 from carla_air_ros.tools.traffic.background import Background, rows_of
-from carla_air_ros.tools.traffic.drivers import Drivers
+from carla_air_ros.tools.traffic.drivers import BriskDrivers
 from carla_air_ros.tools.traffic.hazards import Bodies
+from carla_air_ros.tools.traffic.walkers import giving_way
 
 PREFIX = "episode_"  # of the other cars' and the walkers' names
 # A teleported car drops onto its wheels, and the cameras' exposure follows the new weather.
@@ -32,7 +33,7 @@ class EpisodeHook(RecordingHook):
 
     def __init__(self, network: LaneNetwork, agents: Agents, plan: Plan, attribute: dict[str, Any]) -> None:
         self._agents, self._plan, self._attribute = agents, plan, attribute
-        self._drivers, self._decoder = Drivers(network, plan.routes, plan.speeds_m_s), ObjectDecoder()
+        self._drivers, self._decoder = BriskDrivers(network, plan.routes, plan.speeds_m_s), ObjectDecoder()
         self._car_ids = {car.name: car.actor_id for car in agents.cars}
         self._background: Background | None = None
         self._start_ns: int | None = None
@@ -72,9 +73,12 @@ class EpisodeHook(RecordingHook):
         pedals = self._drivers.control(bodies, np.concatenate([own, others]))
         for car, (throttle, steer, brake) in zip(agents.cars, pedals[:count].tolist(), strict=True):
             car.set_pedals(throttle=throttle, steer=steer, brake=brake)
-        self._background.command(
-            pedals[count:], plan.walkers.velocities(bodies, walkers) if len(walkers) else None
+        velocities = (
+            giving_way(bodies.positions[walkers], plan.walkers.velocities(bodies, walkers))
+            if len(walkers)
+            else None
         )
+        self._background.command(pedals[count:], velocities)
         if self._start_ns is None:
             self._start_ns = row.stamp_ns
         speeds_m_s = np.linalg.norm(bodies.velocities[own], axis=1)

@@ -13,7 +13,7 @@ from carla_air_ros.tools.command_line import open_simulation
 from carla_air_ros.tools.lanes.network import LaneNetwork
 from carla_air_ros.tools.overhangs import overhangs_of
 from carla_air_ros.tools.record.output import Output
-from carla_air_ros.tools.record.presets.cooperative.agents import Agents, airsim_vehicles
+from carla_air_ros.tools.record.presets.cooperative.agents import Agents, sandbox_settings
 from carla_air_ros.tools.record.presets.cooperative.episode import EpisodeHook
 from carla_air_ros.tools.record.presets.cooperative.folder import RunFolder
 from carla_air_ros.tools.record.presets.cooperative.layout import Demand
@@ -21,7 +21,7 @@ from carla_air_ros.tools.record.presets.cooperative.plan import Plan, plan_episo
 from carla_air_ros.tools.record.presets.weather import restore_weather_at_exit
 from carla_air_ros.tools.record.reader import Dataset
 from carla_air_ros.tools.record.recorder import Recorder
-from carla_air_ros.tools.sandbox_setup import BARE_RIG, QUICK_SETTINGS
+from carla_air_ros.tools.sandbox_setup import BARE_RIG
 
 LONGEST_EPISODE_S = 3600
 _LEASE_END_S = 6.0  # the bridge takes about 4 s to notice that a client was killed
@@ -185,8 +185,7 @@ def _summary(folder: RunFolder) -> str:
 
 
 def _record_lacking(options: argparse.Namespace, folder: RunFolder) -> bool:
-    settings = {**QUICK_SETTINGS, "Vehicles": airsim_vehicles(options.drones)}
-    sandbox = SandboxConfig(airsim_settings=settings, rig=BARE_RIG, seed=options.seed)
+    sandbox = SandboxConfig(airsim_settings=sandbox_settings(options.drones), rig=BARE_RIG, seed=options.seed)
     try:
         with open_simulation("record", options, sandbox) as simulation:
             return _Run(simulation, options, folder).record()
