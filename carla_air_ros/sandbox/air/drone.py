@@ -3,8 +3,6 @@
 import math
 from collections import deque
 
-import numpy as np
-
 from ..pose import Array, angles_deg, make_pose
 from ..scene.level import Level
 from . import pawn
@@ -14,16 +12,6 @@ from .flight import MoveQueue
 from .pawn import HALF_SIZE_M, Obstacles
 from .settings import AirSimSettings, VehicleSettings
 from .simple_flight import SimpleFlight
-
-PARTS = np.array(
-    [
-        (0, 0, 0, 0.12, 0.09, 0.05, 236, 236, 240),
-        (0, 0, 0.02, 0.02, 0.2, 0.012, 50, 52, 56),
-        *((0, y, 0.02, 0.19, 0.015, 0.012, 50, 52, 56) for y in (-0.2, 0.2)),
-        *((0, y, -0.075, 0.12, 0.01, 0.025, 50, 52, 56) for y in (-0.08, 0.08)),
-        *((x, y, 0.04, 0.1, 0.1, 0.005, 240, 110, 40) for x in (-0.19, 0.19) for y in (-0.2, 0.2)),
-    ]
-)
 
 
 def _triple(values: Array) -> Triple:

@@ -17,9 +17,10 @@ from ..scene.level import Level
 from ..scene.mesh import Tag
 from ..scene.state import Body
 from .airframe import STEP_NS
-from .drone import PARTS, Drone
+from .drone import Drone
 from .pawn import HALF_SIZE_M, Obstacles
 from .settings import AirSimSettings, VehicleSettings
+from .shape import BOX_CENTRE_M, BOX_HALF_M, PARTS
 
 _SLEEP_S = 0.009  # waking for every step would cost more than the steps do
 # AirSim loses every step that it misses. Ours has to wait for the renderer's Python, so it gets some slack.
@@ -140,7 +141,7 @@ class Fleet:
     def _update_actor(self, world: World, drone: Drone) -> None:
         if self._actor is None:
             self._actor = world.add(Actor(Description("airsim.drone"), drone.pawn))
-            self._actor.box_half = np.array(HALF_SIZE_M)
+            self._actor.box_centre, self._actor.box_half = np.array(BOX_CENTRE_M), np.array(BOX_HALF_M)
         self._actor.mount = drone.pawn
         contact = drone.contact
         if contact and contact.stamp_ns > self._reported_ns:

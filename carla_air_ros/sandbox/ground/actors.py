@@ -36,6 +36,7 @@ class Actor:
         self.box_angles_deg = (0.0, 0.0, 0.0)
         self.tag = Tag.NONE
         self.parts: Array | None = None  # None is invisible
+        self.rider_parts = 0
         self.collides = False
         self.stream_id = 0
 

@@ -32,30 +32,33 @@ class Model:
     mass: float
     colour: str
     axles: int = 2
+    folder: Tag | None = None  # the class of its mesh's folder, where the base type does not name it
 
     @property
     def tag(self) -> Tag:
-        return Tag.TRUCK if self.base_type == "van" else Tag[self.base_type.upper()]
+        return self.folder or Tag[self.base_type.upper()]
 
     @property
     def wheels(self) -> int:
         return 2 if self.base_type in ("bicycle", "motorcycle") else 2 * self.axles
 
 
+# The base types are spelt as in CARLA. It has no class for vans, so ours take both that are possible.
 VEHICLES = {
     "vehicle.tesla.model3": Model("car", 4.79, 2.16, 1.49, 3.0, 1845, "200,40,44"),
     "vehicle.audi.a2": Model("car", 3.71, 1.79, 1.55, 2.5, 1370, "230,190,60"),
     "vehicle.audi.tt": Model("car", 4.18, 1.99, 1.39, 2.64, 1300, "236,120,40"),
     "vehicle.lincoln.mkz_2017": Model("car", 4.9, 2.13, 1.51, 2.87, 1920, "40,70,140"),
     "vehicle.lincoln.mkz_2020": Model("car", 4.89, 1.84, 1.49, 2.86, 1696, "60,64,72"),
-    "vehicle.mini.cooper_s": Model("car", 3.81, 1.97, 1.48, 2.46, 1130, "40,130,90"),
+    "vehicle.mini.cooper_s": Model("", 3.81, 1.97, 1.48, 2.46, 1130, "40,130,90", folder=Tag.CAR),
     "vehicle.nissan.patrol": Model("car", 4.6, 1.93, 1.85, 2.8, 2355, "226,226,220"),
     "vehicle.toyota.prius": Model("car", 4.51, 2.01, 1.52, 2.82, 1775, "90,160,210"),
     "vehicle.dodge.charger_2020": Model("car", 5.01, 1.88, 1.53, 3.05, 1920, "150,156,164"),
-    "vehicle.mercedes.sprinter": Model("van", 5.92, 1.99, 2.56, 3.66, 2500, "240,240,236"),
-    "vehicle.volkswagen.t2_2021": Model("van", 4.44, 1.77, 1.99, 2.4, 1600, "90,160,210"),
+    "vehicle.mercedes.sprinter": Model("van", 5.92, 1.99, 2.56, 3.66, 2500, "240,240,236", folder=Tag.TRUCK),
+    "vehicle.volkswagen.t2_2021": Model("van", 4.44, 1.77, 1.99, 2.4, 1600, "90,160,210", folder=Tag.CAR),
     "vehicle.carlamotors.carlacola": Model("truck", 5.2, 2.61, 2.47, 3.2, 5500, "190,50,40"),
     "vehicle.carlamotors.european_hgv": Model("truck", 7.9, 2.9, 3.4, 4.6, 9000, "60,64,72", axles=3),
+    "vehicle.mitsubishi.fusorosa": Model("Bus", 10.27, 3.94, 4.25, 5.6, 5200, "236,226,190"),
     "vehicle.yamaha.yzf": Model("motorcycle", 2.19, 0.87, 1.53, 1.45, 270, "30,80,190"),
     "vehicle.diamondback.century": Model("bicycle", 1.66, 0.58, 1.62, 1.05, 100, "60,170,160"),
 }
@@ -69,7 +72,7 @@ _PAINTS = ("200,40,44", "236,236,230", "40,70,140", "60,64,72", "230,190,60", "4
 
 def _attributes(modifiable: bool = True, **values: bool | float | str) -> dict[str, Attribute]:
     kinds = {bool: BOOL, int: INT, float: FLOAT, str: STRING}
-    texts = {name: str(value).lower() for name, value in values.items()}
+    texts = {name: value if isinstance(value, str) else str(value).lower() for name, value in values.items()}
     return {
         name: Attribute(kinds[type(value)], texts[name], (texts[name],), modifiable)
         for name, value in values.items()

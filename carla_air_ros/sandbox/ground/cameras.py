@@ -77,7 +77,7 @@ class CosmosCamera(Camera):
 
     def render(self, view: View, capture: Capture) -> Array:
         colours = np.zeros((max(Tag) + 1, 3))
-        colours[[Tag.CAR, Tag.TRUCK, Tag.BUS, Tag.MOTORCYCLE, Tag.BICYCLE]] = 255, 0, 0
+        colours[[Tag.CAR, Tag.TRUCK, Tag.BUS, Tag.MOTORCYCLE, Tag.BICYCLE, Tag.RIDER]] = 255, 0, 0
         colours[Tag.PEDESTRIAN], colours[Tag.ROAD_LINE] = (0, 255, 0), (98, 183, 249)
         colours[Tag.POLE], colours[Tag.TRAFFIC_LIGHT] = (66, 40, 144), (252, 157, 155)
         faces = colours[capture.scene.tags]

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..options import Refusal
 from ..pose import Array, angles_deg, finite, make_pose
+from ..scene.mesh import Tag
 from .actors import Actor, Description
 from .blueprints import LIBRARY
 from .gearbox import Pedals
@@ -133,7 +134,7 @@ def actor(of: Actor, stream_port: int = 0) -> list[Any]:
         of.parent.id if of.parent else 0,
         description,
         box(of),
-        bytes([of.tag] if of.tag else []),
+        bytes(tag for tag in (Tag.RIDER if of.rider_parts else Tag.NONE, of.tag) if tag),
         stream,
     ]
 

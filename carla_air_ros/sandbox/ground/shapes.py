@@ -3,9 +3,10 @@
 import numpy as np
 
 from ..pose import Array
-from ..scene.mesh import Colour
+from ..scene.mesh import Colour, Tag
 from .blueprints import Model
 
+RIDER_PARTS = 2  # the last of a bike's
 _GLASS, _TYRE, _SKIN = (52, 70, 88), (30, 30, 32), (224, 178, 148)
 _SHIRTS = ((204, 70, 60), (60, 120, 200), (240, 200, 80), (80, 160, 110), (150, 90, 170), (236, 236, 230))
 
@@ -28,9 +29,10 @@ def vehicle(model: Model, paint: Colour) -> Array:
                 _box((-0.2, 0.02), 0.1, (top - 0.25, top), _SKIN),
             ]
         )
-    waist = 0.6 * top if model.base_type == "car" else 0.45 * top
+    is_car = model.tag == Tag.CAR and model.base_type != "van"
+    waist = 0.6 * top if is_car else 0.45 * top
     parts = [_box((-x, x), y - 0.005, (0.22, waist), paint)]
-    if model.base_type == "car":
+    if is_car:
         parts.append(_box((-0.62 * x, 0.36 * x), 0.86 * y, (waist, top - 0.06), _GLASS))
         parts.append(_box((-0.63 * x, 0.34 * x), 0.87 * y, (top - 0.06, top), paint))
     else:

@@ -52,6 +52,7 @@ class Vehicle(PhysicsActor):
         super().__init__(description, pose, model.mass)
         half = (model.length / 2, model.width / 2, model.height / 2)
         self.set_shape(model.tag, shapes.vehicle(model, values["color"]), half, half[2])
+        self.rider_parts = shapes.RIDER_PARTS * (model.wheels == 2)
         self.model, self.sticky = model, values["sticky_control"]
         torque = [[0.0, _PEAK_TORQUE], [15000.0, _PEAK_TORQUE]]
         steering = [[0.0, 1.0], [20.0, 0.9], [60.0, 0.8], [120.0, 0.7]]

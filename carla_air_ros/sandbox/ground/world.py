@@ -99,7 +99,7 @@ class World:
 
     def bodies(self) -> list[Body]:
         return [
-            Body(a.id, a.name, a.tag, a.parts, a.pose, a.previous_pose, a.velocity, a.collides)
+            Body(a.id, a.name, a.tag, a.parts, a.pose, a.previous_pose, a.velocity, a.collides, a.rider_parts)
             for a in self.actors.values()
             if a.parts is not None
         ]

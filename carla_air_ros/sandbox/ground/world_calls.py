@@ -7,7 +7,6 @@ import numpy as np
 from ..engine import Engine
 from ..options import Refusal
 from ..pose import finite, make_pose
-from ..scene.scenery import FIRST_SCENERY_ID
 from ..scene.state import airsim_label
 from . import carla_types, navigation
 from .streams import SNAPSHOTS
@@ -135,9 +134,10 @@ class WorldCalls:
         ]
 
     def get_all_level_BBs(self, tag: int) -> list[Any]:
+        scenery = self._engine.world.level.scenery
         return [
             carla_types.world_box(piece.pose, piece.half, number)
-            for number, piece in enumerate(self._engine.world.level.scenery.pieces, FIRST_SCENERY_ID)
+            for number, piece in zip(scenery.unreal_ids.tolist(), scenery.pieces, strict=True)
             if tag in (_ANY_TAG, self._label(piece.tag))
         ] + [
             carla_types.world_box(actor.pose @ make_pose(actor.box_centre), actor.box_half, actor.id)

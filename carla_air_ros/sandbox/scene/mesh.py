@@ -23,6 +23,7 @@ class Tag(IntEnum):
     TERRAIN = 10
     SKY = 11
     PEDESTRIAN = 12
+    RIDER = 13
     CAR = 14
     TRUCK = 15
     BUS = 16

@@ -12,7 +12,8 @@ from . import kernels
 from .mesh import Colour, Mesh, Tag, boxes, join, quads
 from .roads import Lane, Roads, Signal
 
-FIRST_SCENERY_ID = 0x18000  # Unreal's own number of the first piece
+_FIRST_UNREAL_ID = 0x18000
+_CLASHING_CARS = 3
 _WALLS = (
     (226, 208, 178), (196, 116, 92), (236, 230, 218), (168, 184, 198), (222, 180, 120),
     (160, 104, 90), (184, 196, 172), (206, 200, 196), (214, 156, 134), (132, 150, 172),
@@ -70,6 +71,8 @@ class Scenery:
             self._add_signal_arm(signal, head)
         for lane in verges[::5]:
             self._add_street_tree(lane)
+        # The spectator, the lights and the default drone take the first ids of CARLA's actors.
+        self.unreal_ids = _unreal_ids(self.pieces, first_actor_id=len(lights) + 3)
 
     def _line(self, lanes: list[Lane], spacing: int, add: Callable[[Array], None]) -> None:
         for lane in lanes:
@@ -192,6 +195,19 @@ class Scenery:
         if self._has_room(arm, half):
             self._add(Tag.POLE, foot @ make_pose((0, 0, 5.2)), np.array([0.08, 0.08, 0.6]), _STEEL)
             self._add(Tag.POLE, arm, half, _STEEL)
+
+
+def _unreal_ids(pieces: list[Piece], first_actor_id: int) -> Array:
+    """Unreal's own number of the actor that owns each piece. Instance images show its low 16 bits.
+
+    The motorcycles are instances of one mesh, so they have one number. Unreal counts apart from CARLA, so the
+    low bits may be the id of a spawned actor. Here they are, for a few cars.
+    """
+    ids, tags = _FIRST_UNREAL_ID + np.arange(len(pieces)), np.array([piece.tag for piece in pieces])
+    motorcycles, cars = np.flatnonzero(tags == Tag.MOTORCYCLE), np.flatnonzero(tags == Tag.CAR)
+    ids[motorcycles] = ids[motorcycles[:1]]
+    ids[cars[:_CLASHING_CARS]] = 0x10000 + first_actor_id + np.arange(len(cars[:_CLASHING_CARS]))
+    return ids
 
 
 def _verges(lane: Lane, first: int, spacing: int) -> Iterator[Array]:

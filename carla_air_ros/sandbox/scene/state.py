@@ -12,7 +12,6 @@ from ..pose import Array
 from . import kernels
 from .level import Level
 from .mesh import Mesh, Tag, boxes
-from .scenery import FIRST_SCENERY_ID
 
 _LARGEST_BODY_M = 6.0
 
@@ -33,6 +32,11 @@ class Body(NamedTuple):
     previous_pose: Array
     velocity: Array
     stops_rays: bool = True  # cameras see it either way
+    rider_parts: int = 0  # so many of the last parts have the rider's class, and the body's id
+
+    @property
+    def part_tags(self) -> list[Tag]:
+        return [self.tag] * (len(self.parts) - self.rider_parts) + [Tag.RIDER] * self.rider_parts
 
 
 class Hits(NamedTuple):
@@ -62,7 +66,7 @@ class SceneState:
         poses = np.array([body.pose for body in self.bodies]).reshape(-1, 4, 4)[owners]
         parts = np.concatenate([np.empty((0, 9)), *(body.parts for body in self.bodies)])
         centres = (poses[:, :3, :3] @ parts[:, :3, None])[..., 0] + poses[:, :3, 3]
-        tags = np.array([body.tag for body in self.bodies], np.int64)[owners]
+        tags = np.array([tag for body in self.bodies for tag in body.part_tags], np.int64)
         return boxes(poses[:, :3, :3], centres, parts[:, 3:6], parts[:, 6:], tags, owners)
 
     def cast(self, origin: Array, rays: Array, range_m: float, ignore: str = "") -> Hits:
@@ -108,14 +112,14 @@ class SceneState:
 
     @cached_property
     def instances(self) -> Array:
-        """16 bits that tell objects apart, and 0 for ground and sky.
+        """16 bits that mostly tell objects apart, and 0 for ground and sky.
 
         Only what CARLA spawned has its actor's id. Scenery and drones have Unreal's own numbers.
         """
-        scenery = self.level.mesh.owners
+        scenery = np.append(self.level.scenery.unreal_ids, 0)[self.level.mesh.owners]
         ids = [
             0x7FFF - zlib.crc32(b.name.encode()) % 0x1000 if b.tag == Tag.NONE else b.actor_id
             for b in self.bodies
         ]
         bodies = np.array(ids, np.int64)[self.moving.owners]
-        return np.concatenate([(FIRST_SCENERY_ID + scenery) * (scenery >= 0), bodies, [0]]) & 0xFFFF
+        return np.concatenate([scenery, bodies, [0]]) & 0xFFFF

@@ -170,9 +170,10 @@ def test_a_car_has_carlas_box_wheels_and_colour(system, role):
 
 @pytest.mark.parametrize("name", ["First", "Second"])
 def test_a_drone_fills_the_box_of_carlas_drone(system, name):
-    extent = system.actor("airsim.drone").bounding_box.extent
+    box = system.actor("airsim.drone").bounding_box
+    centre, half = (np.array([v.x, v.y, v.z]) for v in (box.location, box.extent))
     low, high = bounds_of(urdf_of(system, f"/airsim_node/{name}").find("link").findall("visual"))
-    assert np.array([-low, high]) == pytest.approx(np.array([(extent.x, extent.y, extent.z)] * 2), abs=1e-4)
+    assert np.array([low, high]) == pytest.approx(np.array([centre - half, centre + half]), abs=1e-4)
 
 
 def test_it_follows_the_sensors_that_come_and_go_and_is_not_sent_without_a_change(system):
