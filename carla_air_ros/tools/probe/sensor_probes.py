@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import carla
 import numpy as np
 
 from carla_air_ros import frames
@@ -11,12 +12,22 @@ from carla_air_ros.tools.probe.fixture import STEP_S, Fixture, gap, in_map, tran
 from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, at_least, at_most, near, probe
 
 _WIDTH, _HEIGHT, _FOV_DEG = 128, 64, 80.0
-_LENS = {"image_size_x": _WIDTH, "image_size_y": _HEIGHT, "fov": _FOV_DEG}
+LENS = {"image_size_x": _WIDTH, "image_size_y": _HEIGHT, "fov": _FOV_DEG}
 _ROAD_TAGS = (1, 24)  # road, and its marks
 
 
-def _bgra(image: Any) -> Any:
+def bgra(image: Any) -> Any:
     return np.frombuffer(image.raw_data, np.uint8).reshape(-1, 4).astype(float)
+
+
+def depth_points(image: Any) -> Any:
+    """Each pixel of a depth camera with `LENS`, in metres forward, right and up."""
+    focal_px = _WIDTH / 2 / math.tan(math.radians(_FOV_DEG / 2))
+    down, right = (
+        np.indices((_HEIGHT, _WIDTH)).reshape(2, -1).T + 0.5 - (_HEIGHT / 2, _WIDTH / 2)
+    ).T / focal_px
+    depth_m = bgra(image) @ (65536, 256, 1, 0) * 1000 / (2**24 - 1)
+    return np.stack([depth_m, depth_m * right, -depth_m * down], 1)
 
 
 @probe(
@@ -28,7 +39,7 @@ def _bgra(image: Any) -> Any:
 )
 def sample_frames(fixture: Fixture) -> Figures:
     pose = transform(fixture.above_site(3), pitch=-40)
-    feeds = {"camera": fixture.sensor("camera.rgb", pose, **_LENS)}
+    feeds = {"camera": fixture.sensor("camera.rgb", pose, **LENS)}
     feeds |= {kind: fixture.sensor(kind, pose) for kind in ("lidar.ray_cast", "other.radar", "other.gnss")}
     missing: Figures = {}
     errors_s = []
@@ -52,19 +63,14 @@ def sample_frames(fixture: Fixture) -> Figures:
     off_road_m=at_most(0.1),
 )
 def depth_coding(fixture: Fixture) -> Figures:
-    camera = fixture.sensor("camera.depth", transform(fixture.above_site(5), pitch=-90), **_LENS)
-    focal_px = _WIDTH / 2 / math.tan(math.radians(_FOV_DEG / 2))
-    down, right = (
-        np.indices((_HEIGHT, _WIDTH)).reshape(2, -1).T + 0.5 - (_HEIGHT / 2, _WIDTH / 2)
-    ).T / focal_px
+    camera = fixture.sensor("camera.depth", transform(fixture.above_site(5), pitch=-90), **LENS)
     errors_m = []
     for height_m in (3.0, 2.2):  # an image that is a tick late shows the other height
         camera.actor.set_transform(
             transform(fixture.above_site(height_m), 25, -60, fixture.site.rotation.yaw)
         )
         image = camera.at(fixture.tick())
-        depth_m = _bgra(image) @ (65536, 256, 1, 0) * 1000 / (2**24 - 1)
-        errors_m.append(fixture.off_road_m(image, np.stack([depth_m, depth_m * right, -depth_m * down], 1)))
+        errors_m.append(fixture.off_road_m(image, depth_points(image)))
     return {"off_road_m": np.max(errors_m)}
 
 
@@ -76,9 +82,9 @@ def depth_coding(fixture: Fixture) -> Figures:
 )
 def semantic_tags(fixture: Fixture) -> Figures:
     camera = fixture.sensor(
-        "camera.semantic_segmentation", transform(fixture.above_site(2), pitch=-90), **_LENS
+        "camera.semantic_segmentation", transform(fixture.above_site(2), pitch=-90), **LENS
     )
-    return {"share_road": np.isin(_bgra(camera.at(fixture.tick()))[:, 2], _ROAD_TAGS).mean()}
+    return {"share_road": np.isin(bgra(camera.at(fixture.tick()))[:, 2], _ROAD_TAGS).mean()}
 
 
 @probe(
@@ -146,4 +152,36 @@ def relative_mount(fixture: Fixture) -> Figures:
     return {"position_error_m": error_m, "attitude_error_deg": error_deg}
 
 
-PROBES = [sample_frames, depth_coding, semantic_tags, radar_signs, gnss_sign, relative_mount]
+@probe(
+    "a sensor without a parent that is moved before a tick takes that tick's sample from the new pose, and "
+    "so does a camera that is attached to it",
+    "CARLA's sensors on drones other than the default one will not fit TF or their labels. Mount them on the "
+    f"default drone. {REPORT_IT}",
+    position_error_m=at_most(0.02),
+    attitude_error_deg=at_most(0.2),
+    off_road_m=at_most(0.1),
+)
+def moved_sensors(fixture: Fixture) -> Figures:
+    start = transform(fixture.above_site(5), pitch=-90)
+    camera = fixture.sensor("camera.depth", start, **LENS)
+    child = fixture.sensor("camera.depth", transform(), camera.actor, **LENS)
+    lidar = fixture.sensor("lidar.ray_cast", start, range=4, rotation_frequency=1 / STEP_S)
+    gaps, errors_m = [], []
+    for height_m, roll_deg, pitch_deg in ((3.0, 25, -70), (2.2, -10, -80), (2.6, 5, -65)):
+        pose = transform(fixture.above_site(height_m), roll_deg, pitch_deg, fixture.site.rotation.yaw)
+        # As the bridge does: one batch, and a wait for its reply.
+        fixture.client.apply_batch_sync(
+            [carla.command.ApplyTransform(f.actor.id, pose) for f in (camera, lidar)]
+        )
+        snapshot = fixture.tick()
+        for feed in (camera, child, lidar):
+            sample = feed.at(snapshot)
+            told = sample.transform, snapshot.find(feed.actor.id).get_transform()
+            gaps += [gap(in_map(each), in_map(pose)) for each in told]
+            cloud = np.frombuffer(sample.raw_data, "<f4").reshape(-1, 4)[:, :3] if feed is lidar else None
+            errors_m.append(fixture.off_road_m(sample, depth_points(sample) if cloud is None else cloud))
+    error_m, error_deg = np.max(gaps, axis=0)
+    return {"position_error_m": error_m, "attitude_error_deg": error_deg, "off_road_m": np.max(errors_m)}
+
+
+PROBES = [sample_frames, depth_coding, semantic_tags, radar_signs, gnss_sign, relative_mount, moved_sensors]

@@ -27,6 +27,7 @@ from carla_air_ros.tools.probe import (
     flight_probes,
     frame_probes,
     image_probes,
+    label_probes,
     lidar_probes,
     sensor_probes,
     settings_probes,
@@ -39,7 +40,8 @@ from carla_air_ros.tools.probe.verdict import FAIL, PASS, Probe, Result, Skip
 
 _FAMILIES = (
     *(time_probes, call_probes, frame_probes, control_probes, flight_probes, image_probes),
-    *(settings_probes, sensor_probes, lidar_probes, car_probes, drivetrain_probes, actor_probes),
+    *(settings_probes, sensor_probes, lidar_probes, car_probes, drivetrain_probes),
+    *(actor_probes, label_probes),
 )
 PROBES: list[Probe] = [probe for family in _FAMILIES for probe in family.PROBES]
 TIMEOUTS_PER_STEP = 6

@@ -50,6 +50,38 @@ def packed(sensor_type, *path, to):
     return Fault(sensor_type=sensor_type, sample=sample)
 
 
+def pixels(sensor_type, channel, change):
+    """Change one of the channels B, G, R and A of each image."""
+
+    def sample(_, payload):
+        values = np.frombuffer(payload, np.uint8, offset=12 + channel)[::4]
+        values[:] = change(values)
+
+    return Fault(sensor_type=sensor_type, sample=sample)
+
+
+def one_late(method, *path):
+    """Each call gets this part of the call before it."""
+    earlier = []
+
+    def swap(value):
+        earlier.append(value)
+        return earlier[-2:][0]
+
+    return request(method, *path, to=swap)
+
+
+def stale(sensor_type):
+    """Each sample has its own header, and the data of the sample before it."""
+    earlier = []
+
+    def sample(_, payload):
+        earlier[:] = [*earlier[-1:], bytes(payload)]
+        payload[:] = earlier[0]
+
+    return Fault(sensor_type=sensor_type, sample=sample)
+
+
 def rgba(sensor_type):
     def sample(_, payload):
         payload[12::4], payload[14::4] = payload[14::4], payload[12::4]

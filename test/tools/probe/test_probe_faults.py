@@ -11,13 +11,26 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tools.probe.faults import changed, floats, header_shifted, packed, reply, request, rgba, served_as
+from tools.probe.faults import (
+    changed,
+    floats,
+    header_shifted,
+    one_late,
+    packed,
+    pixels,
+    reply,
+    request,
+    rgba,
+    served_as,
+    stale,
+)
 
 from carla_air_ros.tools.probe.verdict import Result
 from carla_air_ros.tools.probe.worker import PROBES
 from support.proxy import HOST, Fault, Proxy
 
-DEPTH, GNSS, IMU, RADAR, SEMANTIC_LIDAR, LIDAR, SEMANTIC = 1, 4, 5, 9, 10, 11, 14
+DEPTH, GNSS, IMU, RADAR, SEMANTIC_LIDAR, LIDAR, SEMANTIC, INSTANCE = 1, 4, 5, 9, 10, 11, 14, 15
+BLUE, GREEN, RED = range(3)
 
 
 def times(factor):
@@ -32,8 +45,8 @@ def inverted(quaternion):
     return {**quaternion, "w_val": -quaternion["w_val"]}
 
 
-def as_rgb(pixels):
-    return np.frombuffer(pixels, np.uint8).reshape(-1, 3)[:, ::-1].tobytes()
+def as_rgb(data):
+    return np.frombuffer(data, np.uint8).reshape(-1, 3)[:, ::-1].tobytes()
 
 
 def wheels_in_metres(wheels):
@@ -140,6 +153,17 @@ FAULTS = [
     ("radar_signs", "off_road_m", floats(RADAR, 8, 4, np.negative)),
     ("gnss_sign", "error_per_100_m", packed(GNSS, 0, to=lambda latitude: latitude + 0.0001)),
     ("relative_mount", "position_error_m", request("set_actor_transform", 2, 0, to=lambda _: [0.0] * 3)),
+    ("moved_sensors", "position_error_m", one_late("apply_batch", 1)),
+    ("moved_sensors", "off_road_m", stale(LIDAR)),
+    ("instance_ids", "car_pixels_with_its_id", pixels(INSTANCE, BLUE, lambda high: high + 1)),
+    (
+        "instance_ids",
+        "rider_pixels_with_bikes_id",
+        pixels(INSTANCE, RED, lambda tags: np.where(tags == 13, 12, tags)),
+    ),
+    ("scenery_ids", "share_with_id_of_box", pixels(INSTANCE, GREEN, lambda low: low + 1)),
+    ("drone_pixels", "share_without_class", pixels(INSTANCE, RED, lambda tags: tags + 14)),
+    ("drone_pixels", "depth_share_in_box", pixels(DEPTH, GREEN, lambda middle: middle + 20)),
     ("wheel_positions", "wheelbase_m", reply("get_physics_control", 0, 1, 15, to=wheels_in_metres)),
     ("steering", "turned_right_deg", request("apply_control_to_vehicle", 2, 1, to=lambda steer: -steer)),
     ("imu_rounding", "noise_m_s2", packed(IMU, 0, 0, to=lambda _: 0.0)),
