@@ -11,11 +11,12 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from carla_air_ros import frames
+from carla_air_ros.ground.sensors.static_markers import FIRST_PARKED_ID
 from carla_air_ros.labels.camera import label_image
-from carla_air_ros.labels.categories import category_of_actor
+from carla_air_ros.labels.categories import category_named, category_of_actor
 from carla_air_ros.labels.lidar import points_in_boxes
 from carla_air_ros.labels.schema import IGNORED, OBJECT_3D, Category, drone_id
-from carla_air_ros.sandbox.air.drone import PARTS
+from carla_air_ros.sandbox.air.shape import PARTS
 from carla_air_ros.sandbox.ground import blueprints, shapes
 from carla_air_ros.sandbox.pose import directions, make_pose
 from carla_air_ros.sandbox.scene.camera import View
@@ -48,13 +49,17 @@ def populate(level, rng):
         box = in_map(pose @ make_pose((low + high) / 2))
         rows.append((label_id, category, *box, high - low, frames.ZERO, False, is_drone))
 
-    free = (p for p in places if np.linalg.norm(taken - p[:3], axis=1).min() > 7)
-    for number in range(100, 100 + VEHICLES + WALKERS):
-        *place, right_x, right_y, _ = next(free)
+    radii_m, free = [2.0], iter(places)
+    # The ids begin where those of the sandbox's actors do, so some equal the numbers of parked cars.
+    for number in range(first := len(level.scenery.heads) + 3, first + VEHICLES + WALKERS):
+        model = blueprints.VEHICLES[type_id := rng.choice(sorted(blueprints.VEHICLES))]
+        radius_m = np.hypot(model.length, model.width) / 2 if number < first + VEHICLES else 0.5
+        has_room = (p for p in free if (np.linalg.norm(taken - p[:3], axis=1) - radii_m).min() > radius_m)
+        *place, right_x, right_y, _ = next(has_room)
         taken.append(np.array(place))
+        radii_m.append(radius_m)
         pose = make_pose(place, yaw=np.degrees(np.arctan2(-right_x, right_y)) + rng.uniform(-5, 5))
-        if number < 100 + VEHICLES:
-            model = blueprints.VEHICLES[type_id := rng.choice(sorted(blueprints.VEHICLES))]
+        if number < first + VEHICLES:
             category = category_of_actor(type_id, {"base_type": model.base_type})
             add(number, category, model.tag, shapes.vehicle(model, (0, 0, 0)), pose)
         else:
@@ -62,7 +67,20 @@ def populate(level, rng):
     for number in range(DRONES):
         pose = make_pose(taken[0] + rng.uniform((-9, -9, 1), (9, 9, 6)), *rng.uniform(-20, 20, 3))
         add(drone_id(str(number)), Category.DRONE, Tag.NONE, PARTS, pose)
+    for number, piece in enumerate(level.scenery.pieces):
+        if Tag.CAR <= piece.tag <= Tag.BICYCLE:
+            label_id = FIRST_PARKED_ID + (number << 16) + (int(level.scenery.unreal_ids[number]) & 0xFFFF)
+            box = (*in_map(piece.pose), 2 * piece.half)
+            rows.append((label_id, category_named(piece.tag.name), *box, frames.ZERO, True, False))
     return SceneState(0, 0.0, 0.05, level, bodies, [], ()), np.array(rows, OBJECT_3D), taken[0]
+
+
+def owners_of(scene, objects):
+    """The row of the object that each face belongs to, or -1."""
+    row_of_piece = np.full(len(scene.level.scenery.pieces) + 1, -1)
+    parked = np.flatnonzero(objects["is_scenery"])
+    row_of_piece[(objects["id"][parked] - FIRST_PARKED_ID) >> 16] = parked
+    return np.concatenate([row_of_piece[scene.level.mesh.owners], scene.moving.owners, [-1]])
 
 
 def timed(times_ms, function, *arguments):
@@ -78,12 +96,13 @@ def score_image(scene, objects, pose, figures):
     optical = frames.compose(in_map(pose), frames.OPTICAL_IN_LINK)
     labels, mask = timed(figures["image"], label_image, objects, optical, K, bgra, view.depth(1001.0))
     figures["labels"].append(len(labels))
-    colours = np.outer(scene.body_numbers + 1, (1, 1, 1))
+    owners = owners_of(scene, objects)
+    colours = np.outer(owners + 1, (1, 1, 1))
     shown = np.append(0, objects["id"])[view.paint(colours, 3)[..., 0]]
     found = np.append(0, labels["id"])[np.where(mask == IGNORED, 0, mask)]
     figures["pixels"].append(((shown != found).sum(), (shown > 0).sum()))
     for label in labels:
-        is_own = scene.body_numbers == np.flatnonzero(objects["id"] == label["id"])[0]
+        is_own = owners == np.flatnonzero(objects["id"] == label["id"])[0]
         alone_px = view.showing(is_own).paint(colours, 3)[..., 0].astype(bool).sum()
         if alone_px >= LEAST_PX:
             true_share = (shown == label["id"]).sum() / alone_px
@@ -95,7 +114,7 @@ def score_sweep(scene, objects, pose, figures):
     ranges, faces = scene.cast(pose[:3, 3], RAYS @ pose[:3, :3].T, 1e3)
     xyz = (RAYS * np.minimum(ranges, 1e3)[:, None] * (1, -1, 1)).astype(np.float32)
     _, rows = timed(figures["sweep"], points_in_boxes, objects, in_map(pose), xyz)
-    truth = scene.body_numbers[faces]
+    truth = owners_of(scene, objects)[faces]
     figures["points"].append(
         [((rows != truth) & (side >= 0)).sum() for side in (rows, truth)] + [(truth >= 0).sum()]
     )
