@@ -20,10 +20,12 @@ VIEW = ["viser>=1.1.1,<1.2", "opencv-python-headless", "networkx", "scipy"]
 DEMO = [*SANDBOX, *VIEW, "rich"]
 CHECK = ["mcap", "matplotlib", "scipy", "pyyaml"]
 RECORD = ["mcap", "h5py", "rich", "opencv-python-headless", "pyyaml", "zstandard", "scipy", "networkx"]
+EXPORT = ["h5py", "opencv-python-headless", "pyyaml"]
 TASKS = ["gymnasium", "networkx", "fmpy", "pydantic>=2", "pyyaml", "matplotlib", "scipy", "rich"]
 TEST = [
     *("pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "psutil"),
     *("rosbags", "kiss-icp", "scipy", "transforms3d", "pyyaml", "matplotlib", "markdown-it-py"),
+    "pycocotools",
     *("ruff", "mypy", "import-linter"),
 ]
 
@@ -73,6 +75,7 @@ setup(
         "view": VIEW,
         "check": CHECK,
         "record": RECORD,
+        "export": EXPORT,
         "tasks": TASKS,
         "jazzy": ros_wheels(
             "jazzy",

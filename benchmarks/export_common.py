@@ -40,10 +40,10 @@ class Recordings:
         return self._tick
 
 
-def points_inside(points_in_box, halves):
-    """How many points [3, n], in a box's own axes, the recorder's rule gives to that box."""
-    is_near = (np.abs(points_in_box) <= np.reshape(halves, (3, 1)) + MARGIN_M).all(axis=0)
-    return int((is_near & (points_in_box[2] >= CLEARANCE_M - halves[2])).sum())
+def count_points(stated, insides):
+    """For each box: the stated points, those in no other box, and all. A shared point is stated once."""
+    is_alone = np.sum(insides, axis=0) == 1
+    return [(n, (inside & is_alone).sum(), inside.sum()) for n, inside in zip(stated, insides, strict=True)]
 
 
 def overhang_px(corners_px, box_px):
@@ -51,13 +51,13 @@ def overhang_px(corners_px, box_px):
     return max(0.0, *(corners_px.min(axis=1) - box_px[:2]), *(box_px[2:] - corners_px.max(axis=1)))
 
 
-def report_points(pairs):
-    """Print and judge (stated, counted) for each box. A point on a face may fall on either side of it."""
-    stated, counted = np.reshape(pairs, (-1, 2)).T
-    error = np.abs(stated - counted).sum()
-    print(f"| boxes with the stated number of points | {(stated == counted).sum()} of {len(stated)} |")
-    print(f"| points stated, and the sum of the differences | {stated.sum()}, {error} |")
-    return stated.sum() > 0 and error <= 0.005 * stated.sum()
+def report_points(counts):
+    """Print and judge the rows of `count_points`. Rounding may move a point across a face."""
+    stated, least, most = np.reshape(counts, (-1, 3)).T
+    errors = np.abs(stated - np.clip(stated, least, most))
+    print(f"| boxes with the stated number of points | {(errors == 0).sum()} of {len(stated)} |")
+    print(f"| points stated, and points that differ | {stated.sum()}, {errors.sum()} |")
+    return stated.sum() > 0 and errors.sum() <= 0.001 * stated.sum()
 
 
 def report_cover(overhangs_px):

@@ -12,7 +12,16 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-from export_common import CLEARANCE_M, MARGIN_M, Recordings, overhang_px, parser, report_cover, report_points
+from export_common import (
+    CLEARANCE_M,
+    MARGIN_M,
+    Recordings,
+    count_points,
+    overhang_px,
+    parser,
+    report_cover,
+    report_points,
+)
 from nuscenes import NuScenes
 from nuscenes.eval.common.config import config_factory
 from nuscenes.eval.detection.evaluate import DetectionEval
@@ -53,11 +62,11 @@ def detections(nusc, sample, scene, tick, names):
 def point_counts(nusc, sample):
     path, boxes, _ = nusc.get_sample_data(sample["data"]["LIDAR_TOP"])
     points = LidarPointCloud.from_file(path).points[:3]
+    stated = [nusc.get("sample_annotation", box.token)["num_lidar_pts"] for box in boxes]
     for box in boxes:
-        if (stated := nusc.get("sample_annotation", box.token)["num_lidar_pts"]) >= 0:
-            box.translate(box.orientation.rotate(np.array([0, 0, (MARGIN_M + CLEARANCE_M) / 2])))
-            box.wlh += (2 * MARGIN_M, 2 * MARGIN_M, MARGIN_M - CLEARANCE_M)
-            yield stated, points_in_box(box, points).sum()
+        box.translate(box.orientation.rotate(np.array([0, 0, (MARGIN_M + CLEARANCE_M) / 2])))
+        box.wlh += (2 * MARGIN_M, 2 * MARGIN_M, MARGIN_M - CLEARANCE_M)
+    return [] if -1 in stated else count_points(stated, [points_in_box(box, points) for box in boxes])
 
 
 def overhangs(nusc, sample, tick):
@@ -109,19 +118,19 @@ def main():
     arguments.add_argument("--renders", type=Path, metavar="FOLDER", help="save the devkit's pictures here")
     options = arguments.parse_args()
     nusc, recordings = NuScenes("v1.0-trainval", str(options.export), verbose=False), Recordings(options)
-    results, pairs, cover = {}, [], []
+    results, counts, cover = {}, [], []
     scenes = {scene["token"]: scene for scene in nusc.scene}
     for sample in sorted(nusc.sample, key=lambda s: (scenes[s["scene_token"]]["episode"], s["frame"])):
         scene = scenes[sample["scene_token"]]
         tick = recordings.tick(scene["episode"], sample["frame"])
         names = recordings.dataset.attributes["categories"]
         results[sample["token"]] = list(detections(nusc, sample, scene, tick, names))
-        pairs += point_counts(nusc, sample)
+        counts += point_counts(nusc, sample)
         cover += overhangs(nusc, sample, tick)
     print(
         f"| scenes, samples, boxes | {len(nusc.scene)}, {len(nusc.sample)}, {len(nusc.sample_annotation)} |"
     )
-    verdicts = [evaluate(nusc, results), report_points(pairs), report_cover(cover)]
+    verdicts = [evaluate(nusc, results), report_points(counts), report_cover(cover)]
     if options.renders:
         render(nusc, options.renders)
     return 0 if all(verdicts) else 1

@@ -7,7 +7,16 @@ import sys
 
 import numpy as np
 import yaml
-from export_common import Recordings, overhang_px, parser, points_inside, report_cover, report_points
+from export_common import (
+    CLEARANCE_M,
+    MARGIN_M,
+    Recordings,
+    count_points,
+    overhang_px,
+    parser,
+    report_cover,
+    report_points,
+)
 from scipy.spatial.transform import Rotation
 
 CORNERS = np.array([(x, y, z) for x in (-1, 1) for y in (-1, 1) for z in (-1, 1)])
@@ -40,10 +49,14 @@ def check_sample(path, agent, tick, content, readers):
         read_cloud(path.with_suffix(".pcd"))[:, :3].T,
         np.linalg.inv(to_world(content["lidar_pose"])),
     )
-    pairs, cover, corners = [], [], {}
+    stated, insides, cover, corners = [], [], [], {}
     for key, box in {**content["vehicles"], **content["walkers"], **content["drones"]}.items():
         to_lidar = from_world @ to_world([*np.add(box["location"], box["center"]), *box["angle"]])
-        pairs.append((box["points"], points_inside(moved(np.linalg.inv(to_lidar), points), box["extent"])))
+        local, halves = moved(np.linalg.inv(to_lidar), points), np.array(box["extent"])
+        insides.append(
+            (np.abs(local.T) <= halves + MARGIN_M).all(axis=1) & (local[2] >= CLEARANCE_M - halves[2])
+        )
+        stated.append(box["points"])
         corners[key] = moved(to_lidar, (CORNERS * box["extent"]).T)
     for name in (name for name in agent if name.startswith("camera")):
         camera = content[name]
@@ -56,7 +69,7 @@ def check_sample(path, agent, tick, content, readers):
                 if forward.min() > 0.1:
                     pixels = np.array(camera["intrinsic"]) @ [right, -up, forward] / forward
                     cover.append(overhang_px(pixels[:2], label["visible_box_px"]))
-    return pairs, cover, set(corners)
+    return count_points(stated, insides), cover, set(corners)
 
 
 def main():
@@ -70,7 +83,7 @@ def main():
         from opencood.utils import pcd_utils, transformation_utils
 
         readers = (transformation_utils.x_to_world, lambda path: pcd_utils.pcd_to_np(str(path)))
-    recordings, pairs, cover, complete = Recordings(options), [], [], []
+    recordings, counts, cover, complete = Recordings(options), [], [], []
     for protocol in sorted(options.export.glob("*/*/data_protocol.yaml")):
         agents = yaml.safe_load(protocol.read_text())["agents"]
         for path in sorted(protocol.parent.glob("*/*.yaml"), key=lambda path: path.name):
@@ -79,12 +92,12 @@ def main():
                 agents[int(path.parent.name)],
                 recordings.tick(protocol.parent.name, content["frame"]),
             )
-            own_pairs, own_cover, ids = check_sample(path, agent, tick, content, readers)
-            pairs, cover = pairs + own_pairs, cover + own_cover
+            own_counts, own_cover, ids = check_sample(path, agent, tick, content, readers)
+            counts, cover = counts + own_counts, cover + own_cover
             hit = tick[f"scene/labels_lidar/{agent['name']}/{agent['lidar']}"]["objects"]["id"]
             complete.append(ids == set(hit.tolist()) - {int(path.parent.name)})
     print(f"| clouds whose boxes are the objects that the lidar hit | {sum(complete)} of {len(complete)} |")
-    return 0 if all([report_points(pairs), report_cover(cover), *complete]) else 1
+    return 0 if all([report_points(counts), report_cover(cover), *complete]) else 1
 
 
 if __name__ == "__main__":

@@ -148,7 +148,7 @@ class CocoWriter(Writer):
         for split in SPLITS:
             self.draft.path(f"images/{split}").mkdir(exist_ok=True)
             with self.draft.path(_annotation_file(split)).open("xb") as file:
-                file.write(json.dumps(head).removesuffix("}").encode())
+                file.write(json.dumps(head, indent=1).removesuffix("\n}").encode())
                 for key, rows in (("images", self._images[split]), ("annotations", self._annotations[split])):
                     rows.close()
                     file.write(f',\n"{key}": '.encode())

@@ -1,7 +1,8 @@
 """One recording as the formats need it: its ticks, with the same kinds of labels for every format version."""
 
+import argparse
 import contextlib
-import re
+import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,10 @@ from typing import Any
 import h5py
 import numpy as np
 
+from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
+from carla_air_ros.labels.geometry import rotation_matrices
 from carla_air_ros.labels.lidar import points_in_boxes
 from carla_air_ros.labels.schema import OBJECT_3D, Category
 from carla_air_ros.tools.export.agents import BOXES_3D, LABELS_3D, Agent, Sensor, Survey
@@ -18,6 +21,7 @@ from carla_air_ros.tools.export.inputs import Input
 from carla_air_ros.tools.record import Dataset, images
 from carla_air_ros.tools.record.progress import ProgressLine
 
+_MOST_TILT_DEG = 15
 _FIRST_PARKED_ID = 2**29
 # By the classes of derived_object_msgs. The bridge gives class 9 to buses, and to the scenery's trains.
 _OLD_CLASSES = {4: Category.WALKER, 5: Category.BICYCLE, 6: Category.CAR, 7: Category.TRUCK}
@@ -51,9 +55,13 @@ def category_name(number: int) -> str:
 
 
 class Tick:
-    """The samples and the objects of one recorded tick."""
+    """The samples and the objects of one recorded tick.
 
-    def __init__(self, sample: dict[str, Any]) -> None:
+    A lidar in `levelled` is given in a frame that has z up, and x along the heading of the lidar's agent.
+    """
+
+    def __init__(self, sample: dict[str, Any], levelled: dict[Any, Agent]) -> None:
+        self._levelled = levelled
         self._sample, self.id, self.stamp_ns = sample, sample["frame"], sample["stamp_ns"]
         is_labelled = LABELS_3D in sample
         self.objects = sample[LABELS_3D]["objects"] if is_labelled else _objects_of(sample[BOXES_3D]["boxes"])
@@ -67,7 +75,15 @@ class Tick:
 
     def pose(self, frame: Agent | Sensor) -> Pose:
         """In `map`. A camera's frame is the optical one."""
-        return frame.pose.pose_in(self._sample)
+        pose = frame.pose.pose_in(self._sample)
+        if agent := self._levelled.get(frame):
+            heading_rad = frames.yaw_of(self.pose(agent).orientation)
+            return Pose(pose.position, frames.quaternion_from_rpy(0.0, 0.0, heading_rad))
+        return pose
+
+    def tilt_deg(self, lidar: Sensor) -> float:
+        x, y, z = frames.rotate(self.pose(lidar).orientation, (0.0, 0.0, 1.0))
+        return math.degrees(math.atan2(math.hypot(x, y), z))
 
     def stamp_of(self, sensor: Sensor) -> int:
         return int(self._sample[sensor.stream]["stamp_ns"])
@@ -92,6 +108,9 @@ class Tick:
         for column, name in enumerate(("x", "y", "z", "intensity", "ring")):
             if name in points.dtype.names:
                 cloud[:, column] = points[name]
+        if lidar in self._levelled:
+            turn = frames.relative(self.pose(lidar), lidar.pose.pose_in(self._sample)).orientation
+            cloud[:, :3] = cloud[:, :3] @ rotation_matrices(turn).T
         return cloud
 
     def point_counts(self, lidar: Sensor) -> dict[int, int]:
@@ -120,16 +139,16 @@ class Episode:
         self,
         source: Input,
         path: Path,
-        chosen: re.Pattern | None,
+        options: argparse.Namespace,
         note: Callable[[str], None],
         written_bytes: Callable[[], int],
     ) -> None:
         self.name, self.split, self.note = source.name, source.split, note
-        self._path, self._written_bytes = path, written_bytes
+        self._path, self._written_bytes, self._is_levelling = path, written_bytes, options.level_lidars
         with reading(path), Dataset(path) as dataset, h5py.File(path, "r") as file:
             self.attributes, survey = dataset.attributes, Survey(dataset, file, note)
             self._objects_stream, self.file_name = survey.objects_stream, source.path.name
-            self.agents = survey.agents(chosen) if self._objects_stream else []
+            self.agents = survey.agents(options.sensors) if self._objects_stream else []
             self.area_m = survey.area_m(self.agents) if self.agents else np.zeros((2, 2))
             self._note_lacks(dataset)
 
@@ -176,6 +195,7 @@ class Episode:
     def ticks(self, wanted: dict[Agent, list[Sensor]], tick_ids: np.ndarray | None = None) -> Iterator[Tick]:
         """Read these sensors, one tick at a time, and show the progress."""
         sensors = [sensor for own in wanted.values() for sensor in own]
+        lidars = {sensor: agent for agent, own in wanted.items() for sensor in own if not sensor.lens}
         streams = {self._objects_stream, *(agent.pose.stream for agent in wanted)}
         for sensor in sensors:
             streams |= {sensor.stream, sensor.pose.stream, sensor.labels or sensor.projections}
@@ -187,5 +207,8 @@ class Episode:
             for done, index in enumerate(np.searchsorted(dataset.frames, tick_ids)):
                 progress.show(done, 0, self._written_bytes())
                 with reading(self._path):
-                    tick = Tick(dataset[index])
+                    tick = Tick(dataset[index], lidars if self._is_levelling else {})
+                for lidar in filter(tick.has, lidars):
+                    if tick.tilt_deg(lidar) > _MOST_TILT_DEG:
+                        self.note(f"{lidar.path} is tilted. Most 3D detectors need --level-lidars for that")
                 yield tick

@@ -25,7 +25,11 @@ class RowWriter:
         self._file.write("[")
 
     def add(self, row: Row) -> None:
-        self._file.write(f"{',' if self.count else ''}\n{_encode(row)}")
+        try:
+            line = _encode(row)
+        except ValueError:  # JSON has null in the place of NaN and infinity
+            line = _encode(json.loads(json.dumps(row), parse_constant=lambda _: None))
+        self._file.write(f"{',' if self.count else ''}\n{line}")
         self.count += 1
 
     def close(self) -> None:
@@ -38,5 +42,5 @@ def read_rows(path: Path, key: str, values: Iterable[Any]) -> Iterator[Row]:
     start, wanted = f'"{key}":', set(map(_encode, values))
     with path.open(encoding="ascii") as file:
         for line in file:
-            if line.partition(start)[2].partition(",")[0] in wanted:
+            if line[0] == "{" and line.partition(start)[2].partition(",")[0].rstrip("}\n") in wanted:
                 yield json.loads(line.rstrip(",\n"))

@@ -25,7 +25,12 @@ from carla_air_ros.tools.verb import until_interrupted, whole_number
 
 WRITERS: dict[str, type[Writer]] = {"coco": CocoWriter, "nuscenes": NuScenesWriter, "opv2v": Opv2vWriter}
 SHEET, SUMMARY = "contact_sheet.png", "export.json"
-_FORMAT_OF_FLAG = {"min_pixels": "coco", "min_visible_share": "coco", "drone_category": "nuscenes"}
+_FORMATS_OF_FLAG = {
+    "min_pixels": ["coco"],
+    "min_visible_share": ["coco"],
+    "drone_category": ["nuscenes"],
+    "level_lidars": ["nuscenes", "opv2v"],
+}
 
 
 def _share(text: str) -> float:
@@ -57,6 +62,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     add("--overwrite", action="store_true", help="replace an earlier export in the folder, and nothing else")
     add("--val-share", type=_share, default=0.2, metavar="S", help="of the episodes, for validation (0.2)")
     add("--sensors", type=_pattern, metavar="REGEX", help="only those whose <vehicle>/<id> matches")
+    add("--level-lidars", action="store_true", help="turn each cloud so that z is up (nuscenes, opv2v)")
     add = parser.add_argument_group("coco: objects below these limits become regions to ignore").add_argument
     add("--min-pixels", type=whole_number(0, 10**8), default=0, metavar="N", help="visible pixels (0)")
     add("--min-visible-share", type=_share, default=0.0, metavar="S", help="the share that is not hidden (0)")
@@ -64,9 +70,9 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     drones = CATEGORIES[Category.DRONE]
     add("--drone-category", default=drones, metavar="NAME", help=f"{drones}, which the devkit can draw")
     options = parser.parse_args(arguments)
-    for flag, name in _FORMAT_OF_FLAG.items():
-        if options.format != name and getattr(options, flag) != parser.get_default(flag):
-            parser.error(f"--{flag.replace('_', '-')} needs --format {name}")
+    for flag, names in _FORMATS_OF_FLAG.items():
+        if options.format not in names and getattr(options, flag) != parser.get_default(flag):
+            parser.error(f"--{flag.replace('_', '-')} needs --format {' or '.join(names)}")
     if not re.fullmatch(r"[\w.]+", options.drone_category, re.ASCII):
         parser.error(f"--drone-category: '{options.drone_category}' is not a name such as vehicle.drone")
     return options
@@ -99,7 +105,8 @@ class _Notes:
             self.of_episode.append(text)
         if text not in self._printed:
             self._printed.add(text)
-            print(f"export: {text}", file=sys.stderr)
+            erase = "\r\033[K" if sys.stderr.isatty() else ""  # the line of progress
+            print(f"{erase}export: {text}", file=sys.stderr)
 
 
 def _write(inputs: list[Input], draft: Draft, options: argparse.Namespace) -> dict:
@@ -108,7 +115,7 @@ def _write(inputs: list[Input], draft: Draft, options: argparse.Namespace) -> di
         print(f"episode {number} of {len(inputs)}: {source.path}", file=sys.stderr)
         with _as_hdf5(source, draft) as path:
             notes.of_episode = []
-            episode = Episode(source, path, options.sensors, notes.add, lambda: draft.size_bytes)
+            episode = Episode(source, path, options, notes.add, lambda: draft.size_bytes)
             split = source.split if writer.add(episode) else None
         episodes.append(
             {"file": source.path.name, "name": source.name, "split": split, "notes": notes.of_episode}
@@ -119,7 +126,7 @@ def _write(inputs: list[Input], draft: Draft, options: argparse.Namespace) -> di
     writer.finish()
     draft.write(SHEET, sheet_png(writer.tiles()))
     chosen = {
-        flag: getattr(options, flag) for flag, name in _FORMAT_OF_FLAG.items() if name == options.format
+        flag: getattr(options, flag) for flag, names in _FORMATS_OF_FLAG.items() if options.format in names
     }
     summary = {"format": options.format, **chosen, "counts": writer.counts, "episodes": episodes}
     draft.write(SUMMARY, json.dumps(summary, indent=1).encode())

@@ -90,6 +90,12 @@ def test_an_unlabelled_camera_does_not_get_among_labelled_ones(tmp_path, export,
     assert "fleet/no/camera_front is left out, because it has no labels" in capsys.readouterr().err
 
 
+def test_a_number_that_is_not_finite_leaves_the_json_valid(tmp_path, export):
+    with h5py.File(path := made.write(tmp_path / "a.h5", 1), "r+") as file:
+        file[f"scene/labels_2d/{CAR}/camera_front/objects"][0, "truncation"] = np.float32("nan")
+    assert next(load(export(path, "coco")))[1][0]["truncation"] is None
+
+
 def test_the_sheet_shows_a_mask_and_a_box_where_they_are(tmp_path, export):
     folder = export(made.write(tmp_path / "a.h5", 1, image_format="png"), "coco")
     tile, (labels, mask) = cv2.imread(str(folder / "contact_sheet.png"))[:300, :400], made.view(CAR, 0)

@@ -131,6 +131,21 @@ def test_the_lidar_has_the_axes_and_the_intensity_of_nuscenes(episodes, export):
     assert cloud[0] == pytest.approx([-first["y"], first["x"], first["z"], 153, 7], abs=1e-4)
 
 
+def test_a_tilted_lidar_can_be_levelled(episodes, export, capsys):
+    export(episodes, "nuscenes")
+    assert (
+        "null/lidar_top is tilted" in (said := capsys.readouterr().err)
+        and "no/lidar_top is tilted" not in said
+    )
+    tables = Tables(export(episodes, "nuscenes", "--level-lidars", "--overwrite"))
+    tables.assert_points_in_boxes(sample := tables.samples(DRONE)[2])
+    turn = tables.sensor_pose(tables.data(sample)["LIDAR_TOP"])[:3, :3]
+    assert Rotation.from_matrix(turn).as_euler("xyz", degrees=True) == pytest.approx(
+        [0, 0, 10 - 90], abs=1e-5
+    )
+    assert "is tilted" not in capsys.readouterr().err
+
+
 def test_categories_attributes_and_visibility(episodes, export):
     tables = Tables(export(episodes, "nuscenes", "--drone-category", "vehicle.drone"))
     found = [
