@@ -3,11 +3,45 @@
 import numpy as np
 
 from carla_air_ros.frames import Pose
-from carla_air_ros.labels.geometry import boxes_in, rotation_matrices, spans
+from carla_air_ros.labels.geometry import rotation_matrices, spans
 from carla_air_ros.labels.schema import OBJECT_POINTS
 
 MARGIN_M = 0.05  # many points lie on the very faces of a box
 CLEARANCE_M = 0.06  # the lowest part of a box holds the road, also under a car that pitches
+_GROWTH_M = np.array([MARGIN_M, MARGIN_M, (MARGIN_M - CLEARANCE_M) / 2], np.float32)
+_CELLS = 256
+
+
+def _near_boxes(xy: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The points [2, n] in those cells of a coarse grid that any of the rectangles [2, m] touches."""
+    first, last = np.fmin.reduce(low, axis=1)[:, None], np.fmax.reduce(high, axis=1)[:, None]
+    per_m = (_CELLS - 4) / (last - first)
+    start = first - 2 / per_m  # so the grid's rim, which takes all points outside, stays empty
+
+    def cells_of(places: np.ndarray) -> np.ndarray:
+        cells = places - start
+        cells *= per_m
+        return cells.clip(0, _CELLS - 1, out=cells).astype(np.uint8)
+
+    is_touched = np.zeros((_CELLS, _CELLS), bool)
+    for x0, y0, x1, y1 in zip(*cells_of(low).tolist(), *cells_of(high).tolist(), strict=True):
+        is_touched[x0 : x1 + 1, y0 : y1 + 1] = True
+    x, y = cells_of(xy)
+    return np.flatnonzero(is_touched.take(x.astype(np.uint16) * np.uint16(_CELLS) + y))
+
+
+def _pairs(xy: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The points in each rectangle, one rectangle after the other, and how many each rectangle has."""
+    near = _near_boxes(xy, low, high)
+    near = near[np.argsort(xy[0].take(near))]  # the points that a rectangle may hold are now one span
+    x, y = xy.take(near, axis=1)
+    first, last = np.searchsorted(x, (low[0], high[0]))
+    counts = last - first
+    places = spans(first, counts)
+    y = y.take(places)
+    kept = np.flatnonzero((y >= low[1].repeat(counts)) & (y <= high[1].repeat(counts)))
+    ends = np.cumsum(counts)
+    return near[places[kept]], np.searchsorted(kept, ends) - np.searchsorted(kept, ends - counts)
 
 
 def points_in_boxes(
@@ -21,34 +55,29 @@ def points_in_boxes(
     if not len(objects):
         return np.empty(0, OBJECT_POINTS), rows
     # With the axes of `map`, in which boxes stand upright, but around the sensor, so that float32 is enough.
-    centres, axes, halves = boxes_in(objects, Pose(sensor_in_map.position))
-    centres = centres + axes[:, :, 2] * (MARGIN_M + CLEARANCE_M) / 2
-    halves = halves + np.array([MARGIN_M, MARGIN_M, (MARGIN_M - CLEARANCE_M) / 2])
-    reach = np.einsum("nij,nj->ni", np.abs(axes), halves)
-    low, high = (centres - reach).T.astype(np.float32), (centres + reach).T.astype(np.float32)
-    with np.errstate(invalid="ignore"):
+    table = np.empty((15, len(objects)), np.float32)
+    centres, halves, axes = table[:3], table[3:6], table[6:].reshape(3, 3, -1)
+    axes[:] = rotation_matrices(objects["orientation"]).transpose(1, 2, 0)
+    centres[:] = (objects["centre"] - sensor_in_map.position).T + axes[:, 2] * ((MARGIN_M + CLEARANCE_M) / 2)
+    halves[:] = objects["size"].T / 2 + _GROWTH_M[:, None]
+    reach = (np.abs(axes[:2]) * np.abs(halves)).sum(axis=1)
+    with np.errstate(invalid="ignore"):  # a cloud may hold NaN and infinity
         points = rotation_matrices(sensor_in_map.orientation).astype(np.float32) @ xyz.T
-    x, y, z = points
+        point, counts = _pairs(points[:2], centres[:2] - reach, centres[:2] + reach)
 
-    # Sorted by x, the points that a box may hold are one span. Only those are compared with that box.
-    order = np.flatnonzero((z >= np.fmin.reduce(low[2])) & (z <= np.fmax.reduce(high[2])))
-    order = order[np.argsort(x[order])]
-    first, last = np.searchsorted(x[order], (low[0], high[0]))
-    point, counts = order[spans(first, last - first)], last - first
-    pair_y = y[point]
-    kept = np.flatnonzero((pair_y >= np.repeat(low[1], counts)) & (pair_y <= np.repeat(high[1], counts)))
-    point, counts = point[kept], np.diff(np.searchsorted(kept, np.cumsum(counts)), prepend=0)
-
-    table = np.concatenate([centres, halves, axes.reshape(-1, 9)], axis=1).T.astype(np.float32)
-    pairs = np.repeat(table, counts, axis=1)
+    pairs = table.repeat(counts, axis=1)
     offsets = points.take(point, axis=1) - pairs[:3]
     local = offsets[0] * pairs[6:9] + offsets[1] * pairs[9:12] + offsets[2] * pairs[12:]
     outside_m = (np.abs(local) - pairs[3:6]).max(axis=0)
     inside = np.flatnonzero(outside_m <= 0)
-    inside = inside[np.argsort(-outside_m[inside])]  # of two values for one point, numpy assigns the last
-    rows[point[inside]] = np.repeat(np.arange(len(objects)), counts)[inside]
+    point, owners = point[inside], np.arange(len(objects)).repeat(counts)[inside]
+    rows[point] = owners
+    if (rows[point] != owners).any():
+        order = np.argsort(outside_m[inside])
+        point, deepest = np.unique(point[order], return_index=True)
+        rows[point] = owners = owners[order[deepest]]
 
-    totals = np.bincount(rows[rows >= 0], minlength=len(objects))
+    totals = np.bincount(owners, minlength=len(objects))
     hit = np.flatnonzero(totals)
     result = np.empty(len(hit), OBJECT_POINTS)
     result["id"], result["points"] = objects["id"][hit], totals[hit]

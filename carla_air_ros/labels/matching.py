@@ -12,6 +12,7 @@ _UNLABELLED, _PEDESTRIAN, _BICYCLE = 0, 12, 19
 _LOOSE_PARTS = (_UNLABELLED, 20, 21, 22)  # a mesh's class is that of its folder, whatever it is a part of
 _IS_BODY, _IS_LOOSE = np.zeros((2, 256), bool)
 _IS_BODY[_PEDESTRIAN : _BICYCLE + 1] = _IS_LOOSE[list(_LOOSE_PARTS)] = True
+MAY_SHOW_OBJECT = _IS_BODY | _IS_LOOSE  # by class
 
 _OVERHANG_M = 1.5  # an open door or an arm reaches out of the box
 # How far outside its box a pixel's point may lie. Meshes stick out, but a neighbour's box comes first.
@@ -24,10 +25,6 @@ def shows_body(runs: Runs) -> np.ndarray:
     return _IS_BODY[runs.tags]
 
 
-def may_show_object(runs: Runs) -> np.ndarray:
-    return (_IS_BODY | _IS_LOOSE)[runs.tags]
-
-
 def _equal_pairs(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each pair of an index into `keys` and an index into `wanted` at which the two are equal."""
     order = np.argsort(keys)
@@ -38,20 +35,46 @@ def _equal_pairs(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.n
 class Matcher:
     """Finds the owners of runs among the objects in a camera's view. An owner is a row of `objects`."""
 
-    def __init__(self, objects: np.ndarray, boxes: Boxes, bounds_px: np.ndarray, view: DepthView) -> None:
+    def __init__(
+        self,
+        objects: np.ndarray,
+        boxes: Boxes,
+        bounds_px: np.ndarray,
+        is_in_view: np.ndarray,
+        view: DepthView,
+    ) -> None:
         self._boxes, self._bounds_px, self._view = boxes, bounds_px, view
         self._is_walker = objects["category"] == Category.WALKER
-        self._is_drone = objects["category"] == Category.DRONE
+        is_drone = objects["category"] == Category.DRONE
+        self._drones, self._others = (
+            np.flatnonzero(is_in_view & is_drone),
+            np.flatnonzero(is_in_view & ~is_drone),
+        )
         self._is_scenery = objects["is_scenery"]
         ids = objects["id"].astype(np.intp) & 0xFFFF
-        self._ids = np.where(self._is_drone | (ids == 0), -1, ids)  # no pixel has -1
+        self._ids = np.where(is_drone | (ids == 0) | ~is_in_view, -1, ids)  # no pixel has -1
 
     def _overlaps(self, runs: Runs, bounds_px: np.ndarray) -> np.ndarray:
         """Whether runs touch rectangles. The four bounds, on the first axis, broadcast with the runs."""
         (left, top, right, bottom), (rows, columns) = bounds_px, np.divmod(runs.starts, self._view.width)
         return (columns < right) & (columns + runs.lengths > left) & (rows + 1 > top) & (rows < bottom)
 
-    def by_id(self, runs: Runs) -> np.ndarray:
+    def match(self, runs: Runs) -> tuple[Runs, np.ndarray, np.ndarray]:
+        """The runs of all objects and bodies, their owners, and for each object whether depth decided."""
+        owners, is_guessed = self._by_id(runs), np.zeros(len(self._ids), bool)
+        self._find_drones(runs, owners)
+        owned = np.flatnonzero(owners != NOBODY)
+        unknown = np.flatnonzero(shows_body(runs) & (owners == NOBODY))
+        known, owners = runs.take(owned), owners[owned]
+        if not len(unknown):
+            return known, owners, is_guessed
+        parts, guesses = self._by_depth(runs.take(unknown), np.bincount(owners, minlength=len(self._ids)) > 0)
+        is_guessed[guesses[guesses != NOBODY]] = True
+        joined = Runs(*map(np.concatenate, zip(known, parts, strict=True)))
+        order = np.argsort(joined.starts, kind="stable")
+        return joined.take(order), np.concatenate([owners, guesses])[order], is_guessed
+
+    def _by_id(self, runs: Runs) -> np.ndarray:
         """The owner of each run whose id, class and place in the image fit exactly one object."""
         boxes, owners = self._boxes, np.full(len(runs.ids), NOBODY)
         rows, places = _equal_pairs(self._ids, runs.ids)
@@ -72,12 +95,12 @@ class Matcher:
         owners[places[1:][places[1:] == places[:-1]]] = NOBODY
         return owners
 
-    def find_drones(self, runs: Runs, owners: np.ndarray) -> None:
+    def _find_drones(self, runs: Runs, owners: np.ndarray) -> None:
         """Give the drones their runs: those without a class whose depth puts them at a drone's box.
 
         The ground or a wall may lack a class too. But most pixels with its id lie far from any drone.
         """
-        drones = np.flatnonzero(self._is_drone)
+        drones = self._drones
         if not len(drones) or not len(
             free := np.flatnonzero((runs.tags == _UNLABELLED) & (owners == NOBODY))
         ):
@@ -91,18 +114,18 @@ class Matcher:
             if 2 * runs.lengths[taken := has_id & is_near].sum() > runs.lengths[has_id].sum():
                 owners[free[taken]] = drones[outside_m[:, taken].argmin(axis=0)]
 
-    def by_depth(self, runs: Runs, is_found: np.ndarray) -> tuple[Runs, np.ndarray]:
-        """The parts of these runs of bodies whose depth puts them in a box, and the owners of those parts.
+    def _by_depth(self, runs: Runs, is_found: np.ndarray) -> tuple[Runs, np.ndarray]:
+        """These runs of bodies in parts, and for each part the object in whose box its depth puts it.
 
         An object that its id has found elsewhere in the image takes only parts with that id.
         """
-        rows = np.flatnonzero(~self._is_drone)
+        rows = self._others
         may_own = self._overlaps(runs, self._bounds_px[rows].T[..., None])
         may_own &= ~is_found[rows, None] | (self._ids[rows, None] == runs.ids)
         if not len(rows := rows[may_own.any(axis=1)]):
-            return runs.take(rows), rows
+            return runs, np.full(len(runs.ids), NOBODY)
         # One run may cross several vehicles that share an id.
-        parts = self._view.split_at_steps(runs.take(np.flatnonzero(may_own.any(axis=0))))
+        parts = self._view.split_at_steps(runs)
         # Scenery has a box for each of its meshes. The largest comes first, and so takes its wheels along.
         rows = rows[np.argsort(-self._boxes.halves[rows].prod(axis=1))]
         points = self._view.points(parts)
@@ -110,5 +133,4 @@ class Matcher:
         may_own = ~is_found[rows, None] | (self._ids[rows, None] == parts.ids)
         may_own &= (parts.tags == _PEDESTRIAN) == self._is_walker[rows, None]
         fits = np.concatenate([may_own & (outside_m < margin_m) for margin_m in _SURFACES_M])
-        owned = np.flatnonzero(fits.any(axis=0))
-        return parts.take(owned), rows[fits[:, owned].argmax(axis=0) % len(rows)]
+        return parts, np.where(fits.any(axis=0), rows[fits.argmax(axis=0) % len(rows)], NOBODY)

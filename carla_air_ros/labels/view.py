@@ -22,15 +22,45 @@ class Runs(NamedTuple):
         return Runs(self.starts[rows], self.lengths[rows], self.tags[rows], self.ids[rows])
 
 
-def runs_of(instance_bgra: np.ndarray) -> Runs:
-    """All runs of an image, in order. Red is the class, green the id's low byte, and blue its high byte."""
-    words = np.ascontiguousarray(instance_bgra).reshape(-1).view("<u4")
+def runs_of(instance_bgra: np.ndarray, is_wanted_tag: np.ndarray) -> Runs:
+    """An image's runs of some classes, in order. Red is the class, green the id's low byte, blue its high."""
+    data = np.ascontiguousarray(instance_bgra).reshape(-1)
+    words = data.view("<u4")
     is_edge = np.empty(len(words) + 1, bool)
     np.not_equal(words[1:], words[:-1], out=is_edge[1:-1])
     is_edge[:: instance_bgra.shape[1]] = True
     edges = np.flatnonzero(is_edge)
-    codes = words[edges[:-1]].byteswap().astype(np.intp)
-    return Runs(edges[:-1], edges[1:] - edges[:-1], codes >> 8 & 0xFF, codes >> 16)
+    wanted = np.flatnonzero(is_wanted_tag.take(data[2::4][edges[:-1]]))
+    starts = edges[wanted]
+    codes = words[starts].byteswap().astype(np.intp)
+    return Runs(starts, edges[wanted + 1] - starts, codes >> 8 & 0xFF, codes >> 16)
+
+
+class Mask(NamedTuple):
+    """An image of uint16 values, as its runs that are not 0, in order."""
+
+    starts: np.ndarray
+    lengths: np.ndarray
+    values: np.ndarray
+    shape: tuple[int, ...]
+
+    def at(self, pixels: np.ndarray) -> np.ndarray:
+        places = np.searchsorted(self.starts, pixels, side="right") - 1
+        return self.values[places] * ((places >= 0) & (pixels < (self.starts + self.lengths)[places]))
+
+    def with_background(self) -> tuple[np.ndarray, np.ndarray]:
+        """The values and the lengths of runs that cover the whole image. None of them is empty."""
+        edges, values = (
+            np.empty(2 * len(self.starts) + 2, np.intp),
+            np.zeros(2 * len(self.starts) + 1, np.uint16),
+        )
+        edges[0], edges[-1] = 0, self.shape[0] * self.shape[1]
+        edges[1:-1:2], edges[2:-1:2], values[1::2] = self.starts, self.starts + self.lengths, self.values
+        lengths = edges[1:] - edges[:-1]
+        return values[lengths > 0], lengths[lengths > 0]
+
+    def pixels(self) -> np.ndarray:
+        return np.repeat(*self.with_background()).reshape(self.shape)
 
 
 class DepthView:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from carla_air_ros.labels.geometry import Boxes
-from carla_air_ros.labels.view import DepthView
+from carla_air_ros.labels.view import DepthView, Mask
 
 # A Fibonacci lattice on the unit square. No two of its points share a row or a column, so it measures
 # an upright edge much more finely than a grid of as many points would.
@@ -15,7 +15,7 @@ _USUAL_FILL = 0.7  # of the silhouette of its box, by a vehicle or a walker
 
 
 def visible_shares(
-    boxes: Boxes, cut_px: np.ndarray, visible_px: np.ndarray, view: DepthView, mask: np.ndarray
+    boxes: Boxes, cut_px: np.ndarray, visible_px: np.ndarray, view: DepthView, mask: Mask
 ) -> np.ndarray:
     """The share of each object's silhouette in the image that nothing hides. Row i is i + 1 in the mask.
 
@@ -26,7 +26,7 @@ def visible_shares(
     rows = np.minimum(np.floor(top + _DOWN * (bottom - top)), view.height - 1)
     pixels = rows.astype(np.intp) * view.width + columns.astype(np.intp)
     across, down = view.slopes(columns, rows)
-    depth_m, is_own = view.depth_m(pixels), mask.reshape(-1)[pixels] == np.arange(1, len(left) + 1)[:, None]
+    depth_m = view.depth_m(pixels)
 
     # In each box's own axes, as [axis, box, ray].
     axes = boxes.axes.transpose(1, 2, 0)[..., None].astype(np.float32)
@@ -36,9 +36,11 @@ def visible_shares(
     with np.errstate(all="ignore"):
         middles, reaches = centres / rays, halves / np.abs(rays)
         entry_m, exit_m = (middles - reaches).max(axis=0), (middles + reaches).min(axis=0)
-    is_through = (entry_m <= exit_m) | is_own
+    is_through = entry_m <= exit_m
     is_apart = (np.abs(rays * depth_m - centres) - halves).max(axis=0) > _TOUCHING_M
-    blocked = (is_through & (depth_m < entry_m) & is_apart & ~is_own).sum(axis=1)
+    box, ray = np.nonzero(is_through & (depth_m < entry_m) & is_apart)
+    # The object's own open door hides nothing of it.
+    blocked = np.bincount(box[mask.at(pixels[box, ray]) != box + 1], minlength=len(left))
 
     area_px = ((right - left) * (bottom - top))[:, 0]
     hidden_px, whole_px = area_px * blocked / _RAYS, area_px * np.maximum(is_through.sum(axis=1), 1) / _RAYS

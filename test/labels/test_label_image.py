@@ -94,6 +94,14 @@ def test_a_rider_an_open_door_and_a_part_of_another_class_belong_to_their_vehicl
     assert not labels["is_approximate"].any()
 
 
+def test_a_cars_own_open_door_hides_nothing_of_it():
+    door = replace(NEAR, centre=(7.4, -0.5, 1.1), size=(0.1, 1.2, 1.0))
+    shot = Shot([GROUND, NEAR, door])
+    assert (shot.pixels_of(door) & Shot([GROUND, NEAR]).pixels_of(NEAR)).sum() > 50
+    (label,), _ = labelled(shot, NEAR.row())
+    assert label["visible_share"] == 1
+
+
 def test_scenery_with_the_number_of_an_actor_is_not_taken_for_it():
     wall = Solid(NEAR.number, (20, 3, 3), (0.3, 12, 6), tag=scene.WALL)
     prop = Solid(NEAR.number, (5, 1.5, 0.8), (0.4, 0.4, 1.6), tag=scene.OTHER)
