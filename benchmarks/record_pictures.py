@@ -24,23 +24,23 @@ def views(figure, sample, with_boxes):
                 continue
             axes = figure.add_subplot(grid[row, column], title=f"{title}: {camera}", xticks=[], yticks=[])
             axes.imshow(np.minimum(view["image"], 60) if camera == "depth" else view["image"], "turbo_r")
-            boxes = sample[f"scene/boxes_2d/{vehicle}/{camera}"]["boxes"]
-            for left, top, right, bottom in boxes["box_px"][boxes["depth_m"] < 45] if with_boxes else ():
+            boxes = sample[f"scene/labels_2d/{vehicle}/{camera}"]["objects"]["visible_box_px"]
+            for left, top, right, bottom in boxes if with_boxes else ():
                 axes.add_patch(Rectangle((left, top), right - left, bottom - top, fill=False, color="white"))
     return figure.add_subplot(grid[:, 3], aspect="equal")
 
 
 def air_ground(figure, dataset):
     def company(index):
-        boxes = dataset[index]["scene/boxes_2d/SimpleFlight/rgb"]["boxes"]
+        boxes = dataset[index]["scene/labels_2d/SimpleFlight/rgb"]["objects"]
         return (boxes["depth_m"] < 30).sum()
 
-    sample = dataset[max(range(0, len(dataset), 10), key=company)]
+    sample = dataset[max(range(len(dataset)), key=company)]
     axes, car = views(figure, sample, True), sample["dynamics/ego_vehicle/odometry"]
     axes.set(title="lidar and 3D boxes, m", xlim=(-30, 30), ylim=(-30, 30))
     points = sample["sensors/ego_vehicle/lidar"]["points"]
     axes.plot(points["x"], points["y"], ",", color="grey")
-    for box in sample["scene/boxes_3d"]["boxes"]:
+    for box in sample["scene/labels_3d"]["objects"]:
         outline = box["size"] * [(0.5, 0.5, 0), (0.5, -0.5, 0), (-0.5, -0.5, 0), (-0.5, 0.5, 0)]
         in_map = Rotation.from_quat(box["orientation"]).apply(outline) + box["centre"]
         in_car = Rotation.from_quat(car["pose_orientation"]).inv().apply(in_map - car["pose_position"])

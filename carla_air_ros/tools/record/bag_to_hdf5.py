@@ -86,8 +86,8 @@ def _row(messages: list[_Message], sources: set[str]) -> Row:
         elif stream.topic.startswith(NOTES):
             row.notes[stream.topic.removeprefix(NOTES)] = json.loads(stream.decode(raw).data)
         elif row.tick_id is not None:
-            # These are in a skipped tick only for the labels of a slow sensor's sample.
-            is_aid = stamp_ns != row.stamp_ns and (stream.is_drone_odometry or stream.topic in sources)
+            # These are in a skipped tick only for the poses and the labels of other samples.
+            is_aid = stamp_ns != row.stamp_ns and (stream.is_odometry or stream.topic in sources)
             samples = row.context if is_aid or stream.is_context else row.samples
             samples.append(Sample(stream, row.tick_id, stamp_ns, raw))
     return row

@@ -39,6 +39,8 @@ class _Column:
             name, (0, *shape), like.dtype, maxshape=(None, *shape), chunks=(chunk_rows, *shape), **filters
         )
         self._shape, self._dtype = shape, like.dtype
+        # h5py would describe a structured type anew at each write, which takes longer than the write.
+        self._type = None if like.dtype.hasobject else h5py.h5t.py_create(like.dtype)
         self._waiting: list[np.ndarray] = []
         self.length = 0
 
@@ -66,7 +68,7 @@ class _Column:
         self._dataset.id.set_extent((self.length, *self._shape))
         space = self._dataset.id.get_space()  # slicing the dataset takes several times as long
         space.select_hyperslab((self.length - len(rows), *[0] * len(self._shape)), rows.shape)
-        self._dataset.id.write(h5py.h5s.create_simple(rows.shape), space, rows)
+        self._dataset.id.write(h5py.h5s.create_simple(rows.shape), space, rows, self._type)
 
 
 class Hdf5Writer:

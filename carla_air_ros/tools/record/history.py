@@ -1,11 +1,14 @@
 """The scene at each of the last ticks, since a late sample needs the poses of its own tick."""
 
 import bisect
+import contextlib
 from dataclasses import dataclass, field
 from typing import Any
 
 from carla_air_ros.frames import Pose
+from carla_air_ros.ros.fields import BadInput
 from carla_air_ros.ros.frame_lookup import Edge, edge_of, pose_in_root
+from carla_air_ros.ros.odometry_reader import OdometryFields, read_odometry
 from carla_air_ros.tools.record.columns import frame_of
 from carla_air_ros.tools.record.rows import Sample
 from carla_air_ros.tools.record.streams import (
@@ -28,6 +31,7 @@ class Moment:
     stamp_ns: int
     samples: dict[str, Sample] = field(default_factory=dict)  # by topic
     images: dict[str, Sample] = field(default_factory=dict)
+    odometries: dict[str, OdometryFields] = field(default_factory=dict)
     unread_tf: list[Sample] = field(default_factory=list)
     edges: dict[str, Edge] = field(default_factory=dict)
     poses: dict[str, Pose] = field(default_factory=dict)
@@ -38,7 +42,6 @@ class History:
     """The moments of the last seconds, by their stamps, and the TF tree at each of them."""
 
     def __init__(self, streams: list[Stream], image_topics: set[str]) -> None:
-        self._topics = {OBJECTS, MARKERS, *(stream.topic for stream in streams if stream.is_drone_odometry)}
         self._image_topics = image_topics
         # A lidar's cloud has the stamp of its sweep's first tick.
         sweep_s = max((stream.period_s for stream in streams if stream.kind == "PointCloud2"), default=0)
@@ -70,7 +73,12 @@ class History:
             self.at(sample.stamp_ns).unread_tf.append(sample)
         elif topic in self._image_topics:
             self.at(sample.stamp_ns).images[topic] = sample
-        elif topic in self._topics:
+        elif sample.stream.is_odometry:
+            # TF may lack a vehicle's pose, or hold a user's estimate of it, by `external_frames`.
+            with contextlib.suppress(BadInput):  # such as NaN from a vehicle's physics
+                moment, state = self.at(sample.stamp_ns), read_odometry(sample.raw)
+                moment.odometries[topic], moment.poses[state.child_frame_id] = state, state.pose
+        elif topic in (OBJECTS, MARKERS):
             self.at(sample.stamp_ns).samples[topic] = sample
             if topic == OBJECTS and not self.map_frame:
                 self.map_frame = frame_of(sample.raw)

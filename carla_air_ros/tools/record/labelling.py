@@ -13,7 +13,6 @@ from carla_air_ros.labels.lidar import points_in_boxes
 from carla_air_ros.labels.schema import OBJECT_3D
 from carla_air_ros.rig import kinds
 from carla_air_ros.ros.fields import pose_of, vector_of
-from carla_air_ros.ros.odometry_reader import read_odometry
 from carla_air_ros.tools.record import images
 from carla_air_ros.tools.record.attributes import agent_of
 from carla_air_ros.tools.record.columns import Ragged, frame_of, image_view
@@ -65,23 +64,25 @@ class Labeller:
     def _learn_drone_box(self, moment: Moment) -> None:
         """Only the default drone has a marker. All drones are the same model."""
         name, actor_id = self._default_drone or ("", 0)
-        markers, odometry = moment.samples.get(MARKERS), moment.samples.get(f"airsim_node/{name}/odometry")
+        markers, odometry = moment.samples.get(MARKERS), moment.odometries.get(f"airsim_node/{name}/odometry")
         if markers and odometry:
             self._default_drone = None
             for marker in markers.stream.decode(markers.raw).markers:
                 if marker.id == actor_id:
-                    in_body = frames.relative(read_odometry(odometry.raw).pose, pose_of(marker.pose))
+                    in_body = frames.relative(odometry.pose, pose_of(marker.pose))
                     self._drone_box = in_body, vector_of(marker.scale)
 
     def _drone_objects(self, moment: Moment) -> np.ndarray | None:
         if self._default_drone:
             self._learn_drone_box(moment)
-        self._drones |= {topic: topic.split("/")[1] for topic in self._odometries if topic in moment.samples}
+        self._drones |= {
+            topic: topic.split("/")[1] for topic in self._odometries if topic in moment.odometries
+        }
         if self._drone_box is None:
             return np.empty(0, OBJECT_3D)
-        if not self._drones.keys() <= moment.samples.keys():
+        if not self._drones.keys() <= moment.odometries.keys():
             return None
-        states = [read_odometry(moment.samples[topic].raw) for topic in self._drones]
+        states = [moment.odometries[topic] for topic in self._drones]
         velocities = [frames.rotate(state.pose.orientation, state.linear) for state in states]
         return drone_objects(self._drones.values(), [s.pose for s in states], velocities, self._drone_box)
 

@@ -115,7 +115,8 @@ class Recorder:
         sensors = [s.topic for s in self.streams if s.name.startswith("sensors/")]
         silent = [topic for topic in self.aligner.silent_topics(LONGEST_PERIOD_S) if topic in sensors]
         if output.is_bag:  # its labels are the topics themselves, whose gaps include the lost ticks
-            lacking = {name: gaps.get(name, 0) - gaps.get(WHOLE_TICK, 0) for name in (OBJECTS, MARKERS)}
+            names = [OBJECTS, MARKERS, *(s.name for s in self.streams if s.is_context and s.kind == "Image")]
+            lacking = {name: gaps.get(name, 0) - gaps.get(WHOLE_TICK, 0) for name in names}
         else:
             needed = "scene/boxes_" if self._views is None else "scene/"
             lacking = {name: count for name, count in gaps.items() if name.startswith(needed)}

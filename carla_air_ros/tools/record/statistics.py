@@ -62,5 +62,6 @@ class Statistics:
             else "none missing",
             f"of the writing, labels took {mean(labelling.wall_s, labelling.cpu_s)}, "
             f"compression {mean(compression.wall_s, compression.cpu_s)}, "
-            f"and the rest {mean(rest_s, rest_cpu_s)}; so labels added {labelling.wall_s / rest_s:.0%}",
+            f"and the rest {mean(rest_s, rest_cpu_s)}"
+            + (f"; so labels added {labelling.wall_s / rest_s:.0%}" if labelling.wall_s else ""),
         ]

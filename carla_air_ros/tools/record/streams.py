@@ -71,8 +71,13 @@ class Stream:
         return self.name != self.topic
 
     @property
+    def is_odometry(self) -> bool:
+        """Whether it gives a vehicle's true pose in `map`."""
+        return self.kind == "Odometry" and self.topic.endswith("/odometry")
+
+    @property
     def is_drone_odometry(self) -> bool:
-        return self.topic.startswith("airsim_node/") and self.topic.split("/")[2:] == ["odometry"]
+        return self.is_odometry and self.topic.startswith("airsim_node/")
 
     def is_slow(self, step_s: float) -> bool:
         """Whether some ticks have no sample of it."""

@@ -64,7 +64,7 @@ class Thinner:
                 self._offer(sample, thinned)
             elif self.keeps(sample.tick_id):
                 thinned.samples.append(sample)
-            elif sample.stream.topic == TF:  # the carried samples' poses are in it
+            elif sample.stream.topic == TF or sample.stream.is_odometry:  # for the poses of moved samples
                 thinned.context.append(sample)
         thinned.context += [sample for sample in row.context if self.keeps(sample.tick_id)]
         waiting, self._carried = self._carried, []
@@ -93,9 +93,7 @@ class Thinner:
         return Gap(gap.stream, first, last) if first <= last else None
 
     def _remember(self, skipped: list[Sample]) -> None:
-        self._scenes.append(
-            [s for s in skipped if s.stream.topic in (OBJECTS, MARKERS) or s.stream.is_drone_odometry]
-        )
+        self._scenes.append([s for s in skipped if s.stream.topic in (OBJECTS, MARKERS)])
         self._images.append(
             [s for s in skipped if s.stream.topic in self._label_topics or s.stream.kind == "CameraInfo"]
         )

@@ -110,6 +110,15 @@ def test_a_mask_survives_as_runs(mask):
     assert images.mask_of(runs, np.shape(mask)).tolist() == mask and np.diff(runs["value"]).all()
 
 
+def test_a_sensors_pose_follows_the_true_odometry_and_not_an_estimate_on_tf(tmp_path):
+    recording = Recording()
+    truth = {"header.frame_id": "map", "child_frame_id": "car/rgb", "pose.pose.position": (7, 8, 9)}
+    odometry = recording.sample("carla/car/odometry", "nav_msgs/msg/Odometry", 1, truth)
+    recording.tick(1, recording.image("rgb", 1, LIGHT_BGRA), odometry)
+    with Dataset(recording.save(tmp_path / "a.h5")) as dataset:
+        assert dataset[0]["sensors/car/rgb"]["sensor_position"].tolist() == [7, 8, 9]
+
+
 def test_a_late_image_has_the_pose_and_labels_of_its_own_tick_and_missing_labels_are_gaps(tmp_path):
     recording, ids = Recording(), np.zeros((30, 40, 4), "u1")
     ids[13:17, 16:21] = (2, 7, 14, 255)

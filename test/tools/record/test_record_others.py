@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from carla_air_ros.client import connect
+from carla_air_ros.labels.schema import drone_id
 from carla_air_ros.tools.record import Dataset
 from support.domains import new_domain
 from support.system import System
@@ -94,6 +95,34 @@ def test_it_stops_at_once_and_says_so_when_the_bridge_was_killed_and_has_restart
     system.stop(signal.SIGKILL)
     system.start()
     assert re.search("the bridge has (restarted|gone)", recorder.exits(1))  # DDS forgets a bridge after 20 s
+
+
+@pytest.mark.long
+def test_labels_use_the_rigs_own_cameras_where_they_share_the_view_and_need_no_localizer(record, tmp_path):
+    def camera(kind, name, **more):
+        return {**LENS, "type": f"sensor.camera.{kind}", "id": name, "spawn_point": {"x": 3, "z": 1}, **more}
+
+    gimbal = camera("rgb", "gimbal", attached_objects=[{"type": "actor.pseudo.control", "id": "control"}])
+    on_car = [camera("rgb", "rgb"), camera("instance_segmentation", "ids"), gimbal]
+    on_car += [camera("depth", "narrow", fov=60), camera("depth", "aside", spawn_point={"x": 3, "z": 1.1})]
+    on_drone = [camera(kind, kind, spawn_point={"x": 0.6, "z": 0.1}) for kind in ("rgb", "depth")]
+    rig = [{**RIG[0], "sensors": on_car}, {"type": "airsim.drone", "id": "B", "sensors": on_drone}]
+    drones = {
+        name: {"VehicleType": "SimpleFlight", "X": x, "Y": 0, "Z": 0} for name, x in (("A", 0), ("B", -4))
+    }
+    frames = {"frame_renames": "map=world,ego_vehicle/odom=odom", "external_frames": "odom"}
+    with System(rig, {"ClockSpeed": 100, "Vehicles": drones}, lockstep=True, **frames) as system:
+        record(system.domain_id, "--ticks", 3, *CAMERA_ONLY, "--output", "a.h5").exits(0)
+        record(system.domain_id, "--ticks", 3, *CAMERA_ONLY, "--no-step", "--output", "b.h5").exits(0)
+    with Dataset(tmp_path / "a.h5") as dataset, Dataset(tmp_path / "b.h5") as unstepped:
+        views, seen = dataset.attributes["label_sources"], dataset[2]["scene/labels_2d/B/rgb"]["objects"]
+        assert [name for name in unstepped.streams if "labels" in name] == ["scene/labels_3d"]
+    assert {(view["instance"][6:-6], view["depth"][6:-6]) for view in views} == {
+        ("ego_vehicle/ids", "ego_vehicle/rgb/label_depth"),
+        ("ego_vehicle/gimbal/label_instance", "ego_vehicle/gimbal/label_depth"),
+        ("B/rgb/label_instance", "B/depth"),
+    }
+    assert drone_id("A") in seen["id"] and drone_id("B") not in seen["id"]
 
 
 def test_a_sandbox_with_px4_is_recorded_without_steps(record, tmp_path):
