@@ -16,7 +16,7 @@ def detections(coco, recordings):
     ids = {category["name"]: category["id"] for category in coco.cats.values()}
     for image in coco.imgs.values():
         tick = recordings.tick(image["episode"], image["frame"])
-        view = tick[f"scene/labels_2d/{image['agent']}/{image['camera']}"]
+        view = tick[f"scene/labels_2d/{image['camera']}"]
         for value, label in enumerate(view["objects"], 1):
             left, top, right, bottom = label["visible_box_px"].tolist()
             yield {

@@ -63,7 +63,7 @@ def check_sample(path, agent, tick, content, readers):
         assert np.allclose(
             np.linalg.inv(from_world @ to_world(camera["cords"])), camera["extrinsic"], atol=1e-4
         )
-        for label in tick.get(f"scene/labels_2d/{agent['name']}/{agent[name]}", {}).get("objects", ()):
+        for label in tick.get(f"scene/labels_2d/{agent[name]}", {}).get("objects", ()):
             if label["id"] in corners:
                 forward, right, up = moved(np.array(camera["extrinsic"]), corners[label["id"]])
                 if forward.min() > 0.1:
@@ -94,7 +94,7 @@ def main():
             )
             own_counts, own_cover, ids = check_sample(path, agent, tick, content, readers)
             counts, cover = counts + own_counts, cover + own_cover
-            hit = tick[f"scene/labels_lidar/{agent['name']}/{agent['lidar']}"]["objects"]["id"]
+            hit = tick[f"scene/labels_lidar/{agent['lidar']}"]["objects"]["id"]
             complete.append(ids == set(hit.tolist()) - {int(path.parent.name)})
     print(f"| clouds whose boxes are the objects that the lidar hit | {sum(complete)} of {len(complete)} |")
     return 0 if all([report_points(counts), report_cover(cover), *complete]) else 1

@@ -69,7 +69,7 @@ class CocoWriter(Writer):
     def _cameras(self, episode: Episode) -> dict[Agent, list[Sensor]]:
         """Boxes of hidden objects must not get among true labels, where they would spoil the training."""
         if not (has_labels := any(camera.labels for agent in episode.agents for camera in agent.cameras)):
-            episode.drop_older_samples()
+            episode.drop_older_samples(lidars_too=False)
         wanted: dict[Agent, list[Sensor]] = {}
         for agent in episode.agents:
             for camera in agent.cameras:
@@ -128,7 +128,7 @@ class CocoWriter(Writer):
         image_id, size = self.counts["images"], {side: camera.lens[side] for side in ("width", "height")}
         self._images[episode.split].add(
             {"id": image_id, "file_name": file_name, **size, "episode": episode.name, "agent": agent.path}
-            | {"camera": camera.id, "frame": tick.id, "stamp_ns": tick.stamp_of(camera)}
+            | {"camera": camera.path, "frame": tick.id, "stamp_ns": tick.stamp_of(camera)}
             | {"labels": "visible" if camera.labels else "projected"}
         )
         rows = list(self._visible(tick, camera) if camera.labels else self._projected(tick, agent, camera))

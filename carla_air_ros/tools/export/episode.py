@@ -168,10 +168,10 @@ class Episode:
                 "object in a camera's field of view gets a box, also if it is hidden"
             )
 
-    def drop_older_samples(self) -> None:
+    def drop_older_samples(self, lidars_too: bool = True) -> None:
         """Keep only samples that were taken in their own tick, since 3D boxes exist for no other time."""
         for agent in self.agents:
-            for sensor in list(agent.sensors):
+            for sensor in list(agent.sensors) if lidars_too else agent.cameras:
                 if lost := np.isin(sensor.ticks, sensor.older_ticks).sum():
                     self.note(
                         f"{lost} of the {len(sensor.ticks)} samples of {sensor.path} are left out, because "

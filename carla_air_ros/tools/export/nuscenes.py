@@ -16,7 +16,7 @@ from carla_air_ros.tools.export.episode import Episode
 from carla_air_ros.tools.export.folder import Draft
 from carla_air_ros.tools.export.inputs import SPLITS
 from carla_air_ros.tools.export.json_rows import Row, read_rows
-from carla_air_ros.tools.export.nuscenes_scene import Scene
+from carla_air_ros.tools.export.nuscenes_scene import LIDAR_TOP, Scene
 from carla_air_ros.tools.export.nuscenes_tables import CATEGORIES, VERSION, open_tables, pose_of, token
 from carla_air_ros.tools.export.writer import Writer
 
@@ -112,8 +112,11 @@ def _tiles(root: Path, samples: list[str]) -> Iterator[sheet.Tile]:
             [rotation_matrices(pose_of(box).orientation) for box in own],
             [np.take(box["size"], (1, 0, 2)) / 2 for box in own],
         )
-        lidar, *others = (row for row in data if row["sample_token"] == sample)
-        for row in (*[row for row in others if row["width"]][:1], lidar):
+        channels = {Path(row["filename"]).parent.name: row for row in data if row["sample_token"] == sample}
+        cameras = sorted(
+            (name for name in channels if name.startswith("CAM")), key=lambda n: (n != "CAM_FRONT", n)
+        )
+        for row in map(channels.__getitem__, (*cameras[:1], LIDAR_TOP)):
             mount, path = mounts[row["calibrated_sensor_token"]], root / row["filename"]
             position, orientation = frames.compose(pose_of(egos[row["ego_pose_token"]]), pose_of(mount))
             turn, title = rotation_matrices(orientation), " ".join(path.name.split("__")[1:3])

@@ -120,8 +120,8 @@ class Opv2vWriter(Writer):
         folder = f"{_FOLDERS[episode.split]}/{episode.name}"
         protocol = {key: episode.attributes.get(key) for key in ("map", "weather", "episode")}
         protocol["agents"] = {
-            agent.id: {"name": agent.path, "kind": agent.kind, "lidar": lidar.id}
-            | {f"camera{number}": camera.id for number, camera in enumerate(cameras)}
+            agent.id: {"name": agent.path, "kind": agent.kind, "lidar": lidar.path}
+            | {f"camera{number}": camera.path for number, camera in enumerate(cameras)}
             for agent, (lidar, *cameras) in wanted.items()
         }
         self.draft.write(f"{folder}/data_protocol.yaml", _yaml(protocol))

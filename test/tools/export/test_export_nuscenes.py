@@ -193,6 +193,8 @@ def test_a_slow_lidar_sets_the_key_frames_and_ticks_without_labels_or_poses_are_
     first = tables.data(tables.samples(CAR)[0], is_key=False)["CAM_FRONT"]
     chain = [row["filename"].partition("/")[0] for row in tables.chain("sample_data", first["token"])]
     assert chain == ["sweeps", "samples", "sweeps", "sweeps", "samples"]
+    sheet = cv2.imread(str(tables.root / "contact_sheet.png"))[30:300]
+    assert [sheet[:, left : left + 400, 1].mean() > 45 for left in range(0, 1600, 400)] == [True, False] * 2
     assert "2 of the 7 samples of null/lidar_top are left out" in capsys.readouterr().err
 
 
@@ -225,3 +227,18 @@ def test_sensors_without_a_vehicle_are_agents_of_their_own(tmp_path, export):
     assert {scene["agent"] for scene in tables.rows["scene"]} == {CAR, "null/camera_front", "null/lidar_top"}
     assert len(tables.boxes(sample := tables.samples("null/lidar_top")[2])) == 9
     tables.assert_points_in_boxes(sample)
+
+
+@pytest.mark.parametrize("format_name", ["nuscenes", "opv2v"])
+def test_the_sheet_draws_a_box_where_the_camera_and_the_lidar_have_it(tmp_path, export, format_name):
+    sheet = cv2.imread(str(export(made.write(tmp_path / "a.h5", 1), format_name) / "contact_sheet.png"))
+
+    def car_in_tile(number):
+        rows, columns = np.nonzero((sheet[:300, 400 * number :][:, :400] == (0, 220, 0)).all(axis=2))
+        return np.array([[columns.min(), rows.min()], [columns.max(), rows.max()]])
+
+    assert car_in_tile(2).ravel() == pytest.approx(2.5 * made.view(DRONE, 0)[0]["projected_box_px"][1], abs=2)
+    east, north, _ = (
+        made.objects(0)["centre"][1] - (made.body(DRONE, 0) @ made.mount(DRONE, "lidar_top", 0))[:3, 3]
+    )
+    assert car_in_tile(3).mean(axis=0) == pytest.approx([200 + 4 * east, 150 - 4 * north], abs=1.5)
