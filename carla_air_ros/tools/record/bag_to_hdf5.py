@@ -39,7 +39,7 @@ def _attributes(bag: Path) -> dict[str, Any]:
         if texts is None:
             raise ConfigError(f"{bag} was not written by `record`")
         attributes = {key: json.loads(text) if key in _NOT_TEXT else text for key, text in texts.items()}
-        if (version := attributes["format_version"]) > VERSION:
+        if (version := int(attributes["format_version"])) > VERSION:
             raise ConfigError(f"{bag} has format version {version}, and this reader knows up to {VERSION}")
     # A lidar's labels need no further topic, so every bag gets them.
     return {"every": 1, "image_format": RAW, "label_sources": [], **attributes}

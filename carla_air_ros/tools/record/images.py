@@ -55,11 +55,9 @@ def shuffled_and_deflated(image: np.ndarray) -> bytes:
     return deflater.compress(planes.data) + deflater.flush()
 
 
-def runs_of(mask: np.ndarray) -> np.ndarray:
-    pixels = mask.ravel()
-    ends = np.append(np.flatnonzero(pixels[1:] != pixels[:-1]), pixels.size - 1)
-    runs = np.empty(len(ends), RUN)
-    runs["value"], runs["length"][0], runs["length"][1:] = pixels[ends], ends[0] + 1, ends[1:] - ends[:-1]
+def as_runs(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    runs = np.empty(len(values), RUN)
+    runs["value"], runs["length"] = values, lengths
     return runs
 
 

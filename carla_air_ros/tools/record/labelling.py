@@ -7,7 +7,7 @@ import numpy as np
 
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose, Vector
-from carla_air_ros.labels.camera import label_image
+from carla_air_ros.labels.camera import label_image_in_runs
 from carla_air_ros.labels.drones import drone_objects
 from carla_air_ros.labels.lidar import points_in_boxes
 from carla_air_ros.labels.schema import OBJECT_3D
@@ -108,11 +108,11 @@ class Labeller:
                     return None
         own_id = self._agents.get(agent_of(sample.stream.name, self._agents), {}).get("id", 0)
         pixels = image_view(instance.raw)[1], image_view(depth.raw)[1]
-        labels, mask = label_image(objects, pose, info.k.reshape(3, 3), *pixels, own_id)
+        labels, mask = label_image_in_runs(objects, pose, info.k.reshape(3, 3), *pixels, own_id)
         return {
             "objects": Ragged(labels),
-            "mask_runs": Ragged(images.runs_of(mask)),
-            "mask_shape": mask.shape,
+            "mask_runs": Ragged(images.as_runs(*mask.with_background())),
+            "mask_shape": pixels[1].shape,
         }
 
     def _of_cloud(self, sample: Sample, points: np.ndarray, moment: Moment) -> dict[str, Any] | None:

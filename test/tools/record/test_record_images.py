@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from rclpy.serialization import serialize_message
 
-from carla_air_ros.tools.record import Dataset, images
+from carla_air_ros.tools.record import Dataset
 from carla_air_ros.tools.record.output import Output
 from carla_air_ros.tools.record.rows import Row, Sample
 from carla_air_ros.tools.record.streams import MARKERS, OBJECTS, TF, StreamTable
@@ -102,12 +102,6 @@ def test_the_files_bytes_need_no_opencv_and_decoding_says_what_to_install(tmp_pa
     np.testing.assert_array_equal(in_file, np.roll(CODES_BGRA[..., :3], 2, 0))
     with h5py.File(path) as file:  # depth needs nothing but HDF5's own filters
         np.testing.assert_array_equal(file["sensors/car/depth/image"][0], np.roll(DEPTH_M, 1, 0))
-
-
-@pytest.mark.parametrize("mask", [[[0]], [[7, 7], [7, 7]], [[1, 0, 0], [0, 65535, 2]]])
-def test_a_mask_survives_as_runs(mask):
-    runs = images.runs_of(np.array(mask, np.uint16))
-    assert images.mask_of(runs, np.shape(mask)).tolist() == mask and np.diff(runs["value"]).all()
 
 
 def test_a_sensors_pose_follows_the_true_odometry_and_not_an_estimate_on_tf(tmp_path):
