@@ -11,6 +11,7 @@ import numpy as np
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose
 from carla_air_ros.labels.schema import drone_id
+from carla_air_ros.names import MAP
 from carla_air_ros.tools.export.inputs import safe_names
 from carla_air_ros.tools.record import Dataset
 
@@ -44,7 +45,7 @@ class Sensor:
 
     stream: str
     id: str  # on its agent
-    lens: dict[str, Any] | None  # a camera's calibration
+    lens: dict[str, Any]  # a camera's calibration; a lidar's is empty
     mount: Pose | None = None  # on its agent, if that is fixed
     pose: PoseSource = PoseSource(None)
     labels: str | None = None  # the stream of what it really sees
@@ -111,7 +112,7 @@ class Survey:
         if stream not in self._streams:
             self._note(f"{path} is left out, because it has no sample")
         elif is_lidar and "points" in group:
-            return Sensor(stream, path, None)
+            return Sensor(stream, path, {})
         elif is_camera:
             lens = self._calibration["cameras"].get(stream)
             if lens and lens.get("distortion_model", "plumb_bob") == "plumb_bob":
@@ -156,16 +157,14 @@ class Survey:
             root, pose = self._fixed_chain(frame)
             if root == body_frame and agent.kind != STANDALONE:
                 sensor.mount = pose
-            elif agent.kind == STANDALONE and root != frame and root not in self._calibration["frames"]:
+            elif agent.kind == STANDALONE and root == MAP:
                 sources[sensor] = sources[sensor] or PoseSource(None, offset=pose)
         body, is_true_body = PoseSource(agent.odometry, "pose") if agent.odometry else None, True
         for sensor in sorted(agent.sensors, key=lambda sensor: sensor.mount is None):
             if body is None and (source := sources[sensor]):  # if no mount is known, the sensor is the body
                 mount = frames.OPTICAL_IN_LINK if sensor.lens else Pose()
-                body, is_true_body = (
-                    source.moved(frames.relative(sensor.mount or mount, Pose())),
-                    bool(sensor.mount),
-                )
+                body = source.moved(frames.relative(sensor.mount or mount, Pose()))
+                is_true_body = sensor.mount is not None
         for sensor, source in sources.items():
             if source is None and body and sensor.mount and is_true_body:
                 source = body.moved(sensor.mount)
@@ -183,10 +182,9 @@ class Survey:
 
     def _find_ticks(self, agent: Agent) -> None:
         for sensor in list(agent.sensors):
-            ticks = self._dataset.frames
-            for stream in filter(None, (sensor.stream, sensor.labels or sensor.projections)):
+            ticks, needed = self._dataset.frames, (self.objects_stream, sensor.labels or sensor.projections)
+            for stream in filter(None, (sensor.stream, *needed)):
                 ticks = np.intersect1d(ticks, self._dataset.frames_of(stream))
-            ticks = np.intersect1d(ticks, self._dataset.frames_of(self.objects_stream or sensor.stream))
             for source in (agent.pose, sensor.pose):
                 ticks = np.intersect1d(ticks, self._ticks_of(source))
             sensor.ticks, total = ticks, len(self._dataset.frames_of(sensor.stream))

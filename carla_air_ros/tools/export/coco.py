@@ -178,5 +178,5 @@ def _tiles(root: Path, split: str, image_ids: list[int]) -> Iterator[sheet.Tile]
             if row["iscrowd"]:
                 crowds.append(row["bbox"])
             else:
-                tile.rectangle(*row["bbox"], name)
+                tile.rectangle(row["bbox"], name)
         yield tile

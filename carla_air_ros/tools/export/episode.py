@@ -60,7 +60,7 @@ class Tick:
     A lidar in `levelled` is given in a frame that has z up, and x along the heading of the lidar's agent.
     """
 
-    def __init__(self, sample: dict[str, Any], levelled: dict[Any, Agent]) -> None:
+    def __init__(self, sample: dict[Any, Any], levelled: dict[Any, Agent]) -> None:
         self._levelled = levelled
         self._sample, self.id, self.stamp_ns = sample, sample["frame"], sample["stamp_ns"]
         is_labelled = LABELS_3D in sample
@@ -184,7 +184,7 @@ class Episode:
 
     def common_ticks(self, sensors: list[Sensor]) -> tuple[np.ndarray, list[Sensor]]:
         """The ticks that the sensors share, and those sensors. One that would leave no tick is left out."""
-        ticks, kept = sensors[0].ticks, []
+        ticks, kept = sensors[0].ticks, list[Sensor]()
         for sensor in sensors:
             if len(shared := np.intersect1d(ticks, sensor.ticks)):
                 ticks, kept = shared, [*kept, sensor]

@@ -81,8 +81,8 @@ class NuScenesWriter(Writer):
         for channel in sorted(self._channels):
             modality = "camera" if channel.startswith("CAM") else "lidar"
             self._tables["sensor"].add({"token": token(channel), "channel": channel, "modality": modality})
-        for table in self._tables.values():
-            table.close()
+        for rows in self._tables.values():
+            rows.close()
         splits = {**self._splits, "all": [name for names in self._splits.values() for name in names]}
         text = json.dumps({_SPLIT_PREFIX + split: names for split, names in splits.items()}, indent=1)
         self.draft.write(f"{VERSION}/splits.json", text.encode())

@@ -7,6 +7,7 @@ import numpy as np
 
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose, Vector
+from carla_air_ros.labels.geometry import rotation_matrices
 from carla_air_ros.labels.schema import Category
 from carla_air_ros.tools.export.agents import Agent, Sensor
 from carla_air_ros.tools.export.episode import Episode, Tick, category_name
@@ -40,7 +41,7 @@ def _channels(sensors: list[Sensor]) -> dict[Sensor | None, str]:
 
 
 def _lidar_file(cloud: np.ndarray) -> np.ndarray:
-    cloud[:, :3] = np.column_stack(frames.unrotate(_LIDAR_AXES.orientation, cloud[:, :3].T.astype(float)))
+    cloud[:, :3] = cloud[:, :3] @ rotation_matrices(_LIDAR_AXES.orientation)
     cloud[:, 3] *= 255
     return cloud
 
@@ -140,7 +141,7 @@ class Scene:
             key, (length, width, height) = int(box["id"]), rounded(box["size"], 4)
             name, speed_m_s = token(self.name, "box", key, tick.id), math.hypot(*box["velocity"])
             pose = Pose(frames.subtract(box["centre"], self._origin.position), box["orientation"])
-            row = {"token": name, "sample_token": sample, "instance_token": self._count_in(box, name)}
+            row: Row = {"token": name, "sample_token": sample, "instance_token": self._count_in(box, name)}
             row |= {**pose_fields(pose), "size": [width, length, height]}
             row |= {
                 "attribute_tokens": attribute_tokens(box["category"], box["is_scenery"], speed_m_s),

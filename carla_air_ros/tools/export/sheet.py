@@ -42,7 +42,8 @@ class Tile:
         ends = np.clip(np.array([start_px, end_px]) * self._scale, -1e8, 1e8).astype(int).tolist()
         cv2.line(self.bgr, tuple(ends[0]), tuple(ends[1]), _BGR[category])
 
-    def rectangle(self, left: float, top: float, width: float, height: float, category: str) -> None:
+    def rectangle(self, bbox: list[float], category: str) -> None:
+        left, top, width, height = bbox
         corners = np.array([(0, 0), (width, 0), (width, height), (0, height), (0, 0)]) + (left, top)
         for start, end in itertools.pairwise(corners):
             self.line(start, end, category)
