@@ -221,12 +221,12 @@ def test_a_walkers_box_does_not_depend_on_its_heading_and_a_bicycles_has_a_lengt
     assert len({round(walker.bounding_box.extent.x, 2) for walker in walkers}) > 1
     assert len({tuple(xyz(cubes[walker.id].scale).round(3)) for walker in walkers}) == 1
     assert bicycle.bounding_box.extent.x == 0
-    for body, label in ((walkers[1], "Pedestrians"), (bicycle, "Bicycle")):
+    for body, labels in ((walkers[1], {"Pedestrians"}), (bicycle, {"Bicycle", "Rider"})):
         cube, points = cubes[body.id], []
         for x, y in itertools.product(np.linspace(-1, 1, 21), np.linspace(-0.4, 0.4, 9)):
             east, north, _ = moved(true_matrix(body), np.array([x, y, 0]))
             hit = system.world.ground_projection(carla.Location(east, -north, 5), 10)
-            points += [(east, north, hit.location.z)] * (str(hit.label) == label)
+            points += [(east, north, hit.location.z)] * (str(hit.label) in labels)
         reach = np.abs(moved(np.linalg.inv(matrix(cube.pose)), np.array(points))).max(axis=0)
         assert (reach < xyz(cube.scale) / 2 + 0.02).all() and (reach > xyz(cube.scale) / 2 - 0.22).all()
     for actor in (*walkers, bicycle):
