@@ -16,7 +16,7 @@ Box = tuple[Pose, Vector]  # the pose of its centre in the body, and its full si
 
 _TYRE_RGB, _GLASS_RGB, _SENSOR_RGB = (0.08, 0.08, 0.08), (0.16, 0.22, 0.28), (1.0, 0.85, 0.1)
 DRONE_RGB = (1.0, 0.45, 0.0)
-NOMINAL_DRONE_SIZE_M = (0.7, 0.7, 0.2)  # where CARLA reports no box
+NOMINAL_DRONE_SIZE_M = (0.98, 0.98, 0.29)  # of AirSim's quadrotor, where CARLA reports no box
 _AXLE = frames.quaternion_from_rpy(math.pi / 2, 0.0, 0.0)  # a URDF cylinder stands along z
 _SENSOR_SHARE = 0.03  # of the vehicle's length
 
