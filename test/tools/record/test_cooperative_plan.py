@@ -90,6 +90,8 @@ def check_junction(network, index):
 def test_at_a_junction_the_cars_come_from_different_sides_and_all_else_is_near(network):
     plans = [check_junction(network, index) for index in range(3)]
     assert len({plan.junction for plan in plans}) > 1
+    turns = {route.passages[0].command.value for plan in plans for route in plan.routes[:3]}
+    assert turns == {"left", "straight", "right"}
     models = {look.model for look in plans[0].other_cars}
     assert {"carlamotors.carlacola", "yamaha.yzf", "diamondback.century"} < models
 

@@ -67,7 +67,8 @@ class Agents:
     @property
     def bystanders(self) -> list[str]:
         """The bodies that were in the world before, and that no episode moves."""
-        return [name for name in self._taken if name not in (*self.car_names, *self.drone_names)]
+        drones = self.drone_names or self._found_drones  # a drone is only in the way of other drones
+        return [name for name in self._taken if name not in (*self.car_names, *drones)]
 
     def _parking_place(self) -> Pose:
         """A place beside the default drone, and neither over nor under any drone."""

@@ -22,7 +22,7 @@ from carla_air_ros.tools.traffic.drivers import SPEEDS_M_S
 _GAPS_M, _SPEEDS_M_S = (12.0, 25.0), (6.0, SPEEDS_M_S[1])
 _BETWEEN_DRONES_M = 1.5 * DRONES_APART_M  # along the route, which a bend shortens
 _STRETCH_M = 60.0  # by which the convoy may grow, when other cars come in between
-_PACE = 0.6  # of its cruising speed, with bends and junctions
+_PACE = 0.8  # of its cruising speed, with bends and junctions
 _LAG_M, _WAITING_M_S = 15.0, 2.0  # a car that stopped for the next could lock a junction
 _MOST_TRIES = 300
 
@@ -85,5 +85,5 @@ def along_route(
         focus=network.points[nodes[firsts[0] : last + 1]],
         focus_s=_PACE * demand.duration_s,
         onward=lambda node: network.random_walk(node, demand.route_m, rng),
-        reserved=frozenset(nodes[firsts[-1] : firsts[0]]),
+        reserved=frozenset(nodes[firsts[-1] : last + 1]),  # or the convoy would begin in a queue
     )

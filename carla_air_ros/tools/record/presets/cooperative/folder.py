@@ -22,13 +22,9 @@ _WAY_OUT = "choose another --output, or add --overwrite to delete the episodes i
 def _shown(value: Any) -> str:
     if isinstance(value, list):
         return " ".join(map(_shown, value)) or "none"
-    return (
-        {True: "on", False: "off"}[value]
-        if isinstance(value, bool)
-        else "not given"
-        if value is None
-        else str(value)
-    )
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "not given" if value is None else str(value)
 
 
 def _differences(stored: dict[str, Any], given: dict[str, Any], prefix: str) -> list[str]:

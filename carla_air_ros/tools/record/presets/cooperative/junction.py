@@ -55,7 +55,7 @@ class _WaysIn:
         """A drive that crosses the junction by a random way, and comes back to it again and again."""
         nodes, points = [start], self._network.points
         while length_m > 0:
-            way = self.way_from(nodes[-1])
+            way = self.way_from(nodes[-1])[:-1] or nodes[-1:]  # a node inside would settle the turn
             way += self._network.random_walk(way[-1], _THROUGH_M, rng)[1:]
             if len(way) == 1:  # a dead end
                 break

@@ -27,28 +27,9 @@ LONGEST_EPISODE_S = 3600
 _LEASE_END_S = 6.0  # the bridge takes about 4 s to notice that a client was killed
 # With the files that the flags name, these are what an episode depends on.
 _STORED = (
-    *(
-        "scenario",
-        "cars",
-        "drones",
-        "traffic",
-        "drone_height",
-        "seed",
-        "weather",
-        "ticks",
-        "every",
-        "cameras",
-    ),
-    *(
-        "image_size",
-        "depth",
-        "lidar_points",
-        "semantic_lidar",
-        "labels",
-        "image_format",
-        "compress",
-        "sandbox",
-    ),
+    *("scenario", "cars", "drones", "traffic", "drone_height", "seed", "weather", "ticks", "every"),
+    *("cameras", "image_size", "depth", "lidar_points", "semantic_lidar"),
+    *("labels", "image_format", "compress", "sandbox"),
 )
 _GO_ON = "Give the same command again to go on."
 
@@ -66,10 +47,8 @@ def stored_options(options: argparse.Namespace) -> dict[str, Any]:
     """The options that a run must keep, by the names of their flags, as JSON has them."""
     values = {name: getattr(options, name) for name in _STORED}
     values |= {"image_size": "{}x{}".format(*options.image_size), "weather": ",".join(options.weather)}
-    values |= {
-        "traffic": list(options.traffic),
-        **{n: _content_of(getattr(options, n)) for n in ("map", "rig", "settings")},
-    }
+    values |= {name: _content_of(getattr(options, name)) for name in ("map", "rig", "settings")}
+    values["traffic"] = list(options.traffic)
     return {name.replace("_", "-"): value for name, value in values.items()}
 
 
@@ -105,15 +84,8 @@ class _Run:
             }
         )
         self._overhangs = overhangs_of(simulation)
-        self._demand = Demand(
-            options.scenario,
-            options.cars,
-            options.drones,
-            options.traffic[0],
-            options.traffic[1],
-            duration_s,
-            options.drone_height,
-        )
+        counts = (options.cars, options.drones, options.traffic[0], options.traffic[1])
+        self._demand = Demand(options.scenario, *counts, duration_s, options.drone_height)
 
     def _plan(self, index: int) -> Plan:
         return plan_episode(self._network, self._overhangs.heights_m, self._demand, self._options.seed, index)
@@ -125,10 +97,10 @@ class _Run:
                 f"adding {', '.join(agents.new_drones)}. "
                 "AirSim cannot remove a drone, so each stays until AirSim ends."
             )
-        if agents.bystanders and not simulation.is_own:
+        if agents.bystanders:
             _say(
-                f"the world has {len(agents.bystanders)} other bodies, such as {agents.bystanders[0]}. "
-                "No episode moves them, so they may stand in the way, and an episode may not repeat."
+                f"no episode moves the world's other bodies ({len(agents.bystanders)}, such as "
+                f"{agents.bystanders[0]}), so they may be in the way, and an episode may not repeat"
             )
         restore_weather_at_exit(simulation)
         agents.gather()
