@@ -22,6 +22,7 @@ from carla_air_ros.tools.record import Dataset, images
 from carla_air_ros.tools.record.progress import ProgressLine
 
 _MOST_TILT_DEG = 15
+_INDEX_CACHE_BYTES = 1 << 19
 _FIRST_PARKED_ID = 2**29
 # By the classes of derived_object_msgs. The bridge gives class 9 to buses, and to the scenery's trains.
 _OLD_CLASSES = {4: Category.WALKER, 5: Category.BICYCLE, 6: Category.CAR, 7: Category.TRUCK}
@@ -38,6 +39,16 @@ def reading(path: Path) -> Iterator[None]:
     except _DAMAGE as error:
         is_plain = isinstance(error, ValueError) and str(error).startswith(str(path.absolute()))
         raise ConfigError(str(error) if is_plain else f"{path} cannot be read: {error}") from None
+
+
+def _with_small_caches(path: Path) -> h5py.File:
+    """Keep HDF5's caches from filling up over a long recording. Later openers of the file share these."""
+    file = h5py.File(path, "r", rdcc_nbytes=0)
+    cache = file.id.get_mdc_config()
+    cache.set_initial_size = True
+    cache.initial_size = cache.min_size = cache.max_size = _INDEX_CACHE_BYTES
+    file.id.set_mdc_config(cache)
+    return file
 
 
 def _objects_of(boxes: np.ndarray) -> np.ndarray:
@@ -145,7 +156,7 @@ class Episode:
     ) -> None:
         self.name, self.split, self.note = source.name, source.split, note
         self._path, self._written_bytes, self._is_levelling = path, written_bytes, options.level_lidars
-        with reading(path), Dataset(path) as dataset, h5py.File(path, "r") as file:
+        with reading(path), _with_small_caches(path) as file, Dataset(path) as dataset:
             self.attributes, survey = dataset.attributes, Survey(dataset, file, note)
             self._objects_stream, self.file_name = survey.objects_stream, source.path.name
             self.agents = survey.agents(options.sensors) if self._objects_stream else []
@@ -201,9 +212,11 @@ class Episode:
             streams |= {sensor.stream, sensor.pose.stream, sensor.labels or sensor.projections}
         if tick_ids is None:
             tick_ids = np.unique(np.concatenate([sensor.ticks for sensor in sensors]))
-        with reading(self._path):
-            dataset = Dataset(self._path, filter(None, streams), decode=False)
-        with dataset, contextlib.closing(ProgressLine(len(tick_ids))) as progress:
+        with contextlib.ExitStack() as stack:
+            with reading(self._path):
+                stack.enter_context(_with_small_caches(self._path))
+                dataset = stack.enter_context(Dataset(self._path, filter(None, streams), decode=False))
+            progress = stack.enter_context(contextlib.closing(ProgressLine(len(tick_ids))))
             for done, index in enumerate(np.searchsorted(dataset.frames, tick_ids)):
                 progress.show(done, 0, self._written_bytes())
                 with reading(self._path):
