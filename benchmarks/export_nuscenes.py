@@ -101,6 +101,7 @@ def render(nusc, folder):
     """For each agent, the sample with the most boxes in its first scene."""
     folder.mkdir(parents=True, exist_ok=True)
     plt.switch_backend("agg")
+    nusc.list_scenes()
     for scene in {scene["agent"]: scene for scene in reversed(nusc.scene)}.values():
         own = (sample for sample in nusc.sample if sample["scene_token"] == scene["token"])
         sample = max(own, key=lambda sample: len(sample["anns"]))

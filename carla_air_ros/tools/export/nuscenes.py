@@ -47,7 +47,10 @@ class NuScenesWriter(Writer):
         # The map's mask has no origin of its own, so all places must have positive coordinates.
         low, high = np.floor(episode.area_m[0]) - _MAP_MARGIN_M, np.ceil(episode.area_m[1]) + _MAP_MARGIN_M
         origin_in_map = (float(low[0]), float(low[1]), 0.0)
-        scenes = [Scene(episode, agent, self._tables, self.draft, origin_in_map) for agent in episode.agents]
+        scenes = [
+            Scene(episode, agent, self._tables, self.draft, origin_in_map, number)
+            for number, agent in enumerate(episode.agents, self._tables["scene"].count)
+        ]
         for tick in episode.ticks({scene.agent: scene.sensors for scene in scenes}):
             for scene in scenes:
                 if added := scene.add(tick):
@@ -60,7 +63,7 @@ class NuScenesWriter(Writer):
     def _close(self, scene: Scene, episode: Episode, origin_in_map: frames.Vector) -> None:
         log, town = token(scene.name, "log"), episode.attributes["map"].rpartition("/")[2]
         facts = (f"{key} {value}" for key, value in episode.attributes.get("episode", {}).items())
-        description = ", ".join([f"The {scene.agent.kind} {scene.agent.path} in {town}", *facts])
+        description = ", ".join([f"{scene.agent.kind} in {town}", *facts])
         scene.close(self._categories, {"log_token": log, "description": description, "episode": episode.name})
         self._tables["log"].add(
             {"token": log, "logfile": episode.file_name, "vehicle": scene.agent.path, "date_captured": ""}

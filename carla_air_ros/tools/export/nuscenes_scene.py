@@ -27,6 +27,9 @@ NOT_MEASURED = -1  # the devkit's own number of points for a box that it must no
 # The axes of nuScenes's lidar are right, forward and up. Detectors are configured for them.
 _LIDAR_AXES = Pose(frames.ZERO, frames.quaternion_from_rpy(0.0, 0.0, -math.pi / 2))
 _SAME_MOUNT_M, _SAME_MOUNT_RAD = 1e-4, 1e-5
+# Each scene has a day of its own. Loaders sort all samples by time, and the devkit's list of scenes fails if
+# two begin at once.
+_DAY_US = 86_400_000_000
 _NEEDLESS_WORDS = ("CAM", "CAMERA", "RGB", "SCENE", "LIDAR")
 
 
@@ -56,9 +59,11 @@ class Scene:
         tables: dict[str, RowWriter],
         draft: Draft,
         origin_in_map: Vector,
+        number: int,
     ) -> None:
         self.agent, self.name = agent, f"{episode.name}__{agent.name}"
         self.key_ticks, self.sensors = episode.common_ticks(agent.sensors)
+        self._start_us = number * _DAY_US
         self.channels = _channels(self.sensors)
         self._tables, self._draft, self._origin = tables, draft, Pose(origin_in_map)
         self._samples, self._data = Chains(tables["sample"]), Chains(tables["sample_data"])
@@ -75,6 +80,9 @@ class Scene:
     def _sample_token(self, tick_id: int) -> str:
         return token(self.name, "sample", tick_id)
 
+    def _timestamp_us(self, tick: Tick) -> int:
+        return self._start_us + tick.stamp_ns // 1000
+
     def add(self, tick: Tick) -> tuple[str, int] | None:
         """Write a tick. For a key frame, return the sample's token and the number of its annotations."""
         following = np.searchsorted(self.key_ticks, tick.id)
@@ -86,7 +94,7 @@ class Scene:
                 self._add_data(tick, sensor, channel, {"sample_token": sample, "is_key_frame": is_key})
         if not is_key:
             return None
-        times = {"timestamp": tick.stamp_ns // 1000, "frame": tick.id}
+        times = {"timestamp": self._timestamp_us(tick), "frame": tick.id, "stamp_ns": tick.stamp_ns}
         self._samples.add(None, {"token": sample, **times, "scene_token": token(self.name)})
         return sample, self._annotate(tick, sample)
 
@@ -118,7 +126,7 @@ class Scene:
         folder = "samples" if fields["is_key_frame"] else "sweeps"
         file_name = f"{folder}/{channel}/{self.name}__{channel}__{tick.id:08}{suffix}"
         self._draft.write(file_name, data.tobytes())
-        row = {"token": token(self.name, "data", channel, tick.id), "timestamp": tick.stamp_ns // 1000}
+        row = {"token": token(self.name, "data", channel, tick.id), "timestamp": self._timestamp_us(tick)}
         self._tables["ego_pose"].add(row | pose_fields(frames.relative(self._origin, tick.pose(self.agent))))
         row |= {**fields, "ego_pose_token": row["token"], "filename": file_name, **size}
         row |= {"calibrated_sensor_token": self._calibration_token(tick, sensor, channel)}

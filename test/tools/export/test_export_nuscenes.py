@@ -79,10 +79,12 @@ def test_the_tables_link_to_each_other_and_no_episode_is_in_both_splits(episodes
             for key in row.keys() & {f"{table}_token" for table in tables.rows}:
                 assert tables.linked(row, key.removesuffix("_token"))
             assert "filename" not in row or (tables.root / row["filename"]).is_file()
-    for scene in tables.rows["scene"]:
+    for day, scene in enumerate(tables.rows["scene"]):  # loaders sort by time, so scenes must not overlap
         samples = tables.chain("sample", scene["first_sample_token"])
         assert (len(samples), samples[-1]["token"]) == (scene["nbr_samples"], scene["last_sample_token"])
-        assert [row["timestamp"] for row in samples] == [5_000_000 + 50_000 * n for n in range(len(samples))]
+        for n, sample in enumerate(samples):
+            stamps_us = {row["timestamp"] for row in (sample, *tables.data(sample).values())}
+            assert stamps_us == {day * 86_400 * 10**6 + 5_000_000 + 50_000 * n}
     for instance in tables.rows["instance"]:
         boxes = tables.chain("sample_annotation", instance["first_annotation_token"])
         assert (len(boxes), boxes[-1]["token"]) == (
