@@ -219,4 +219,4 @@ def test_a_recording_ten_times_as_long_takes_no_more_memory(tmp_path, export, fo
         export(path, format_name, "--overwrite")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] < peaks[1] + 400_000  # the rows of 45 ticks would take over 1 MB
+    assert peaks[2] < peaks[1] + 400_000  # the rows of 45 ticks would take about 1 MB
