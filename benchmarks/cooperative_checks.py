@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 COLOUR, DEPTH, LIDAR, SEMANTIC_LIDAR = "camera_front", "depth_front", "lidar_top", "semantic_lidar_top"
 SKIN_M = 0.03  # a point on a box's face is inside it or outside it by rounding
 LEAST_SHARE, MOST_WALL_M = 0.99, 0.10
+BUILDING_TAG = 3
 BODY_TAGS = range(12, 20)  # CARLA's classes from the pedestrian to the bicycle
 
 
@@ -69,7 +70,13 @@ class Completeness(Check):
             each["stamp_ns"] == sample["stamp_ns"] and np.isfinite(each.get("sensor_position", 0.0)).all()
             for each in present
         )
-        return len(present) == len(names)
+        if len(present) < len(names):
+            return False
+        # The other checks prove the poses of the depth camera and of the semantic lidar.
+        for agent, pair in itertools.product(self.agents, ((COLOUR, DEPTH), (LIDAR, SEMANTIC_LIDAR))):
+            a, b = (in_map(sample[f"sensors/{agent}/{sensor}"], 100 * np.eye(3)) for sensor in pair)
+            self.counts["apart"] += not np.allclose(a, b, rtol=0, atol=0.01)
+        return True
 
     def facts(self):
         dataset, due, missing = self.dataset, self.counts["due"], self.counts["due"] - self.counts["good"]
@@ -77,6 +84,10 @@ class Completeness(Check):
         yield f"{len(dataset):,} ticks, {every} steps apart", bool((np.diff(dataset.frames) == every).all())
         text = f"{missing} of {due:,} samples are missing, late or without a pose; {len(dataset.gaps)} gaps"
         yield text, not (missing or dataset.gaps)
+        yield (
+            f"{self.counts['apart']} poses differ between two sensors of one mount",
+            not self.counts["apart"],
+        )
 
 
 class VisibleBoxes(Check):
@@ -168,12 +179,13 @@ def buildings_of(world):
 
 
 class Walls(Check):
-    """Planes that are fitted to one wall, from each agent's depth image and lidar at each tick, agree.
+    """Planes that are fitted to one wall, from each agent's depth image and semantic lidar, agree.
 
     A plane is compared at the four corners of the whole wall, also if the sensor saw only a part of it.
     """
 
     GATE_M, INSET_M, RANGE_M = 0.5, 0.7, 60.0  # points further from a wall's plane or edges are not its own
+    HEDGE_M = 3.2  # a depth image has no classes, and lower down it may show more of a hedge than of the wall
     LEAST_POINTS, LEAST_SPREAD_M, MOST_PIXELS = 30, 0.5, 20_000
 
     def __init__(self, dataset, buildings):
@@ -183,7 +195,7 @@ class Walls(Check):
         self.tilts_deg, self.speeds_m_s = [], []
 
     def _corners_m(self, across, out_m, half_m):
-        """Fit `out_m` as a plane over `across`, without outliers such as a hedge before the wall."""
+        """Fit `out_m` as a plane over `across`, without outliers such as a tree before the wall."""
         terms, residuals_m = np.column_stack([across, np.ones(len(out_m))]), np.abs(out_m - np.median(out_m))
         for _ in range(4):
             kept = residuals_m <= max(3 * np.median(residuals_m), 0.002)
@@ -196,7 +208,7 @@ class Walls(Check):
             residuals_m = np.abs(out_m - terms @ plane)
         return np.array(list(itertools.product(*np.outer(half_m, (-1, 1)), [1.0]))) @ plane
 
-    def _fit(self, agent, frame, origin, points):
+    def _fit(self, agent, frame, origin, points, lowest_m):
         points = points[np.linalg.norm(points - origin, axis=1) < self.RANGE_M]
         points = points[np.argsort(points[:, 0])]
         for number, (centre, axes, half_m) in enumerate(self.buildings):
@@ -208,7 +220,7 @@ class Walls(Check):
             for axis in (0, 1):  # of each pair of walls, the one that faces the sensor
                 side, others = np.sign(eye[axis]), [1 - axis, 2]
                 out_m = side * local[:, axis] - half_m[axis]
-                is_on = np.abs(out_m) < self.GATE_M
+                is_on = (np.abs(out_m) < self.GATE_M) & (local[:, 2] + half_m[2] > lowest_m)
                 across, out_m = local[is_on][:, others], out_m[is_on]
                 is_on = (np.abs(across) < half_m[others] - self.INSET_M).all(axis=1)
                 if is_on.sum() < self.LEAST_POINTS or abs(eye[axis]) < half_m[axis] + self.GATE_M:
@@ -218,12 +230,13 @@ class Walls(Check):
 
     def add(self, sample):
         for agent, entry in self.agents.items():
-            depth, lidar = sample[f"sensors/{agent}/{DEPTH}"], sample[f"sensors/{agent}/{LIDAR}"]
+            depth, lidar = sample[f"sensors/{agent}/{DEPTH}"], sample[f"sensors/{agent}/{SEMANTIC_LIDAR}"]
             stride = int(np.ceil(np.sqrt(depth["image"].size / self.MOST_PIXELS)))
             rows, columns = stride * np.array(np.nonzero(depth["image"][::stride, ::stride] < self.RANGE_M))
             pixels = pixels_in_map(depth, self.matrix_k(agent), rows, columns)
-            self._fit(agent, sample["frame"], depth["sensor_position"], pixels)
-            self._fit(agent, sample["frame"], lidar["sensor_position"], cloud_in_map(lidar))
+            self._fit(agent, sample["frame"], depth["sensor_position"], pixels, self.HEDGE_M)
+            on_buildings = cloud_in_map(lidar)[lidar["points"]["ObjTag"] == BUILDING_TAG]
+            self._fit(agent, sample["frame"], lidar["sensor_position"], on_buildings, 0.0)
             if entry["kind"] == "drone":
                 odometry = sample[f"dynamics/{agent}/odometry"]
                 up = Rotation.from_quat(odometry["pose_orientation"]).as_matrix()[2, 2]

@@ -45,7 +45,7 @@ def state_of(system):
 def resumed(tmp_path_factory):
     """A run of two episodes on a bridge with one car and one drone. It is killed in the second episode."""
     folder = tmp_path_factory.mktemp("cooperative")
-    arguments = command(folder, "--episodes", 2, "--ticks", 2, "--every", 12, "--traffic", 8, 4)
+    arguments = command(folder, "--episodes", 2, "--ticks", 2, "--every", 9, "--traffic", 4, 2)
     arguments += ("--weather", "WetSunset,CloudyNoon")
     run = SimpleNamespace(folder=folder)
     with bridge() as system:
@@ -62,6 +62,7 @@ def resumed(tmp_path_factory):
             checks.buildings_of(system.world),
             system.world.get_map().to_opendrive(),
         )
+        system.stop(signal.SIGKILL)  # an orderly end takes seconds
     with Dataset(folder / "episode_0001.h5") as run.dataset:
         yield run
 
@@ -80,7 +81,7 @@ def test_the_resumed_episode_is_the_one_that_was_planned(resumed):
     episode = {"index": 1, "seed": 3, "weather": "CloudyNoon", "scenario": "junction"}
     assert dataset.attributes["episode"] == episode and dataset.attributes["weather"]["cloudiness"] == 60
     assert {name: agent["kind"] for name, agent in dataset.attributes["agents"].items()} == AGENTS
-    demand = Demand("junction", 2, 3, 8, 4, 1.2, 20)
+    demand = Demand("junction", 2, 3, 4, 2, 0.9, 20)
     plan = plan_episode(network, lambda points, _: np.zeros(len(points)), demand, 3, 1)
     planned = [route.points[0] for route in plan.routes] + [start.position for start in plan.walkers.starts]
     planned += [station.target(0.0, None).position for station in plan.stations]
@@ -88,7 +89,7 @@ def test_the_resumed_episode_is_the_one_that_was_planned(resumed):
     apart_m = np.linalg.norm(
         boxes["centre"][~boxes["is_scenery"], None, :2] - np.array(planned)[:, :2], axis=2
     )
-    assert apart_m.shape == (17, 17) and apart_m.min(axis=0).max() < 0.3
+    assert apart_m.shape == (11, 11) and apart_m.min(axis=0).max() < 0.3
     with Dataset(
         resumed.folder / "episode_0001.h5", ["sensors/drone_3/camera_front"], decode=False
     ) as packed:
@@ -130,7 +131,7 @@ def test_the_checks_of_the_benchmark_find_faults(resumed):
     found = "\n".join(failures(resumed, spoil))
     for text in (
         *("1 of 72 samples are missing", "1 are empty, and 1 are not tight", "masked pixels lie in"),
-        *("points of actors", "points in a box", "any two planes", "the wall's true box"),
+        *("points of actors", "points in a box", "any two planes", "2 poses differ", "the wall's true box"),
     ):
         assert text in found
 
@@ -179,7 +180,7 @@ def test_along_a_route_the_drones_keep_the_cars_in_view(tmp_path):
                 seen[drone] += (
                     agents[car]["id"] in sample[f"scene/labels_2d/{drone}/camera_front"]["objects"]["id"]
                 )
-        start, end = (dataset[i]["dynamics/car_2/odometry"]["pose_position"] for i in (0, -1))
+        start, end = (dataset[i]["dynamics/ego_vehicle/odometry"]["pose_position"] for i in (0, -1))
     assert np.linalg.norm(end - start) > 20 and min(seen.values()) >= 16, seen
 
 
