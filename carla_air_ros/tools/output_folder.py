@@ -1,5 +1,6 @@
 """Writes a tool's files into a folder, and never over the user's files unasked."""
 
+import fcntl
 import os
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -19,6 +20,16 @@ def require_free(folder: Path, names: Iterable[str], may_overwrite: bool, folder
             raise ConfigError(f"{path} exists. Choose another folder{how}, or add --overwrite.")
         if not path.is_file():
             raise ConfigError(f"{path} exists, and is not a file")
+
+
+def lock(descriptor: int, refusal: str) -> None:
+    """Lock an open file or folder until it is closed. If another process has it, raise with this message."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise ConfigError(refusal) from None
+    except OSError:
+        pass  # a file system without locks
 
 
 def write_all(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -5,6 +5,7 @@ import os
 import re
 import time
 from pathlib import Path
+from typing import Any
 
 from carla_air_ros.tools.command_line import SEED, Parser, whole_number
 from carla_air_ros.tools.record.images import IMAGE_FORMATS, JPEG
@@ -27,7 +28,7 @@ _ONLY_COOPERATIVE = {
     **{"cars": 2, "drones": 3, "scenario": JUNCTION, "episodes": 1},
     **{"cameras": 1, "depth": False, "lidar_points": 32_768, "semantic_lidar": False},
 }
-_COOPERATIVE_DEFAULTS = {
+_COOPERATIVE_DEFAULTS: dict[str, Any] = {
     **_ONLY_COOPERATIVE,
     **{"every": 2, "image_format": JPEG, "image_size": IMAGE_SIZE_PX, "labels": True, "drone_height": 20},
     "traffic": PRESETS[COOPERATIVE].traffic,

@@ -1,13 +1,13 @@
 """The recording's file: its name, its writer, and its recovery."""
 
 import contextlib
-import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from carla_air_ros.errors import BridgeError, ConfigError
+from carla_air_ros.tools.output_folder import lock
 from carla_air_ros.tools.record import bag, journal
 from carla_air_ros.tools.record.hdf5 import Hdf5Writer
 from carla_air_ros.tools.record.images import RAW, Packing
@@ -29,12 +29,7 @@ def _writer_of(path: Path) -> Any:
 def _locked(path: Path) -> Iterator[None]:
     """Lock a file. HDF5's readers respect the same lock."""
     with path.open("rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ConfigError(f"{path} is still being written or read") from None
-        except OSError:
-            pass  # a file system without locks
+        lock(file.fileno(), f"{path} is still being written or read")
         yield
 
 

@@ -1,7 +1,6 @@
 """The folder of a run: its manifest, its finished episodes, and the rules for going on in it."""
 
 import contextlib
-import fcntl
 import json
 import os
 import re
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from carla_air_ros.errors import BridgeError, ConfigError
-from carla_air_ros.tools.output_folder import require_free
+from carla_air_ros.tools.output_folder import lock, require_free
 
 FORMAT, VERSION = "carla_air_ros.cooperative", 1
 MANIFEST, UNFINISHED = "manifest.json", "unfinished.hdf5"
@@ -77,21 +76,13 @@ class RunFolder:
                 is_new = not self.path.exists()
                 self.path.mkdir(parents=True, exist_ok=True)
                 stack.callback(os.close, descriptor := os.open(self.path, os.O_RDONLY))
-                self._lock(descriptor)
+                lock(descriptor, f"another run is recording into {self.path}")
                 if is_new:
                     stack.callback(self._remove_if_empty)
                 self._examine()
             except OSError as error:
                 raise ConfigError(f"cannot use {error.filename or self.path}: {error.strerror}") from None
             yield
-
-    def _lock(self, descriptor: int) -> None:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ConfigError(f"another run is recording into {self.path}") from None
-        except OSError:
-            pass  # a file system without locks
 
     def _remove_if_empty(self) -> None:
         with contextlib.suppress(OSError):
@@ -116,7 +107,7 @@ class RunFolder:
             return self._refuse(f"{manifest} is damaged, or was not written by this preset. Please ")
         if (version := stored.get("format_version")) != VERSION:
             return self._refuse(
-                f"{manifest} has format version {version}, not {VERSION}. Use the release that wrote it, "
+                f"{manifest} has format version {version!r}, not {VERSION}. Use the release that wrote it, "
             )
         if not all(isinstance(stored.get(part), dict) for part in ("options", "world")):
             return self._refuse(f"{manifest} is damaged. Please ")
