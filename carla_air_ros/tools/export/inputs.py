@@ -51,7 +51,7 @@ def _recordings_at(path: Path) -> list[Path]:
 
 
 def find_inputs(paths: list[Path], val_share: float) -> list[Input]:
-    """The recordings, each once. The last ones are for validation."""
+    """The recordings, each once. Those for validation are spread, since the weather goes in order."""
     by_identity: dict[tuple[int, int], Path] = {}
     try:
         for path in (file for place in paths for file in _recordings_at(place)):
@@ -63,5 +63,5 @@ def find_inputs(paths: list[Path], val_share: float) -> list[Input]:
     in_val = round(len(files) * val_share)
     if 0 < val_share < 1:  # neither split is empty, if that is possible
         in_val = min(max(in_val, 1), len(files) - 1)
-    splits = [TRAIN] * (len(files) - in_val) + [VAL] * in_val
+    splits = [VAL if number * in_val % len(files) < in_val else TRAIN for number in range(1, len(files) + 1)]
     return list(map(Input, files, safe_names(file.stem for file in files), splits))

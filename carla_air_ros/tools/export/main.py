@@ -150,6 +150,8 @@ def _export(options: argparse.Namespace) -> int:
         print("export: the split val is empty, because an episode is never divided", file=sys.stderr)
     counts = ", ".join(f"{name}: {count:,}" for name, count in summary["counts"].items())
     episodes = ", ".join(f"{size} in {split}" for split, size in sizes.items())
+    if left_out := len(inputs) - sum(sizes.values()):
+        episodes += f", {left_out} left out"
     print(f"wrote {options.output} ({counts}; episodes: {episodes})\nsee {options.output / SHEET}")
     return 0
 

@@ -105,7 +105,9 @@ def _record(options: argparse.Namespace) -> int:
         )
         for weather in (hook for hook in hooks if isinstance(hook, WeatherHook)):
             _save_sheet(weather, sheet, options.overwrite)
-        if not recorder.statistics.was_interrupted and (defects := recorder.defects(output)):
+        if not recorder.statistics.was_interrupted and (
+            defects := recorder.defects(output, bool(options.labels))
+        ):
             raise BridgeError(f"{output.path} is incomplete: {'; '.join(defects)}")
     return INTERRUPTED if recorder.statistics.was_interrupted else 0
 

@@ -19,7 +19,7 @@ from carla_air_ros.tools.record.progress import ProgressLine
 from carla_air_ros.tools.record.rows import WHOLE_TICK, Row
 from carla_air_ros.tools.record.statistics import Statistics
 from carla_air_ros.tools.record.streams import LIGHTS, LONGEST_DELAY_NS, MARKERS, OBJECTS, discover
-from carla_air_ros.tools.record.thinning import Thinner
+from carla_air_ros.tools.record.thinning import Thinner, best_start
 from carla_air_ros.tools.record.views import source_topics
 
 # A stream that is silent for both of these is not waited for. AirSim's GPS takes 1.2 s to begin.
@@ -109,8 +109,11 @@ class Recorder:
         self._require_own_sensors()
         return f"the sensor of {', '.join(gone)} was removed during the recording"
 
-    def defects(self, output: Output) -> list[str]:
-        """What makes the finished recording a failed one: a lost sensor, or recorded ticks without labels."""
+    def defects(self, output: Output, needs_labels: bool) -> list[str]:
+        """What makes the finished recording a failed one: a lost sensor, or recorded ticks without boxes.
+
+        With `needs_labels`, so does a sample without its labels. Otherwise that is only a gap.
+        """
         gaps, ticks = self.statistics.gaps, self.statistics.ticks
         sensors = [s.topic for s in self.streams if s.name.startswith("sensors/")]
         silent = [topic for topic in self.aligner.silent_topics(LONGEST_PERIOD_S) if topic in sensors]
@@ -118,7 +121,7 @@ class Recorder:
             names = [OBJECTS, MARKERS, *(s.name for s in self.streams if s.is_context and s.kind == "Image")]
             lacking = {name: gaps.get(name, 0) - gaps.get(WHOLE_TICK, 0) for name in names}
         else:
-            needed = "scene/boxes_" if self._views is None else "scene/"
+            needed = "scene/" if needs_labels else "scene/boxes_"
             lacking = {name: count for name, count in gaps.items() if name.startswith(needed)}
         found = [
             self._removed([*_LABEL_TOPICS, *sensors]),
@@ -184,6 +187,24 @@ class Recorder:
                     f"record: starting without any message from {', '.join(silent)}", file=sys.stderr
                 )
 
+    def _meet_slow_sensors(self, step_s: float) -> None:
+        """Begin at a tick of the slow cameras and lidars. Only kept ticks have the 3D boxes for them."""
+        slow = (
+            s
+            for s in self.streams
+            if s.has_group and s.kind in ("Image", "PointCloud2") and s.is_slow(step_s)
+        )
+        latest = {stream: self.aligner.latest_raw(stream.topic) for stream in slow}
+        ages_s = {s: (self._stamp_ns - ns) / 1e9 + step_s for s, (ns, raw) in latest.items() if raw}
+        skipped, missed = best_start(self.every, step_s, ages_s)
+        self.catch_up(skipped)
+        if missed:
+            print(
+                f"record: {', '.join(s.name for s in missed)} will sample only between the kept ticks, so "
+                "`export` cannot write them as nuScenes or OPV2V. Let these sensors sample at every tick",
+                file=sys.stderr,
+            )
+
     def record(
         self, output: Output, ticks: int | None, hooks: list[RecordingHook], attributes: dict[str, Any]
     ) -> None:
@@ -197,6 +218,8 @@ class Recorder:
             attributes["label_sources"] = [view._asdict() for view in self._views]
         self.catch_up(0)
         step_s = self.simulation.step_s or self.aligner.step_ns / 1e9
+        if self.every > 1:
+            self._meet_slow_sensors(step_s)
         self._thinner = Thinner(self.every, self.streams, step_s, source_topics(self._views))
         start = time.monotonic()
         try:

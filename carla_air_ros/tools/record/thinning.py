@@ -3,9 +3,18 @@
 import bisect
 import collections
 import dataclasses
+import math
 
 from carla_air_ros.tools.record.rows import Gap, Row, Sample
-from carla_air_ros.tools.record.streams import LONGEST_DELAY_NS, MARKERS, OBJECTS, TF, Stream, Timing
+from carla_air_ros.tools.record.streams import (
+    LONGEST_DELAY_NS,
+    MARKERS,
+    OBJECTS,
+    ROUNDING,
+    TF,
+    Stream,
+    Timing,
+)
 
 TICKS_KNOWN, SCENES_KNOWN, IMAGES_KNOWN = 4096, 256, 3
 
@@ -14,6 +23,19 @@ def is_carried(stream: Stream) -> bool:
     """Whether a stream's samples add up, so that those of a skipped tick belong to the next kept one."""
     is_measurement = stream.timing in (Timing.FAST, Timing.EVENT) and stream.has_group
     return stream.timing in (Timing.STATE, Timing.COMMAND) or (is_measurement and stream.kind != "Image")
+
+
+def best_start(every: int, step_s: float, ages_s: dict[Stream, float]) -> tuple[int, list[Stream]]:
+    """How many ticks to skip so that the kept ticks meet the slow sensors', and the sensors that they miss.
+
+    `ages_s` is how old each sensor's last sample is at the next tick. Lidars count more than cameras.
+    """
+    cycles = {s: math.gcd(every, math.ceil(s.period_s / step_s / ROUNDING)) for s in ages_s}
+    missed = [
+        [s for s, age_s in ages_s.items() if (round(age_s / step_s) + skipped) % cycles[s]]
+        for skipped in range(math.lcm(*cycles.values()))
+    ]
+    return min(enumerate(missed), key=lambda each: (sum(s.kind != "Image" for s in each[1]), len(each[1])))
 
 
 class Thinner:

@@ -200,13 +200,14 @@ def test_names_are_safe_in_paths_and_stay_apart():
 
 
 @pytest.mark.parametrize(
-    ("count", "share", "in_val"), [(1, 0.2, 0), (2, 0.2, 1), (10, 0.3, 3), (3, 0, 0), (3, 1, 3)]
+    ("count", "share", "in_val"),
+    [(1, 0.2, []), (2, 0.2, [1]), (10, 0.3, [3, 6, 9]), (3, 0, []), (3, 1, [0, 1, 2])],
 )
-def test_the_last_episodes_are_for_validation_and_a_file_counts_once(tmp_path, count, share, in_val):
+def test_the_episodes_for_validation_are_spread_and_a_file_counts_once(tmp_path, count, share, in_val):
     for number in range(count):
         (tmp_path / f"{number}.h5").touch()
     splits = [source.split for source in find_inputs([tmp_path, tmp_path / "0.h5"], share)]
-    assert splits == ["train"] * (count - in_val) + ["val"] * in_val
+    assert splits == ["val" if number in in_val else "train" for number in range(count)]
 
 
 @pytest.mark.long

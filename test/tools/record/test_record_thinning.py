@@ -4,7 +4,7 @@ import pytest
 
 from carla_air_ros.tools.record.rows import Gap, Row, Sample
 from carla_air_ros.tools.record.streams import OBJECTS, Stream, Timing
-from carla_air_ros.tools.record.thinning import Thinner
+from carla_air_ros.tools.record.thinning import Thinner, best_start
 
 STEP_NS = 10**8
 
@@ -71,3 +71,11 @@ def test_a_late_sweep_of_the_kept_tick_itself_wins_over_the_one_before():
     lidar = stream("lidar", period_s=0.2, kind="PointCloud2")
     rows = thinned(4, [(lidar, n, n + 1) for n in range(100, 111, 2)])
     assert stored(rows, lidar) == [(100, 100), (104, 104), (108, 108), (112, 110)]
+
+
+def test_the_first_kept_tick_meets_the_lidars_before_the_cameras():
+    lidar, other = (stream(name, period_s=0.2, kind="PointCloud2") for name in ("lidar", "other"))
+    camera, rare = stream("camera", period_s=0.4, kind="Image"), stream("rare", period_s=0.3, kind="Image")
+    assert best_start(2, 0.1, {}) == best_start(2, 0.1, {lidar: 0.2, rare: 0.1}) == (0, [])
+    assert best_start(2, 0.1, {lidar: 0.3, camera: 0.2}) == (1, [camera])
+    assert best_start(4, 0.1, {lidar: 0.3, other: 0.1, camera: 0.1}) == (3, [])

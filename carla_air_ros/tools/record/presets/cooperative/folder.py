@@ -101,8 +101,8 @@ class RunFolder:
             return None
         try:
             stored = json.loads(manifest.read_bytes())
-        except (ValueError, RecursionError):
-            stored = None
+        except (ValueError, RecursionError) as error:
+            return self._refuse(f"{manifest} is damaged: {error}. Correct it, or ")
         if not isinstance(stored, dict) or stored.get("format") != FORMAT:
             return self._refuse(f"{manifest} is damaged, or was not written by this preset. Please ")
         if (version := stored.get("format_version")) != VERSION:

@@ -127,7 +127,7 @@ class _Run:
             recorder.record(output, options.ticks, [hook], {"preset": options.preset})
             if recorder.statistics.was_interrupted:
                 return False
-            if defects := recorder.defects(output):
+            if defects := recorder.defects(output, options.labels):
                 raise BridgeError(f"episode {index} is incomplete: {'; '.join(defects)}")
         folder.finish(index)
         for line in recorder.statistics.summary(folder.episode(index), folder.episode(index).stat().st_size):
