@@ -67,7 +67,9 @@ def test_a_collision_has_the_stamp_of_its_tick_and_still_stops_the_physics(syste
     system.place("SimpleFlight", (431, 312, 0.8))
     system.capture(odometry)
     sink(system, 30)
-    first_on_ground = next(m for m in odometry if m.pose.pose.position.z < 0.1)
+    lowest_m = min(m.pose.pose.position.z for m in odometry)
+    first_on_ground = next(m for m in odometry if m.pose.pose.position.z < lowest_m + 5e-4)
+    assert lowest_m < 0.1
     assert ns(hits[0]) == ns(first_on_ground) and len(hits) == 1
     assert xyz(hits[0].point) == pytest.approx((431, 312, 0), abs=0.03)
     physics = system.air("simGetGroundTruthKinematics", "")

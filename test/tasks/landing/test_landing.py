@@ -13,6 +13,7 @@ import pytest
 
 from carla_air_ros.client import CarAndDrone, connect
 from carla_air_ros.errors import ConfigError
+from carla_air_ros.sandbox.air import pawn
 from carla_air_ros.tasks.landing.flight import Landing
 from carla_air_ros.tasks.landing.guidance import Phase
 from carla_air_ros.tasks.landing.main import main
@@ -83,7 +84,7 @@ def test_it_lands_on_the_middle_of_a_turning_cars_roof_and_leaves_the_world_as_f
     start, touchdown, ridden = (in_car(system, at(after_s)) - roof for after_s in (-took_s, 0, 2))
     assert start == pytest.approx((0, 6, 12), abs=0.2) and took_s < 20
     assert error_m == pytest.approx(np.hypot(*touchdown[:2]), abs=0.002) and error_m < 0.15
-    assert touchdown[2] == pytest.approx(system.drone.bounding_box.extent.z, abs=0.02)
+    assert touchdown[2] == pytest.approx(pawn.HALF_SIZE_M[2], abs=0.02)
     assert event.header.frame_id == "base_link/pad"
     assert xyz(event.pose.position) == pytest.approx(touchdown, abs=0.002)
     assert ridden == pytest.approx(touchdown, abs=0.03)
