@@ -22,7 +22,7 @@
     grid_map/local_update_range_y: 8.0
     grid_map/local_update_range_z: 5.0
     grid_map/local_map_margin: 30  # cells, so that it remembers what the drone is passing
-    grid_map/obstacles_inflation: 0.59  # three cells: the drone's corners reach 0.42 m
+    grid_map/obstacles_inflation: 0.59  # three cells, about as far as the rotor guards reach
     # One time-out would stop it for good, as at any pause. The adapter stops the drone if depth is missing.
     grid_map/odom_depth_timeout: 1.0e+9
 
