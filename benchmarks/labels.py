@@ -11,11 +11,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from carla_air_ros import frames
-from carla_air_ros.ground.sensors.static_markers import FIRST_PARKED_ID
 from carla_air_ros.labels.camera import label_image
 from carla_air_ros.labels.categories import category_named, category_of_actor
 from carla_air_ros.labels.lidar import points_in_boxes
-from carla_air_ros.labels.schema import IGNORED, OBJECT_3D, Category, drone_id
+from carla_air_ros.labels.schema import FIRST_PARKED_ID, IGNORED, OBJECT_3D, Category, drone_id
 from carla_air_ros.sandbox.air.shape import PARTS
 from carla_air_ros.sandbox.ground import blueprints, shapes
 from carla_air_ros.sandbox.pose import directions, make_pose

@@ -11,7 +11,8 @@ from carla_air_ros.frames import Pose
 
 NEAR_M = 0.05  # what is nearer to a camera's plane than this is not projected
 _CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
-_EDGES = np.array([(a, a | bit) for a in range(8) for bit in (1, 2, 4) if not a & bit]).T
+EDGES = [(a, a | bit) for a in range(8) for bit in (1, 2, 4) if not a & bit]  # between `Boxes.corners`
+_STARTS, _ENDS = np.array(EDGES).T
 
 
 def _matrix_of_products() -> np.ndarray:
@@ -62,11 +63,6 @@ def boxes_in(objects: np.ndarray, frame_in_map: Pose) -> Boxes:
     return Boxes(centres, turn.T @ rotation_matrices(objects["orientation"]), objects["size"] / 2)
 
 
-def corners_in_map(objects: np.ndarray) -> np.ndarray:
-    """The corners [n, 8, 3] of rows that have a `centre`, an `orientation` and a `size`."""
-    return boxes_in(objects, Pose()).corners()
-
-
 def may_be_in_view(
     objects: np.ndarray, optical_in_map: Pose, k: np.ndarray, width: int, height: int
 ) -> np.ndarray:
@@ -80,7 +76,7 @@ def may_be_in_view(
 
 def _slopes_of_cut(corners: np.ndarray) -> np.ndarray:
     """The bounds of x/z and y/z for the part of each box that lies beyond the near plane."""
-    starts, ends = corners[:, _EDGES[0]], corners[:, _EDGES[1]]
+    starts, ends = corners[:, _STARTS], corners[:, _ENDS]
     with np.errstate(all="ignore"):
         share = (NEAR_M - starts[..., 2]) / (ends[..., 2] - starts[..., 2])
         points = np.concatenate([corners, starts + share[..., None] * (ends - starts)], axis=1)

@@ -7,6 +7,7 @@ import numpy as np
 
 # Far above the ids of CARLA's actors, and below those of the vehicles that are scenery.
 FIRST_DRONE_ID = 2**28
+FIRST_PARKED_ID = 2**29  # of those vehicles. The pseudo sensors' ids are higher still.
 IGNORED = 0xFFFF  # in a mask: a pixel of a vehicle or a person that has no label
 
 

@@ -470,6 +470,8 @@ AIRSIM_KINDS = {kind.name: kind for kind in _AIRSIM_ROWS}
 SENSORS = tuple(kind.type_id for kind in _CARLA_ROWS if not kind.is_pseudo)
 PSEUDO = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_pseudo)
 CAMERAS = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_camera)
+# The attributes of a pinhole camera that decide where a point appears in its image.
+LENS_PREFIXES = ("image_size_", "fov", "lens_circle_", "lens_k", "lens_x_", "lens_y_")
 PINHOLE_CAMERAS = tuple(type_id for type_id in CAMERAS if not type_id.endswith((".wide_angle_lens", ".dvs")))
 RATE_LIMITED_BY_BRIDGE = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_rate_limited_by_bridge)
 

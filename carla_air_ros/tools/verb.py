@@ -1,10 +1,12 @@
-"""What every tool needs, with or without ROS: flags that are numbers, and the way that a tool ends."""
+"""What every tool needs, with or without ROS: the types of its flags, and the way that it ends."""
 
 import argparse
 import contextlib
+import os
 import signal
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 from carla_air_ros.errors import INTERRUPTED
 from carla_air_ros.stop_signals import STOP_SIGNALS
@@ -18,6 +20,10 @@ def whole_number(least: int, most: int) -> Callable[[str], int]:
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from {least} to {most:,}")
 
     return parse
+
+
+def user_path(text: str) -> Path:
+    return Path(os.path.expanduser(text))
 
 
 def _unwind_at_stop_signals() -> None:

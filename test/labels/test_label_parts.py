@@ -8,7 +8,7 @@ import pytest
 from carla_air_ros.frames import Pose
 from carla_air_ros.labels.categories import category_named, category_of_actor
 from carla_air_ros.labels.drones import drone_objects
-from carla_air_ros.labels.geometry import corners_in_map, rotation_matrices
+from carla_air_ros.labels.geometry import boxes_in, rotation_matrices
 from carla_air_ros.labels.lidar import points_in_boxes
 from carla_air_ros.labels.schema import Category, drone_id
 from support.ray_scene import GROUND, Solid, cast, pose_of, table, turn
@@ -18,7 +18,7 @@ def test_matrices_and_corners():
     solid = Solid(1, (5, -7, 2), (4, 2, 1), (20, -35, 110))
     objects = table(solid.row())
     assert rotation_matrices(objects["orientation"])[0] == pytest.approx(turn(20, -35, 110))
-    assert corners_in_map(objects)[0, 0b101] == pytest.approx(
+    assert boxes_in(objects, Pose()).corners()[0, 0b101] == pytest.approx(
         solid.centre + turn(20, -35, 110) @ (2, -1, 0.5)
     )
 

@@ -12,10 +12,9 @@ from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity
 from carla_air_ros.ground.sample_sync import SAMPLE_WAIT_S
 from carla_air_ros.ground.sensors.base import MAX_WAITING_SAMPLES
+from carla_air_ros.rig.kinds import LENS_PREFIXES
 from carla_air_ros.rig.objects import ObjectSpec
 from carla_air_ros.timing.history import History
-
-_LENS_PREFIXES = ("image_size_", "fov", "lens_circle_", "lens_k", "lens_x_", "lens_y_")
 
 
 class HiddenCamera:
@@ -23,7 +22,7 @@ class HiddenCamera:
 
     def __init__(self, context: GroundContext, type_id: str, camera: Entity, place: str) -> None:
         self._context, connection = context, context.connection
-        attributes = {key: text for key, text in camera.attributes.items() if key.startswith(_LENS_PREFIXES)}
+        attributes = {key: text for key, text in camera.attributes.items() if key.startswith(LENS_PREFIXES)}
         # CARLA counts `sensor_tick` from a sensor's spawning, so a later twin must sample at every tick.
         if context.parameters.ticks and camera.first_tick_id == connection.world.get_snapshot().frame:
             attributes["sensor_tick"] = camera.attributes["sensor_tick"]

@@ -13,6 +13,7 @@ from carla_air_ros.ground.client import convert
 from carla_air_ros.ground.client.connection import CarlaConnection
 from carla_air_ros.ground.sensors.camera import CLASS_COLOURS
 from carla_air_ros.labels.categories import category_named
+from carla_air_ros.labels.schema import FIRST_PARKED_ID
 from carla_air_ros.messages.markers import marker
 from carla_air_ros.ros.cdr import Element, Rows
 from carla_air_ros.ros.fields import build
@@ -24,8 +25,6 @@ _CLASSES = (
 VEHICLE_CLASSES = ("Car", "Truck", "Bus", "Train", "Motorcycle", "Bicycle")
 # AirSim gives an arbitrary class to a mesh without one, which may be the sky's.
 MAX_BOX_M = 500.0
-# Far above the actors' ids, and below those of the pseudo sensors.
-FIRST_PARKED_ID = 2**29
 _LANE_STEP_M = 2.0
 
 

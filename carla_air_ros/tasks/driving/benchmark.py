@@ -1,7 +1,6 @@
 """Scores a driver on the benchmark of the CARLA paper (CoRL 2017). Run it again to resume."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from carla_air_ros.tools.command_line import (
     until_interrupted,
     whole_number,
 )
+from carla_air_ros.tools.verb import user_path
 
 VERB = "driving_benchmark"
 
@@ -104,7 +104,7 @@ def main(arguments: list[str]) -> int:
     add("--seed", type=SEED, default=0, metavar="N", help="of the routes, the traffic and the sandbox (0)")
     add(
         "--output",
-        type=lambda text: Path(os.path.expanduser(text)),
+        type=user_path,
         default=Path(f"{VERB}.json"),
         metavar="FILE.json",
         help=f"the results, with the plot beside them as FILE.png ({VERB}.json)",

@@ -17,16 +17,13 @@ from carla_air_ros.tasks.dynamics.fmu import Fmu
 from carla_air_ros.tasks.dynamics.vehicle import FmuVehicle
 from carla_air_ros.tools.command_line import Parser, open_simulation, until_interrupted
 from carla_air_ros.tools.sandbox_setup import QUICK_SETTINGS
+from carla_air_ros.tools.verb import user_path
 
 VERB = "external_dynamics"
 SANDBOX_TICK_S = 0.02
 SETTLING_S = 1.0
 PROGRESS_PERIOD_S = 2.0  # by the wall clock
 _NO_INPUTS = "The signal map has no inputs, so the car obeys no command"
-
-
-def _path(text: str) -> Path:
-    return Path(os.path.expanduser(text))
 
 
 def _seconds(text: str) -> float:
@@ -126,8 +123,8 @@ def _run(options: argparse.Namespace) -> int:
 def main(arguments: list[str]) -> int:
     parser = Parser(VERB, __doc__)
     add, either = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
-    either("--fmu", type=_path, metavar="FILE", help="the model (the example, a bicycle model)")
-    add("--signals", type=_path, metavar="FILE.yaml", help="its signal map (the FMU's name, with .yaml)")
+    either("--fmu", type=user_path, metavar="FILE", help="the model (the example, a bicycle model)")
+    add("--signals", type=user_path, metavar="FILE.yaml", help="its signal map (the FMU's name, with .yaml)")
     add(
         "--set",
         type=_assignment,
@@ -139,7 +136,10 @@ def main(arguments: list[str]) -> int:
     add("--car", metavar="NAME", help="the car to move (the first)")
     add("--duration", type=_seconds, default=math.inf, metavar="S", help="simulated seconds (until Ctrl+C)")
     either(
-        "--build-example", type=_path, metavar="FILE.fmu", help="only write the example and its signal map"
+        "--build-example",
+        type=user_path,
+        metavar="FILE.fmu",
+        help="only write the example and its signal map",
     )
     add("--fmi", type=int, choices=(2, 3), help="the example's standard (2)")
     options = parser.parse(arguments)

@@ -12,6 +12,7 @@ from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.tasks.landing.flight import RIDE_S, Landing, Outcome, Sample
 from carla_air_ros.tools.command_line import SEED, Parser, open_simulation, until_interrupted
 from carla_air_ros.tools.sandbox_setup import BARE_RIG, QUICK_SETTINGS
+from carla_air_ros.tools.verb import user_path
 
 PROGRESS_PERIOD_S = 2.0
 
@@ -96,9 +97,7 @@ def main(arguments: list[str]) -> int:
     add("--car", metavar="NAME", help="the car to land on (the first)")
     add("--drone", metavar="NAME", help="the drone to land (the default one)")
     add("--no-carry", action="store_true", help="do not teleport the landed drone along with the car")
-    add(
-        "--plot", type=lambda text: Path(os.path.expanduser(text)), metavar="FILE.png", help="draw the flight"
-    )
+    add("--plot", type=user_path, metavar="FILE.png", help="draw the flight")
     add("--overwrite", action="store_true", help="replace the plot's file if it exists")
     options = parser.parse(arguments)
     return until_interrupted("land", lambda: _land(options))

@@ -14,8 +14,8 @@ from carla_air_ros.labels.schema import drone_id
 from carla_air_ros.names import MAP
 from carla_air_ros.tools.export.inputs import safe_names
 from carla_air_ros.tools.record import Dataset
+from carla_air_ros.tools.record.reader import BOXES_3D, LABELS_3D
 
-LABELS_3D, BOXES_3D = "scene/labels_3d", "scene/boxes_3d"
 STANDALONE = "standalone"  # the kind of an agent that is only a sensor, such as a camera on a pole
 _KINDS = {"vehicle": "car", "walker": "walker", "airsim": "drone"}
 _SAME_TIME_NS = 1_000_000

@@ -15,15 +15,15 @@ from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
 from carla_air_ros.labels.geometry import rotation_matrices
 from carla_air_ros.labels.lidar import points_in_boxes
-from carla_air_ros.labels.schema import OBJECT_3D, Category
-from carla_air_ros.tools.export.agents import BOXES_3D, LABELS_3D, Agent, Sensor, Survey
+from carla_air_ros.labels.schema import FIRST_PARKED_ID, OBJECT_3D, Category
+from carla_air_ros.tools.export.agents import Agent, Sensor, Survey
 from carla_air_ros.tools.export.inputs import Input
 from carla_air_ros.tools.record import Dataset, images
 from carla_air_ros.tools.record.progress import ProgressLine
+from carla_air_ros.tools.record.reader import BOXES_3D, LABELS_3D
 
 _MOST_TILT_DEG = 15
 _INDEX_CACHE_BYTES = 1 << 19
-_FIRST_PARKED_ID = 2**29
 # By the classes of derived_object_msgs. The bridge gives class 9 to buses, and to the scenery's trains.
 _OLD_CLASSES = {4: Category.WALKER, 5: Category.BICYCLE, 6: Category.CAR, 7: Category.TRUCK}
 _OLD_CLASSES |= {8: Category.MOTORCYCLE, 9: Category.BUS}
@@ -55,7 +55,7 @@ def _objects_of(boxes: np.ndarray) -> np.ndarray:
     objects = np.zeros(len(boxes), OBJECT_3D)
     for name in ("id", "centre", "orientation", "size", "velocity"):
         objects[name] = boxes[name]
-    objects["is_scenery"] = boxes["id"] >= _FIRST_PARKED_ID
+    objects["is_scenery"] = boxes["id"] >= FIRST_PARKED_ID
     objects["category"] = [_OLD_CLASSES.get(old, Category.OTHER_VEHICLE) for old in boxes["class"].tolist()]
     objects["category"][objects["is_scenery"] & (boxes["class"] == 9)] = Category.OTHER_VEHICLE
     return objects

@@ -1,7 +1,6 @@
 """The output folder. An export appears in it whole or not at all, and replaces only an earlier export."""
 
 import contextlib
-import fcntl
 import os
 import shutil
 import signal
@@ -13,7 +12,7 @@ import numpy as np
 
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.stop_signals import STOP_SIGNALS
-from carla_air_ros.tools.output_folder import require_free
+from carla_air_ros.tools.output_folder import lock, require_free
 
 FILE_LIST = "export_files.txt"
 _HEADING = "# The files of carla_air_ros's export. `export --overwrite` deletes no others.\n"
@@ -106,12 +105,10 @@ def _locked(folder: Path) -> Iterator[None]:
     handle = os.open(folder, os.O_RDONLY)
     try:
         try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            lock(handle, f"another export is writing to {folder}")
+        except ConfigError as error:
             made = []
-            raise BridgeError(f"another export is writing to {folder}") from None
-        except OSError:
-            pass  # some network disks have no locks
+            raise BridgeError(str(error)) from None
         yield
     finally:
         with contextlib.suppress(OSError):

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import json
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -21,7 +20,7 @@ from carla_air_ros.tools.export.opv2v import Opv2vWriter
 from carla_air_ros.tools.export.sheet import sheet_png
 from carla_air_ros.tools.export.writer import Writer
 from carla_air_ros.tools.record import Dataset
-from carla_air_ros.tools.verb import until_interrupted, whole_number
+from carla_air_ros.tools.verb import until_interrupted, user_path, whole_number
 
 WRITERS: dict[str, type[Writer]] = {"coco": CocoWriter, "nuscenes": NuScenesWriter, "opv2v": Opv2vWriter}
 SHEET, SUMMARY = "contact_sheet.png", "export.json"
@@ -50,7 +49,7 @@ def _pattern(text: str) -> re.Pattern:
 def _path(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
-    return Path(os.path.expanduser(text))
+    return user_path(text)
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:

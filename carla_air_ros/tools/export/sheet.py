@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from carla_air_ros.errors import ConfigError
-from carla_air_ros.labels.geometry import NEAR_M, Boxes
+from carla_air_ros.labels.geometry import EDGES, NEAR_M, Boxes
 from carla_air_ros.tools.drawing import write_label
 
 MOST_TILES, COLUMNS = 12, 4
@@ -20,8 +20,7 @@ _BGR = {
     **{"motorcycle": (255, 100, 170), "bicycle": (255, 120, 0), "walker": (60, 60, 255)},
     **{"drone": (255, 0, 255), "other_vehicle": (150, 190, 150), IGNORED: (235, 235, 235)},
 }
-# Between the numbers of `Boxes.corners`. The last two cross out the front, to show the heading.
-_EDGES = [*((a, a | bit) for a in range(8) for bit in (1, 2, 4) if not a & bit), (4, 7), (5, 6)]
+_EDGES = [*EDGES, (4, 7), (5, 6)]  # the last two cross out the front, to show the heading
 
 
 class Tile:

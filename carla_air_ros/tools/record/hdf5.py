@@ -14,8 +14,8 @@ from carla_air_ros.errors import ConfigError
 from carla_air_ros.tools.record import images
 from carla_air_ros.tools.record.columns import Ragged, columns_of, file_in, pixels_of
 from carla_air_ros.tools.record.journal import JournaledFile
-from carla_air_ros.tools.record.labelling import LABELS, Labeller
-from carla_air_ros.tools.record.reader import END, JSON_ATTRIBUTES
+from carla_air_ros.tools.record.labelling import Labeller
+from carla_air_ros.tools.record.reader import END, JSON_ATTRIBUTES, LABELS
 from carla_air_ros.tools.record.rows import Gap, Row, Sample
 from carla_air_ros.tools.record.scene import Scene
 from carla_air_ros.tools.record.statistics import Times

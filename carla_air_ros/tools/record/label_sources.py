@@ -11,6 +11,7 @@ from rclpy.serialization import deserialize_message
 
 from carla_air_ros.client import Entity, Simulation, required_type
 from carla_air_ros.errors import ConfigError
+from carla_air_ros.rig.kinds import LENS_PREFIXES
 from carla_air_ros.ros.frame_lookup import TF_MESSAGE, Edge, edge_of, pose_in_root
 from carla_air_ros.tools.record.streams import HELPER_MARK, TF, TF_STATIC, is_chosen, is_helper
 from carla_air_ros.tools.record.views import View, is_same_pose
@@ -18,12 +19,11 @@ from carla_air_ros.tools.record.views import View, is_same_pose
 _COLOUR = "sensor.camera.rgb"
 _SOURCES = {"instance": "sensor.camera.instance_segmentation", "depth": "sensor.camera.depth"}
 _PINHOLE = (_COLOUR, *_SOURCES.values(), "sensor.camera.semantic_segmentation", "sensor.camera.normals")
-_LENS = re.compile("image_size_[xy]|fov|lens_(circle_.*|k|kcube|[xy]_size)")
 _TF_DEPTH, _TICKS_FOR_TF, _TF_WAIT_S = 100, 10, 0.3
 
 
 def _lens(entry: dict[str, Any]) -> dict[str, float]:
-    return {key: float(value) for key, value in entry["attributes"].items() if _LENS.fullmatch(key)}
+    return {key: float(value) for key, value in entry["attributes"].items() if key.startswith(LENS_PREFIXES)}
 
 
 def _topic(path: str) -> str:

@@ -17,13 +17,11 @@ from carla_air_ros.tools.record import images
 from carla_air_ros.tools.record.attributes import agent_of
 from carla_air_ros.tools.record.columns import Ragged, frame_of, image_view
 from carla_air_ros.tools.record.history import Moment
+from carla_air_ros.tools.record.reader import LABELS, LABELS_3D
 from carla_air_ros.tools.record.rows import Row, Sample
 from carla_air_ros.tools.record.scene import Scene
 from carla_air_ros.tools.record.streams import MARKERS, Stream
 from carla_air_ros.tools.record.views import View, is_same_pose
-
-LABELS = "scene/labels_"
-LABELS_3D = f"{LABELS}3d"
 
 
 class Labels(NamedTuple):

@@ -1,7 +1,6 @@
 """The flags of `record`, their defaults, and which of them go together."""
 
 import argparse
-import os
 import re
 import time
 from pathlib import Path
@@ -19,6 +18,7 @@ from carla_air_ros.tools.record.presets.sensors import (
     SCENARIOS,
 )
 from carla_air_ros.tools.record.presets.weather import presets_named
+from carla_air_ros.tools.verb import user_path
 
 IMAGE_SIZE_PX, MOST_PIXELS_PER_SIDE = (640, 480), 4096
 ROUTE_M = 200
@@ -34,10 +34,6 @@ _COOPERATIVE_DEFAULTS: dict[str, Any] = {
     "traffic": PRESETS[COOPERATIVE].traffic,
 }
 _FILE_SUFFIXES = (".h5", ".hdf5", ".mcap")
-
-
-def _path(text: str) -> Path:
-    return Path(os.path.expanduser(text))
 
 
 def _size_px(text: str) -> tuple[int, int]:
@@ -77,7 +73,7 @@ def _add_cooperative_flags(parser: Parser) -> None:
 def _parser(description: str | None) -> Parser:
     parser = Parser("record", description)
     add = parser.add_argument
-    add("--output", type=_path, metavar="FILE", help="ending in .h5 or .mcap (record-<time>.h5)")
+    add("--output", type=user_path, metavar="FILE", help="ending in .h5 or .mcap (record-<time>.h5)")
     add("--ticks", type=whole_number(1, 10**9), metavar="N", help="how many (100, or the preset's number)")
     add("--every", type=whole_number(1, 1000), metavar="N", help="keep every Nth tick; --ticks counts these")
     add("--preset", choices=PRESETS, help="the sensors and the motion (rig: all that there are)")
@@ -95,7 +91,7 @@ def _parser(description: str | None) -> Parser:
     add("--image-format", choices=IMAGE_FORMATS, help="of colour images; the others lose nothing (raw)")
     add("--compress", action="store_true", help="compress images, without loss")
     add("--overwrite", action="store_true", help="replace the file if it exists")
-    add("--recover", type=_path, metavar="FILE", help="only make a file whole again after a kill")
+    add("--recover", type=user_path, metavar="FILE", help="only make a file whole again after a kill")
     _add_cooperative_flags(parser)
     return parser
 

@@ -19,6 +19,8 @@ JSON_ATTRIBUTES = (
     *("weather", "rig", "calibration", "versions", "route", "brightness"),
     *("categories", "agents", "episode", "label_sources"),
 )
+BOXES_3D, LABELS = "scene/boxes_3d", "scene/labels_"
+LABELS_3D = f"{LABELS}3d"
 END = "_end"  # of the column that says where each sample of a ragged one ends
 _ENCODED = (f"image_{images.JPEG}", f"image_{images.PNG}")
 

@@ -11,11 +11,11 @@ from carla_air_ros.ros.fields import vector_of
 from carla_air_ros.tools.record.boxes import Bodies, BodyTracker, boxes_in_image
 from carla_air_ros.tools.record.columns import Ragged, frame_of
 from carla_air_ros.tools.record.history import History, Moment
+from carla_air_ros.tools.record.reader import BOXES_3D
 from carla_air_ros.tools.record.rows import Gap, Row, Sample
 from carla_air_ros.tools.record.streams import LIGHTS, MARKERS, OBJECTS, PARKED, Stream
 from carla_air_ros.tools.record.views import View, source_topics
 
-BOXES_3D = "scene/boxes_3d"
 LIGHT = np.dtype([("id", "<u4"), ("state", "u1"), ("position", "<f8", 3)])
 _PINHOLE = "plumb_bob"
 # The messages whose header names the sensor's own frame.
