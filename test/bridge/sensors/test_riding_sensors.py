@@ -7,7 +7,7 @@ from transforms3d.euler import euler2mat
 from carla_air_ros import client
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
-from support.ros import ns
+from support.ros import ns, xyz
 from support.system import System, true_matrix
 from support.tree import Tree
 
@@ -19,7 +19,8 @@ SETTINGS = {
     },
 }
 OPEN_GROUND = {"ned_origin": (400, -300, 1)}
-POINT = {"x": 0.4, "y": 0.15, "z": -0.25, "roll": 7, "pitch": 55, "yaw": -20}
+# So steep that no tilt of the drone brings the sky into view.
+POINT = {"x": 0.4, "y": 0.15, "z": -0.25, "roll": 7, "pitch": 78, "yaw": -20}
 
 
 def drone(name, *more):
@@ -112,7 +113,14 @@ def test_without_lockstep_tf_gives_the_pose_from_which_a_sample_was_taken(parame
         images, eye = system.ros.listen("/carla/b/eye/image"), system.actor("b_eye")
         assert eye.parent is None
         eye.listen(lambda data: truths.update({round(data.timestamp * 1e9): data.transform.location}))
-        system.run(1.5, fly(system, "b", (430, 300, 11), (6, 2, 1)))
+        command = fly(system, "b", (430, 300, 11), (6, 2, 1))
+
+        def is_under_way():
+            system.run(0.1, command)
+            return np.linalg.norm(xyz(system.state("b").twist.linear)) > 5
+
+        system.ros.wait(is_under_way)  # on a busy machine, the physics lags behind the ticks
+        system.run(1.0, command)
         eye.stop()
         stamps = {ns(t) for message in tree.moving for t in message.transforms if t.child_frame_id == "b"}
         shown = [image for image in images if ns(image) in truths.keys() & stamps][-10:]
