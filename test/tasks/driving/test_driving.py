@@ -124,9 +124,15 @@ def test_drive_waits_behind_a_parked_car_and_fails_by_the_clock(system):
 
 def test_drive_takes_goals_and_is_scored_as_an_external_driver_until_it_goes(system, tmp_path):
     ros, output = system.ros, tmp_path / "external.json"
+
+    def goal_readers():
+        return {tuple(info.endpoint_gid) for info in ros.node.get_subscriptions_info_by_topic("/goal_pose")}
+
     system.play()
+    killed = goal_readers()  # DDS lists the `drive` of an earlier test for 20 s, and a goal to it is lost
     with started(system, "drive") as drive:
         read_until(drive, "waiting for goals")
+        ros.wait(lambda: goal_readers() - killed)
         for fields, cause in (
             ({"header.frame_id": "odom", "pose.position": (*LEFT_GOAL, 0)}, "its frame is 'odom'"),
             ({"pose.position": (float("nan"), 0, 0)}, "its position is (nan"),

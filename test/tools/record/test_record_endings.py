@@ -56,6 +56,22 @@ def wait_for_size(system, recorder, path, size_bytes):
     assert recorder.is_running, recorder.log
 
 
+@pytest.mark.parametrize("name", ["full.h5", "full.mcap"])
+def test_a_full_disk_keeps_whole_ticks(system, record, tmp_path, name):
+    (disk := tmp_path / "disk").mkdir()
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    mount = "mount -t tmpfs -o size=1500k none disk"
+    if not shutil.which("unshare") or subprocess.run([*private, mount], cwd=tmp_path).returncode:
+        pytest.skip("a small disk takes user namespaces")
+    prefix = [*private, f'{mount} && "$@"; code=$?; cp disk/* .; exit $code', "sh"]
+    log = record(system.domain_id, *ENDLESS, "--output", disk / name, prefix=prefix).exits(1)
+    assert "No space left on device" in log, log
+    ticks, images = images_in(tmp_path / name)
+    assert ticks == images > 0 and f"its first {ticks} ticks" in log
+    assert [path.name for path in tmp_path.glob("full*")] == [name]
+
+
+# The last user of `system`: a kill can break a shared-memory port of Fast DDS in the processes that remain.
 def test_ctrl_c_and_a_kill_leave_files_that_can_be_read(system, record, tmp_path, capsys):
     stopped, *killed = (tmp_path / name for name in ("stopped.h5", "killed.h5", "killed.mcap"))
     recorders = {path: record(system.domain_id, *ENDLESS, "--output", path, "--no-step") for path in killed}
@@ -76,20 +92,6 @@ def test_ctrl_c_and_a_kill_leave_files_that_can_be_read(system, record, tmp_path
     log, (ticks, images) = stepper.exits(130), images_in(stopped)
     assert ticks == images > 5 and f"{ticks} ticks of 1 sensor" in log and "none missing" in log
     assert system.ros.do("/get_simulation_state").state.state == PLAYING
-
-
-@pytest.mark.parametrize("name", ["full.h5", "full.mcap"])
-def test_a_full_disk_keeps_whole_ticks(system, record, tmp_path, name):
-    (disk := tmp_path / "disk").mkdir()
-    private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
-    mount = "mount -t tmpfs -o size=1500k none disk"
-    if not shutil.which("unshare") or subprocess.run([*private, mount], cwd=tmp_path).returncode:
-        pytest.skip("a small disk takes user namespaces")
-    prefix = [*private, f'{mount} && "$@"; code=$?; cp disk/* .; exit $code', "sh"]
-    log = record(system.domain_id, *ENDLESS, "--output", disk / name, prefix=prefix).exits(1)
-    ticks, images = images_in(tmp_path / name)
-    assert ticks == images > 0 and "No space left on device" in log and f"its first {ticks} ticks" in log
-    assert [path.name for path in tmp_path.glob("full*")] == [name]
 
 
 def test_in_passive_mode_every_missing_sample_is_a_gap_and_the_bridges_end_is_survived(record, tmp_path):
