@@ -34,6 +34,11 @@ def joined(*paths: str) -> str:
     return "/".join(filter(None, paths))
 
 
+def longest_prefix(path: str, prefixes: Iterable[str]) -> str | None:
+    """The longest prefix that a path lies under. An id may hold slashes, so one prefix may hold another."""
+    return max((prefix for prefix in prefixes if f"{path}/".startswith(f"{prefix}/")), key=len, default=None)
+
+
 def as_token(name: str, kind: str) -> str:
     """The nearest legal name to one that the simulator gave: the camera `0` becomes `camera_0`."""
     if is_token(name):

@@ -17,7 +17,7 @@ from carla_air_ros.client.sensor import Schedule, Sensor
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.frames import Pose
 from carla_air_ros.link.lease import Command
-from carla_air_ros.names import suggestion
+from carla_air_ros.names import longest_prefix, suggestion
 from carla_air_ros.rig import kinds
 from carla_air_ros.ros.fields import find_type
 
@@ -39,11 +39,6 @@ def unknown_name(owner: str, kind: str, name: object, known: Sequence[str]) -> C
     listed = ", ".join(known[:40]) + ", ..." * (len(known) > 40)
     hint = suggestion(str(name), known) or (f"; it has {listed}" if known else "")
     return ConfigError(f"{owner} has no {kind} {name!r}{hint}")
-
-
-def _sensor_of(topic: str, prefixes: Iterable[str]) -> str | None:
-    """The longest prefix that a topic lies under. An id may hold slashes, so one prefix may hold another."""
-    return max((prefix for prefix in prefixes if f"{topic}/".startswith(f"{prefix}/")), key=len, default=None)
 
 
 def spawn_object(
@@ -133,7 +128,7 @@ class SensorOwner:
         prefix = self._sensor_prefix(name)
         prefixes = [prefix, *self._sensor_prefixes(self._bridge.describe()["objects"])]
         pattern, node = f"{re.escape(prefix)}(/.*)?", self._bridge.node
-        return lambda: [topic for topic in node.topics(pattern) if _sensor_of(topic, prefixes) == prefix]
+        return lambda: [topic for topic in node.topics(pattern) if longest_prefix(topic, prefixes) == prefix]
 
     def _search(self) -> None:
         """Add the topics that the bridge publishes under this owner's name."""
@@ -151,8 +146,8 @@ class SensorOwner:
         for topic, type_name in node.topics(f"{prefix}[^_].*").items():
             below = re.sub(f"^{prefix}", "", topic)
             name = below.removesuffix("/image") if type_name.endswith("Image") else below
-            own_prefix = _sensor_of(topic, prefixes) or topic.removesuffix(below) + below.split("/")[0]
-            is_of_vehicle = not self.name and _sensor_of(name, vehicles) is not None
+            own_prefix = longest_prefix(topic, prefixes) or topic.removesuffix(below) + below.split("/")[0]
+            is_of_vehicle = not self.name and longest_prefix(name, vehicles) is not None
             if name in self._sensors or is_of_vehicle or find_type(type_name) is None:
                 continue
             full_name = f"{node.node.get_namespace().rstrip('/')}/{topic}"
@@ -165,10 +160,8 @@ class SensorOwner:
                     schedule = self._aerial_schedule(name, type_name)
                 else:
                     path = own_prefix.removeprefix("carla/")
-                    if (
-                        own_prefix != topic and path not in described
-                    ):  # labels come with their camera's images
-                        path = path.rpartition("/")[0]
+                    if own_prefix != topic and path not in described:
+                        path = path.rpartition("/")[0]  # labels come with their camera's images
                     schedule = self._ground_schedule(described.get(path, {}))
                 self._sensors[name] = Sensor(self._bridge, name, own_prefix, topic, type_name, schedule)
                 if not (schedule.is_latched or _EXTRA_TOPICS.fullmatch(name)):

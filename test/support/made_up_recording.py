@@ -1,4 +1,4 @@
-"""Writes a small recording as docs/record.md describes it: a car and a drone see one object of each class.
+"""Writes a small recording by docs/recording-format.md: a car and a drone see one object of each class.
 
 Everything is turned and tilted, and the drone's camera moves on its mount. The geometry is scipy's.
 """

@@ -11,7 +11,7 @@ import numpy as np
 from carla_air_ros import frames
 from carla_air_ros.frames import Pose
 from carla_air_ros.labels.schema import drone_id
-from carla_air_ros.names import MAP
+from carla_air_ros.names import MAP, longest_prefix
 from carla_air_ros.tools.export.inputs import safe_names
 from carla_air_ros.tools.record import Dataset
 from carla_air_ros.tools.record.reader import BOXES_3D, LABELS_3D
@@ -209,7 +209,7 @@ class Survey:
             path = stream.removeprefix("sensors/")
             if (chosen and not chosen.fullmatch(path)) or not (sensor := self._sensor(stream)):
                 continue
-            owner = max((name for name in agents if path.startswith(f"{name}/")), key=len, default=path)
+            owner = longest_prefix(path, agents) or path
             agent = agents.setdefault(owner, Agent(owner, STANDALONE, drone_id(owner)))
             sensor.id = path.removeprefix(f"{owner}/")
             sensor.labels = self._stream_of(sensor, "labels_2d" if sensor.lens else "labels_lidar")
@@ -219,8 +219,8 @@ class Survey:
             own = (name for name in sorted(self._streams) if name.startswith(f"dynamics/{agent.path}/"))
             for name in own:
                 is_in_map = "pose_position" in self._file[name] and not name.endswith("/odom_local_ned")
-                owner = max((path for path in agents if name.startswith(f"dynamics/{path}/")), key=len)
-                if is_in_map and owner == agent.path and not agent.odometry:
+                is_own = longest_prefix(name.removeprefix("dynamics/"), agents) == agent.path
+                if is_in_map and is_own and not agent.odometry:
                     agent.odometry = name
             agent.sensors.sort(key=self._rank)
             self._find_poses(agent)

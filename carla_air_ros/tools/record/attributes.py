@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from carla_air_ros.client import Simulation
 from carla_air_ros.labels.schema import Category, drone_id
+from carla_air_ros.names import longest_prefix
 from carla_air_ros.resources import config_file
 from carla_air_ros.rig import kinds
 from carla_air_ros.tools.record.reader import FORMAT, VERSION
@@ -22,9 +23,8 @@ def _versions(server: str) -> dict[str, str]:
 
 
 def agent_of(stream_name: str, agents: dict[str, Any]) -> str | None:
-    """The vehicle that a stream belongs to. An id may hold slashes, so it is the longest name that fits."""
-    path = stream_name.partition("/")[2]
-    return max((name for name in agents if path.startswith(f"{name}/")), key=len, default=None)
+    """The vehicle that a stream belongs to."""
+    return longest_prefix(stream_name.partition("/")[2], agents)
 
 
 def format_attributes(rig: dict[str, Any], streams: list[Stream]) -> dict[str, Any]:

@@ -97,13 +97,13 @@ def convert(bag: Path, target: Path) -> None:
     """Write the recording in `bag` to the new file `target`. A bad bag raises `ConfigError`."""
     attributes = _attributes(bag)
     views = [View(**fields) for fields in attributes["label_sources"]]
-    streams = _streams(bag, attributes["rig"], views)
+    streams, sources = _streams(bag, attributes["rig"], views), source_topics(views)
     attributes |= format_attributes(attributes["rig"], list(streams.values()))
     output = Output(target, may_overwrite=False, compress=False, image_format=attributes["image_format"])
     try:
         with output.open(list(streams.values()), attributes):
             for messages in filter(None, _ticks(bag, streams)):
-                output.write(_row(messages, source_topics(views)))
+                output.write(_row(messages, sources))
     except BaseException:
         if output.saved_ticks:  # a part of the recording must not pass for all of it
             target.unlink()

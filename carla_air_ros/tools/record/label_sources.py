@@ -3,7 +3,6 @@
 import itertools
 import re
 import sys
-from collections.abc import Iterable
 from typing import Any
 
 from rclpy.qos import DurabilityPolicy, QoSProfile
@@ -11,6 +10,7 @@ from rclpy.serialization import deserialize_message
 
 from carla_air_ros.client import Entity, Simulation, required_type
 from carla_air_ros.errors import ConfigError
+from carla_air_ros.names import longest_prefix
 from carla_air_ros.rig.kinds import LENS_PREFIXES
 from carla_air_ros.ros.frame_lookup import TF_MESSAGE, Edge, edge_of, pose_in_root
 from carla_air_ros.tools.record.streams import HELPER_MARK, TF, TF_STATIC, is_chosen, is_helper
@@ -59,16 +59,12 @@ def _mounts(simulation: Simulation, paths: set[str], may_step: bool) -> dict[str
 def _carriers(simulation: Simulation, description: dict[str, Any]) -> dict[str, str]:
     """What each sensor moves with: a vehicle, a sensor that has a `control`, or "" for the world."""
     objects, node = description["objects"], simulation.node.node
-
-    def owner(path: str, names: Iterable[str]) -> str:
-        return max((name for name in names if f"{path}/".startswith(f"{name}/")), key=len, default="")
-
     prefix = f"{node.resolve_topic_name('carla')}/"
     controls = (name for name, _ in node.get_topic_names_and_types() if name.endswith("/set_transform"))
-    movers = {owner(name.removeprefix(prefix), objects) for name in controls}
+    movers = {longest_prefix(name.removeprefix(prefix), objects) or "" for name in controls}
     movers |= {name for name, entry in objects.items() if not entry["type"].startswith("sensor.")}
     movers.update(description.get("further_drones", ()))
-    return {path: owner(path, movers) for path in objects}
+    return {path: longest_prefix(path, movers) or "" for path in objects}
 
 
 def _groups(simulation: Simulation, description: dict[str, Any], may_step: bool) -> list[list[str]]:

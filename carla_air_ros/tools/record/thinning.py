@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import math
 
+from carla_air_ros.tools.record.history import IMAGE_TICKS
 from carla_air_ros.tools.record.rows import Gap, Row, Sample
 from carla_air_ros.tools.record.streams import (
     LONGEST_DELAY_NS,
@@ -16,7 +17,7 @@ from carla_air_ros.tools.record.streams import (
     Timing,
 )
 
-TICKS_KNOWN, SCENES_KNOWN, IMAGES_KNOWN = 4096, 256, 3
+TICKS_KNOWN, SCENES_KNOWN = 4096, 256
 
 
 def is_carried(stream: Stream) -> bool:
@@ -55,7 +56,7 @@ class Thinner:
         self._newest: dict[Stream, tuple[Sample, list[Sample]]] = {}
         self._served: dict[Stream, int] = {}  # the last kept tick that has a slow stream's sample
         self._scenes: collections.deque[list[Sample]] = collections.deque(maxlen=SCENES_KNOWN)
-        self._images: collections.deque[list[Sample]] = collections.deque(maxlen=IMAGES_KNOWN)
+        self._images: collections.deque[list[Sample]] = collections.deque(maxlen=IMAGE_TICKS)
 
     def keeps(self, tick_id: int | None) -> bool:
         """The first tick that is asked about is kept."""
