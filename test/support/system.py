@@ -198,6 +198,15 @@ class System:
         self.ros.wait(lambda: self.now_ns() == stamp_ns)
         return stamp_ns
 
+    def catch_up(self):
+        """Wait until the test's CARLA client has the bridge's newest tick, and return that tick's stamp.
+
+        The client answers from its last snapshot, which can arrive later than a ROS message of the same tick.
+        """
+        stamp_ns = ns(self._entity_stamp())
+        self.ros.wait(lambda: self.now_ns() >= stamp_ns)
+        return stamp_ns
+
     def _entity_stamp(self):
         return self.state(self.ros.do("/get_entities").entities[0]).header.stamp
 

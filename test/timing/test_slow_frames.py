@@ -12,5 +12,5 @@ def test_a_step_right_after_a_pause_makes_its_tick():
         system.play()
         system.run(0.01)
         system.pause()
-        before_ns = system.now_ns()
+        before_ns = system.catch_up()
         assert system.step() - before_ns == pytest.approx(0.05e9, abs=2)

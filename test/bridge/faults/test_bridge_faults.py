@@ -50,6 +50,7 @@ def test_after_a_kill_the_next_start_removes_its_leftovers_and_nobody_elses(requ
     with shared("nav2", **place, **options) as system:
         theirs = system.spawn("vehicle.tesla.model3", (400, 300, 0.1), role_name="ego_vehicle")  # like ours
         request.addfinalizer(theirs.destroy)
+        system.ros.wait(lambda: system.world.get_snapshot().has_actor(theirs.id))
         found = system.fingerprint()
         system.start()
         system.run(0.3, lambda: system.ros.send(f"{DRONE}/cmd_vel", {"linear.z": 1}))

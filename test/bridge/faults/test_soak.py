@@ -153,7 +153,9 @@ def test_soak(mode, pytestconfig):
             if rounds >= SHORT_ROUNDS and time.monotonic() > end:
                 break
         assert all(before < after for before, after in itertools.pairwise(clock))
-        assert transforms.newest_ns() <= system.now_ns()
+        newest_ns = transforms.newest_ns()
+        system.catch_up()
+        assert newest_ns <= system.now_ns()
         # rcl answers `get_type_description` by itself, and logs a bad request whole.
         own_lines = [line for line in system.log.splitlines() if "[rcl]" not in line[:60]]
         assert "lost AirSim" not in system.log and max(map(len, own_lines)) < 5000

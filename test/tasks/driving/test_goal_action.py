@@ -51,6 +51,7 @@ def go_to(system, x, y, frame=""):
 def test_a_goal_in_the_cars_own_frame_succeeds_when_the_car_stands_there(system):
     goal = go_to(system, LEFT_GOAL[0] - 18, LEFT_GOAL[1] + 6.75, "ego_vehicle")
     result = goal.ends(SUCCEEDED)
+    system.catch_up()
     assert result.success and result.final_pose.header.frame_id == "world"
     assert math.dist(place(system), LEFT_GOAL) < 2.5 and system.ego.get_velocity().length() < 0.1
     assert xyz(result.final_pose.pose.position)[:2] == pytest.approx(place(system), abs=0.1)

@@ -81,12 +81,14 @@ def test_nothing_is_commanded_before_a_click_or_for_a_goal_that_is_refused(syste
 
 
 def test_the_car_drives_along_the_lanes_to_the_newest_goal_and_then_takes_other_commands(system):
+    system.catch_up()  # its first call is slow, and the second must leave the car no time to brake
     click(system, "/goal_pose", lane_ahead(system, 150))
     system.status("drives")
     route, goal = system.ros.listen(f"{CAR}/waypoints"), lane_ahead(system, 60)
     assert len(route[0].poses) > 20
     click(system, "/goal_pose", goal)
     system.status("ego_vehicle has arrived")
+    system.catch_up()
     assert math.dist(place_of(system.car)[:2], goal[:2]) < 4 and system.car.get_velocity().length() < 0.1
     system.ros.wait(lambda: not system.ros.node.count_publishers(f"{CAR}/vehicle_control_cmd"))
     assert not route[-1].poses

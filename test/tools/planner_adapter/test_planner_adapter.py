@@ -165,6 +165,7 @@ def test_the_space_under_a_tree_is_solid_in_the_depth_and_in_the_cloud(system):
 
 def test_the_drone_follows_a_curve_without_lag_and_stops_when_the_commands_stop(system):
     system.pause()
+    system.catch_up()
     start, errors_m, truth = place_of(system) - system.origin, [], {}
     size_m, rate_rad_s = np.array([2.0, -1.2, 0.3]), 0.9
     for tick in range(110):

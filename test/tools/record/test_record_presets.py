@@ -36,11 +36,13 @@ def system():
 
 
 def as_found(system):
+    system.catch_up()
     return system.fingerprint(), system.ros.do("/get_simulation_state").state.state
 
 
 def test_twelve_streams_share_each_tick_and_the_scene_is_the_simulators(system, record, tmp_path):
     car = system.actor()
+    system.run(1.0)  # the car drops onto the road
     start = true_matrix(car)
     van = system.spawn("vehicle.audi.tt", (start @ (14, 4, 0.3, 1))[:3], yaw_deg=35)
     found = as_found(system)
