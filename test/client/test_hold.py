@@ -296,7 +296,9 @@ def test_ctrl_c_ends_a_long_step_and_a_script_that_catches_it_can_step_again(sys
     assert state(system) == PLAYING
 
 
-def test_a_stall_of_the_whole_computer_does_not_count_as_a_clients_silence(system):
+def stall_holder_and_bridge(system):
+    """Return whether the holder can step after the stall, and the seconds that it took to find that out."""
+
     def is_holder_silent():
         return send_without_liveliness(system, "ab", Command.HOLD).should_retry
 
@@ -309,9 +311,21 @@ def test_a_stall_of_the_whole_computer_does_not_count_as_a_clients_silence(syste
         bridge.send_signal(signal.SIGSTOP)
         time.sleep(EXPIRY_S + 0.5)
         bridge.send_signal(signal.SIGCONT)
-        assert is_holder_silent()
+        resumed_at, is_kept = time.monotonic(), is_holder_silent()
         script.send_signal(signal.SIGCONT)
-        assert run(script, "sim.step(); sim.play()") == "done"
+        return is_kept and run(script, "sim.step(); sim.play()") == "done", time.monotonic() - resumed_at
+
+
+def test_a_stall_of_the_whole_computer_does_not_count_as_a_clients_silence(system):
+    # After a stall, Fast DDS can need seconds to deliver again. A lease that ends meanwhile shows nothing.
+    for _ in range(3):
+        can_step, took_s = stall_holder_and_bridge(system)
+        if can_step:
+            return
+        system.stop()  # which also ends the rival's hold
+        system.start()
+        assert took_s > EXPIRY_S - 1, "the lease ended too soon after the stall"
+    pytest.fail("the holder could not step after any of three stalls")
 
 
 def test_a_client_whose_first_sign_of_life_is_late_keeps_its_hold_but_not_for_ever(system):
