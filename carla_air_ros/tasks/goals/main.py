@@ -53,7 +53,11 @@ class GoalServer:
         self._workers: dict[Vehicle, TripWorker] = {}
 
     def run(self) -> None:
+        told_name = self._name
         while True:
+            if (name := self._name_in_charge) != told_name:
+                told_name = name
+                print(f"The node {name} now carries out the goals. This node is {self._name}.", flush=True)
             for vehicle in set(find_vehicles(self._client)) - self._subscribed:
                 self._subscribed.add(vehicle)
                 on_goal = functools.partial(self._on_goal, vehicle)
@@ -79,13 +83,13 @@ class GoalServer:
         return {endpoint.node_name for endpoint in find(node.resolve_topic_name(topic))}
 
     @property
-    def _is_in_charge(self) -> bool:
+    def _name_in_charge(self) -> str:
         """rviz2's launch and each browser view start such a node. Only the first by name obeys."""
         names = {self._name, *self._node_names(DEFAULT_GOAL_TOPIC)}
-        return self._name == min(name for name in names if name.startswith(_NODE_PREFIX))
+        return min(name for name in names if name.startswith(_NODE_PREFIX))
 
     def _on_default_goal(self, message: Any) -> None:
-        if not self._is_in_charge:
+        if self._name_in_charge != self._name:
             return
         if not (cars := [vehicle for vehicle in find_vehicles(self._client) if not vehicle.is_drone]):
             self._report(f"The goal on {DEFAULT_GOAL_TOPIC} is ignored, because the bridge has no car.")
@@ -107,7 +111,7 @@ class GoalServer:
             self._on_goal(cars[0], message)
 
     def _on_goal(self, vehicle: Vehicle, message: Any) -> None:
-        if not self._is_in_charge:
+        if self._name_in_charge != self._name:
             return
         try:
             goal = _goal_of(message)

@@ -142,16 +142,8 @@ def test_the_drone_climbs_over_a_house_and_then_keeps_its_height(system):
 
 def test_of_two_nodes_one_obeys_and_both_outlive_the_bridge_but_its_trip_does_not():
     with System(RIG, {"ClockSpeed": 10}, **FAST) as system, goal_nodes(system, 2) as await_status:
-
-        def is_answered_once():
-            """The nodes need a moment to discover each other. The second goal marks the first one's end."""
-            lines = []
-            for position, text in (((math.nan, 0, 0), "position.x"), ((0, math.nan, 0), "position.y")):
-                click(system, f"{CAR}/goal_pose", position)
-                lines += await_status(text)
-            return len(lines) == 2
-
-        system.ros.wait(lambda: all(is_answered_once() for _ in range(3)))
+        await_status("now carries out the goals")  # until then, each node can believe that it is alone
+        system.ros.wait(lambda: system.ros.node.count_subscribers(f"{CAR}/goal_pose") == 2)
         system.car = system.actor()
         click(system, f"{CAR}/goal_pose", lane_ahead(system, 300))
         await_status("drives")
