@@ -7,15 +7,19 @@ import sys
 
 
 @contextlib.contextmanager
-def started(system, *arguments):
-    command = [sys.executable, "-m", "carla_air_ros", *map(str, arguments)]
+def started_python(system, *arguments, stdin=subprocess.PIPE):
+    command = [sys.executable, *map(str, arguments)]
     environment = {**os.environ, "ROS_DOMAIN_ID": str(system.domain_id)}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, text=True, env=environment, **pipes) as process:
         try:
             yield process
         finally:
             process.kill()
+
+
+def started(system, *arguments):
+    return started_python(system, "-m", "carla_air_ros", *arguments, stdin=None)
 
 
 def finished(system, *arguments, code=0):

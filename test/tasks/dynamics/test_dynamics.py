@@ -1,11 +1,8 @@
 """`external_dynamics` on a running bridge. The oracle is the same FMU in FMPy's own loop."""
 
 import contextlib
-import os
 import shutil
 import signal
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -14,6 +11,7 @@ import pytest
 from carla_air_ros.client import DISCOVERY_S
 from support.ros import Heard, kind, ns
 from support.system import CAR, System, matrix, yaw
+from support.verbs import started
 
 fmpy = pytest.importorskip("fmpy")
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
@@ -41,19 +39,6 @@ def system(running):
     running.step(10)
     yield running
     running.ros.forget()
-
-
-@contextlib.contextmanager
-def started(system, *arguments):
-    command = [sys.executable, "-m", "carla_air_ros", *map(str, arguments)]
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(
-        command, env={**os.environ, "ROS_DOMAIN_ID": str(system.domain_id)}, **options
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 def has_physics(system):

@@ -5,8 +5,6 @@ import json
 import os
 import signal
 import socket
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,94 +15,9 @@ from carla_air_ros.client import connect
 from carla_air_ros.frames import Pose
 from carla_air_ros.link import codec
 from carla_air_ros.link.lease import EXPIRY_S, SERVICE, Command, LeaseReply, LeaseRequest
+from support.client_script import SCRIPT, run, state
 from support.ros import PAUSED, PLAYING
-from support.system import System
-
-RIG = [{"type": "vehicle.audi.tt", "id": "ego_vehicle"}]
-# It runs each line of its input, and answers with one line.
-SCRIPT = """
-import ctypes, signal, sys
-from carla_air_ros import BridgeError
-from carla_air_ros.client import connect
-signal.signal(signal.SIGINT, signal.default_int_handler)
-with connect(node_name="my_script") as sim:
-    for line in sys.stdin:
-        try:
-            exec(line)
-            print("done", flush=True)
-        except BridgeError as error:
-            print(error, flush=True)
-        except KeyboardInterrupt:
-            print("interrupted", flush=True)
-"""
-# Ctrl+C comes when one of rclpy's functions has sent the request to spawn, or has taken the answer.
-INTERRUPTED_SCRIPT = """
-import signal, sys
-from carla_air_ros.client import connect
-def interrupt(frame, event, _):
-    if event == "return" and frame.f_code.co_name == sys.argv[1]:
-        if any("spawn" in getattr(value, "srv_name", "") for value in frame.f_locals.values()):
-            sys.setprofile(None)
-            signal.raise_signal(signal.SIGINT)
-signal.signal(signal.SIGINT, signal.default_int_handler)
-with connect() as sim:
-    sim.pause()
-    sys.setprofile(interrupt)
-    sim.car().add_sensor("sensor.other.gnss", "left_behind")
-"""
-# The default handler of `rclpy.init()` shuts down every context, which includes the client's.
-RCLPY_SCRIPT = """
-import rclpy, signal, time
-from carla_air_ros.client import connect
-signal.signal(signal.SIGINT, signal.default_int_handler)
-rclpy.init()
-with connect() as sim:
-    sim.pause()
-    sim.car().add_sensor("sensor.other.gnss", "left_behind")
-    try:
-        signal.raise_signal(signal.SIGINT)
-    finally:
-        while sim.node.node.context.ok():
-            time.sleep(0.01)
-"""
-
-
-@pytest.fixture(scope="module")
-def running():
-    with System(RIG, {"ClockSpeed": 100}, lockstep=True) as system:
-        yield system
-
-
-@pytest.fixture
-def system(running):
-    running.play()
-    return running
-
-
-@pytest.fixture
-def sim(system):
-    with connect(domain_id=system.domain_id, node_name="first") as sim:
-        yield sim
-
-
-def state(system):
-    return system.ros.do("/get_simulation_state").state.state
-
-
-@contextlib.contextmanager
-def started(system, *arguments):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    environment = {**os.environ, "ROS_DOMAIN_ID": str(system.domain_id)}
-    with subprocess.Popen([sys.executable, *map(str, arguments)], text=True, env=environment, **pipes) as p:
-        try:
-            yield p
-        finally:
-            p.kill()
-
-
-def run(script, line):
-    print(line, file=script.stdin, flush=True)
-    return script.stdout.readline().strip()
+from support.verbs import started, started_python
 
 
 def send_without_liveliness(system, token, command):
@@ -132,7 +45,7 @@ def test_each_stepping_tool_is_told_who_holds_the_world_and_changes_nothing(syst
         ("driving_benchmark", "--output", tmp_path / "a.json"),
     )
     with contextlib.ExitStack() as stack:
-        for tool in [stack.enter_context(started(system, "-m", "carla_air_ros", *each)) for each in tools]:
+        for tool in [stack.enter_context(started(system, *each)) for each in tools]:
             output = tool.stdout.read()
             assert tool.wait() == 1 and holder in output, output
     env = gymnasium.make("carla_air_ros.tasks:CarlaAir/FollowCar-v0", domain_id=system.domain_id)
@@ -189,7 +102,7 @@ def test_a_holder_is_told_once_what_a_plain_client_has_done(system, sim):
 
 
 def test_a_busy_holder_keeps_the_world_and_a_killed_one_leaves_it_as_found(system, sim):
-    with started(system, "-c", SCRIPT) as script:
+    with started_python(system, "-c", SCRIPT) as script:
         assert run(script, "sim.step(); sim.car().add_sensor('sensor.other.gnss', 'left_behind')") == "done"
         # A PyDLL call keeps Python's global interpreter lock, so no Python thread could speak for the holder.
         assert run(script, f"ctypes.PyDLL(None).sleep({round(EXPIRY_S) + 2}); sim.step()") == "done"
@@ -203,7 +116,7 @@ def test_a_busy_holder_keeps_the_world_and_a_killed_one_leaves_it_as_found(syste
 
 
 def test_a_suspended_holder_loses_the_world_and_is_told(system, sim):
-    with started(system, "-c", SCRIPT) as script:
+    with started_python(system, "-c", SCRIPT) as script:
         assert run(script, "sim.step()") == "done"
         script.send_signal(signal.SIGSTOP)
         system.ros.wait(lambda: not sim.other_holder)
@@ -215,7 +128,7 @@ def test_a_suspended_holder_loses_the_world_and_is_told(system, sim):
 
 
 def test_a_holder_that_is_suspended_within_a_long_step_is_told_so(system, sim):
-    with started(system, "-c", SCRIPT) as script:
+    with started_python(system, "-c", SCRIPT) as script:
         begin_long_step(system, script)
         script.send_signal(signal.SIGSTOP)
         system.ros.wait(lambda: not sim.other_holder)
@@ -223,68 +136,8 @@ def test_a_holder_that_is_suspended_within_a_long_step_is_told_so(system, sim):
         assert "this client was suspended" in script.stdout.readline()
 
 
-def test_what_a_leaving_client_fails_to_destroy_is_destroyed_by_the_bridge(system, sim):
-    with connect(domain_id=system.domain_id) as leaving:
-        leaving.car().add_sensor("sensor.other.gnss", "left_behind")
-
-        def lose_request(*_):
-            raise BridgeError("no answer")
-
-        leaving._lease.abandon = lose_request
-        assert "ego_vehicle/left_behind" in sim.describe()["objects"]
-    assert "ego_vehicle/left_behind" not in sim.describe()["objects"]
-
-
-@pytest.mark.parametrize("is_killed", [False, True])
-def test_a_required_sensor_lasts_until_the_last_client_that_requires_it_has_left(system, sim, is_killed):
-    def sensors():
-        return {path.partition("/")[2] for path in sim.describe()["objects"]} & {"shared", "private"}
-
-    with started(system, "-c", SCRIPT) as script, connect(domain_id=system.domain_id) as last:
-        add = "[sim.car().require_sensor('sensor.other.gnss', name) for name in ('shared', 'private')]"
-        assert run(script, f"sim.protect_spawned(); {add}") == "done"
-        last.protect_spawned()
-        shared = last.car(sensors=()).require_sensor("sensor.other.gnss", "shared")
-        with connect(domain_id=system.domain_id) as second:
-            second.protect_spawned()
-            second.car(sensors=()).require_sensor("sensor.other.gnss", "shared")
-            script.kill() if is_killed else script.stdin.close()
-            system.ros.wait(lambda: script.poll() is not None and "private" not in sensors())
-        system.ros.do("/reset_simulation")
-        last.reset()
-        assert sensors() == {"shared"} and shared.read().header.frame_id == "ego_vehicle/shared"
-    assert not sensors()
-
-
-def test_a_reset_removes_the_clients_own_sensor_although_another_requires_it(system, sim):
-    sim.car().add_sensor("sensor.other.gnss", "shared")
-    with connect(domain_id=system.domain_id) as other:
-        other.protect_spawned()
-        with pytest.raises(BridgeError, match="characters long"):
-            other.world.require_sensor("sensor.pseudo.objects", "x" * 200_000)
-        other.car(sensors=()).require_sensor("sensor.other.gnss", "shared")
-        sim.reset()
-        assert "ego_vehicle/shared" not in sim.describe()["objects"]
-
-
-@pytest.mark.parametrize("function", ["call_async", "_take_client"])
-def test_ctrl_c_inside_rclpy_leaves_the_world_as_found(system, sim, function):
-    with started(system, "-c", INTERRUPTED_SCRIPT, function) as script:
-        output = script.stdout.read()
-    assert output.endswith("KeyboardInterrupt\n"), output
-    assert "ego_vehicle/left_behind" not in sim.describe()["objects"] and state(system) == PLAYING
-
-
-def test_ctrl_c_stays_a_keyboard_interrupt_in_a_script_with_rclpys_signal_handlers(system, sim):
-    with started(system, "-c", RCLPY_SCRIPT) as script:
-        output = script.stdout.read()
-    assert output.endswith("KeyboardInterrupt\n"), output
-    system.ros.wait(lambda: state(system) == PLAYING)
-    assert "ego_vehicle/left_behind" not in sim.describe()["objects"]
-
-
 def test_ctrl_c_ends_a_long_step_and_a_script_that_catches_it_can_step_again(system):
-    with started(system, "-c", SCRIPT) as script:
+    with started_python(system, "-c", SCRIPT) as script:
         begin_long_step(system, script)
         script.send_signal(signal.SIGINT)
         assert script.stdout.readline() == "interrupted\n"
@@ -303,7 +156,7 @@ def stall_holder_and_bridge(system):
         return send_without_liveliness(system, "ab", Command.HOLD).should_retry
 
     bridge = system.programs[0].process
-    with started(system, "-c", SCRIPT) as script:
+    with started_python(system, "-c", SCRIPT) as script:
         assert run(script, "sim.step()") == "done"
         system.ros.wait(lambda: not is_holder_silent())  # a new lease is silent until its first sign of life
         script.send_signal(signal.SIGSTOP)
@@ -373,23 +226,8 @@ def test_stopping_a_stopped_world_answers_that_it_is_stopped_already(system):
     assert system.ros.call("/set_simulation_state", {"state.state": 0}).result.result == 101
 
 
-def test_a_script_that_outlives_the_bridge_leaves_the_next_bridges_objects_alone(system):
-    add = "sim.car().add_sensor('sensor.pseudo.speedometer', '{}')"
-    system.stop()
-    system.start()  # so that both sensors get the same id
-    with started(system, "-c", SCRIPT) as old:
-        assert run(old, add.format("old")) == "done"
-        system.stop()
-        system.start()
-        with connect(domain_id=system.domain_id) as sim:
-            exec(add.format("new"))
-            assert old.communicate("", 60) == ("", None)
-            (own_id,) = sim._lease.spawned
-            assert system.ros.call("/carla/destroy_object", {"id": own_id}).success
-
-
 def test_a_long_step_ends_when_the_bridge_ends(system):
-    with started(system, "-c", SCRIPT) as script:
+    with started_python(system, "-c", SCRIPT) as script:
         begin_long_step(system, script)
         system.stop()
         output, _ = script.communicate("", 60)
