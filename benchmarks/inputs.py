@@ -16,7 +16,7 @@ import rclpy
 from rclpy.duration import Duration
 from rclpy.qos import QoSProfile
 from rclpy.serialization import serialize_message
-from speed import show
+from table import show
 
 from carla_air_ros.ros.fields import build, find_type
 from carla_air_ros.ros.publisher import latched_qos

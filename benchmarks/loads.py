@@ -17,12 +17,13 @@ class Load:
     objects: list
     topics: str = EVERYTHING  # what the reader reads
     verb: str = "carla_node"
-    cars: int = 0  # parked by another client
+    cars: int = 0  # that another client drives
     settings: dict = field(default_factory=dict)
     sandbox_options: tuple = ("--repeat-frames",)
     commander: str = ""
     stalled_topics: str = ""  # what a second, suspended reader has subscribed to
     parameters: dict = field(default_factory=dict)
+    bare_client: str = "sensors.py"  # in floors/
 
 
 def default_rig(**changes):
@@ -42,6 +43,10 @@ def cameras(rgb, *others, **changes):
     return car_with(
         [{"type": f"sensor.camera.{k}", "id": f"camera{n}", **lens} for n, k in enumerate(kinds)], **changes
     )
+
+
+def eight_cameras(**changes):
+    return cameras(6, "depth", "semantic_segmentation", **changes)
 
 
 def lidar(times):

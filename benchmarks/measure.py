@@ -1,6 +1,7 @@
 """One run: a sandbox, a bridge or the floor, and a reader, each in its own process."""
 
 import contextlib
+import dataclasses
 import json
 import signal
 import subprocess
@@ -18,6 +19,7 @@ import psutil
 from carla_air_ros.sandbox import Sandbox
 
 HERE = Path(__file__).parent
+WAYS = ("rclpy", "rcl")  # in which a bare client publishes
 SETTLE_S, READY_TIMEOUT_S = 0.5, 90
 # These topics do not have a message for every tick.
 IRREGULAR = ("dvs_front", "collision", "lane_invasion", "/gps/", "/imu/imu", "/Scene", "/DepthPlanar")
@@ -147,12 +149,13 @@ def watch(world, pids, topics, seconds, sandbox_pids=(), commander=""):
     )
 
 
-def park_cars(world, count):
+def start_cars(world, count):
+    """Spawn cars that drive in circles, so that the pose and the twist of each change at every tick."""
     blueprint = world.get_blueprint_library().find("vehicle.audi.tt")
     for number in range(count):
-        world.spawn_actor(
-            blueprint, carla.Transform(carla.Location(300 + 8 * (number % 25), 5 * (number // 25), 0))
-        )
+        place = carla.Location(300 + 25 * (number % 25), 25 * (number // 25), 0)
+        car = world.spawn_actor(blueprint, carla.Transform(place))
+        car.apply_control(carla.VehicleControl(throttle=0.3, steer=0.6))
 
 
 @contextlib.contextmanager
@@ -171,12 +174,10 @@ def running(load, ticks_per_s=20.0, floor=""):
         )
         client = carla.Client("127.0.0.1", sandbox.carla_port, 1)
         world = client.get_world()
-        park_cars(world, load.cars)
+        start_cars(world, load.cars)
         if floor:
-            ground = ("ground", sandbox.carla_port, rig, ticks_per_s)
-            commands = [
-                (HERE / "floor.py", floor, *(ground if load.objects else ("aerial", sandbox.airsim_port)))
-            ]
+            ports = sandbox.carla_port, sandbox.airsim_port
+            commands = [(HERE / "floors" / load.bare_client, floor, *ports, rig, ticks_per_s)]
         else:
             values = {
                 "port": sandbox.carla_port,
@@ -198,3 +199,17 @@ def running(load, ticks_per_s=20.0, floor=""):
 def run(load, seconds, ticks_per_s=20.0, floor=""):
     with running(load, ticks_per_s, floor) as (world, pids, sandbox_pids):
         return watch(world, pids, load.topics, seconds, sandbox_pids, load.commander)
+
+
+def in_turn(options, *runs):
+    """Measure each pair of a load and a floor's way. They take turns, so a busy spell spoils none alone.
+
+    For each pair, this gives the run of median cost, with the loss of the worst run.
+    """
+    rounds = [[run(load, options.seconds, floor=way) for load, way in runs] for _ in range(options.rounds)]
+    return [
+        dataclasses.replace(
+            sorted(results, key=lambda r: r.cpu_ms)[len(results) // 2], lost=max(r.lost for r in results)
+        )
+        for results in zip(*rounds, strict=True)
+    ]

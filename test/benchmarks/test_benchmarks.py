@@ -22,8 +22,8 @@ def run(script, *arguments):
 
 
 def test_speed_prints_its_table_and_draws_its_plot(tmp_path):
-    output = run("speed.py", "--brief", "--plot", tmp_path / "speed.png")
-    assert re.search(r"\| default rig( \| [\d.]+%?){10} \|", output), output
+    output = run("speed.py", "--brief", "--only=rigs", "--plot", tmp_path / "speed.png")
+    assert re.search(r"\| default rig( \| [\d.]+%?){9} \|", output), output
     assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
 
 
