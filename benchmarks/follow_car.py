@@ -1,11 +1,10 @@
-"""Runs `CarlaAir/FollowCar-v0` as a user would: its check, its speed, many episodes, and three policies.
+"""Runs `CarlaAir/FollowCar-v0` as a user would: its check, many episodes, and three policies.
 
 `scripts/isolated scripts/env python benchmarks/follow_car.py [PART...]`. It fails if a target is missed.
 """
 
 import argparse
 import sys
-import time
 
 import gymnasium
 import numpy as np
@@ -13,7 +12,7 @@ import psutil
 from gymnasium.utils.env_checker import check_env
 from matplotlib.figure import Figure
 
-LEAST_STEPS_PER_S, LEAST_RATIO = 60, 3
+LEAST_RATIO = 3
 SAME_START = (0.01, 0.05, 0.02, 0.25)  # the traffic's pedals outlast a reset by one tick
 
 
@@ -47,21 +46,6 @@ def check(env, _):
     check_env(env.unwrapped)
     print("check_env passed")
     return all(worst < SAME_START)
-
-
-def speed(env, _):
-    env.reset(seed=0)
-    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-
-    def cpu_s():
-        return sum(sum(process.cpu_times()[:2]) for process in processes)
-
-    began, began_cpu_s = time.perf_counter(), cpu_s()
-    steps = sum(len(episode(env, follower, seed)) for seed in range(3))
-    rate = steps / (time.perf_counter() - began)
-    print(f"{rate:.0f} steps/s over {steps} steps, resets included: {rate / 20:.1f} times real time")
-    print(f"{1000 * (cpu_s() - began_cpu_s) / steps:.1f} ms of CPU per step, in all of its processes")
-    return rate >= LEAST_STEPS_PER_S
 
 
 def _footprint():
@@ -132,7 +116,7 @@ def _draw(runs, path):
 
 
 def main():
-    parts = {part.__name__: part for part in (check, speed, episodes, policies)}
+    parts = {part.__name__: part for part in (check, episodes, policies)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)} (all)")
     parser.add_argument("--episodes", type=int, default=357)

@@ -20,6 +20,8 @@ PARTS = (
     "whole",
     "stalled",
     "scaling",
+    "steps",
+    "memory",
 )
 
 
