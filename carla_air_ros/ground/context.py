@@ -24,7 +24,10 @@ class GroundContext:
     traffic_manager: TrafficManager
     tick: Tick  # the latest
     entities: Entities = field(default_factory=Entities)
-    samples: SampleSync = field(default_factory=SampleSync)
+    samples: SampleSync = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.samples = SampleSync(self.ros.executor.fail)
 
 
 def claim_topic(context: GroundContext, topic: str) -> bool:

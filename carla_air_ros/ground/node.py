@@ -171,6 +171,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
         context = GroundContext(
             ros, p, self.link, server, TrafficManager(ros, p, server.map), Tick(server.world.get_snapshot())
         )
+        undo.callback(context.samples.threads.close)
         actor_factory = ActorFactory(context)
         self._is_world_changed = True
         undo.push(lambda kind, error, _: self._leave(context, actor_factory, journal, error))

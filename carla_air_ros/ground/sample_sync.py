@@ -1,16 +1,15 @@
 """Keeps the sensors' threads in step with the thread that ticks."""
 
-import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.plugin import ActorPlugin
+from carla_air_ros.ground.sample_threads import SampleThreads
 from carla_air_ros.timing.history import History
 
 TICKS_KEPT = 64
-TICK_WAIT_S = 0.5
 SAMPLE_WAIT_S = 1.0
 # `listen` returns before its stream is connected, and a tick in between would lose the sample.
 STREAM_OPENING_S = 0.02
@@ -20,7 +19,8 @@ LOSSLESS_OPENING_ROUNDS = 5
 class SampleSync:
     """The place where a sample waits for its tick, and a tick for its samples."""
 
-    def __init__(self) -> None:
+    def __init__(self, fail: Callable[[Exception], None]) -> None:
+        self.threads = SampleThreads(fail, self._notify)
         self._ticks: History[Tick] = History(TICKS_KEPT)
         self._handled = threading.Condition()
         self._first_tick_id = 0
@@ -45,10 +45,11 @@ class SampleSync:
     def release(self, tick: Tick) -> None:
         """Let the samples of this tick be published."""
         self._ticks.add(tick.id, tick)
+        self.threads.release(tick.id)
 
-    def wait_for_tick(self, tick_id: int) -> Tick | None:
-        """Return a sample's tick, or None if that was skipped, is too old, or does not come."""
-        return self._ticks.wait_for(tick_id, TICK_WAIT_S)
+    def find_tick(self, tick_id: int) -> Tick | None:
+        """Return a sample's tick, or None if that was skipped or is too old."""
+        return self._ticks.wait_for(tick_id, 0)
 
     def discard_before(self, tick_id: int) -> None:
         """Have the samples of earlier ticks dropped, because they show the world before a reset."""
@@ -57,11 +58,8 @@ class SampleSync:
     def is_current(self, tick: Tick) -> bool:
         return tick.id >= self._first_tick_id
 
-    @contextlib.contextmanager
-    def finishing_sample(self) -> Iterator[None]:
-        """A sensor changes what `is_pending` reads inside this block."""
+    def _notify(self) -> None:
         with self._handled:
-            yield
             self._handled.notify_all()
 
     def wait_for_samples(self, plugins: list[ActorPlugin], tick: Tick) -> None:

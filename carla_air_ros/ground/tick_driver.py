@@ -148,7 +148,7 @@ class TickDriver(GroundSide):
             plugin.poll()
         self._scene.update()
         if self._ticker is not None:
-            self._ticker.idle()
+            self._context.samples.threads.release(self._ticker.idle())  # no tick is published for these
         if time.monotonic() > self._answered_at + PROBE_PERIOD_S:
             connection = self._context.connection
             connection.require_same_episode(connection.world.get_snapshot())

@@ -139,9 +139,10 @@ class LazyPublisher:
     def publish_message(self, message: Any) -> None:
         if (publisher := self.ros_publisher) is None:
             return
-        with contextlib.suppress(InvalidHandle):
-            try:
-                publisher.publish(message)
-                self.sent += 1
-            except rclpy_implementation.RCLError:  # a reliable writer that is full
-                self.drop(REFUSED_BY_MIDDLEWARE)
+        try:
+            publisher.publish(message)
+            self.sent += 1
+        except InvalidHandle:
+            pass
+        except rclpy_implementation.RCLError:  # a reliable writer that is full
+            self.drop(REFUSED_BY_MIDDLEWARE)

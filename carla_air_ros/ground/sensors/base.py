@@ -13,7 +13,6 @@ from carla_air_ros.rig import kinds
 from carla_air_ros.ros.drops import DropCause
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.publisher import LazyPublisher
-from carla_air_ros.workers import Worker
 
 MAX_WAITING_SAMPLES = 4
 MAX_LATE_TICKS = 20
@@ -58,6 +57,7 @@ class Sensor(ActorPlugin):
     """
 
     publisher: LazyPublisher
+    has_large_samples = False  # they wait for the small ones, and several cores may share them
 
     def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
         self.context, self.entity = context, entity
@@ -72,7 +72,6 @@ class Sensor(ActorPlugin):
         self._done_at_s: float | None = None
         self._is_overdue = False
         self._counted_tick_id = 0  # up to which every sample has come, or been counted as dropped
-        self._worker: Worker | None = None
         self._publishing = threading.Lock()
         self.set_up(group)
 
@@ -81,7 +80,7 @@ class Sensor(ActorPlugin):
         raise NotImplementedError
 
     def publish(self, tick: Tick, data: Any) -> None:
-        """Publish a sample, on the sensor's own thread. `data.raw_data` lives only as long as `data`."""
+        """Publish a sample, off the thread that ticks. `data.raw_data` lives only as long as `data`."""
         raise NotImplementedError
 
     @property
@@ -98,7 +97,6 @@ class Sensor(ActorPlugin):
         if wanted:
             self._done_tick_id, self._done_at_s = self.context.tick.id, None
             self._counted_tick_id = self.context.tick.id + (not self.context.parameters.ticks)
-            self._worker = self._worker or Worker(self.entity.path, self.context.ros.executor.fail)
             self.entity.actor.listen(self._arrive)
             self.context.samples.note_new_stream()
         else:
@@ -108,8 +106,6 @@ class Sensor(ActorPlugin):
         if self._is_listening:
             self._is_listening = False
             self.entity.actor.stop()
-        if self._worker is not None:
-            self._worker.close()
 
     def flush(self) -> None:
         with self._publishing:
@@ -117,13 +113,14 @@ class Sensor(ActorPlugin):
 
     def _arrive(self, data: Any) -> None:
         """Queue a sample. This runs on a thread of the carla module, which the snapshots need too."""
-        self._count_missing(data.frame - 1)
-        self._counted_tick_id = max(self._counted_tick_id, data.frame)
+        tick_id = data.frame
+        self._count_missing(tick_id - 1)
+        self._counted_tick_id = max(self._counted_tick_id, tick_id)
         if self.is_periodic and len(self._waiting) >= MAX_WAITING_SAMPLES:
             self.publisher.drop(_BUSY)
-        elif self._worker is not None:
+        else:
             self._waiting.append(data)
-            self._worker.post(self._handle)
+            self.context.samples.threads.post(tick_id, self._handle, self.has_large_samples)
 
     def _count_missing(self, tick_id: int, cause: DropCause = _MISSING) -> None:
         if tick_id > self._counted_tick_id and self.is_periodic and self.samples_at_every(self.context.tick):
@@ -136,15 +133,15 @@ class Sensor(ActorPlugin):
 
     def _handle(self) -> None:
         data, samples = self._waiting.popleft(), self.context.samples
-        tick = samples.wait_for_tick(data.frame)
+        tick = samples.find_tick(tick_id := data.frame)
         with self._publishing:
             self.is_resumed = self._done_at_s is None
             if tick is not None and samples.is_current(tick) and self._is_listening:
                 self.publish(tick, data)
             elif tick is None and self._is_listening and not self.is_resumed:
                 self.publisher.drop(_TICK_SKIPPED)
-        with samples.finishing_sample():
-            self._done_tick_id, self._done_at_s, self._is_overdue = data.frame, data.timestamp, False
+        # The id goes last, since `is_pending` reads it first.
+        self._done_at_s, self._is_overdue, self._done_tick_id = data.timestamp, False, tick_id
 
     def is_pending(self, tick: Tick) -> bool:
         if self._done_tick_id >= tick.id or not self._is_listening:

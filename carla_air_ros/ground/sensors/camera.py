@@ -54,6 +54,7 @@ class Follower(Protocol):
 class Camera(Sensor):
     """CARLA's colour camera, and the base of its other cameras."""
 
+    has_large_samples = True
     encoding = "bgra8"
     compression: str | None = "jpeg"
     followers: tuple[Follower, ...] = ()

@@ -21,6 +21,7 @@ MIN_LAST_TIME_S = 1e-6
 class Lidar(Sensor):
     """The ray-cast lidar. It publishes whole sweeps, and also a `LaserScan` if it has one channel."""
 
+    has_large_samples = True
     point = point_type(24, **XYZ, intensity=("<f4", 12), ring=("<u2", 16), time=("<f4", 20))
 
     def set_up(self, group: EndpointGroup) -> None:
