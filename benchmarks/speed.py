@@ -20,6 +20,7 @@ PARTS = (
     "whole",
     "stalled",
     "scaling",
+    "parked",
     "steps",
     "memory",
 )
