@@ -100,7 +100,10 @@ class WorkQueue:
             except Exception as error:
                 future.set_exception(error)
             else:
-                then(value if isinstance(value, Future) else finished(value), lambda same: same, future)
+                if isinstance(value, Future):
+                    then(value, lambda same: same, future)
+                else:
+                    future.set_result(value)
 
         self.post(run)
         return future

@@ -1,26 +1,27 @@
 """The two ends of the link. They call each other in one process, and use hidden topics when apart."""
 
 import concurrent.futures
+import contextlib
 import itertools
 import json
 import os
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Protocol
-
-from std_msgs.msg import String
+from typing import Any, Protocol
 
 from carla_air_ros.link import codec
 from carla_air_ros.link.codec import ReplyMessage
 from carla_air_ros.link.protocol import AerialUnavailable, FleetInfo, Reply, Request
+from carla_air_ros.ros.cdr_reader import CdrReader
+from carla_air_ros.ros.command_queue import CommandTopic
 from carla_air_ros.ros.endpoints import EndpointGroup, NodeInterface
 from carla_air_ros.ros.publisher import latched_qos, reliable_qos
 from carla_air_ros.workers import failed
 
 # The version is in the name, so that nodes of releases that do not understand each other never meet.
 PREFIX = "carla/_link/v5"
-MAX_PENDING = 10_000
+MAX_PENDING, MAX_BYTES = 10_000, 64 * 1024 * 1024
 EXIT_WAIT_S = 1.0
 NO_AIRSIM = "the aerial node is not connected to AirSim"
 _STRING = "std_msgs/msg/String"
@@ -29,19 +30,22 @@ _DEPTH = 100
 Handler = Callable[[Request], Future]
 
 
-def _subscribe(
-    group: EndpointGroup, name: str, callback: Callable[[str], None], latched: bool = False
-) -> None:
-    def on_message(message: String) -> None:
-        try:
-            callback(message.data)
-        except ValueError as error:
-            text = (
-                f"{PREFIX}/{name}: dropped a message: {error}. Only the bridge's two nodes may publish there."
-            )
-            group.ros.log.warn(text, key=f"{PREFIX}/{name}")
+def _text_of(data: bytes) -> str:
+    with CdrReader(data, "String") as reader:
+        return reader.text()
 
-    group.subscribe(name, _STRING, on_message, latched_qos(1) if latched else reliable_qos(_DEPTH))
+
+def _subscribe(group: EndpointGroup, name: str, callback: Callable[[str], None], **options: Any) -> None:
+    """`callback` runs on the node's command thread, which wakes much sooner than an executor."""
+
+    def on_data(topic: CommandTopic, data: bytes) -> None:
+        try:
+            callback(_text_of(data))
+        except ValueError as error:
+            topic.drop(f"{error}. Only the bridge's two nodes may publish there.")
+
+    options.setdefault("qos", reliable_qos(_DEPTH))
+    group.subscribe_serialized(name, _STRING, on_data, max_bytes=MAX_BYTES, is_urgent=True, **options)
 
 
 class GroundEnd:
@@ -60,7 +64,7 @@ class GroundEnd:
         group = ros.group(PREFIX)
         self._requests = group.create_publisher("request", _STRING, reliable_qos(_DEPTH))
         _subscribe(group, "reply", self._on_reply)
-        _subscribe(group, "fleet", self._on_fleet_text, latched=True)
+        _subscribe(group, "fleet", self._on_fleet_text, qos=latched_qos(1))
 
     def attach(self, handler: Handler, aerial: NodeInterface) -> None:
         """Send all further requests directly to an aerial node in this process, and ignore the topics."""
@@ -101,7 +105,8 @@ class GroundEnd:
         while not reply.done() and self.fleet_info.connected and (left_s := deadline - time.monotonic()) > 0:
             if self.is_ending:  # replies from another process are no longer read
                 deadline = min(deadline, time.monotonic() + EXIT_WAIT_S)
-            concurrent.futures.wait([reply], min(left_s, 0.1))
+            with contextlib.suppress(concurrent.futures.TimeoutError):
+                reply.exception(min(left_s, 0.1))
 
     def _give_up(self, number: int, reason: str) -> None:
         if pending := self._pending.pop(number, None):
@@ -147,14 +152,14 @@ class AerialEnd:
     """The aerial node's end of the link: it passes requests to `handler`, and announces the fleet."""
 
     def __init__(self, ros: NodeInterface, handler: Handler, ground: GroundEnd | None) -> None:
-        self._ros, self._handler, self._ground = ros, handler, ground
+        self._handler, self._ground = handler, ground
         if ground is not None:
             ground.attach(handler, ros)
             return
         group = ros.group(PREFIX)
         self._replies = group.create_publisher("reply", _STRING, reliable_qos(_DEPTH))
         self._fleet = group.create_publisher("fleet", _STRING, latched_qos(1))
-        _subscribe(group, "request", self._on_request)
+        _subscribe(group, "request", self._on_request, is_request=True)
 
     @property
     def has_ground(self) -> bool:
@@ -181,5 +186,4 @@ class AerialEnd:
                 reply = ReplyMessage(number, outcome.result())
             self._replies.publish({"data": json.dumps(reply)})
 
-        self._ros.commands.take_waiting()
         self._handler(request).add_done_callback(send_reply)

@@ -32,6 +32,7 @@ class CommandTopic:
     max_bytes: int = MAX_BYTES
     max_waiting_bytes: int = MAX_WAITING_BYTES  # the message that reaches this limit is the last to be taken
     is_request: bool = False
+    is_urgent: bool = False  # each message is read as soon as it arrives, however many come
     is_closed: bool = False
     # The reader's:
     last_round: int = -1

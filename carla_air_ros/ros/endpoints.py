@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import rclpy.publisher
-from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
 
@@ -98,8 +97,8 @@ class EndpointGroup:
         self._services: list[QueuedService] = []
         self._command_topics: list[CommandTopic] = []
         self._actions: list[ActionEndpoint] = []
-        # rclpy's groups never forget a member, so these endpoints get their own, which go with them.
-        self._messages, self._commands = MutuallyExclusiveCallbackGroup(), NotForExecutor()
+        # rclpy's groups never forget a member, so these endpoints get their own, which goes with them.
+        self._commands = NotForExecutor()
 
     def _name(self, name: str) -> str:
         return joined(self.prefix, name)
@@ -116,17 +115,6 @@ class EndpointGroup:
         self._publishers.append(publisher)
         self.ros.publishers[publisher] = None
         return publisher
-
-    def subscribe(self, name: str, type_name: str, on_message: Callable[[Any], None], qos: QoSProfile) -> Any:
-        """Subscribe to a topic that is not a command. `on_message` runs on the executor."""
-        topic, node = self._name(name), self.ros.node
-        if (message_type := self.ros.types.find(type_name, topic)) is None:
-            return None
-        subscription = node.create_subscription(
-            message_type, topic, on_message, qos, callback_group=self._messages
-        )
-        self._subscriptions.append(subscription)
-        return subscription
 
     def subscribe_setpoint(
         self,
@@ -164,20 +152,21 @@ class EndpointGroup:
         max_waiting_bytes: int = MAX_WAITING_BYTES,
         decode: Callable[[bytes], Any] | None = None,
         is_request: bool = False,
+        is_urgent: bool = False,
     ) -> CommandTopic:
         """Subscribe to a command's bytes. `on_data` runs outside the work queue, and may raise `BadInput`.
 
         A message above `max_bytes` is dropped unread. `decode` replaces `decode_message`, for large messages.
         With `is_request`, a message is handled after all commands that arrived before it, as a request is.
+        With `is_urgent`, it never waits to be read in a batch.
         """
         ros, full_name = self.ros, self._name(name)
         message_type = ros.types.find(type_name, full_name)
         # DDS drops messages in silence, so it keeps more than the queue, which warns.
         qos = ros.qos.apply(qos or reliable_qos(MAX_WAITING + 1), full_name, SUBSCRIPTION, type_name)
         decode = decode or functools.partial(decode_message, message_type)
-        topic = CommandTopic(
-            full_name, decode, on_data, ros.log.warn, qos.depth, max_bytes, max_waiting_bytes, is_request
-        )
+        limits = qos.depth, max_bytes, max_waiting_bytes
+        topic = CommandTopic(full_name, decode, on_data, ros.log.warn, *limits, is_request, is_urgent)
         if message_type is None:
             return topic
 

@@ -1,17 +1,18 @@
 """A node's services: those that its work queue answers, and rclpy's own."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 import rclpy.task
 from rcl_interfaces.msg import SetParametersResult
-from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.exceptions import InvalidHandle
 from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.serialization import serialize_message
 
+from carla_air_ros.ros.executor_calls import NotForExecutor
 from carla_air_ros.ros.fields import BadInput, Fields, check_numbers, fill
 from carla_air_ros.workers import failed
 
@@ -55,7 +56,11 @@ def survive_bad_requests(service: Any, warn: Callable[[str, str], None]) -> None
 
 
 class QueuedService:
-    """A service that does not block the executor, and that refuses requests while too many are open."""
+    """A service that blocks no thread, and that refuses requests while too many are open.
+
+    The node's `CommandReader` takes the requests, and the thread that ends one sends its response. Through
+    the executor, a request would cost four turns, each of which goes through all of the node's endpoints.
+    """
 
     def __init__(
         self,
@@ -66,12 +71,57 @@ class QueuedService:
         refusal: Callable[[Exception], Fields],
     ) -> None:
         self._ros, self._name, self._answer, self._refusal = ros, name, answer, refusal
-        self._open_requests = 0
+        self._open: set[Future] = set()  # the outcomes of the requests that have no response yet
         self._is_closed = False
         self._service = ros.node.create_service(
-            service_type, name, self._respond, callback_group=ReentrantCallbackGroup()
+            service_type, name, self._respond_on_executor, callback_group=NotForExecutor()
         )
         _ignore_lost_responses(self._service)
+        self.handle, self._type = self._service.handle, service_type
+        ros.commands.add_service(self)
+
+    def take(self) -> list[tuple[int, Callable[[], None]]]:
+        """For each request that has arrived, the time of its sending and a function that queues it."""
+        requests: list[tuple[int, Callable[[], None]]] = []
+        with contextlib.suppress(InvalidHandle), self.handle:
+            while len(requests) < MAX_OPEN_REQUESTS:
+                request, header = self.handle.service_take_request(self._type.Request) or (None, None)
+                if header is None:
+                    break
+                requests.append((header.source_timestamp, functools.partial(self._queue, request, header)))
+        return requests
+
+    def _queue(self, request: Any, header: Any) -> None:
+        def respond(outcome: Future) -> None:
+            try:
+                self._service.send_response(self._response(outcome), header)
+            except Exception as error:  # a future would only log it
+                self._ros.executor.fail(error)
+            self._end(outcome)
+
+        self._begin(request).add_done_callback(respond)
+
+    async def _respond_on_executor(self, request: Any, _: Any) -> Any:
+        """This is for an executor that ignores callback groups."""
+        ros = self._ros
+        ros.commands.take_waiting()
+        outcome, ready = self._begin(request), rclpy.task.Future(executor=ros.node.executor)
+        outcome.add_done_callback(lambda _: ros.executor.post(lambda: ready.set_result(True)))
+        await ready
+        self._end(outcome)
+        return self._response(outcome)
+
+    def _begin(self, request: Any) -> Future:
+        if len(self._open) >= MAX_OPEN_REQUESTS:
+            cause = f"{MAX_OPEN_REQUESTS} requests are open already. Wait for their responses, and call again"
+            return failed(BadInput(cause))
+        self._open.add(outcome := self._ros.work_queue.submit(self._run, request))
+        return outcome
+
+    def _end(self, outcome: Future) -> None:
+        self._open.discard(outcome)
+        if self._is_closed:
+            self._ros.executor.post(self._destroy_if_unused)
 
     def _run(self, request: Any) -> Any:
         if self._is_closed:
@@ -83,26 +133,12 @@ class QueuedService:
         check_numbers(request)
         return self._answer(request)
 
-    async def _respond(self, request: Any, response: Any) -> Any:
-        ros = self._ros
-        if self._open_requests >= MAX_OPEN_REQUESTS:
-            cause = f"{MAX_OPEN_REQUESTS} requests are open already. Wait for their responses, and call again"
-            outcome = failed(BadInput(cause))
-        else:
-            self._open_requests += 1
-            ros.commands.take_waiting()
-            ready = rclpy.task.Future(executor=ros.node.executor)
-            outcome = ros.work_queue.submit(self._run, request)
-            outcome.add_done_callback(lambda _: ros.executor.post(lambda: ready.set_result(True)))
-            await ready
-            self._open_requests -= 1
-            if self._is_closed:
-                ros.executor.post(self._destroy_if_unused)
+    def _response(self, outcome: Future) -> Any:
         if isinstance(error := outcome.exception(), Exception):
             is_unexpected = isinstance(error, LookupError | TypeError | AttributeError | ArithmeticError)
-            ros.log.warn(f"{self._name}: {repr(error) if is_unexpected else error}", key=self._name)
-            return fill(response, self._refusal(error))
-        return fill(response, outcome.result())
+            self._ros.log.warn(f"{self._name}: {repr(error) if is_unexpected else error}", key=self._name)
+            return fill(self._type.Response(), self._refusal(error))
+        return fill(self._type.Response(), outcome.result())
 
     def close(self) -> None:
         """Refuse all further requests. The service is destroyed once the open ones have their responses."""
@@ -110,5 +146,6 @@ class QueuedService:
         self._ros.executor.post(self._destroy_if_unused)
 
     def _destroy_if_unused(self) -> None:
-        if not self._open_requests:
+        if not self._open:
+            self._ros.commands.discard_service(self)
             self._ros.node.destroy_service(self._service)

@@ -180,7 +180,8 @@ class TickLoop:
                     self._work_queue.run_until(
                         time.monotonic() + IDLE_PERIOD_S, lambda: not self.paused or bool(self._steps)
                     )
-                    self._ground.idle()
+                    if not self._steps:  # a tick does the same
+                        self._ground.idle()
                 elif self._wait_until_due():
                     self._tick(self._parameters.lockstep)
                     self._due = max(self._due + self._period_s, time.monotonic() - MAX_CATCH_UP_S)

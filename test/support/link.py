@@ -85,13 +85,24 @@ def linked(apart):
         except LookupError as error:
             return failed(error)
 
-    with contextlib.closing(Ros(new_domain())) as ros:
-        ground_end = GroundEnd(NodeInterface(ros.node, work_queue, FrameNames()))
-        aerial_ros = NodeInterface(ros.node, WorkQueue(), FrameNames())
+    with contextlib.closing(Ros(new_domain())) as ros, contextlib.ExitStack() as undo:
+        ground_ros, aerial_ros = (NodeInterface(ros.node, q, FrameNames()) for q in (work_queue, WorkQueue()))
+        ground_end = GroundEnd(ground_ros)
+
+        def start_reading(node):
+            node.commands.start()
+            undo.callback(node.commands.close)
+
+        def start_aerial(handler=handle):
+            end = AerialEnd(aerial_ros, handler, None if apart else ground_end)
+            start_reading(aerial_ros)
+            return end
+
+        start_reading(ground_ros)
         yield SimpleNamespace(
             ros=ros,
             ground_end=ground_end,
-            start_aerial=lambda handler=handle: AerialEnd(aerial_ros, handler, None if apart else ground_end),
+            start_aerial=start_aerial,
             aerial=aerial,
             calls=calls,
             work_queue=work_queue,
