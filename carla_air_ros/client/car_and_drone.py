@@ -3,8 +3,8 @@
 import math
 
 from carla_air_ros import frames
-from carla_air_ros.client.decoding import motion_of, stamp_ns
-from carla_air_ros.client.sensor import Sensor, required_sample
+from carla_air_ros.client.decoding import stamp_ns
+from carla_air_ros.client.sensor import Sensor, required_motion
 from carla_air_ros.client.simulation import Simulation
 from carla_air_ros.frames import Motion, Pose
 
@@ -34,7 +34,7 @@ class CarAndDrone:
         self.drone = drone = simulation.drone(drone_name, sensors=("odometry", "collision"))
         self._car_odometry = car.require_sensor("sensor.pseudo.odom", "odometry")
         self._car_odometry.enable()
-        self._motions: dict[Sensor, tuple[int, Motion]] = {}
+        self._motions: dict[Sensor, tuple[int | None, Motion]] = {}
         self._collision_ns = 0
         if simulation.has_simulation_interfaces:
             found = (car.pose, drone.pose, car.has_autopilot)
@@ -49,8 +49,8 @@ class CarAndDrone:
 
     def _motion(self, odometry: Sensor) -> Motion:
         if odometry not in self._motions or self._motions[odometry][0] != self.simulation.time_ns:
-            message = required_sample(odometry)
-            self._motions[odometry] = stamp_ns(message), motion_of(message)
+            motion = required_motion(odometry)
+            self._motions[odometry] = odometry.stamp_ns, motion
         return self._motions[odometry][1]
 
     @property

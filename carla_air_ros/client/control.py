@@ -27,6 +27,7 @@ from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.link.lease import Command
 from carla_air_ros.names import MAP, FrameNames
 from carla_air_ros.ros.fields import fill, find_type
+from carla_air_ros.ros.publisher import LazyPublisher
 from carla_air_ros.ros.simulation_interfaces import service_type
 
 MOST_WARM_UP_TICKS = 200
@@ -60,6 +61,17 @@ def _require_success(action: str, code: int, message: str) -> None:
         # The codes above the common ones are a service's own, and all blame the request.
         kind = ConfigError if is_mistake or code > results.RESULT_OPERATION_FAILED else BridgeError
         raise kind(f"the bridge refused {action}: {message}")
+
+
+class _PackingPublisher(LazyPublisher):
+    """A publisher for the commands of every step. Unlike the bridge's publishers, it hides no error."""
+
+    def __init__(self, node: ClientNode, topic: str, type_name: str) -> None:
+        self._find = functools.partial(node.publisher, topic, type_name)  # which raises once it is closed
+        super().__init__(self._find())
+
+    def publish_message(self, message: Any) -> None:
+        self._find().publish(message)
 
 
 class BridgeControl:
@@ -160,6 +172,15 @@ class BridgeControl:
 
     def command_publisher(self, topic: str, type_name: str) -> Callable[[Any], None]:
         """A function that publishes a command's fields. What it sends before a step acts on that step."""
+        self._await_reader(topic, type_name)
+        return functools.partial(self.node.publish, topic, type_name)
+
+    def _packing_publisher(self, topic: str, type_name: str) -> Callable[[Any], None]:
+        """As `command_publisher`, but faster, for fields that are checked and that `publish_packed` takes."""
+        self._await_reader(topic, type_name)
+        return _PackingPublisher(self.node, topic, type_name).publish_packed
+
+    def _await_reader(self, topic: str, type_name: str) -> None:
         node, publisher = self.node, self.node.publisher(topic, type_name)
 
         def is_read() -> bool:
@@ -169,7 +190,6 @@ class BridgeControl:
         node.wait(is_read, f"the bridge to read {topic} as {type_name}")
         node.await_discovery()  # else the first message waits for a handshake, and a step overtakes it
         self._has_commanded = True
-        return functools.partial(node.publish, topic, type_name)
 
     def flush(self, timeout_s: float = TIMEOUT_S) -> None:
         """Return when the bridge has taken the commands sent so far, as it does before any service."""

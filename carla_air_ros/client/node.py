@@ -16,6 +16,7 @@ from rclpy.publisher import PublisherEventCallbacks
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.subscription import SubscriptionEventCallbacks
 
+from carla_air_ros.client.answers import DirectAnswers
 from carla_air_ros.client.interrupts import deferred_interrupts
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.ros.executor_calls import NotForExecutor
@@ -24,6 +25,7 @@ from carla_air_ros.ros.fields import fill, find_type
 
 TIMEOUT_S, DISCOVERY_S, ATTACH_S, START_S, EXIT_TIMEOUT_S = 30.0, 0.7, 10.0, 120.0, 5.0
 SPIN_S, POLL_S, RETRY_S, SLOW_ANSWER_S = 0.05, 0.002, 4.0, 1.0
+LONGEST_UNSPUN_S = 0.25  # for rclpy's own callbacks, while one call follows another
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 GROUND_NODE, AERIAL_NODE = "carla_ros_bridge", "airsim_node"
 DEFAULT_NODE_NAME = "carla_air_client"
@@ -90,6 +92,9 @@ class ClientNode:
         self._publishers: dict[str, Any] = {}
         self._clients: dict[str, Any] = {}
         self._polled = NotForExecutor()
+        self._answers = DirectAnswers(self.node, self._polled)
+        self._answered_at: dict[str, float] = {}  # by the service
+        self._spun_at = 0.0
         self._has_new_endpoints = False
         self.checks: list[Callable[[], None]] = []  # each may raise, and so end any wait
 
@@ -121,6 +126,7 @@ class ClientNode:
     def spin_once(self, longest_s: float) -> None:
         with deferred_interrupts():
             self._executor.spin_once(longest_s)
+        self._spun_at = time.monotonic()
 
     def wait(
         self,
@@ -208,7 +214,15 @@ class ClientNode:
         return self._clients[service]
 
     def call(self, service: str, type_name: str, fields: Any = None, timeout_s: float = TIMEOUT_S) -> Any:
-        return self.await_answer(service, self._send(self.client(service, type_name), fields), timeout_s)
+        client, now = self.client(service, type_name), time.monotonic()
+        # To ask the graph for the server costs as much as to send the request.
+        answer = self._send(client, fields, is_ready=now < self._answered_at.get(service, 0.0) + SPIN_S)
+        if now < self._spun_at + LONGEST_UNSPUN_S and self._answers.is_all_that_is_awaited(answer):
+            with deferred_interrupts():
+                self._answers.take(client, max(min(timeout_s, SPIN_S), 0.0))
+        response = answer.result() if answer.done() else self.await_answer(service, answer, timeout_s)
+        self._answered_at[service] = time.monotonic()
+        return response
 
     def await_answer(self, service: str, answer: Any, timeout_s: float = TIMEOUT_S) -> Any:
         """The result of a request's future. It raises as soon as the bridge has gone."""
@@ -230,8 +244,9 @@ class ClientNode:
         self.await_discovery()
         return self._send(client, fields)
 
-    def _send(self, client: Any, fields: Any) -> Any:
-        self.wait(client.service_is_ready, f"the service {client.srv_name}")
+    def _send(self, client: Any, fields: Any, is_ready: bool = False) -> Any:
+        if not is_ready:
+            self.wait(client.service_is_ready, f"the service {client.srv_name}")
         return client.call_async(fill(client.srv_type.Request(), fields or {}))
 
     def await_discovery(self) -> None:

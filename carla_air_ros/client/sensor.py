@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 from rclpy.serialization import deserialize_message
 
 from carla_air_ros.client.control import BridgeControl
-from carla_air_ros.client.decoding import cloud_array, image_array, raw_stamp_ns
+from carla_air_ros.client.decoding import cloud_array, raw_image_array, raw_motion, raw_stamp_ns
 from carla_air_ros.client.node import LATCHED, POLL_S, MessageQueue, required_type
 from carla_air_ros.client.objects import ObjectDecoder
 from carla_air_ros.errors import BridgeError
+from carla_air_ros.frames import Motion
 
 EVENTS_KEPT = 1000
 # A step is answered after its samples are published, so these waits cover only the transport. The short one
 # is for a sample that may well not exist.
 SHORT_WAIT_S, FIRST_WAIT_S, LONG_WAIT_S = 0.1, 1.0, 5.0
 _VALUES: dict[str, Callable[[Any], Any]] = {
-    "sensor_msgs/msg/Image": image_array,
     "sensor_msgs/msg/PointCloud2": cloud_array,
     "std_msgs/msg/Float32": lambda message: message.data,
 }
@@ -86,6 +86,8 @@ class Sensor:
     def _value(self, raw: bytes) -> Any:
         if self._decoder is not None:
             return self._decoder.decode(raw)
+        if self.type_name == "sensor_msgs/msg/Image":
+            return raw_image_array(raw)
         return _VALUES.get(self.type_name, lambda message: message)(self._message(raw))
 
     def _read(self, decode: Callable[[bytes], Any]) -> Any:
@@ -152,8 +154,17 @@ class Sensor:
             bridge.step_until(self._has_sample, f"a sample on {self.topic}")
 
 
-def required_sample(sensor: Sensor) -> Any:
-    """As `Sensor.read`, for a sensor that must have a sample by now."""
-    if (sample := sensor.read()) is None:
+def _required(sensor: Sensor, sample: Any) -> Any:
+    if sample is None:
         raise BridgeError(f"no message has come on {sensor.topic} since the start or the last reset")
     return sample
+
+
+def required_sample(sensor: Sensor) -> Any:
+    """As `Sensor.read`, for a sensor that must have a sample by now."""
+    return _required(sensor, sensor.read())
+
+
+def required_motion(odometry: Sensor) -> Motion:
+    """As `motion_of(required_sample(odometry))`, without the time that it takes to build the message."""
+    return _required(odometry, odometry._read(raw_motion))

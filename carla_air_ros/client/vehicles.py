@@ -18,6 +18,8 @@ from carla_air_ros.ros.fields import pose_of, stamp_of, vector_of
 MOST_WAYPOINTS = 10_000
 HEADING_TOLERANCE_RAD = 0.05
 _TWIST, _TRIGGER = "geometry_msgs/msg/TwistStamped", "std_srvs/srv/Trigger"
+_ACKERMANN, _PEDALS = "ackermann_msgs/msg/AckermannDrive", "carla_msgs/msg/CarlaEgoVehicleControl"
+_PACKED_TYPES = (_TWIST, _ACKERMANN, _PEDALS)
 
 
 class Waypoint(NamedTuple):
@@ -101,7 +103,9 @@ class Entity(SensorOwner):
         if self._is_removed:
             raise ConfigError(f"'{self.name}' has been removed by destroy() or by reset()")
         if topic not in self._publishers:
-            self._publishers[topic] = self._bridge.command_publisher(topic, type_name)
+            bridge = self._bridge
+            create = bridge._packing_publisher if type_name in _PACKED_TYPES else bridge.command_publisher
+            self._publishers[topic] = create(topic, type_name)
         if self._last_topic not in ("", topic):  # the latest command wins, but topics have no common order
             self._bridge.flush()
         self._last_topic = topic
@@ -153,7 +157,7 @@ class Car(Entity):
             "steering_angle_velocity": steering_rate_rad_s,
         }
         check_numbers("set_ackermann", *fields.values())
-        self._drive("ackermann_cmd", "ackermann_msgs/msg/AckermannDrive", fields)
+        self._drive("ackermann_cmd", _ACKERMANN, fields)
 
     def set_pedals(
         self,
@@ -174,7 +178,7 @@ class Car(Entity):
             **{"throttle": throttle, "brake": brake, "steer": steer},
             **{"reverse": bool(reverse), "hand_brake": bool(hand_brake)},
         }
-        self._drive("vehicle_control_cmd", "carla_msgs/msg/CarlaEgoVehicleControl", fields)
+        self._drive("vehicle_control_cmd", _PEDALS, fields)
 
 
 class Drone(Entity):
