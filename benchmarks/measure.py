@@ -22,7 +22,16 @@ HERE = Path(__file__).parent
 WAYS = ("rclpy", "rcl")  # in which a bare client publishes
 SETTLE_S, READY_TIMEOUT_S = 0.5, 90
 # These topics do not have a message for every tick.
-IRREGULAR = ("dvs_front", "collision", "lane_invasion", "/gps/", "/imu/imu", "/Scene", "/DepthPlanar", "/scene/")
+IRREGULAR = (
+    "dvs_front",
+    "collision",
+    "lane_invasion",
+    "/gps/",
+    "/imu/imu",
+    "/Scene",
+    "/DepthPlanar",
+    "/scene/",
+)
 # Messages without a stamp are counted by their arrival, which can fall on either side of the run's ends.
 EDGE_MESSAGES = 2
 

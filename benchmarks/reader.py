@@ -14,6 +14,7 @@ import rclpy
 from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.qos import DurabilityPolicy
 
+from carla_air_ros.allocator import keep_freed_memory
 from carla_air_ros.ros.fields import find_type
 
 DEPTH = 10
@@ -33,6 +34,7 @@ def subscribe(node, pattern, known):
 
 
 def main(pattern):
+    keep_freed_memory()  # or page faults would triple its cost in some runs
     rclpy.init()
     node, known = rclpy.create_node("reader", start_parameter_services=False), {}
     quiet_since, is_ready = time.monotonic(), False

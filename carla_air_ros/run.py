@@ -15,6 +15,7 @@ from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.signals import SignalHandlerOptions
 from rclpy.utilities import remove_ros_args
 
+from carla_air_ros.allocator import keep_freed_memory
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.parameters import AerialParameters, GroundParameters
 from carla_air_ros.ros.action import deliver_results
@@ -49,6 +50,7 @@ def _usage(verb: str, kinds: list[type]) -> str:
 
 def _init(verb: str, arguments: list[str]) -> None:
     use_large_shared_memory()
+    keep_freed_memory()
     try:
         rclpy.init(args=[verb, *arguments], signal_handler_options=SignalHandlerOptions.NO)
     except (rclpy_implementation.RCLError, rclpy_implementation.UnknownROSArgsError) as error:

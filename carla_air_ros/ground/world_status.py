@@ -15,6 +15,8 @@ class WorldStatus:
         self._clock.with_template({}, ("clock",))
         group = ros.group("carla")
         self._status = group.create_publisher("status", "carla_msgs/msg/CarlaStatus")
+        slots = ("frame", "fixed_delta_seconds", "synchronous_mode", "synchronous_mode_running")
+        self._status.with_template({}, slots)
         info = group.create_publisher("world_info", "carla_msgs/msg/CarlaWorldInfo", latched_qos())
         info.publish({"map_name": connection.map.name, "opendrive": connection.map.to_opendrive()})
 
@@ -23,12 +25,6 @@ class WorldStatus:
 
     def publish_status(self, tick: Tick, is_running: bool) -> None:
         if self._status.has_subscribers:
-            world_settings = self._connection.world_settings
-            self._status.publish_packed(
-                {
-                    "frame": tick.id,
-                    "fixed_delta_seconds": world_settings.fixed_delta_seconds or 0.0,
-                    "synchronous_mode": world_settings.synchronous_mode,
-                    "synchronous_mode_running": world_settings.synchronous_mode and is_running,
-                }
-            )
+            settings = self._connection.world_settings
+            step_s, is_synchronous = settings.fixed_delta_seconds or 0.0, settings.synchronous_mode
+            self._status.publish_values(tick.id, step_s, is_synchronous, is_synchronous and is_running)

@@ -132,16 +132,28 @@ class CameraPublishers:
     def has_subscribers(self) -> bool:
         return self.has_image_subscribers or self.info.has_subscribers
 
-    def publish(self, stamp: Stamp, draw: Callable[[np.ndarray], None] | None) -> None:
-        """Publish one image. `draw` writes its pixels into a byte array. With None, only the info is sent."""
+    def publish_info(self, stamp: Stamp) -> None:
         if self.info.has_subscribers:
             self.info.publish_values(*stamp)
-        if draw is not None and self.image.has_subscribers:
-            self.image.publish_in_place(stamp, self._size, draw)
-        if draw is not None and self._compressed.has_subscribers:
-            pixels = np.empty(self._size, np.uint8)
-            draw(pixels)
+
+    def publish(self, stamp: Stamp, pixels: np.ndarray) -> None:
+        """Publish an image whose bytes need no conversion, with its info."""
+        if pixels.nbytes != self._size:
+            raise ValueError(f"an image of {self.image.topic} has {pixels.nbytes} bytes, not {self._size}")
+        self.publish_info(stamp)
+        if self.image.has_subscribers:
+            self.image.publish_pixels(stamp, pixels)
+        if self._compressed.has_subscribers:
             self._compressed.publish_blob(*stamp, blob=self._compress(pixels))
+
+    def publish_drawn(self, stamp: Stamp, draw: Callable[[np.ndarray], None]) -> None:
+        """As `publish`. `draw` writes the pixels into a byte array: if possible, into the message itself."""
+        if self._compressed.has_subscribers:
+            draw(pixels := np.empty(self._size, np.uint8))
+            return self.publish(stamp, pixels)
+        self.publish_info(stamp)
+        if self.image.has_subscribers:
+            self.image.publish_in_place(stamp, self._size, draw)
 
     def _compress(self, pixels: np.ndarray) -> np.ndarray:
         import cv2  # here, since it takes time and memory that most runs can do without

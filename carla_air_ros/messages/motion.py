@@ -89,42 +89,32 @@ class NavSatFixPublisher:
     """A publisher of `sensor_msgs/NavSatFix`."""
 
     def __init__(self, group: EndpointGroup, name: str, frame: str) -> None:
-        self._group, self._frame = group, frame
-        self.publisher = group.create_publisher(name, "sensor_msgs/msg/NavSatFix")
+        fixed = {
+            **header(group, frame),
+            "status": {"service": NavSatStatus.SERVICE_GPS},
+            "position_covariance_type": NavSatFix.COVARIANCE_TYPE_DIAGONAL_KNOWN,
+        }
+        slots = ("header.stamp", "status.status", "latitude", "longitude", "altitude", "position_covariance")
+        self.publisher = group.create_publisher(name, "sensor_msgs/msg/NavSatFix").with_template(fixed, slots)
 
     def publish(
         self, stamp: Stamp, fix: Fix, variances_enu_m2: Sequence[float] = frames.ZERO, has_fix: bool = True
     ) -> None:
         status = NavSatStatus.STATUS_FIX if has_fix else NavSatStatus.STATUS_NO_FIX
-        self.publisher.publish_packed(
-            {
-                **header(self._group, self._frame, stamp),
-                "status": {"status": status, "service": NavSatStatus.SERVICE_GPS},
-                "latitude": fix.latitude_deg,
-                "longitude": fix.longitude_deg,
-                "altitude": fix.altitude_m,
-                "position_covariance": _cached_covariance(*variances_enu_m2),
-                "position_covariance_type": NavSatFix.COVARIANCE_TYPE_DIAGONAL_KNOWN,
-            }
-        )
+        self.publisher.publish_values(*stamp, status, *fix, *_cached_covariance(*variances_enu_m2))
 
 
 class MagneticFieldPublisher:
     """A publisher of `sensor_msgs/MagneticField`."""
 
     def __init__(self, group: EndpointGroup, name: str, frame: str, variance_tesla2: float) -> None:
-        self._group, self._frame = group, frame
-        self._covariance = covariance([variance_tesla2] * 3, _LEAST_VARIANCE_TESLA2)
+        matrix = covariance([variance_tesla2] * 3, _LEAST_VARIANCE_TESLA2)
+        fixed = {**header(group, frame), "magnetic_field_covariance": matrix}
         self.publisher = group.create_publisher(name, "sensor_msgs/msg/MagneticField")
+        self.publisher.with_template(fixed, ("header.stamp", "magnetic_field"))
 
     def publish(self, stamp: Stamp, field_tesla: Vector) -> None:
-        self.publisher.publish_packed(
-            {
-                **header(self._group, self._frame, stamp),
-                "magnetic_field": field_tesla,
-                "magnetic_field_covariance": self._covariance,
-            }
-        )
+        self.publisher.publish_values(*stamp, *field_tesla)
 
 
 class RangePublisher:

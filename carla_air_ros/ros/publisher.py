@@ -1,6 +1,5 @@
 """A publisher that knows whether anyone reads it, and counts what it sends and drops."""
 
-import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,12 +9,13 @@ from rclpy.exceptions import InvalidHandle
 from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.publisher import Publisher
 from rclpy.qos import DurabilityPolicy, QoSProfile
+from sensor_msgs.msg import Image
 
 from carla_air_ros.ros import rcl_publish
 from carla_air_ros.ros.buffer_pool import borrow_buffer
 from carla_air_ros.ros.cdr import Template
 from carla_air_ros.ros.drops import REFUSED_BY_MIDDLEWARE, SLOW_TO_SEND, DropCause, DropCounter
-from carla_air_ros.ros.fields import Fields, fill
+from carla_air_ros.ros.fields import Fields, Stamp, fill
 from carla_air_ros.ros.throttle import Throttle
 
 
@@ -67,6 +67,7 @@ class LazyPublisher:
         self.sent = 0
         self.drops = DropCounter()
         self._template: Template | None = None
+        self._native_image: rcl_publish.NativeImage | None = None
         self._packed: tuple[list, Template] | None = None  # the last layout of `publish_packed`
 
     @property
@@ -84,7 +85,9 @@ class LazyPublisher:
     def with_template(self, fixed: Fields, slots: Sequence[str], blob: str | None = None) -> "LazyPublisher":
         """Prepare the packed fast path: the fields that never change, and the names of those that do."""
         if self.type is not None:
-            self._template = Template(fill(self.type(), fixed), slots, blob)
+            self._template = Template(prototype := fill(self.type(), fixed), slots, blob)
+            if self.type is Image and rcl_publish.CAN_PUBLISH_NATIVE_IMAGES:
+                self._native_image = rcl_publish.NativeImage.like(prototype)
         return self
 
     def publish_values(self, *values: float) -> None:
@@ -100,22 +103,39 @@ class LazyPublisher:
 
     def publish_in_place(self, values: Sequence[Any], size: int, draw: Callable[[np.ndarray], None]) -> None:
         """As `publish_blob`, but `draw` writes the blob's bytes straight into the message."""
-        if (publisher := self.ros_publisher) is None or self._template is None:
+        if (publisher := self.ros_publisher) is None or self._template is None or self._is_held_back():
             return
-        if self._throttle.holds_back(self.topic):
-            self.drop(SLOW_TO_SEND)
-            return
-        with borrow_buffer(self._template.size(size)) as message, contextlib.suppress(InvalidHandle):
+        with borrow_buffer(self._template.size(size)) as message:
             self._template.pack_around(values, message)
             draw(self._template.blob_of(message))
-            before_s = time.thread_time()
-            is_sent = rcl_publish.publish(publisher, message)
-            cpu_s = time.thread_time() - before_s
-            self._was_slow = self._throttle.note(self.topic, len(message), cpu_s, self._was_slow)
-            if is_sent:
-                self.sent += 1
-            else:
-                self.drop(REFUSED_BY_MIDDLEWARE)
+            self._send_large(len(message), rcl_publish.publish, publisher, message)
+
+    def publish_pixels(self, stamp: Stamp, pixels: np.ndarray) -> None:
+        """As `publish_blob`, for the template of an `Image`. Where rcl allows, the pixels are not copied."""
+        if self._native_image is None:
+            self.publish_blob(*stamp, blob=pixels)
+        elif (publisher := self.ros_publisher) is not None and not self._is_held_back():
+            self._send_large(
+                pixels.nbytes, rcl_publish.publish_image, publisher, self._native_image, stamp, pixels
+            )
+
+    def _is_held_back(self) -> bool:
+        if is_held_back := self._throttle.holds_back(self.topic):
+            self.drop(SLOW_TO_SEND)
+        return is_held_back
+
+    def _send_large(self, size: int, send: Callable[..., bool], *arguments: Any) -> None:
+        before_s = time.thread_time()
+        try:
+            is_sent = send(*arguments)
+        except InvalidHandle:
+            return
+        cpu_s = time.thread_time() - before_s
+        self._was_slow = self._throttle.note(self.topic, size, cpu_s, self._was_slow)
+        if is_sent:
+            self.sent += 1
+        else:
+            self.drop(REFUSED_BY_MIDDLEWARE)
 
     def publish(self, fields: Fields) -> None:
         """Publish a message that is given by field name, as `fill` takes it."""

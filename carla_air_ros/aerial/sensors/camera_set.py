@@ -184,7 +184,7 @@ class CameraSet:
         with self._publishing:
             for stream, camera in self._streams.items():
                 if camera.is_ready and stream not in running:
-                    stream.publishers.publish(tick.stamp, None)
+                    stream.publishers.publish_info(tick.stamp)
             transforms = []
             for camera in self._cameras:
                 if camera not in capturing:

@@ -63,9 +63,11 @@ class ImageStream:
 
     def publish(self, stamp: Stamp, pixels: np.ndarray) -> None:
         if self._kind in _FLOATS:
-            self.publishers.publish(stamp, lambda canvas: self._write_floats(pixels, canvas.view("<f4")))
+            self.publishers.publish_drawn(
+                stamp, lambda canvas: self._write_floats(pixels, canvas.view("<f4"))
+            )
         else:
-            self.publishers.publish(stamp, lambda canvas: np.copyto(canvas, pixels))
+            self.publishers.publish(stamp, pixels)
 
     def _write_floats(self, sent: np.ndarray, values: np.ndarray) -> None:
         for part in parts_of(len(values)):

@@ -125,14 +125,15 @@ class _TrafficLights:
             boxes = [] if light.actor.is_dormant else light.actor.get_light_boxes()
             above_foot = frames.add(light.pose.position, (0.0, 0.0, _LAMP_HEIGHT_M))
             self._heads[light] = [convert.vector_of(box.location) for box in boxes] or [above_foot]
-        lamps = tuple(
-            (head, _LAMP_RGBS.get(str(light.actor.state), _DARK_LAMP_RGB))
-            for light, heads in self._heads.items()
-            for head in heads or ()
-        )
-        self._publisher.update(lamps, lambda: self._pack(lamps))
+        states = {light: light.actor.state for light, heads in self._heads.items() if heads}
+        self._publisher.update(tuple(states.items()), lambda: self._pack(states))
 
-    def _pack(self, lamps: tuple[tuple[Vector, urdf.Rgb], ...]) -> bytes:
+    def _pack(self, states: dict[Entity, Any]) -> bytes:
+        lamps = [
+            (head, _LAMP_RGBS.get(str(state), _DARK_LAMP_RGB))
+            for light, state in states.items()
+            for head in self._heads[light] or ()
+        ]
         fields: dict[str, Any] = {
             "points": [head for head, _ in lamps],
             "colors": [(*rgb, 1.0) for _, rgb in lamps],

@@ -4,6 +4,7 @@ import collections
 import threading
 from typing import Any
 
+from carla_air_ros.ground.client.callback_threads import keep_thread_state
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity
@@ -113,6 +114,7 @@ class Sensor(ActorPlugin):
 
     def _arrive(self, data: Any) -> None:
         """Queue a sample. This runs on a thread of the carla module, which the snapshots need too."""
+        keep_thread_state()
         tick_id = data.frame
         self._count_missing(tick_id - 1)
         self._counted_tick_id = max(self._counted_tick_id, tick_id)

@@ -84,13 +84,15 @@ class Camera(Sensor):
         return self.publishers.has_subscribers or any(other.has_subscribers for other in self.followers)
 
     def draw(self, raw: np.ndarray, pixels: np.ndarray) -> None:
-        """Convert the server's bytes into the bytes of the published image."""
-        pixels[:] = raw
+        """Convert the server's bytes into the bytes of the published image. Override this if they differ."""
+        raise NotImplementedError
 
     def publish(self, tick: Tick, data: Any) -> None:
-        self.publishers.publish(
-            tick.stamp, lambda pixels: self.draw(np.frombuffer(data.raw_data, np.uint8), pixels)
-        )
+        raw = np.frombuffer(data.raw_data, np.uint8)
+        if type(self).draw is Camera.draw:
+            self.publishers.publish(tick.stamp, raw)
+        else:
+            self.publishers.publish_drawn(tick.stamp, lambda pixels: self.draw(raw, pixels))
         for follower in self.followers:
             follower.follow(tick)
 

@@ -27,7 +27,7 @@ class _ImuSample(NamedTuple):
 
     rate: frames.Vector
     force: frames.Vector
-    rounding_variances: np.ndarray
+    rounding_variances: frames.Vector
 
 
 def _rng(sensor: Sensor) -> np.random.Generator:
@@ -35,20 +35,26 @@ def _rng(sensor: Sensor) -> np.random.Generator:
     return np.random.default_rng([*seeds, *sensor.entity.type_id.encode()])
 
 
-def rounding_variances(pose: Pose, step_s: float) -> np.ndarray:
+def _float32_spacing(value: float) -> float:
+    return math.ulp(value) * 2**29  # a double has 29 more bits
+
+
+def rounding_variances(pose: Pose, step_s: float) -> frames.Vector:
     """The variance of the rounding error of the server's accelerometer, on each of the IMU's axes.
 
     The acceleration is a second difference of float32 centimetres, each divided by the step squared and
     rounded again.
     """
-    position_cm = (100 * np.abs(pose.position)).astype(np.float32)
-    quanta = (
-        np.array([np.spacing(position_cm) / step_s**2, np.spacing(position_cm / np.float32(step_s**2))]) / 100
-    )
-    in_map = (1 + 4 + 1) / 12 * (quanta**2).sum(axis=0)
-    return in_map @ np.square(
-        [frames.unrotate(pose.orientation, axis) for axis in ((1, 0, 0), (0, 1, 0), (0, 0, 1))]
-    )
+    x = y = z = 0.0
+    for axis, position_m in zip(((1, 0, 0), (0, 1, 0), (0, 0, 1)), pose.position, strict=True):
+        quanta = (
+            _float32_spacing(100 * position_m) / step_s**2,
+            _float32_spacing(100 * position_m / step_s**2),
+        )
+        variance = (1 + 4 + 1) / 12 * (math.hypot(*quanta) / 100) ** 2
+        dx, dy, dz = frames.unrotate(pose.orientation, axis)
+        x, y, z = x + variance * dx * dx, y + variance * dy * dy, z + variance * dz * dz
+    return x, y, z
 
 
 class Imu(Sensor):
@@ -64,6 +70,7 @@ class Imu(Sensor):
         self._rng = _rng(self)
         self._imu = ImuPublisher(group, "", self.entity.path, (self._stddev[_GYROSCOPE] ** 2).tolist())
         self.publisher = self._imu.publisher
+        self._noise_variances = (self._stddev[_ACCELEROMETER] ** 2).tolist()
         self._positions: collections.deque[tuple[float, frames.Vector]] = collections.deque(maxlen=3)
         self._invalid_samples, self._last_tick_id = INVALID_SAMPLES, -1
 
@@ -86,7 +93,7 @@ class Imu(Sensor):
                 if external_motion
                 else self._measured(tick, pose, data)
             )
-            force_variances = (self._stddev[_ACCELEROMETER] ** 2 + rounding).tolist()
+            force_variances = frames.add(self._noise_variances, rounding)
             self._imu.publish(tick.stamp, pose.orientation, rate, force, force_variances)
 
     def _measured(self, tick: Tick, pose: Pose, data: Any) -> _ImuSample:
@@ -113,7 +120,7 @@ class Imu(Sensor):
             _GYROSCOPE, frames.unrotate(pose.orientation, external_motion.motion.angular_velocity)
         )
         return _ImuSample(
-            rate, self._force(pose, external_motion.acceleration_at(pose.position)), np.zeros(3)
+            rate, self._force(pose, external_motion.acceleration_at(pose.position)), frames.ZERO
         )
 
     def _force(self, pose: Pose, acceleration: frames.Vector) -> frames.Vector:
@@ -150,9 +157,10 @@ class Gnss(Sensor):
             np.array([self.entity.number(f"noise_{axis}_{kind}") for axis in ("lat", "lon", "alt")])
             for kind in ("bias", "stddev")
         )
-        self._rng = _rng(self)
+        self._rng, self._has_noise = _rng(self), bool(self._bias.any() or self._stddev.any())
 
     def publish(self, tick: Tick, data: Any) -> None:
         fix = self.context.connection.geography.fix(convert.vector_of(data.transform.location))
-        noisy = self._rng.normal(self._bias + fix, np.abs(self._stddev))
-        self._fix.publish(tick.stamp, Fix(*noisy.tolist()), self._variances_enu_m2)
+        if self._has_noise:
+            fix = Fix(*self._rng.normal(self._bias + fix, np.abs(self._stddev)).tolist())
+        self._fix.publish(tick.stamp, fix, self._variances_enu_m2)

@@ -39,12 +39,12 @@ class Speedometer(ActorPlugin):
 
     def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
         self._body = entity.parent or entity
-        self._publisher = group.create_publisher("", "std_msgs/msg/Float32")
+        self._publisher = group.create_publisher("", "std_msgs/msg/Float32").with_template({}, ("data",))
 
     def on_tick(self, tick: Tick) -> None:
         if self._publisher.has_subscribers and (motion := self._body.carried_motion(tick)):
             forward_m_s, _, _ = frames.unrotate(motion.pose.orientation, motion.velocity)
-            self._publisher.publish_packed({"data": forward_m_s})
+            self._publisher.publish_values(forward_m_s)
 
 
 class OpenDriveMap(ActorPlugin):

@@ -12,7 +12,7 @@ from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.entities import Entity
 from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.ground.vehicles.ackermann_controller import Chassis
-from carla_air_ros.ground.vehicles.controls import Controls, control_fields
+from carla_air_ros.ground.vehicles.controls import CONTROL_FIELDS, Controls, control_fields
 from carla_air_ros.messages.motion import header
 from carla_air_ros.messages.urdf import Wheel
 from carla_air_ros.names import MAP
@@ -54,7 +54,7 @@ class VehicleStatus(ActorPlugin):
     """
 
     def __init__(self, entity: Entity, group: EndpointGroup, controls: Controls) -> None:
-        self._entity, self._group = entity, group
+        self._entity = entity
         self.controls = controls
         self.chassis: Chassis | None = None
         self.wheels: list[Wheel] = []
@@ -62,6 +62,9 @@ class VehicleStatus(ActorPlugin):
             "vehicle_info", "carla_msgs/msg/CarlaEgoVehicleInfo", latched_qos()
         )
         self._status = group.create_publisher("vehicle_status", "carla_msgs/msg/CarlaEgoVehicleStatus")
+        state = ("velocity", "acceleration.linear", "orientation")
+        control = (f"control.{name}" for name in ("header.stamp", *CONTROL_FIELDS))
+        self._status.with_template(header(group, MAP), ("header.stamp", *state, *control))
 
     def on_tick(self, tick: Tick) -> None:
         if (motion := tick.motion(self._entity.id)) is None:
@@ -69,15 +72,9 @@ class VehicleStatus(ActorPlugin):
         if self.chassis is None and (physics := self.controls.read_physics()) is not None:
             self._describe(physics, motion.pose)
         if self._status.has_subscribers:
-            self._status.publish_packed(
-                {
-                    **header(self._group, MAP, tick.stamp),
-                    "velocity": math.hypot(*motion.velocity),
-                    "acceleration": {"linear": motion.acceleration},
-                    "orientation": motion.pose.orientation,
-                    "control": {"header": {"stamp": tick.stamp}, **control_fields(self.controls.applied)},
-                }
-            )
+            speed_m_s, control = math.hypot(*motion.velocity), control_fields(self.controls.applied)
+            state = (speed_m_s, *motion.acceleration, *motion.pose.orientation)
+            self._status.publish_values(*tick.stamp, *state, *tick.stamp, *control.values())
 
     def _describe(self, physics: Any, pose: Pose) -> None:
         entity = self._entity

@@ -20,7 +20,14 @@ class _Reader:
         self.connection = connection
         self._waiting: deque[list[Any]] = deque()
         self._changed = threading.Condition()
-        self._open = True
+        self._open, self._is_sending = True, False
+
+    def send_now(self, data: bytes) -> bytes:
+        """Send what the socket takes at once, if nothing is ahead of it. Return the rest."""
+        with self._changed, contextlib.suppress(OSError):
+            if not (self._waiting or self._is_sending):
+                return data[self.connection.socket.send(data, socket.MSG_DONTWAIT) :]
+        return data
 
     def offer(self, message: list[Any], blocks: bool) -> None:
         """Queue a message. If the queue is full, wait for room with `blocks`, and otherwise drop it."""
@@ -38,10 +45,11 @@ class _Reader:
     def pump(self) -> None:
         while True:
             with self._changed:
+                self._is_sending = False
                 self._changed.wait_for(lambda: self._waiting or not self._open)
                 if not self._open:
                     return
-                message = self._waiting.popleft()
+                message, self._is_sending = self._waiting.popleft(), True
                 self._changed.notify_all()
             self.connection.send(message)
 
@@ -76,7 +84,10 @@ class Streams:
 
     def send(self, stream_id: int, message: list[Any], blocks: bool) -> None:
         for reader in self._readers.get(stream_id, ()):
-            reader.offer(message, blocks)
+            if stream_id != SNAPSHOTS or len(message) > 1:
+                reader.offer(message, blocks)
+            elif rest := reader.send_now(message[0]):  # its thread would wait for the GIL until the tick ends
+                reader.offer([rest], blocks)
 
     def expect_snapshot_reader(self) -> None:
         with self._changed:
