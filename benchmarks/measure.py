@@ -50,6 +50,7 @@ class Result:
     peak_mb: float
     growth_mb: float
     commands: float | None
+    snapshot_delays_ms: list  # from the end of a tick to a callback of the carla module, without ROS
 
     def delay_ms(self, percentile, topic=""):
         delays = [
@@ -111,10 +112,12 @@ def client_result(process):
 
 def watch(world, pids, topics, seconds, sandbox_pids=(), commander=""):
     """Measure the bridge that runs as these processes. Delays need the sandbox, on this machine."""
-    ended_at = {}
+    ended_at, snapshots = {}, []
 
     def note(snapshot):
-        ended_at[round(snapshot.timestamp.elapsed_seconds * 1000)] = snapshot.timestamp.platform_timestamp
+        stamp = round(snapshot.timestamp.elapsed_seconds * 1000)
+        snapshots.append((stamp, time.monotonic()))
+        ended_at[stamp] = snapshot.timestamp.platform_timestamp
 
     with contextlib.ExitStack() as undo:
         undo.callback(world.remove_on_tick, world.on_tick(note))
@@ -155,6 +158,7 @@ def watch(world, pids, topics, seconds, sandbox_pids=(), commander=""):
         peak_mb=after[0][2],
         growth_mb=(after[0] - before[0])[1],
         commands=acted,
+        snapshot_delays_ms=[1000 * (at - ticks[stamp]) for stamp, at in snapshots if stamp in ticks],
     )
 
 

@@ -74,7 +74,7 @@ class ActorTracker:
         if drone.name != name or (name in self._drone_hosts and not drone.children):
             self._factory.remove(drone)
             self._adopt(drone.actor, self._context.tick)
-            self._entities.list_movers()
+            self._entities.list_actors()
 
     def _mount_sensors(self, host: ObjectSpec | None, entity: Entity) -> None:
         for child in host.children if host else ():
@@ -112,7 +112,7 @@ class ActorTracker:
         if new := sorted(ids - entities.by_id.keys() - self._factory.destroyed_ids - entities.hidden_ids):
             for actor in sorted(self._context.connection.world.get_actors(new), key=lambda actor: actor.id):
                 self._adopt(actor, tick)
-        entities.list_movers()
+        entities.list_actors()
         self._version = -1 if unseen else entities.version
 
     def _adopt(self, actor: Any, tick: Tick) -> None:

@@ -172,6 +172,8 @@ class Entities:
         self.version = 0
         self.movers: list[Entity] = []  # the vehicles, walkers and drone of the latest snapshot
         self.mover_ids: list[int] = []
+        self.traffic_lights: list[Entity] = []
+        self._light_states: tuple[int, int, list[Any]] = (-1, -1, [])  # with their tick id and version
         self.hidden_ids: set[int] = set()  # of the actors that plugins own, which get no entity
         self.drone: Entity | None = None  # the default drone's actor
         self._plugins: dict[Callable, list[ActorPlugin]] = {}
@@ -212,7 +214,14 @@ class Entities:
             if entity.placed:
                 entity.end_tick()
 
-    def list_movers(self) -> None:
+    def light_states(self, tick: Tick) -> list[Any]:
+        """The state of each of `traffic_lights`. The states are read once per tick."""
+        if self._light_states[:2] != (tick.id, self.version):
+            self._light_states = tick.id, self.version, [light.actor.state for light in self.traffic_lights]
+        return self._light_states[2]
+
+    def list_actors(self) -> None:
         self.movers = [e for e in self if e.is_seen and e.is_body and not e.type_id.startswith("static.")]
         self.mover_ids = [entity.id for entity in self.movers]
+        self.traffic_lights = [e for e in self if e.type_id.startswith("traffic.traffic_light")]
         self.version += 1

@@ -4,6 +4,7 @@ A prototype message is laid out once, from its own type's description, so the by
 installed. Only the fields named as slots, and at most one byte sequence, change from message to message.
 """
 
+import operator
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -68,31 +69,31 @@ class Template:
         data = _ENCAPSULATION + layout.data
         end = len(_ENCAPSULATION) + layout.blob_at if blob else len(data)
         self._head, self._tail = data[:end], data[end:]
-        runs: list[list] = []  # of adjacent numbers: offset, first value, format
         numbers = [number for slot in slots for number in layout.numbers[slot]]
         self._count, self._name = len(numbers), type(prototype).__name__
-        for index, (offset, code) in enumerate(numbers):
-            if runs and runs[-1][0] + struct.calcsize(runs[-1][2]) == offset:
-                runs[-1][2] += code
-            else:
-                runs.append([offset, index, "<" + code])
-        self._runs = [
-            (
-                struct.Struct(codes).pack_into,
-                len(_ENCAPSULATION) + offset,
-                slice(first, first + len(codes) - 1),
-            )
-            for offset, first, codes in runs
-        ]
+        # One call packs it all. The bytes between the numbers are further values, after the numbers.
+        codes, order, at = "<", [], 0
+        self._fixed: list[bytes] = []
+        places = sorted((len(_ENCAPSULATION) + start, code, [n]) for n, (start, code) in enumerate(numbers))
+        for start, code, index in [*places, (end, "", [])]:
+            if start > at:
+                codes += f"{start - at}s"
+                order.append(self._count + len(self._fixed))
+                self._fixed.append(self._head[at:start])
+            codes, at = codes + code, start + struct.calcsize(code)
+            order += index
+        self._pack, self._in_order = struct.Struct(codes).pack, operator.itemgetter(*order)
 
     def pack(self, values: Sequence[Any]) -> bytes:
         """`values` are the numbers under each slot in turn."""
         if len(values) != self._count:
             raise ValueError(f"this {self._name} takes {self._count} values, not {len(values)}")
-        head = bytearray(self._head)
-        for pack_into, offset, part in self._runs:
-            pack_into(head, offset, *values[part])
-        return bytes(head)
+        return self._pack(*self._in_order((*values, *self._fixed))) if self._count else self._head
+
+    def pack_with(self, values: Sequence[Any], blob: np.ndarray) -> bytes:
+        return b"".join(
+            (self.pack(values)[: -_COUNT.size], _COUNT.pack(blob.nbytes), blob.tobytes(), self._tail)
+        )
 
     def size(self, blob_size: int) -> int:
         return len(self._head) + blob_size + len(self._tail)

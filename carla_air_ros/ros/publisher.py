@@ -16,7 +16,7 @@ from carla_air_ros.ros.buffer_pool import borrow_buffer
 from carla_air_ros.ros.cdr import Template
 from carla_air_ros.ros.drops import REFUSED_BY_MIDDLEWARE, SLOW_TO_SEND, DropCause, DropCounter
 from carla_air_ros.ros.fields import Fields, Stamp, fill
-from carla_air_ros.ros.throttle import Throttle
+from carla_air_ros.ros.throttle import FRAGMENT_BYTES, Throttle
 
 
 def reliable_qos(depth: int = 10) -> QoSProfile:
@@ -64,6 +64,8 @@ class LazyPublisher:
         self.ros_publisher = publisher
         self.type: Any = publisher.msg_type if publisher else None
         self.topic = publisher.topic_name if publisher else ""
+        # This is asked many times per tick, and rclpy's wrapper triples its cost.
+        self._count_subscribers = publisher.handle.get_subscription_count if publisher else int
         self.sent = 0
         self.drops = DropCounter()
         self._template: Template | None = None
@@ -72,10 +74,9 @@ class LazyPublisher:
 
     @property
     def has_subscribers(self) -> bool:
-        publisher = self.ros_publisher
         try:
-            return publisher is not None and publisher.get_subscription_count() > 0
-        except InvalidHandle:
+            return self.ros_publisher is not None and self._count_subscribers() > 0
+        except rclpy_implementation.RCLError:  # it is destroyed
             return False
 
     def drop(self, cause: DropCause, count: int = 1) -> None:
@@ -96,10 +97,13 @@ class LazyPublisher:
             self.publish_message(self._template.pack(values))
 
     def publish_blob(self, *values: Any, blob: np.ndarray) -> None:
-        """Publish a large message, from one thread at a time. Other threads run meanwhile."""
-        self.publish_in_place(
-            values, blob.nbytes, lambda place: np.copyto(place, blob.reshape(-1).view(np.uint8))
-        )
+        """Publish a message with a blob, from one thread at a time. If it is large, other threads run too."""
+        if blob.nbytes >= FRAGMENT_BYTES:
+            self.publish_in_place(
+                values, blob.nbytes, lambda place: np.copyto(place, blob.reshape(-1).view(np.uint8))
+            )
+        elif self._template is not None:
+            self.publish_message(self._template.pack_with(values, blob))
 
     def publish_in_place(self, values: Sequence[Any], size: int, draw: Callable[[np.ndarray], None]) -> None:
         """As `publish_blob`, but `draw` writes the blob's bytes straight into the message."""

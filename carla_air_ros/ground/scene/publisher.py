@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import carla
 import numpy as np
 from rclpy.serialization import serialize_message
 from visualization_msgs.msg import Marker, MarkerArray
@@ -108,31 +107,30 @@ class _TrafficLights:
     """The publisher of a sphere in the light's colour at each head of each traffic light."""
 
     def __init__(self, context: GroundContext, group: EndpointGroup) -> None:
-        self._entities, self._group = context.entities, group
+        self._context, self._group = context, group
         self._publisher = RepeatingPublisher(group, "traffic_lights")
-        self._version = -1
-        self._heads: dict[Entity, list[Vector] | None] = {}
+        self._lights: list[Entity] = []
+        self._heads: list[list[Vector]] = []  # of the first lights
 
     def update(self) -> None:
         if not self._publisher.publisher.has_subscribers:
             return
-        if self._version != self._entities.version:
-            self._version = self._entities.version
-            lights = (entity for entity in self._entities if isinstance(entity.actor, carla.TrafficLight))
-            self._heads = {light: self._heads.get(light) for light in lights}
-        # One at a time, since each takes a call to the server.
-        if light := next((light for light, heads in self._heads.items() if heads is None), None):
+        entities = self._context.entities
+        if self._lights != entities.traffic_lights:
+            self._lights, self._heads = entities.traffic_lights, []
+        if len(self._heads) < len(self._lights):  # one at a time, since each takes a call to the server
+            light = self._lights[len(self._heads)]
             boxes = [] if light.actor.is_dormant else light.actor.get_light_boxes()
             above_foot = frames.add(light.pose.position, (0.0, 0.0, _LAMP_HEIGHT_M))
-            self._heads[light] = [convert.vector_of(box.location) for box in boxes] or [above_foot]
-        states = {light: light.actor.state for light, heads in self._heads.items() if heads}
-        self._publisher.update(tuple(states.items()), lambda: self._pack(states))
+            self._heads.append([convert.vector_of(box.location) for box in boxes] or [above_foot])
+        states = tuple(entities.light_states(self._context.tick)[: len(self._heads)])
+        self._publisher.update(states, lambda: self._pack(states))
 
-    def _pack(self, states: dict[Entity, Any]) -> bytes:
+    def _pack(self, states: tuple[Any, ...]) -> bytes:
         lamps = [
             (head, _LAMP_RGBS.get(str(state), _DARK_LAMP_RGB))
-            for light, state in states.items()
-            for head in self._heads[light] or ()
+            for heads, state in zip(self._heads, states, strict=True)
+            for head in heads
         ]
         fields: dict[str, Any] = {
             "points": [head for head, _ in lamps],

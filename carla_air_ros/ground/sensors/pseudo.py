@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import carla
 from rclpy.serialization import serialize_message
 
 from carla_air_ros import frames
@@ -91,21 +90,18 @@ class TrafficLights(ActorPlugin):
         self._status = group.create_publisher(
             "status", "carla_msgs/msg/CarlaTrafficLightStatusList", latched_qos()
         )
-        self._version = -1
         self._lights: list[Entity] = []
-        self._states: list[tuple[int, int]] = []
+        self._states: list[Any] = []
 
     def on_tick(self, tick: Tick) -> None:
-        if self._version != self._entities.version:
-            self._version = self._entities.version
-            lights = [entity for entity in self._entities if isinstance(entity.actor, carla.TrafficLight)]
-            if lights != self._lights:
-                self._lights = lights
-                self._info.publish({"traffic_lights": [self._describe(light) for light in lights]})
-        if (states := [(light.id, int(light.actor.state)) for light in self._lights]) != self._states:
-            self._states = states
+        lights, states = self._entities.traffic_lights, self._entities.light_states(tick)
+        if are_new := lights != self._lights:
+            self._info.publish({"traffic_lights": [self._describe(light) for light in lights]})
+        if are_new or states != self._states:
+            self._lights, self._states = lights, states
+            pairs = zip(lights, states, strict=True)
             self._status.publish(
-                {"traffic_lights": [{"id": light_id, "state": state} for light_id, state in states]}
+                {"traffic_lights": [{"id": e.id, "state": int(state)} for e, state in pairs]}
             )
 
     @staticmethod
