@@ -6,7 +6,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
-import rclpy.task
 from rcl_interfaces.msg import SetParametersResult
 from rclpy.exceptions import InvalidHandle
 from rclpy.impl.implementation_singleton import rclpy_implementation
@@ -74,7 +73,7 @@ class QueuedService:
         self._open: set[Future] = set()  # the outcomes of the requests that have no response yet
         self._is_closed = False
         self._service = ros.node.create_service(
-            service_type, name, self._respond_on_executor, callback_group=NotForExecutor()
+            service_type, name, lambda _, response: response, callback_group=NotForExecutor()
         )
         _ignore_lost_responses(self._service)
         self.handle, self._type = self._service.handle, service_type
@@ -92,33 +91,18 @@ class QueuedService:
         return requests
 
     def _queue(self, request: Any, header: Any) -> None:
-        def respond(outcome: Future) -> None:
-            try:
-                self._service.send_response(self._response(outcome), header)
-            except Exception as error:  # a future would only log it
-                self._ros.executor.fail(error)
-            self._end(outcome)
-
-        self._begin(request).add_done_callback(respond)
-
-    async def _respond_on_executor(self, request: Any, _: Any) -> Any:
-        """This is for an executor that ignores callback groups."""
-        ros = self._ros
-        ros.commands.take_waiting()
-        outcome, ready = self._begin(request), rclpy.task.Future(executor=ros.node.executor)
-        outcome.add_done_callback(lambda _: ros.executor.post(lambda: ready.set_result(True)))
-        await ready
-        self._end(outcome)
-        return self._response(outcome)
-
-    def _begin(self, request: Any) -> Future:
         if len(self._open) >= MAX_OPEN_REQUESTS:
             cause = f"{MAX_OPEN_REQUESTS} requests are open already. Wait for their responses, and call again"
-            return failed(BadInput(cause))
-        self._open.add(outcome := self._ros.work_queue.submit(self._run, request))
-        return outcome
+            outcome = failed(BadInput(cause))
+        else:
+            self._open.add(outcome := self._ros.work_queue.submit(self._run, request))
+        outcome.add_done_callback(functools.partial(self._respond, header))
 
-    def _end(self, outcome: Future) -> None:
+    def _respond(self, header: Any, outcome: Future) -> None:
+        try:
+            self._service.send_response(self._response(outcome), header)
+        except Exception as error:  # a future would only log it
+            self._ros.executor.fail(error)
         self._open.discard(outcome)
         if self._is_closed:
             self._ros.executor.post(self._destroy_if_unused)
