@@ -13,7 +13,7 @@ from rclpy.publisher import PublisherEventCallbacks
 
 from carla_air_ros.client.node import DEFAULT_NODE_NAME, SPIN_S, TIMEOUT_S, ClientNode, required_type
 from carla_air_ros.errors import BridgeError
-from carla_air_ros.link import codec, lease
+from carla_air_ros.link import lease
 from carla_air_ros.link.lease import Command, LeaseReply, LeaseRequest
 
 
@@ -61,7 +61,7 @@ class Lease:
         answer = self._node.call(*lease.SERVICE, {"load_namespace": json.dumps(request)}, timeout_s)
         if not answer.success:
             raise BridgeError(f"the bridge refused to {command.value.replace('_', ' ')}: {answer.message}")
-        reply = codec.decode(LeaseReply, answer.message)
+        reply = lease.decode_reply(answer.message)
         if reply.run != self._run or (self.is_open and not reply.has_lease):
             self.spawned.clear()  # the bridge has destroyed them, or their ids are now other objects'
         self._run, self.is_open, self.is_holder = reply.run, reply.has_lease, reply.is_holder

@@ -5,10 +5,13 @@ service, with its name. The ground node keeps a lease for that client, for as lo
 """
 
 import enum
+import functools
 from typing import NamedTuple
 
 from rclpy.duration import Duration
 from rclpy.qos import LivelinessPolicy, QoSProfile
+
+from carla_air_ros.link import codec
 
 PREFIX = "carla/_lease/v1"
 # Both directions carry JSON, and this is the standard service that has text in both.
@@ -67,3 +70,8 @@ class LeaseReply(NamedTuple):
     should_retry: bool = False  # the other holder may be dead, which will be known soon
     code: int = 0  # this and the message are a standard service's `Result`
     message: str = ""
+
+
+# One step's texts are those of the step before.
+decode_request = functools.lru_cache(maxsize=4)(functools.partial(codec.decode, LeaseRequest))
+decode_reply = functools.lru_cache(maxsize=4)(functools.partial(codec.decode, LeaseReply))

@@ -2,6 +2,7 @@
 
 import functools
 import struct
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -134,3 +135,13 @@ class CdrReader:
         if count and kind.kind == "f":
             check_array(numbers, f"a number in {path}")
         return numbers.reshape(-1, width)
+
+
+def plain_decoder(type_name: str) -> Callable[[bytes], Any]:
+    """A replacement for `decode_message` that builds no message objects, for the commands of every tick."""
+
+    def decode(data: bytes) -> Any:
+        with CdrReader(data, type_name.rpartition("/")[2]) as reader:
+            return reader.message(find_type(type_name))
+
+    return decode

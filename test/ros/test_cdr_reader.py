@@ -10,7 +10,7 @@ from visualization_msgs.msg import Marker
 from carla_air_ros.aerial.guidance import Waypoint
 from carla_air_ros.aerial.trajectory_message import MAX_BYTES, MAX_POINTS, Waypoints, decode_trajectory
 from carla_air_ros.frames import Pose
-from carla_air_ros.ros.cdr_reader import CdrReader
+from carla_air_ros.ros.cdr_reader import CdrReader, plain_decoder
 from carla_air_ros.ros.fields import BadInput, build
 from support.system import turned
 
@@ -96,3 +96,16 @@ def test_markers_are_read_as_they_were_written():
     with pytest.raises(BadInput, match="a number in points is inf"):
         reader = CdrReader(serialize_message(array), "MarkerArray")
         [reader.message(Marker) for _ in range(reader.count())]
+
+
+def test_a_plain_decoder_gives_the_fields_and_refuses_what_decode_message_refuses():
+    kind = "carla_msgs/msg/CarlaEgoVehicleControl"
+    fields = {"throttle": 0.5, "steer": -0.25, "brake": 0.125, "reverse": True, "gear": -1}
+    data = serialize_message(build(kind, {"header": {"frame_id": "car"}, **fields}))
+    control = vars(plain_decoder(kind)(data))
+    assert control.pop("header").frame_id == "car"
+    assert control == {**fields, "hand_brake": False, "manual_gear_shift": False}
+    with pytest.raises(BadInput, match="its bytes are not a CarlaEgoVehicleControl"):
+        plain_decoder(kind)(data[:-6])
+    with pytest.raises(BadInput, match="steer is nan"):
+        plain_decoder(kind)(serialize_message(build(kind, {"steer": math.nan})))

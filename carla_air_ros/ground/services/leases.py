@@ -15,7 +15,7 @@ from carla_air_ros.ground.actor_factory import ActorFactory
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Origin
 from carla_air_ros.ground.services import results
-from carla_air_ros.link import codec, lease
+from carla_air_ros.link import lease
 from carla_air_ros.link.lease import EXPIRY_S, FIRST_EXPIRY_S, Command, LeaseReply, LeaseRequest
 from carla_air_ros.messages.commands import failure
 from carla_air_ros.ros.endpoints import NodeInterface
@@ -130,7 +130,7 @@ class Leases:
     def _answer(self, message: Any) -> Fields | Future:
         if len(message.load_namespace) > MAX_REQUEST_CHARACTERS:
             raise BadInput(f"the request is over {MAX_REQUEST_CHARACTERS} characters long")
-        request = codec.decode(LeaseRequest, message.load_namespace)
+        request = lease.decode_request(message.load_namespace)
         own, command = self._leases.get(request.token), request.command
         if request.run != self._run:
             request = request._replace(spawned_ids=())

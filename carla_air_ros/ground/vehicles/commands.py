@@ -1,5 +1,6 @@
 """Every way to drive an ego vehicle or a walker. Of pedals and speed commands, the latest wins."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -18,12 +19,13 @@ from carla_air_ros.ground.vehicles.controls import control_fields
 from carla_air_ros.ground.vehicles.status import VehicleStatus
 from carla_air_ros.messages.commands import subscribe_cmd_vel
 from carla_air_ros.names import MAP
+from carla_air_ros.ros.cdr_reader import plain_decoder
 from carla_air_ros.ros.controllers import AUTOPILOT, SILENCE_S, ControllerWatch, converter_between
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import BadInput, vector_of
 from carla_air_ros.ros.publisher import latched_qos
 
-_CONTROL = "carla_msgs/msg/CarlaEgoVehicleControl"
+_CONTROL, _DRIVE = "carla_msgs/msg/CarlaEgoVehicleControl", "ackermann_msgs/msg/AckermannDrive"
 _PEDALS, _MANUAL, _ACKERMANN = "vehicle_control_cmd", "vehicle_control_cmd_manual", "ackermann_cmd"
 
 
@@ -45,15 +47,16 @@ class VehicleCommands(ActorPlugin):
         self._group, self._watch = group, ControllerWatch(group, entity.name)
         self._pedals_at_s = -math.inf  # when the last message on `vehicle_control_cmd` came
         self._converter: tuple[int, str] = (-1, "")  # a tick's id, and the node that was found at that tick
-        group.subscribe_setpoint(_PEDALS, _CONTROL, lambda control: self._on_control(control, _PEDALS))
-        group.subscribe_setpoint(_MANUAL, _CONTROL, lambda control: self._on_control(control, _MANUAL))
+        for topic in (_PEDALS, _MANUAL):
+            on_control = functools.partial(self._on_control, topic=topic)
+            group.subscribe_setpoint(topic, _CONTROL, on_control, decode=plain_decoder(_CONTROL))
         group.subscribe_event(
             "vehicle_control_manual_override", "std_msgs/msg/Bool", self._override, qos=latched_qos(1)
         )
         group.subscribe_event(
             "enable_autopilot", "std_msgs/msg/Bool", lambda on: self._set_autopilot(on.data)
         )
-        group.subscribe_setpoint(_ACKERMANN, "ackermann_msgs/msg/AckermannDrive", self._on_ackermann)
+        group.subscribe_setpoint(_ACKERMANN, _DRIVE, self._on_ackermann, decode=plain_decoder(_DRIVE))
         subscribe_cmd_vel(group, context.parameters.enable_stamped_cmd_vel, self._on_twist, self._watch.note)
 
     def forbid_autopilot(self, is_forbidden: bool) -> None:

@@ -1,6 +1,7 @@
 """The Gymnasium environment. It imports no ROS: a process of its own is the bridge's client."""
 
 import itertools
+import math
 import multiprocessing
 import numbers
 import os
@@ -136,17 +137,19 @@ class FollowCar(gymnasium.Env):
                 worker.end()
                 raise
             self._worker = worker
-        return worker.ask("reset", int(self.np_random.integers(2**63)))
+        packed, info = worker.ask("reset", int(self.np_random.integers(2**63)))
+        return rules.unpack(packed, self._setup.camera), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         shares = np.asarray(action, float)
-        if shares.shape != (3,) or not np.isfinite(shares).all():
+        if shares.shape != (3,) or not all(map(math.isfinite, shares.tolist())):
             raise ValueError(f"an action is three finite numbers, not {action!r}")
         if (worker := self._running()) is None:
             raise gymnasium.error.ResetNeeded("call reset() first")
-        velocity = tuple((shares.clip(-1.0, 1.0) * rules.TOP_SPEEDS_M_S).tolist())
-        observation, reward, is_over, info = worker.ask("step", velocity)
-        return observation, reward, is_over, False, info
+        pairs = zip(shares.tolist(), rules.TOP_SPEEDS_M_S, strict=True)
+        velocity = tuple(min(max(share, -1.0), 1.0) * top_m_s for share, top_m_s in pairs)
+        packed, reward, is_over, info = worker.ask("step", velocity)
+        return rules.unpack(packed, self._setup.camera), reward, is_over, False, info
 
     def close(self) -> None:
         if self._worker is not None:

@@ -23,6 +23,7 @@ LIMITS = {
     "relative": np.array([2 * LOST_M] * 3 + [_FAST_M_S] * 3, np.float32),
     "traffic": np.array([[1.0, RANGE_M, RANGE_M, _FAST_M_S, _FAST_M_S]] * NEIGHBOURS, np.float32),
 }
+_ALL_LIMITS = np.concatenate([most.ravel() for most in LIMITS.values()])
 
 
 class Setup(NamedTuple):
@@ -52,17 +53,36 @@ def observe(drone: Motion, car: Motion, others: np.ndarray) -> dict[str, np.ndar
     """The observation. `others` has a row for each other vehicle and walker: x, y, vx and vy."""
     relative = others - (*car.pose.position[:2], *car.velocity[:2])
     distances_m = np.hypot(relative[:, 0], relative[:, 1])
-    nearest = [row for row in np.argsort(distances_m)[:NEIGHBOURS] if distances_m[row] <= RANGE_M]
-    traffic = np.zeros((NEIGHBOURS, 5))
-    traffic[: len(nearest), 0], traffic[: len(nearest), 1:] = 1.0, relative[nearest]
+    nearest = distances_m.argsort()[: min(NEIGHBOURS, np.count_nonzero(distances_m <= RANGE_M))]
     error = frames.subtract(viewpoint(car.pose).position, drone.pose.position)
-    values: dict[str, Any] = {
-        "drone": _body(drone),
-        "car": _body(car),
-        "relative": [*error, *frames.subtract(car.velocity, drone.velocity)],
-        "traffic": traffic,
-    }
-    return {key: np.asarray(values[key], np.float32).clip(-most, most) for key, most in LIMITS.items()}
+    numbers = [*_body(drone), *_body(car), *error, *frames.subtract(car.velocity, drone.velocity)]
+    for row in relative[nearest].tolist():
+        numbers += (1.0, *row)
+    values = np.zeros(_ALL_LIMITS.size, np.float32)
+    values[: len(numbers)] = numbers
+    return split(np.minimum(np.maximum(values, -_ALL_LIMITS), _ALL_LIMITS))
+
+
+def split(values: np.ndarray) -> dict[str, np.ndarray]:
+    """The observation whose numbers these are, in the order of `LIMITS`."""
+    parts, start = {}, 0
+    for key, most in LIMITS.items():
+        parts[key] = values[start : start + most.size].reshape(most.shape)
+        start += most.size
+    return parts
+
+
+def pack(observation: dict[str, np.ndarray]) -> bytes:
+    """An observation as it goes from one process to another. Arrays take long to pickle."""
+    return b"".join(observation.values())
+
+
+def unpack(data: bytes, camera: tuple[int, int] | None) -> dict[str, np.ndarray]:
+    observation = split(np.frombuffer(data, np.float32, _ALL_LIMITS.size).copy())
+    if camera is not None:
+        pixels = np.frombuffer(data, np.uint8, offset=_ALL_LIMITS.nbytes)
+        observation["camera"] = pixels.reshape(camera[1], camera[0], 3).copy()
+    return observation
 
 
 def evaluate(observation: dict[str, np.ndarray], has_collided: bool) -> tuple[float, bool, dict[str, Any]]:

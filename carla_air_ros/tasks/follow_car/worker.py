@@ -5,6 +5,7 @@ and so does the end of the user's process.
 """
 
 import contextlib
+import select
 import signal
 import sys
 from multiprocessing.connection import Connection
@@ -12,10 +13,10 @@ from multiprocessing.connection import Connection
 from carla_air_ros.client import SandboxConfig, Simulation, connect
 from carla_air_ros.errors import BridgeError
 from carla_air_ros.tasks.follow_car.episodes import Episodes
-from carla_air_ros.tasks.follow_car.rules import Setup
+from carla_air_ros.tasks.follow_car.rules import Setup, pack
 from carla_air_ros.tools.sandbox_setup import BARE_RIG, QUICK_SETTINGS
 
-SIGNAL_CHECK_S = 0.2
+SIGNAL_CHECK_MS = 200
 
 
 def _connect(setup: Setup) -> contextlib.AbstractContextManager[Simulation]:
@@ -43,10 +44,12 @@ def serve(owner: Connection) -> None:
     A request is a number, a method and its argument. An answer is that number, and a value or an error.
     """
     signal.signal(signal.SIGTERM, _leave)
+    requests = select.poll()  # `owner.poll` would make a selector for each step
+    requests.register(owner, select.POLLIN)
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as exit_stack:
         try:
             while True:
-                while not owner.poll(SIGNAL_CHECK_S):  # a signal that another thread took shows on waking
+                while not requests.poll(SIGNAL_CHECK_MS):  # a signal that another thread took shows on waking
                     pass
                 number, method, argument = owner.recv()
                 try:
@@ -54,10 +57,10 @@ def serve(owner: Connection) -> None:
                         simulation = exit_stack.enter_context(_connect(argument))
                         episodes = Episodes(simulation, argument)
                         owner.send((number, simulation.domain_id))
-                    elif method == "reset":
-                        owner.send((number, episodes.reset(argument)))
                     else:
-                        owner.send((number, episodes.step(argument)))
+                        act = episodes.reset if method == "reset" else episodes.step
+                        observation, *others = act(argument)
+                        owner.send((number, (pack(observation), *others)))
                 except BridgeError as error:
                     owner.send((number, error))
         finally:
