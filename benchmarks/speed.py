@@ -23,6 +23,7 @@ PARTS = (
     "parked",
     "steps",
     "memory",
+    "fleet",
 )
 
 

@@ -1,0 +1,57 @@
+"""The CPU time of a fleet of flying drones without cameras, beside the floor."""
+
+import contextlib
+
+import loads
+import measure
+from table import show
+
+DRONES, BRIEF_DRONES, TARGET = 25, 2, 3
+LEAST_WAY_M, LEAST_SPEED_M_S = 0.5, 1.0
+ODOMETRY = "/(clock|tf|airsim_node/.*/odometry)"
+SENSORS = "/(clock|tf|airsim_node/.*/(odom.*|.*gps|environment|barometer|magnetometer))"
+
+
+def fleet(count):
+    """Drones on open ground, so far apart that their circles never meet."""
+    load = loads.drones(count, bare_client="fleet.py")
+    for number, vehicle in enumerate(load.settings["Vehicles"].values()):
+        vehicle.update(X=300 + 20 * (number % 5), Y=20 * (number // 5))
+    return load
+
+
+def fly(count, way, options):
+    """The run of median cost with the odometry read, and then one run with the sensors read too."""
+    with measure.running(fleet(count), floor=way) as (world, pids, sandbox), contextlib.ExitStack() as undo:
+        pilot = measure.start_client(undo, "fleet_pilot.py", count)
+        runs = [measure.watch(world, pids, ODOMETRY, options.seconds, sandbox) for _ in range(options.rounds)]
+        results = [sorted(runs, key=lambda result: result.cpu_ms)[len(runs) // 2]]
+        if not options.brief:
+            results.append(measure.watch(world, pids, SENSORS, options.seconds, sandbox))
+        way_m, speed_m_s = measure.client_result(pilot)
+    if way_m < LEAST_WAY_M or speed_m_s < LEAST_SPEED_M_S:
+        raise SystemExit(f"not all drones fly: the least way is {way_m:.1f} m, at {speed_m_s:.1f} m/s")
+    return results
+
+
+def run(options):
+    count = BRIEF_DRONES if options.brief else DRONES
+    ways = measure.WAYS[: 1 if options.brief else None]
+    heads = (
+        "CPU ms per tick",
+        "the floor's",
+        "ratio to the floor",
+        "target",
+        "ticks/s",
+        "the floor's",
+        "lost",
+    )
+    show(f"{count} flying drones", *heads, "sandbox's CPU ms", "delay ms, median", "99th", heading=True)
+    rows = (("clock, TF and odometry", str(TARGET)), ("also all sensors but the IMUs", "-"))
+    for (name, target), own, *floors in zip(
+        rows, *(fly(count, w, options) for w in ("", *ways)), strict=False
+    ):
+        floor = min(floors, key=lambda result: result.cpu_ms)
+        costs = own.cpu_ms, floor.cpu_ms, own.cpu_ms / floor.cpu_ms, target
+        delays = (own.delay_ms(percentile, "odometry") for percentile in (50, 99))
+        show(name, *costs, own.ticks_per_s, floor.ticks_per_s, f"{own.lost:.1%}", own.sandbox_cpu_ms, *delays)

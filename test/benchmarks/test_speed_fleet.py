@@ -1,0 +1,10 @@
+"""The fleet's benchmark still runs, and its drones fly. No time is asserted."""
+
+import re
+
+from test_benchmarks import run
+
+
+def test_the_drones_fly_under_the_bridge_and_under_the_bare_client():
+    output = run("speed.py", "--brief", "--only=fleet")
+    assert re.search(r"\| clock, TF and odometry( \| [\d.]+%?){10} \|", output), output
