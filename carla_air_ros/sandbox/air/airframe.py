@@ -1,7 +1,6 @@
 """AirSim's default quadrotor as a rigid body: four rotors, drag, and the response to a collision."""
 
 import math
-from collections import deque
 from typing import NamedTuple
 
 from . import earth
@@ -12,8 +11,6 @@ Axes = tuple[Triple, Triple, Triple]  # the body's forward, right and down, in N
 ZERO: Triple = (0.0, 0.0, 0.0)
 STEP_NS = 3_000_000
 STEP_S = STEP_NS * 1e-9
-# For each rotor, the signs of its effect on roll, pitch and yaw.
-ROTOR_SIGNS = ((-1, 1, 1), (1, -1, 1), (1, 1, -1), (-1, -1, -1))
 # The body weighs 1 kg, so a force is an acceleration.
 _THRUST_N, _TORQUE_NM, _ARM_M = 4.1794, 0.055562, 0.2275 / math.sqrt(2)
 _INERTIA_KG_M2 = (0.006721, 0.008041, 0.014279)
@@ -57,8 +54,9 @@ def plus(a: Triple, b: Triple, times: float = 1.0) -> Triple:
 
 
 def axes_of(angles: Triple) -> Axes:
-    cr, cp, cy = map(math.cos, angles)
-    sr, sp, sy = map(math.sin, angles)
+    roll, pitch, yaw = angles
+    cr, cp, cy = math.cos(roll), math.cos(pitch), math.cos(yaw)
+    sr, sp, sy = math.sin(roll), math.sin(pitch), math.sin(yaw)
     return (
         (cp * cy, cp * sy, -sp),
         (sr * sp * cy - cr * sy, sr * sp * sy + cr * cy, sr * cp),
@@ -66,20 +64,22 @@ def axes_of(angles: Triple) -> Axes:
     )
 
 
-def _turned(axes: Axes, body_rates: Triple) -> Triple:
-    """The angles after one step at these rates. Turning the axes, not the angles, lets a drone loop."""
-    rate = math.hypot(*body_rates)
-    x, y, z = plus(ZERO, body_rates, 1 / max(rate, 1e-12))
+def _turned(axes: Axes, p: float, q: float, r: float) -> Triple:
+    """The angles after one step at these body rates. Turning the axes, not the angles, lets a drone loop."""
+    rate = math.hypot(p, q, r)
+    per_rate = 1 / rate if rate > 1e-12 else 1e12
+    x, y, z = per_rate * p, per_rate * q, per_rate * r
     sine, cosine = math.sin(rate * STEP_S), math.cos(rate * STEP_S)
     rest = 1 - cosine
-    forward = (cosine + x * x * rest, x * y * rest + z * sine, x * z * rest - y * sine)
-    right = (x * y * rest - z * sine, cosine + y * y * rest, y * z * rest + x * sine)
-    below = (x * z * rest + y * sine, y * z * rest - x * sine, cosine + z * z * rest)
-    north, east, down = zip(*axes, strict=True)  # in the old body's axes
-    ahead_north, ahead_east = dot(north, forward), dot(east, forward)
+    xy, xz, yz, xs, ys, zs = x * y * rest, x * z * rest, y * z * rest, x * sine, y * sine, z * sine
+    (fn, fe, fd), (rn, re, rd), (dn, de, dd) = axes
+    a, b, c = cosine + x * x * rest, xy + zs, xz - ys  # the new forward, in the old body's axes
+    ahead_north, ahead_east = fn * a + rn * b + dn * c, fe * a + re * b + de * c
+    right_down = fd * (xy - zs) + rd * (cosine + y * y * rest) + dd * (yz + xs)
+    below_down = fd * (xz + ys) + rd * (yz - xs) + dd * (cosine + z * z * rest)
     return (
-        math.atan2(dot(down, right), dot(down, below)),
-        math.atan2(-dot(down, forward), math.hypot(ahead_north, ahead_east)),
+        math.atan2(right_down, below_down),
+        math.atan2(-(fd * a + rd * b + dd * c), math.hypot(ahead_north, ahead_east)),
         math.atan2(ahead_east, ahead_north),
     )
 
@@ -98,42 +98,53 @@ class Airframe:
 
     def __init__(self, origin_altitude_m: float, wind_ned: Triple) -> None:
         self._origin_altitude_m, self._wind_ned = origin_altitude_m, wind_ned
-        # The filtered rotor commands, the newest last. AirSim turns one into a force two steps later.
-        self._rotors = deque([[0.0] * 4] * 3, maxlen=3)
+        # The last two filtered rotor commands. AirSim turns one into a force two steps later.
+        self._older_rotors = self._rotors = (0.0, 0.0, 0.0, 0.0)
         self.is_locked = False
 
     def step(self, old: State, axes: Axes, stamp_ns: int, controls: list[float]) -> State:
-        density = earth.air_at(self._origin_altitude_m - old.position[2])[2]
+        """This runs 333 times per second for each drone, so the vectors are written out."""
+        _, position, angles, (vn, ve, vd), old_acceleration, (p, q, r), old_turning = old
+        density = earth.air_at(self._origin_altitude_m - position[2])[2]
         density_ratio = density / _SEA_LEVEL_KG_M3
-        self._rotors.append(
-            [
-                now + (wanted - now) * _ROTOR_SHARE
-                for now, wanted in zip(self._rotors[-1], controls, strict=True)
-            ]
+        (a, b, c, d), now = self._older_rotors, self._rotors
+        self._older_rotors = now
+        self._rotors = (
+            now[0] + (controls[0] - now[0]) * _ROTOR_SHARE,
+            now[1] + (controls[1] - now[1]) * _ROTOR_SHARE,
+            now[2] + (controls[2] - now[2]) * _ROTOR_SHARE,
+            now[3] + (controls[3] - now[3]) * _ROTOR_SHARE,
         )
-        a, b, c, d = self._rotors[0]
         thrust = (a + b + c + d) * _THRUST_N * density_ratio
         if self.is_locked and thrust < earth.GRAVITY:
-            return State(stamp_ns, old.position, old.angles)
+            return State(stamp_ns, position, angles)
         self.is_locked = False
-        acceleration, through_air = (0.0, 0.0, earth.GRAVITY), plus(old.velocity, self._wind_ned, -1.0)
-        for axis, area_m2, push in zip(axes, _DRAG_M2, (0.0, 0.0, -thrust), strict=True):
-            speed = dot(through_air, axis)
-            acceleration = plus(acceleration, axis, push - area_m2 * density * speed * abs(speed))
-        (ix, iy, iz), (p, q, r), lever = _INERTIA_KG_M2, old.body_rates, _THRUST_N * _ARM_M * density_ratio
+
+        (fn, fe, fd), (rn, re, rd), (dn, de, dd) = axes
+        wind = self._wind_ned
+        n, e, down = vn - wind[0], ve - wind[1], vd - wind[2]  # through the air
+        u, v, w = n * fn + e * fe + down * fd, n * rn + e * re + down * rd, n * dn + e * de + down * dd
+        ahead, right = -_DRAG_M2[0] * density * u * abs(u), -_DRAG_M2[1] * density * v * abs(v)
+        below = -thrust - _DRAG_M2[2] * density * w * abs(w)
+        acceleration = (
+            ahead * fn + right * rn + below * dn,
+            ahead * fe + right * re + below * de,
+            earth.GRAVITY + ahead * fd + right * rd + below * dd,
+        )
+        (ix, iy, iz), lever = _INERTIA_KG_M2, _THRUST_N * _ARM_M * density_ratio
         turning = (
             ((b + c - a - d) * lever + (iy - iz) * q * r) / ix,
             ((a + c - b - d) * lever + (iz - ix) * r * p) / iy,
             ((a + b - c - d) * _TORQUE_NM * density_ratio + (ix - iy) * p * q) / iz,
         )
+
         half_s = STEP_S / 2
-        velocity = plus(old.velocity, old.acceleration, half_s)
-        rates = plus(old.body_rates, old.body_acceleration, half_s)
-        return State(
-            stamp_ns, plus(old.position, velocity, STEP_S), _turned(axes, rates),
-            *_limited(plus(velocity, acceleration, half_s), acceleration),
-            *_limited(plus(rates, turning, half_s), turning),
-        )  # fmt: skip
+        halfway = plus((vn, ve, vd), old_acceleration, half_s)
+        p, q, r = halfway_rates = plus((p, q, r), old_turning, half_s)
+        velocity, acceleration = _limited(plus(halfway, acceleration, half_s), acceleration)
+        rates, turning = _limited(plus(halfway_rates, turning, half_s), turning)
+        position = plus(position, halfway, STEP_S)
+        return State(stamp_ns, position, _turned(axes, p, q, r), velocity, acceleration, rates, turning)
 
     def collide(self, state: State, axes: Axes, contact: Contact) -> State:
         """Respond to a contact, from where the pawn stopped. AirSim treats every obstacle as at rest."""

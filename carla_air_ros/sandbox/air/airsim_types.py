@@ -34,9 +34,9 @@ def quaternion(roll: float, pitch: float, yaw: float) -> Struct:
 
 def pose(matrix: Array, origin: Array | float = 0.0) -> Struct:
     """Convert a pose in CARLA's axes to AirSim's structure, in NED relative to `origin`."""
-    pitch, yaw, roll = np.radians(angles_deg(matrix))
+    pitch, yaw, roll = map(math.radians, angles_deg(matrix))
     return {
-        "position": vector((matrix[:3, 3] - origin) * FLIP_Z),
+        "position": vector(((matrix[:3, 3] - origin) * FLIP_Z).tolist()),
         "orientation": quaternion(roll, pitch, yaw),
     }
 
@@ -53,7 +53,7 @@ def read_pose(fields: Struct) -> Array:
 
 
 def geo_point(fix: tuple[float, float, float]) -> Struct:
-    return dict(zip(("latitude", "longitude", "altitude"), map(float, fix), strict=True))
+    return {"latitude": float(fix[0]), "longitude": float(fix[1]), "altitude": float(fix[2])}
 
 
 class Packed(list[Any]):

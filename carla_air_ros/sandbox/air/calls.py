@@ -191,11 +191,13 @@ class MoveCalls(_Calls):
         with fleet.lock:
             drone = fleet.find(vehicle)
             move = drone.moves.add(make_goals(lambda: drone.state), fleet.stamp_ns)
+            is_cancelling = drone.moves.is_cancelled
 
         def answer() -> bool:
-            time.sleep(_CANCEL_DELAY_S)
-            with fleet.lock:
-                drone.moves.end_cancelled(fleet.stamp_ns)
+            if is_cancelling:
+                time.sleep(_CANCEL_DELAY_S)
+                with fleet.lock:
+                    drone.moves.end_cancelled(fleet.stamp_ns)
             move.is_answered.wait()
             return move.answer
 

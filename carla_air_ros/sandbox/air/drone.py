@@ -5,7 +5,7 @@ from collections import deque
 
 from ..pose import Array, angles_deg, make_pose
 from ..scene.level import Level
-from . import pawn
+from . import earth, pawn
 from .airframe import Airframe, Contact, State, Triple, axes_of
 from .airsim_types import FLIP_Z
 from .flight import MoveQueue
@@ -38,6 +38,9 @@ class Drone:
         self.name = settings.name
         yaw_deg = angles_deg(settings.start)[1] if settings.start_yaw_is_given else start_yaw_deg
         self._start = State(0, (0.0, 0.0, -HALF_SIZE_M[2]), (0.0, 0.0, math.radians(yaw_deg)))
+        # The fix of the spawn point, which is half the drone's height above its NED origin.
+        spawn_ned = _triple((origin + (0, 0, HALF_SIZE_M[2])) * FLIP_Z)
+        self.home = earth.fix_at(airsim_settings.origin_geopoint, spawn_ned)
         self.history: deque[State] = deque(maxlen=100)
         self.moves = MoveQueue(lambda goal: self.controller.set_goal(goal))
         self.reset(stamp_ns)
@@ -51,7 +54,8 @@ class Drone:
             self._airsim_settings.origin_geopoint[2] + self.origin[2], self._airsim_settings.wind_ned
         )
         self.reset_ns, self.state = stamp_ns, self._start._replace(stamp_ns=stamp_ns)
-        self.pawn = self.world_pose(self.state)
+        self._axes_at, self._axes = self.state.angles, axes_of(self.state.angles)
+        self._set_pawn(self.world_pose(self.state))
         self.contact: Contact | None = None
         self.has_collided = False
         self._pending_contact: Contact | None = None  # the physics handles it at its next step
@@ -72,12 +76,15 @@ class Drone:
         if self._airsim_settings.physics_engine != "FastPhysicsEngine":
             self.state = old._replace(stamp_ns=stamp_ns)
         else:
-            axes = axes_of(old.angles)
-            self.state = self._airframe.step(old, axes, stamp_ns, self._controls)
+            # A teleport changes the angles between two steps, and a locked body keeps them in a step.
+            axes = self._axes if old.angles is self._axes_at else axes_of(old.angles)
+            state = self._airframe.step(old, axes, stamp_ns, self._controls)
             if pending_contact and pending_contact.stamp_ns != self._handled_contact_ns:
                 self._handled_contact_ns = pending_contact.stamp_ns
-                self.state = self._airframe.collide(self.state, axes, pending_contact)
-            self._controls = self.controller.controls(self.state, axes_of(self.state.angles))
+                state = self._airframe.collide(state, axes, pending_contact)
+            self.state, self._axes_at = state, state.angles
+            self._axes = axes if state.angles is old.angles else axes_of(state.angles)
+            self._controls = self.controller.controls(state, self._axes)
         self.history.append(self.state)
         self.moves.step(stamp_ns)
 
@@ -108,5 +115,9 @@ class Drone:
                 _triple(position - normal * HALF_SIZE_M),
             )
         pose[2, 3] = pawn.clamped_z(pose[:3, 3], level, solids[: len(actor_ids)])
-        self.previous_pawn, self.pawn = self.pawn, pose
+        self.previous_pawn = self.pawn
+        self._set_pawn(pose)
         return hit is not None
+
+    def _set_pawn(self, pose: Array) -> None:
+        self.pawn, self.pawn_position = pose, _triple(pose[:3, 3])

@@ -129,11 +129,11 @@ class Fleet:
 
     def _obstacles(self, drone: Drone, actors: list[Any], solids: Array) -> Obstacles:
         """What a drone can hit. Drones that start in one place are left out: Unreal would separate them."""
-        here = drone.pawn[:3, 3].tolist()
-        others = [d for d in self.drones.values() if math.dist(d.pawn[:3, 3].tolist(), here) > HALF_SIZE_M[2]]
-        pawns = np.array([(*other.pawn[:3, 3], *HALF_SIZE_M, 0.0) for other in others]).reshape(-1, 7)
+        here = drone.pawn_position
+        others = [d for d in self.drones.values() if math.dist(d.pawn_position, here) > HALF_SIZE_M[2]]
+        pawns = np.array([(*other.pawn_position, *HALF_SIZE_M, 0.0) for other in others]).reshape(-1, 7)
         return Obstacles(
-            np.vstack([solids, pawns, self._level.scenery.solids]),
+            np.concatenate([solids, pawns, self._level.scenery.solids]),
             [thing.name for thing in (*actors, *others)] + self._names,
             [actor.id for actor in actors] + [-1] * len(others),
         )

@@ -101,30 +101,30 @@ class MoveQueue:
     def __init__(self, set_goal: Callable[[AnyGoal], None]) -> None:
         self._set_goal = set_goal
         self._calls: list[MoveCall] = []  # the running one first
-        self._is_cancelled = False
+        self.is_cancelled = False
         self._due_ns = 0
         self._goal: AnyGoal | None = None
 
     def add(self, goals: GoalGenerator, stamp_ns: int) -> MoveCall:
         self._calls.append(move := MoveCall(goals))
-        self._is_cancelled = len(self._calls) > 1
-        if not self._is_cancelled:
+        self.is_cancelled = len(self._calls) > 1
+        if not self.is_cancelled:
             self._start(stamp_ns)
         return move
 
     def cancel(self, stamp_ns: int) -> None:
-        self._is_cancelled = bool(self._calls)
+        self.is_cancelled = bool(self._calls)
         self.end_cancelled(stamp_ns)
 
     def end_cancelled(self, stamp_ns: int) -> None:
         """End the running call if it has been cancelled, and start the next one."""
-        if self._is_cancelled:
+        if self.is_cancelled:
             self._end(False, stamp_ns)
 
     def abort_all(self) -> None:
         while self._calls:
             self._calls.pop().is_answered.set()
-        self._is_cancelled = False
+        self.is_cancelled = False
 
     def step(self, stamp_ns: int) -> None:
         if self._calls and stamp_ns >= self._due_ns:
@@ -142,7 +142,7 @@ class MoveQueue:
         self.step(stamp_ns)
 
     def _end(self, answer: bool, stamp_ns: int) -> None:
-        move, self._is_cancelled = self._calls.pop(0), False
+        move, self.is_cancelled = self._calls.pop(0), False
         move.answer = answer
         move.is_answered.set()
         self._start(stamp_ns)

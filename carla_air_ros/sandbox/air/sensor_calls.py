@@ -111,7 +111,7 @@ class SensorCalls:
         noise = (
             sensor.number("UncorrelatedNoiseSigma", 2.7) * self._noise(drone, settings.BAROMETER, state)[0]
         )
-        pressure = earth.air_at(fix_of(self._engine, drone, state)[2])[0] + float(noise)
+        pressure = earth.air_at(fix_of(drone, state)[2])[0] + float(noise)
         altitude = (1 - (pressure / 101325.0) ** (1 / 5.25588)) * 288.15 / 0.0065
         return {"time_stamp": state.stamp_ns, "altitude": altitude, "pressure": pressure, "qnh": 1013.25}
 
@@ -119,7 +119,7 @@ class SensorCalls:
         drone, sensor = self._sensor(settings.MAGNETOMETER, name, vehicle)
         state = self._sampled(drone, sensor, SensorTiming().with_settings(sensor))
         noise = sensor.number("NoiseSigma", 0.005) * self._noise(drone, settings.MAGNETOMETER, state)[:3]
-        field = _in_body(state, earth.magnetic_field_gauss(fix_of(self._engine, drone, state)))
+        field = _in_body(state, earth.magnetic_field_gauss(fix_of(drone, state)))
         bias = np.random.default_rng(self._engine.options.seed).uniform(-1, 1, 3)
         field = field * sensor.number("ScaleFactor", 1) + noise + bias * sensor.number("NoiseBias", 0)
         return {
@@ -141,7 +141,7 @@ class SensorCalls:
         eph = dilution("Eph")
         fix_type = 3 if eph <= sensor.number("EphMin3d", 3) else 2 * (eph <= sensor.number("EphMin2d", 4))
         gnss = {
-            "geo_point": airsim_types.geo_point(fix_of(self._engine, drone, state) if valid else (0, 0, 0)),
+            "geo_point": airsim_types.geo_point(fix_of(drone, state) if valid else (0, 0, 0)),
             **{"eph": eph, "epv": dilution("Epv"), "velocity": airsim_types.vector(state.velocity)},
             **{"fix_type": fix_type * valid, "time_utc": state.stamp_ns // 1000},
         }

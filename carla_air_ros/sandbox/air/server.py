@@ -1,5 +1,6 @@
 """AirSim's RPC port. Calls start in order, but those that wait are answered whenever they end."""
 
+import queue
 import socket
 import threading
 from collections.abc import Callable, Sequence
@@ -26,6 +27,8 @@ class AirSimServer:
         self._calls = rpc.calls_of(*(group(engine) for group in groups))
         # AirSim has this many threads, and each call that waits keeps one.
         self._threads = threading.Semaphore(len(engine.airsim_settings.vehicles) + 4)
+        # Starting a thread for each waiting call would cost more than the call, so they are used again.
+        self._idle_workers: queue.SimpleQueue[queue.SimpleQueue] = queue.SimpleQueue()
         self._connections: set[rpc.Connection] = set()
         self._listener: socket.socket | None = None
         self._address: tuple[str, int] | None = None
@@ -68,6 +71,20 @@ class AirSimServer:
                     airsim_types.reply(request_id, f"the sandbox does not serve '{method}'", None)
                 )
 
+    def _idle_worker(self) -> queue.SimpleQueue:
+        """The inbox of a thread that has nothing to do."""
+        try:
+            return self._idle_workers.get_nowait()
+        except queue.Empty:
+            inbox: queue.SimpleQueue = queue.SimpleQueue()
+            rpc.spawn(self._work, inbox)
+            return inbox
+
+    def _work(self, inbox: queue.SimpleQueue) -> None:
+        while True:
+            self._answer(*inbox.get())
+            self._idle_workers.put(inbox)
+
     def _answer(
         self, connection: rpc.Connection, request_id: int, method: str, call: Callable[..., Any],
         arguments: Sequence[Any] = (),
@@ -79,7 +96,7 @@ class AirSimServer:
             connection.send(airsim_types.reply(request_id, rpc.explain(method, error), None))
             return
         if callable(result):
-            rpc.spawn(self._answer, connection, request_id, method, result)
+            self._idle_worker().put((connection, request_id, method, result))
         else:
             self._threads.release()
             parts = airsim_types.reply(request_id, None, result)

@@ -3,8 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ..pose import clamp
-from .airframe import ROTOR_SIGNS, STEP_NS, STEP_S, ZERO, Axes, State, Triple, dot, plus
+from .airframe import STEP_NS, STEP_S, ZERO, Axes, State, Triple, dot, plus
 
 _GOAL_TIMEOUT_NS = 60_000_000
 _IDLE_THROTTLE, _FLYING_THROTTLE, _MIN_THROTTLE = 0.1 / 1.5, 0.1, 0.3
@@ -44,29 +43,34 @@ def _height_mode(goal: AnyGoal) -> str:
 
 
 def _saturate(value: float) -> float:
-    return clamp(value, -1.0, 1.0)
+    return -1.0 if value < -1.0 else 1.0 if value > 1.0 else value
 
 
-def _rate_towards(error_rad: float) -> float:
-    return _saturate(2.5 * math.remainder(error_rad, math.tau)) * _MAX_RATE_RAD_S
+def _torque(value: float, is_rate: bool, angle_rad: float, rate_rad_s: float) -> float:
+    """One axis's output of the rate loop, for a wanted rate or else a wanted angle."""
+    if not is_rate:
+        value = _saturate(2.5 * math.remainder(value - angle_rad, math.tau)) * _MAX_RATE_RAD_S
+    return _saturate(0.25 * (value - rate_rad_s))
 
 
 def _hold_error(axis: int, position_m: float, state: State) -> Triple:
     """The velocity error of one position loop. Each has a velocity loop that ignores the other axes."""
-    wanted = list(ZERO)
-    wanted[axis] = _saturate(0.25 * (position_m - state.position[axis])) * _MAX_HOLD_M_S
-    return plus((wanted[0], wanted[1], wanted[2]), state.velocity, -1.0)
+    north, east, down = state.velocity
+    error = [-north, -east, -down]
+    error[axis] += _saturate(0.25 * (position_m - state.position[axis])) * _MAX_HOLD_M_S
+    return error[0], error[1], error[2]
 
 
 def _mix(throttle: float, x: float, y: float, z: float) -> list[float]:
     """Share a throttle and three torques among the rotors. With almost no throttle, nothing steers."""
     if throttle < _MIN_STEERING_THROTTLE:
         return [max(throttle, 0.0)] * 4
-    rotors = [throttle + a * x + b * y + c * z for a, b, c in ROTOR_SIGNS]
-    lowest = min(*rotors, 0.0)
-    if (highest := max(max(rotors) - lowest, 1.0)) > 1.0 or lowest:
-        rotors = [(rotor - lowest) / highest for rotor in rotors]
-    return rotors
+    a, b, c, d = throttle - x + y + z, throttle + x - y + z, throttle + x + y - z, throttle - x - y - z
+    if 0.0 <= a <= 1.0 and 0.0 <= b <= 1.0 and 0.0 <= c <= 1.0 and 0.0 <= d <= 1.0:
+        return [a, b, c, d]
+    lowest = min(a, b, c, d, 0.0)
+    highest = max(max(a, b, c, d) - lowest, 1.0)
+    return [(rotor - lowest) / highest for rotor in (a, b, c, d)]
 
 
 class SimpleFlight:
@@ -113,38 +117,35 @@ class SimpleFlight:
         if is_stale and self.has_api_control and self.is_flying:
             self._has_timed_out = True
             self._replace_goal(Goal(state.position, held=(True, True, True)))
-        goal = (
-            self._goal
-            if isinstance(self._goal, AttitudeGoal)
-            else self._attitude_for(self._goal, state, axes)
+        goal, angles, rates = self._goal, state.angles, state.body_rates
+        if isinstance(goal, Goal):
+            roll, pitch, throttle = self._tilt_and_throttle(goal, state, axes)
+            yaw, are_rates = goal.yaw, (False, False, goal.yaw_is_rate)
+        else:
+            (roll, pitch, yaw), throttle, are_rates, holds_height = goal
+            if holds_height:
+                throttle = self._throttle_for(dot(_hold_error(2, goal.throttle_or_z, state), axes[2]))
+        rotors = _mix(
+            throttle,
+            _torque(roll, are_rates[0], angles[0], rates[0]),
+            _torque(pitch, are_rates[1], angles[1], rates[1]),
+            _torque(yaw, are_rates[2], angles[2], rates[2]),
         )
-        throttle = goal.throttle_or_z
-        if goal.holds_height:
-            throttle = self._throttle_for(dot(_hold_error(2, goal.throttle_or_z, state), axes[2]))
-        x, y, z = (
-            _saturate(0.25 * ((value if is_rate else _rate_towards(value - angle)) - rate))
-            for value, is_rate, angle, rate in zip(
-                goal.values, goal.are_rates, state.angles, state.body_rates, strict=True
-            )
-        )
-        rotors = _mix(throttle, x, y, z)
         if sum(rotors) > 4 * _FLYING_THROTTLE:
             self.is_flying |= abs(state.velocity[2]) > 0.01
         elif self.is_flying:
             self.is_flying = max(map(abs, (*state.velocity, *state.body_rates))) >= 0.08
         return rotors
 
-    def _attitude_for(self, goal: Goal, state: State, axes: Axes) -> AttitudeGoal:
+    def _tilt_and_throttle(self, goal: Goal, state: State, axes: Axes) -> Triple:
         """The target roll, pitch and throttle, each from the velocity error along one body axis."""
-        error = plus(goal.values, state.velocity, -1.0)
-        ahead, right, down = (
-            dot(_hold_error(axis, goal.values[axis], state) if goal.held[axis] else error, axes[axis])
-            for axis in range(3)
-        )
+        values, held = goal.values, goal.held
+        error = plus(values, state.velocity, -1.0)
+        ahead = dot(_hold_error(0, values[0], state) if held[0] else error, axes[0])
+        right = dot(_hold_error(1, values[1], state) if held[1] else error, axes[1])
+        down = dot(_hold_error(2, values[2], state) if held[2] else error, axes[2])
         roll, pitch = _saturate(0.2 * right) * _MAX_TILT_RAD, -_saturate(0.2 * ahead) * _MAX_TILT_RAD
-        return AttitudeGoal(
-            (roll, pitch, goal.yaw), self._throttle_for(down), (False, False, goal.yaw_is_rate)
-        )
+        return roll, pitch, self._throttle_for(down)
 
     def _throttle_for(self, down_error_m_s: float) -> float:
         self._climb_integral = _saturate(self._climb_integral * 0.9999 + 2.0 * down_error_m_s * STEP_S)

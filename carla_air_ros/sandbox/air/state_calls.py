@@ -3,9 +3,8 @@
 from ..engine import Engine
 from . import airsim_types, earth
 from .airframe import ZERO, Contact, State
-from .airsim_types import FLIP_Z, Struct
+from .airsim_types import Struct
 from .drone import Drone
-from .pawn import HALF_SIZE_M
 
 _NO_CONTACT = Contact(0, "", -1, ZERO, 0.0, ZERO, ZERO)
 _NO_RC = {
@@ -38,15 +37,11 @@ def _collision(contact: Contact, has_collided: bool) -> Struct:
     }
 
 
-def _home(engine: Engine, drone: Drone) -> earth.Fix:
-    """The fix of the spawn point, which is half the drone's height above its NED origin."""
-    return earth.fix_at(
-        engine.airsim_settings.origin_geopoint, ((drone.origin + (0, 0, HALF_SIZE_M[2])) * FLIP_Z).tolist()
-    )
+_NEVER_FILLED_IN = _collision(_NO_CONTACT, False)  # AirSim leaves the collision of a state so
 
 
-def fix_of(engine: Engine, drone: Drone, state: State) -> earth.Fix:
-    return earth.fix_at(_home(engine, drone), state.position)
+def fix_of(drone: Drone, state: State) -> earth.Fix:
+    return earth.fix_at(drone.home, state.position)
 
 
 class StateCalls:
@@ -56,15 +51,15 @@ class StateCalls:
         self._engine = engine
 
     def getHomeGeoPoint(self, vehicle: str) -> Struct:
-        return airsim_types.geo_point(_home(self._engine, self._engine.fleet.find(vehicle)))
+        return airsim_types.geo_point(self._engine.fleet.find(vehicle).home)
 
     def getMultirotorState(self, vehicle: str) -> Struct:
         drone = self._engine.fleet.find(vehicle)
         state = drone.state
         return {
-            "collision": _collision(_NO_CONTACT, False),  # AirSim never fills this in
+            "collision": _NEVER_FILLED_IN,
             "kinematics_estimated": _kinematics(state),
-            "gps_location": airsim_types.geo_point(fix_of(self._engine, drone, state)),
+            "gps_location": airsim_types.geo_point(fix_of(drone, state)),
             "timestamp": state.stamp_ns,
             "landed_state": int(drone.controller.is_flying),
             "rc_data": _NO_RC,
@@ -77,7 +72,7 @@ class StateCalls:
     def simGetGroundTruthEnvironment(self, vehicle: str) -> Struct:
         drone = self._engine.fleet.find(vehicle)
         state = drone.state
-        fix = fix_of(self._engine, drone, state)
+        fix = fix_of(drone, state)
         return {
             "position": airsim_types.vector(state.position),
             "geo_point": airsim_types.geo_point(fix),
