@@ -142,8 +142,8 @@ def rpy_from_quaternion(q: Quaternion) -> Vector:
 
 def yaw_of(q: Quaternion) -> float:
     """The heading of the body's x axis, in radians."""
-    x, y, _ = rotate(q, (1.0, 0.0, 0.0))
-    return math.atan2(y, x)
+    x, y, z, w = q
+    return math.atan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
 
 
 def ros_from_carla_vector(v: Vector) -> Vector:
@@ -219,8 +219,8 @@ def map_from_ned_pose(pose_ned: Pose, origin_in_map: Vector) -> Pose:
 
     AirSim's north is CARLA's x, so this is a half turn about x, and not the textbook swap from NED to ENU.
     """
-    position, orientation = flu_from_frd_pose(pose_ned)
-    return Pose(add(position, origin_in_map), orientation)
+    position, (x, y, z, w) = pose_ned
+    return Pose(add(flu_from_frd_vector(position), origin_in_map), (x, -y, -z, w))
 
 
 def ned_from_map_pose(pose_in_map: Pose, origin_in_map: Vector) -> Pose:

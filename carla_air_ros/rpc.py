@@ -2,11 +2,13 @@
 
 import contextlib
 import itertools
+import os
 import select
 import socket
+import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import InvalidStateError
 from typing import Any
 
 import msgpack
@@ -20,12 +22,50 @@ class RemoteError(Exception):
     """The server's refusal of a call. The connection is still good."""
 
 
-class PendingCall(Future):
-    """A call, and the future of its result. `decode` is for a connection that decodes its results."""
+class PendingCall:
+    """A call and its outcome. `decode` is for a connection that decodes its results.
+
+    It has the methods of a `Future`, but none of them waits. That makes it several times cheaper.
+    """
+
+    __slots__ = ("_callbacks", "_error", "_is_done", "_result", "call", "decode", "sent_at")
+    _ending = threading.Lock()  # two threads can try to end one call
 
     def __init__(self, call: Call, decode: Callable[[Any], Any] | None = None) -> None:
-        super().__init__()
         self.call, self.decode, self.sent_at = call, decode, time.monotonic()
+        self._is_done = False
+        self._callbacks: tuple[Callable[[PendingCall], object], ...] = ()
+
+    def done(self) -> bool:
+        return self._is_done
+
+    def exception(self) -> Exception | None:
+        if not self._is_done:
+            raise InvalidStateError(f"{self.call[0]} is not answered yet")
+        return self._error
+
+    def result(self) -> Any:
+        if (error := self.exception()) is not None:
+            raise error
+        return self._result
+
+    def add_done_callback(self, callback: Callable[["PendingCall"], object]) -> None:
+        with self._ending:
+            if not self._is_done:
+                self._callbacks += (callback,)
+                return
+        callback(self)
+
+    def set_result(self, result: Any, error: Exception | None = None) -> None:
+        with self._ending:
+            if self._is_done:
+                raise InvalidStateError(f"{self.call[0]} has ended already")
+            self._result, self._error, self._is_done = result, error, True
+        for callback in self._callbacks:
+            callback(self)
+
+    def set_exception(self, error: Exception) -> None:
+        self.set_result(None, error)
 
 
 class Socket:
@@ -36,10 +76,11 @@ class Socket:
         self._socket = socket.create_connection((host, port), timeout_s)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._ids = itertools.count(1)
+        self._pack = msgpack.Packer(use_bin_type=True).pack
 
     def _request(self, method: str, arguments: Sequence[Any]) -> tuple[int, bytes]:
         call_id = next(self._ids) % 2**32
-        return call_id, msgpack.packb([0, call_id, method, arguments], use_bin_type=True)
+        return call_id, self._pack((0, call_id, method, arguments))
 
     def _acknowledge(self) -> None:
         """Acknowledge a read at once. AirSim holds its next reply back until then, for up to 40 ms."""
@@ -76,8 +117,13 @@ class Connection(Socket):
             call_id, request = self._request(call.call[0], call.call[1:])
             requests.append(request)
             self._pending[call_id] = call
-        if requests:
-            self._socket.sendall(b"".join(requests))
+        if not (data := b"".join(requests)):
+            return
+        # A socket with a timeout polls before each of its own calls, and so gives the GIL away twice.
+        with contextlib.suppress(BlockingIOError):
+            data = data[os.write(self._socket.fileno(), data) :]
+        if data:
+            self._socket.sendall(data)
 
     @property
     def unanswered(self) -> int:
@@ -91,7 +137,10 @@ class Connection(Socket):
         """Complete the calls whose replies are here, or come within the timeout."""
         if not self._readable.poll(timeout_s * 1000):
             return
-        data = self._socket.recv(1 << 16)
+        try:
+            data = os.read(self._socket.fileno(), 1 << 16)
+        except BlockingIOError:
+            return
         if not data:
             raise ConnectionError("the server closed the connection")
         self._acknowledge()
@@ -112,14 +161,13 @@ class Connection(Socket):
         else:
             call.set_exception(RemoteError(f"{call.call[0]}: {refusal}"))
 
-    def wait(self, call: Future, timeout_s: float | None = None) -> Any:
+    def wait(self, call: PendingCall, timeout_s: float | None = None) -> Any:
         timeout_s = self.timeout_s if timeout_s is None else timeout_s
         deadline = time.monotonic() + timeout_s
         while not call.done():
             remaining_s = deadline - time.monotonic()
             if remaining_s <= 0:
-                method = f" to {call.call[0]}" if isinstance(call, PendingCall) else ""
-                raise TimeoutError(f"no reply{method} within {timeout_s:g} s")
+                raise TimeoutError(f"no reply to {call.call[0]} within {timeout_s:g} s")
             self.receive(remaining_s)
         return call.result()
 

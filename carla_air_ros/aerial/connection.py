@@ -29,6 +29,7 @@ class AirSimConnection(Connection):
         self._probed_at = 0.0
         self._answered_probe = (0.0, 0.0)  # when the last one was sent, and when it was answered
         self._heard_at = 0.0
+        self.last_answered_sent_at = 0.0  # the server has begun the calls that were sent before this
         # Each unanswered attempt of a call that was sent twice, with the other attempt.
         self._twins: dict[PendingCall, PendingCall] = {}
 
@@ -37,17 +38,19 @@ class AirSimConnection(Connection):
     ) -> list[PendingCall]:
         """Start several calls in one write. `decode` replaces the methods' own decoders."""
         pending = [PendingCall(call, decode) for call in calls]
-        allowed = []
-        for call in pending:
-            if error := self.checker.held_back(call.call):
-                call.set_exception(error)
-            else:
-                allowed.append(call)
-        self._write(allowed)
+        if self.checker.has_silences:
+            for call in pending:
+                if error := self.checker.held_back(call.call):
+                    call.set_exception(error)
+            self._write([call for call in pending if not call.done()])
+        else:
+            self._write(pending)
         return pending
 
     def _complete(self, call: PendingCall, refusal: Any, result: Any) -> None:
         self._heard_at = time.monotonic()
+        if call.sent_at > self.last_answered_sent_at:
+            self.last_answered_sent_at = call.sent_at
         self._twins.pop(call, None)
         if call in self._probes:
             self._probes.clear()
@@ -95,8 +98,10 @@ class AirSimConnection(Connection):
 
         The call is given up once the server has answered a later ping, and some more time has passed.
         """
+        if call.done():
+            return call.result()
         due_at, half_s = due_at or call.sent_at, self.checker.patience_s / 2
-        started_at, may_repeat = 0.0, not call.done() and self.checker.may_repeat(call.call)
+        started_at, may_repeat = 0.0, self.checker.may_repeat(call.call)
         while not call.done():
             now = time.monotonic()
             started_at = started_at or now

@@ -1,6 +1,7 @@
 """One drone, put together from its state, its controller, its sensors and its topics."""
 
 import importlib
+from collections.abc import Callable
 
 from carla_air_ros import frames
 from carla_air_ros.aerial.actions import DroneActions
@@ -23,6 +24,7 @@ from carla_air_ros.messages.motion import NavSatFixPublisher, OdometryPublisher
 from carla_air_ros.names import MAP
 from carla_air_ros.rig.kinds import AIRSIM_KINDS
 from carla_air_ros.rig.settings import IMPLICIT_SENSORS
+from carla_air_ros.ros.fields import Stamp
 
 
 def _sensor_class(kind: str) -> type[DroneSensor]:
@@ -33,7 +35,10 @@ def _sensor_class(kind: str) -> type[DroneSensor]:
 class Drone(FlightListener):
     """One drone with everything that the bridge runs for it."""
 
-    def __init__(self, context: AerialContext, state: DroneState, locate: Locator) -> None:
+    def __init__(
+        self, context: AerialContext, state: DroneState, locate: Locator, on_new_order: Callable[[], None]
+    ) -> None:
+        self._on_new_order = on_new_order
         self.state, self._rpc, name = state, context.rpc, state.name
         group = self._group = context.ros.group(f"{TOPIC_PREFIX}/{name}")
         self._odometry = OdometryPublisher(group, "odometry", MAP, name)
@@ -54,6 +59,7 @@ class Drone(FlightListener):
             for spec in (*IMPLICIT_SENSORS, *state.spec.sensors)
         ]
         self.polled_sensors = [sensor for sensor in self._sensors if isinstance(sensor, PolledSensor)]
+        self._calling_sensors = [s for s in self._sensors if type(s).on_tick is not DroneSensor.on_tick]
         self.imus = [sensor for sensor in self._sensors if isinstance(sensor, Imu)]
         self._commands = DroneCommands(
             group, self.controller, locate, context.parameters.enable_stamped_cmd_vel
@@ -66,6 +72,9 @@ class Drone(FlightListener):
         self._commands.watch.check(now_s)
         self._actions.on_tick(now_s)
         self._status.on_tick(now_s, state)
+
+    def on_new_order(self) -> None:
+        self._on_new_order()
 
     def on_commands_ended(self) -> None:
         self._commands.watch.reset()
@@ -81,15 +90,17 @@ class Drone(FlightListener):
         mounts = [*fixed, *self.cameras.mounts, *(shape.mounts if shape else ())]
         self._description.publish(urdf.drone_visuals(box), mounts)
 
+    def publish_odometry(self, stamp: Stamp) -> None:
+        if self._odometry.publisher.has_subscribers:
+            self._odometry.publish(stamp, self.state.motion)
+
     def publish(self, tick: AirTick) -> None:
-        """Publish the drone's events and its ground truth, once its state is that of this tick."""
-        for sensor in self._sensors:
+        """Publish the drone's events and its other ground truth, once its state is that of this tick."""
+        for sensor in self._calling_sensors:
             sensor.on_tick(tick, self._rpc)
         if self.state.is_outdated:
             return
         state, stamp, motion = self.state, tick.stamp, self.state.motion
-        if self._odometry.publisher.has_subscribers:
-            self._odometry.publish(stamp, motion)
         if self._odometry_ned.publisher.has_subscribers:
             pose_ned = frames.ned_from_map_pose(motion.pose, state.origin_in_map)
             self._odometry_ned.publish(stamp, Motion(pose_ned, *map(frames.ned_from_map_vector, motion[1:])))

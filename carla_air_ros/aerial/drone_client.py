@@ -66,10 +66,14 @@ class DroneClient:
         self.control_failure = ""
         self._control_reply: PendingCall | None = None
 
+    @property
+    def control_query(self) -> Call:
+        return ("isApiControlEnabled", self._name)
+
     def ask_for_control(self) -> None:
         """Ask whether API control is on. `take_control_reply` takes the reply, so no tick waits for it."""
         self._end_control_query()
-        self._control_reply = self._rpc.send("isApiControlEnabled", self._name)
+        self._control_reply = self._rpc.send(*self.control_query)
 
     def _end_control_query(self) -> None:
         """Wait for a reply that is still missing, so that its loss gets a warning."""
@@ -84,16 +88,18 @@ class DroneClient:
                 self.has_api_control = reply.result()
                 self.has_enabled_control &= self.has_api_control
 
-    def take_control(self) -> None:
-        """Switch API control on, and arm the drone. If a call fails, this is repeated at each tick."""
+    def take_control(self, query: PendingCall | None = None) -> None:
+        """Switch API control on, and arm the drone. If a call fails, this is repeated at each tick.
+
+        `query` is a call of `control_query` that has just been sent, in one write with other drones' calls.
+        """
         name, journal = self._name, self._journal
         self._end_control_query()
         self._lacks_control = True
         self.control_failure = "AirSim has not given the bridge API control of the drone"
         with contextlib.suppress(ReplyError):
-            has_control = self._rpc.call(
-                "isApiControlEnabled", name
-            )  # another client may have switched it off
+            # Another client may have switched it off.
+            has_control = self._rpc.result(query or self._rpc.send(*self.control_query))
             if not (has_control and self._is_armed):
                 self._is_armed = False
                 journal.note(had_control={name: has_control, **journal.entries.get("had_control", {})})
@@ -118,9 +124,6 @@ class DroneClient:
         self._rpc.try_all([("cancelLastTask", self._name)], ATTEMPTS)
         # Enabling it again would end AirSim's position hold.
         return had_control or not self._rpc.try_all([("enableApiControl", False, self._name)], ATTEMPTS)
-
-    def replace_move(self, move: Call | None) -> None:
-        self._moves.replace({} if move is None else {self._name: move})
 
     def cancel_moves(self) -> None:
         """End the bridge's move, and that of any other client."""

@@ -122,7 +122,8 @@ class DroneState:
         apart_m = math.dist(self.physics.pose.position, pawn_in_map.position)
         self.is_blocked = apart_m > _SAME_M + (0.0 if is_held else USUAL_READ_DELAY_S * speed_m_s)
         self._measure_gap(air_ns, speed_m_s, pawn_in_map.position)
-        self.motion, self.placed = (self.carried or self.physics)._replace(pose=pawn_in_map), None
+        _, velocity, angular_velocity, acceleration = self.carried or self.physics
+        self.motion, self.placed = Motion(pawn_in_map, velocity, angular_velocity, acceleration), None
 
     def _measure_gap(self, air_ns: int, speed_m_s: float, pawn: Vector) -> None:
         position, readings, flown_m = self.physics.pose.position, self._readings, 0.0

@@ -1,7 +1,7 @@
 """All drones of one AirSim: which there are, and where their NED origins lie in `map`."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from carla_air_ros import frames
 from carla_air_ros.aerial.context import TOPIC_PREFIX, AerialContext
@@ -34,8 +34,10 @@ class Fleet:
         self._start_yaw_rad = 0.0
         self._external_group = context.ros.group(f"{TOPIC_PREFIX}/{EXTERNAL}")
         self._external: list[CameraSet] = []
+        self._camera_sets: list[CameraSet] = []
         self._vehicle_poses: dict[str, Pose] = {}
         self.drones: dict[str, Drone] = {}
+        self.on_new_order: Callable[[], None] = lambda: None  # set by whatever sends the drones' moves
 
     def __iter__(self) -> Iterator[Drone]:
         return iter(list(self.drones.values()))  # a copy, since the diagnostics read from another thread
@@ -69,7 +71,8 @@ class Fleet:
         return self.drones[name]
 
     def camera_sets(self) -> list[CameraSet]:
-        return [*(drone.cameras for drone in self), *self._external]
+        """Those that have a camera."""
+        return self._camera_sets
 
     def populate(self, geography: Geography) -> None:
         """Add the drones and the external cameras that AirSim's settings list.
@@ -88,6 +91,13 @@ class Fleet:
                 self._add(name, geography)
         world = WorldParent(self._airsim_settings.external_cameras, self._external_group)
         self._external = [CameraSet(self._context, world)]
+        self._list_camera_sets()
+
+    def _all_camera_sets(self) -> list[CameraSet]:
+        return [*(drone.cameras for drone in self), *self._external]
+
+    def _list_camera_sets(self) -> None:
+        self._camera_sets = [cameras for cameras in self._all_camera_sets() if cameras.parent.specs]
 
     def add(self, airsim_name: str) -> Drone:
         """Add a drone that was not in AirSim's settings."""
@@ -105,7 +115,8 @@ class Fleet:
         spec = self._airsim_settings.drone(airsim_name)
         state = DroneState(spec, name, self._read_home(spec), geography)
         self._set_origin_and_start(state)
-        self.drones[name] = Drone(self._context, state, self.locate)
+        self.drones[name] = Drone(self._context, state, self.locate, self.on_new_order)
+        self._list_camera_sets()
         return self.drones[name]
 
     def _read_home(self, spec: DroneSpec) -> Fix:
@@ -145,7 +156,7 @@ class Fleet:
 
     def _publish_static_transforms(self) -> None:
         transforms = [Transform(MAP, f"{drone.state.name}/odom_ned", drone.state.ned_frame) for drone in self]
-        for cameras in self.camera_sets():
+        for cameras in self._all_camera_sets():
             transforms += cameras.parent.sensor_frames.static_transforms
         self._context.tf.set_static(transforms)
 

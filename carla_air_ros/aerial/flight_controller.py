@@ -18,7 +18,7 @@ from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.frames import Motion, Pose, Vector
 from carla_air_ros.parameters import AerialParameters
 from carla_air_ros.ros.fields import BadInput
-from carla_air_ros.rpc import Call
+from carla_air_ros.rpc import Call, PendingCall
 from carla_air_ros.timing.history import History
 
 # A setpoint is renewed at each tick. If the ticks stop, it expires and AirSim holds the position.
@@ -39,6 +39,9 @@ class FlightListener:
 
     def on_tick(self, now_s: float, state: FlightState | None) -> None:
         """A tick has passed."""
+
+    def on_new_order(self) -> None:
+        """An order should be sent without waiting for a tick, with `first_move`."""
 
     def on_commands_ended(self) -> None:
         """The drone was teleported, or the controller was closed."""
@@ -98,16 +101,23 @@ class FlightController:
             replaced.end("a newer command replaced this command")
         if not keeps_height:
             self._height.release()
-        self.send_new_order()
+        if self.is_order_due:
+            self.listener.on_new_order()
         return order.done
 
-    def send_new_order(self) -> None:
-        """Send a new order without waiting for a tick, unless the last one was sent only just now."""
-        if self._order is None or self._order.is_sent or self._hold.is_held:
-            return
-        if time.monotonic() > self._may_send_at:
-            self._may_send_at = time.monotonic() + COMMAND_GAP_S
-            self._client.replace_move(self.next_move())
+    @property
+    def has_new_order(self) -> bool:
+        return self._order is not None and not self._order.is_sent
+
+    @property
+    def is_order_due(self) -> bool:
+        """Whether to send a new order without waiting for a tick. It waits if one was sent only just now."""
+        return self.has_new_order and not self._hold.is_held and time.monotonic() > self._may_send_at
+
+    def first_move(self, control_query: PendingCall | None = None) -> Call | None:
+        """The move of the order that is due."""
+        self._may_send_at = time.monotonic() + COMMAND_GAP_S
+        return self.next_move(None, control_query)
 
     def leave_sending_to_tick(self) -> None:
         """Let the coming tick send the next order, which it does for all drones in one batch."""
@@ -120,7 +130,7 @@ class FlightController:
             order.check_done()
         self.listener.on_tick(now_s, self._estimator.state)
 
-    def next_move(self, span_s: float | None = None) -> Call | None:
+    def next_move(self, span_s: float | None = None, control_query: PendingCall | None = None) -> Call | None:
         """The move from now on, or for a step of `span_s`. None if no new move is needed."""
         order, drone = self._order, self.drone
         drone.carried = order.carried() if order and order.carried else None
@@ -136,7 +146,7 @@ class FlightController:
         if order is None:
             return None
         if not order.is_sent:
-            self._client.take_control()
+            self._client.take_control(control_query)
         was_sent, order.is_sent = order.is_sent, True
         setpoint, air_s = order.setpoint(), order.once_s or self._setpoint_s
         if order.once_s is not None and was_sent and span_s is None:
@@ -162,7 +172,7 @@ class FlightController:
             if not turns_with_body:
                 return setpoint
             velocity = guidance.into_turn(setpoint.velocity, now.angular_velocity[2], self._step_s)
-            return setpoint._replace(velocity=velocity)
+            return Setpoint(velocity, setpoint.yaw, setpoint.yaw_is_rate)
 
         until_s = self.now_s + self._parameters.command_timeout
         self._start(Order(OrderKind.VELOCITY, corrected, until_s, then_stop=True), keeps_height=True)

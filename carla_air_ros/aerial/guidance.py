@@ -55,7 +55,7 @@ def without_climb(setpoint: Setpoint, now: Motion, step_s: float) -> Setpoint:
     x, y, z = frames.add(up, frames.cross(now.angular_velocity, up), min(step_s, _TILTING_S) / 2)
     east, north, climb = setpoint.velocity
     along_body = (east - now.velocity[0]) * x + (north - now.velocity[1]) * y
-    return setpoint._replace(velocity=(east, north, climb - along_body / max(z, 0.7)))
+    return Setpoint((east, north, climb - along_body / max(z, 0.7)), setpoint.yaw, setpoint.yaw_is_rate)
 
 
 def lift_off(setpoint: Setpoint | AttitudeSetpoint) -> Setpoint | AttitudeSetpoint:

@@ -1,6 +1,7 @@
 """Runs the physics of all drones: freely, or held and advanced one step at a time."""
 
 import contextlib
+from collections.abc import Callable
 
 from carla_air_ros.aerial.context import AerialContext
 from carla_air_ros.aerial.drone import Drone
@@ -10,7 +11,7 @@ from carla_air_ros.aerial.sensors.image_scheduler import ImageScheduler
 from carla_air_ros.aerial.stepper import Stepper
 from carla_air_ros.aerial.tick import AirTick
 from carla_air_ros.ros.fields import BadInput
-from carla_air_ros.rpc import Call
+from carla_air_ros.rpc import Call, PendingCall
 from carla_air_ros.timing.time_map import Anchor
 
 
@@ -29,6 +30,8 @@ class PhysicsControl:
             lambda paused: journal.note(paused=paused),
             lambda text: self._log.warn(text, key="step"),
         )
+        # The commands that arrive together are all handled first, and then share their writes.
+        fleet.on_new_order = lambda: context.ros.work_queue.post_once(self.send_new_orders)
         if journal.entries.get("paused"):
             self._stepper.expect_old_pause()
 
@@ -59,20 +62,35 @@ class PhysicsControl:
             self._log.warn(f"{name} cannot follow the vehicle that carries it: {error}", key=f"{name} carry")
 
     def _send_moves(self, span_s: float | None = None) -> None:
-        moves: dict[str, Call] = {}
         for drone in self._fleet:
             drone.client.repeat_failed_take_control()
-            if drone.state.is_outdated:  # a setpoint from an old position would fly it away, so it hovers
-                continue
+        # A setpoint from an old position would fly a drone away, so it hovers.
+        drones = [drone for drone in self._fleet if not drone.state.is_outdated]
+        if moves := self._moves_of(drones, lambda drone, query: drone.controller.next_move(span_s, query)):
+            self._moves.replace(moves, at_once=span_s is None)
+            if span_s is not None:
+                self._rpc.ping()  # the moves have begun before the physics does
+
+    def send_new_orders(self) -> None:
+        """Send the orders that need not wait for a tick."""
+        drones = [drone for drone in self._fleet if drone.controller.is_order_due]
+        if moves := self._moves_of(drones, lambda drone, query: drone.controller.first_move(query)):
+            self._moves.replace(moves, at_once=True)
+
+    def _moves_of(
+        self, drones: list[Drone], move_of: Callable[[Drone, PendingCall | None], Call | None]
+    ) -> dict[str, Call]:
+        """These drones' moves. A new order first asks for API control, which takes one round trip for all."""
+        new = [drone for drone in drones if drone.controller.has_new_order]
+        queries = dict(zip(new, self._rpc.send_all([d.client.control_query for d in new]), strict=True))
+        moves = {}
+        for drone in drones:
             try:
-                if (move := drone.controller.next_move(span_s)) is not None:
+                if (move := move_of(drone, queries.get(drone))) is not None:
                     moves[drone.state.spec.name] = move
             except (ReplyError, BadInput) as error:
                 self._on_failure(drone, error)
-        if moves:
-            self._moves.replace(moves)
-            if span_s is not None:
-                self._rpc.ping()  # the moves have begun before the physics does
+        return moves
 
     def step(self, last: AirTick | None, step_s: float) -> None:
         """Advance the physics to the time of the coming tick."""
@@ -108,11 +126,7 @@ class PhysicsControl:
         self._stepper.end_old_pause(ticks_passed=0)
         if self._hold.is_held and not has_ground_node:
             self.hold(False)
-        for drone in self._fleet:
-            try:
-                drone.controller.send_new_order()
-            except (ReplyError, BadInput) as error:
-                self._on_failure(drone, error)
+        self.send_new_orders()
 
     def end_old_pause(self) -> None:
         """End a pause of a dead run that the ground node found. It may have used another AirSim address."""

@@ -71,7 +71,12 @@ def _quaternion(struct: Any, key: str) -> Quaternion:
     try:
         value = struct[key]
         x, y, z, w = value["x_val"], value["y_val"], value["z_val"], value["w_val"]
-        if abs(math.hypot(x, y, z, w) - 1) < _UNIT_WITHIN and bool not in map(type, (x, y, z, w)):
+        if abs(math.hypot(x, y, z, w) - 1) < _UNIT_WITHIN and bool not in (
+            type(x),
+            type(y),
+            type(z),
+            type(w),
+        ):
             return (x, y, z, w)
     except (KeyError, TypeError):
         pass

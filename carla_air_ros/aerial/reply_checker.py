@@ -78,19 +78,21 @@ class ReplyChecker:
         """Return a reply's typed result. `decode` replaces the method's own decoder."""
         if refusal is not None:
             raise self.warn(call, "error", refused(call, refusal))
-        method = METHODS[call[0]]
+        own_decode, _, timing = METHODS[call[0]]
         try:
-            if method.timing is Timing.SAMPLE:
-                result["time_stamp"] = self._sample_time(call, replies.time_ns(result, "time_stamp"))
-            elif method.timing is Timing.CLOCK:
+            if timing is None:
+                pass
+            elif timing is Timing.CLOCK:
                 result["timestamp"] = self.clock.add_reading(replies.time_ns(result, "timestamp"), sent_at)
-            elif method.timing is Timing.EVENT:
+            elif timing is Timing.SAMPLE:
+                result["time_stamp"] = self._sample_time(call, replies.time_ns(result, "time_stamp"))
+            else:
                 result["time_stamp"] = self.clock.sample_time(replies.time_ns(result, "time_stamp"), math.inf)
-            return (decode or method.decode)(result)
+            return (decode or own_decode)(result)
         except InvalidValue as problem:
             raise self.warn(call, "value", invalid(call, problem)) from None
         except ImpossibleTime as problem:
-            if method.timing is Timing.SAMPLE and self._is_starting(call):
+            if timing is Timing.SAMPLE and self._is_starting(call):
                 raise invalid(call, problem) from None
             raise self.warn(call, "time", invalid(call, problem)) from None
 
@@ -124,7 +126,7 @@ class ReplyChecker:
 
     def may_repeat(self, call: Call) -> bool:
         """Whether a call may be sent again while it is unanswered, which takes a second server thread."""
-        return call[0] in replies.REPEATABLE and _subject(call) not in self._silences
+        return call[0] in replies.REPEATABLE and not (self._silences and _subject(call) in self._silences)
 
     def note_one_reply_of_two(self, call: Call, waited_s: float) -> None:
         text = f"AirSim has not answered {describe(call)} within {waited_s:.1f} s, but has answered the same"
@@ -141,6 +143,10 @@ class ReplyChecker:
         self._silences[subject] = _Silence(calls, time.monotonic() + pause_s)
         error = ReplyError(f"AirSim has not answered {describe(call)} within {waited_s:.1f} s")
         return self.warn(call, "silence", error)
+
+    @property
+    def has_silences(self) -> bool:
+        return bool(self._silences)
 
     def held_back(self, call: Call) -> ReplyError | None:
         """The error of a call that must not be sent yet."""

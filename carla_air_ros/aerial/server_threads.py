@@ -7,8 +7,9 @@ taken, even a getter waits, and the tick that would free them waits for that get
 
 import collections
 import enum
+import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -25,6 +26,13 @@ def then_on(work_queue: WorkQueue, call: Future, use: Callable[[Any], Any]) -> F
     done: Future = Future()
     call.add_done_callback(lambda _: then(work_queue.submit(lambda: use(call.result())), lambda v: v, done))
     return done
+
+
+def _pass_on(answer: Future, call: PendingCall) -> None:
+    if error := call.exception():
+        answer.set_exception(error)
+    else:
+        answer.set_result(call.result())
 
 
 class Use(enum.Enum):
@@ -52,12 +60,15 @@ class ServerThreads:
 
     def has_room(self, use: Use, renders_to_come: int = 1) -> bool:
         """Whether a call of this use may begin, if `renders_to_come` threads are left for rendering."""
+        return self._room(use, renders_to_come) > 0
+
+    def _room(self, use: Use, renders_to_come: int = 1) -> int:
         self._rpc.receive()
         for calls in self._calls.values():
             calls[:] = [call for call in calls if not call.done()]
         kept = {Use.MOVE: 1, Use.STEP: 1, Use.RENDER: max(renders_to_come, 1), use: 0}
         taken = sum(max(len(calls), kept[other]) for other, calls in self._calls.items())
-        return taken < max(self._usable - self._rpc.checker.stuck_threads, len(Use))
+        return max(max(self._usable - self._rpc.checker.stuck_threads, len(Use)) - taken, 0)
 
     def reserve(self, use: Use, call: Call = ("simGetImages",)) -> PendingCall | None:
         """Reserve a thread for another connection's call, until the future is completed. None if full."""
@@ -68,10 +79,17 @@ class ServerThreads:
 
     def send(self, use: Use, method: str, *arguments: Any) -> PendingCall | None:
         """Make a call that waits, or give None if there is no thread for it."""
-        if not self.has_room(use):
-            return None
-        self._calls[use].append(call := self._rpc.send(method, *arguments))
-        return call
+        return next(iter(self.send_all(use, [(method, *arguments)])), None)
+
+    def send_all(self, use: Use, calls: Sequence[Call]) -> list[PendingCall]:
+        """Make the first of these calls that wait, as many as there are threads for, in one write."""
+        sent = self._rpc.send_all(calls[: self._room(use)])
+        self._calls[use] += sent
+        return sent
+
+    def release(self, use: Use, calls: Collection[PendingCall]) -> None:
+        """Count the threads of these calls as free, because the calls that take their place will end them."""
+        self._calls[use] = [call for call in self._calls[use] if call not in calls]
 
     def submit(self, method: str, *arguments: Any, is_urgent: bool = False) -> Future:
         """Queue a call that the game thread serves. It is sent before a tick that has a thread for it.
@@ -94,7 +112,7 @@ class ServerThreads:
             self._calls[Use.RENDER].append(pending := self._rpc.send(*call))
             if is_urgent:
                 self._urgent[pending] = False
-            then(pending, lambda value: value, answer)
+            pending.add_done_callback(functools.partial(_pass_on, answer))
             sent += 1
         return sent > 0
 

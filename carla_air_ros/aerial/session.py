@@ -121,6 +121,7 @@ class Session(AerialApi):
         last = self.publisher.last
         with self._imus.lock:
             self.fleet.reset(first_tick_id=last.id + 1 if last else 0)
+        self.physics.send_new_orders()
 
     def place_bodies(self, poses: dict[str, Pose]) -> None:
         self.fleet.set_vehicle_poses(poses, keeps_others=True)
@@ -131,6 +132,7 @@ class Session(AerialApi):
     def set_state(self, name: str, motion: Motion) -> None:
         check_state(motion)
         self.fleet.get(name).controller.place(motion)
+        self.physics.send_new_orders()
 
     def spawn(self, name: str, pose: Pose) -> Future[None]:
         return self._spawner.spawn(name, pose)

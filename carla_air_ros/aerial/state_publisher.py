@@ -5,16 +5,19 @@ import time
 from carla_air_ros import frames
 from carla_air_ros.aerial import replies
 from carla_air_ros.aerial.context import AerialContext
+from carla_air_ros.aerial.drone import Drone
 from carla_air_ros.aerial.fleet import Fleet
+from carla_air_ros.aerial.samples import VehicleState
 from carla_air_ros.aerial.sensors.imu import ImuPoller
 from carla_air_ros.aerial.tick import AirTick
+from carla_air_ros.frames import Pose
 from carla_air_ros.link.protocol import END_OF_ROS_TIME_NS, GroundTick
 from carla_air_ros.messages.markers import LabelPublisher
 from carla_air_ros.messages.tf import Transform, body_transforms
 from carla_air_ros.messages.urdf import DRONE_RGB
 from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import stamp_of
-from carla_air_ros.rpc import PendingCall
+from carla_air_ros.rpc import Call
 
 
 class StatePublisher:
@@ -31,42 +34,12 @@ class StatePublisher:
     def publish(self, ground: GroundTick) -> AirTick:
         context, rpc, drones = self._context, self._rpc, list(self._fleet)
         expected_air_ns = self.last.air_ns + ground.step_ns if self.last else 0
+        asked_at, clock = time.monotonic(), rpc.checker.clock
+        poses, outdated = self._read_and_publish_odometry(drones, ground, asked_at, expected_air_ns)
+        # The sensors' replies come while the rest is published.
         due = [sensor for d in drones for sensor in d.polled_sensors if sensor.is_due(expected_air_ns)]
-        # All calls are sent before any reply is awaited, so that they take one round trip.
-        specs, asked_at = [drone.state.spec for drone in drones], time.monotonic()
-        names = [spec.name for spec in specs]
-        # The state of a drone with an external autopilot is that autopilot's estimate.
-        external = [spec.name for spec in specs if spec.has_external_autopilot]
-        states = self._send_for_each(
-            "getMultirotorState", [s.name for s in specs if not s.has_external_autopilot]
-        )
-        clocks = [] if states else rpc.send_all([("getMultirotorState", names[0])], replies.clock_only)
-        # CARLA's actor is the default drone's pawn.
-        pawns = self._send_for_each("simGetVehiclePose", names[1:] if ground.drone_pose else names)
         samples = rpc.send_all([sensor.call for sensor in due])
-        truths = self._send_for_each("simGetGroundTruthKinematics", external)
-
-        kinematics = {name: rpc.result_or_none(call) for name, call in truths.items()}
-        for name, call in states.items():
-            kinematics[name] = (vehicle := rpc.result_or_none(call)) and vehicle.kinematics
-        for call in clocks:
-            rpc.result_or_none(call)
-        clock = rpc.checker.clock
-        has_time = clock.was_read_since(asked_at)
-        air_ns = clock.latest_ns if has_time else max(expected_air_ns, clock.latest_ns)
-
-        poses, outdated = dict(ground.body_poses), []
-        for name, drone in zip(names, drones, strict=True):
-            state, pose = drone.state, ground.drone_pose
-            if name in pawns:
-                pawn_ned = rpc.result_or_none(pawns[name])
-                pose = pawn_ned and frames.map_from_ned_pose(pawn_ned, state.origin_in_map)
-            state.is_outdated = pose is None or kinematics[name] is None
-            if pose is None:
-                outdated.append(state.name)
-            elif not state.is_outdated:
-                state.update(kinematics[name], air_ns, pose, context.hold.is_held)
-            poses[state.name] = pose or state.motion.pose
+        has_time, air_ns = clock.was_read_since(asked_at), self._air_ns(asked_at, expected_air_ns)
         tick = AirTick(ground.id, ground.stamp_ns, air_ns, poses, frozenset(outdated))
         self.first, self.last = self.first or tick, tick
         self._fleet.set_vehicle_poses(poses)
@@ -98,11 +71,53 @@ class StatePublisher:
             drones = self._fleet.drones
             self._labels.update(tick.id, lambda: {n: pose for n, pose in tick.poses.items() if n in drones})
 
-    def _send_for_each(self, method: str, airsim_names: list[str]) -> dict[str, PendingCall]:
-        if not airsim_names:
-            return {}
-        calls = self._rpc.send_all([(method, name) for name in airsim_names])
-        return dict(zip(airsim_names, calls, strict=True))
+    def _air_ns(self, asked_at: float, expected_air_ns: int) -> int:
+        clock = self._rpc.checker.clock
+        return clock.latest_ns if clock.was_read_since(asked_at) else max(expected_air_ns, clock.latest_ns)
+
+    def _read_and_publish_odometry(
+        self, drones: list[Drone], ground: GroundTick, asked_at: float, expected_air_ns: int
+    ) -> tuple[dict[str, Pose], list[str]]:
+        """Ask for all states in one write, and publish each drone's odometry as soon as its replies are in.
+
+        Returns the poses of all bodies, and the names of the drones whose poses could not be read.
+        """
+        rpc, is_held, stamp = self._rpc, self._context.hold.is_held, stamp_of(ground.stamp_ns)
+        specs = [drone.state.spec for drone in drones]
+        # The state of a drone with an external autopilot is that autopilot's estimate.
+        lacks_clock = all(spec.has_external_autopilot for spec in specs)
+        clocks = (
+            rpc.send_all([("getMultirotorState", specs[0].name)], replies.clock_only) if lacks_clock else []
+        )
+        # CARLA's actor is the default drone's pawn.
+        known_poses = [ground.drone_pose, *[None] * (len(drones) - 1)]
+        calls: list[Call] = []
+        for spec, pose in zip(specs, known_poses, strict=True):
+            method = "simGetGroundTruthKinematics" if spec.has_external_autopilot else "getMultirotorState"
+            calls.append((method, spec.name))
+            if pose is None:
+                calls.append(("simGetVehiclePose", spec.name))
+        results = map(rpc.result_or_none, rpc.send_all(calls))
+        for call in clocks:
+            rpc.result_or_none(call)
+
+        poses, outdated = dict(ground.body_poses), []
+        for drone, pose in zip(drones, known_poses, strict=True):
+            state, kinematics = drone.state, next(results)
+            if isinstance(kinematics, VehicleState):
+                air_ns, kinematics = kinematics
+            else:
+                air_ns = self._air_ns(asked_at, expected_air_ns)
+            if pose is None and (pawn_ned := next(results)) is not None:
+                pose = frames.map_from_ned_pose(pawn_ned, state.origin_in_map)
+            state.is_outdated = pose is None or kinematics is None
+            if pose is None:
+                outdated.append(state.name)
+            elif kinematics is not None:
+                state.update(kinematics, air_ns, pose, is_held)
+                drone.publish_odometry(stamp)
+            poses[state.name] = pose or state.motion.pose
+        return poses, outdated
 
     def _publish_transforms(self, tick: AirTick, ground: GroundTick) -> None:
         transforms = []

@@ -25,6 +25,7 @@ class DroneStatus:
         self._typed = group.create_publisher("drone_state", "carla_air_msgs/msg/DroneState", latched_qos(1))
         self._published_state: FlightState | None = None
         self._published_fields: Fields = {}
+        self._causes: tuple = ()  # all that the fields depend on
         self._poll_at_s = -math.inf
 
     def on_tick(self, now_s: float, state: FlightState | None) -> None:
@@ -33,8 +34,14 @@ class DroneStatus:
             if now_s >= self._poll_at_s:
                 self._poll_at_s = now_s + CONTROL_POLL_PERIOD_S
                 self._client.ask_for_control()
-        if state is None:
+        client, is_outdated = self._client, self._drone.is_outdated
+        control = client.has_api_control, client.has_enabled_control, client.control_failure
+        if (
+            state is None
+            or (causes := (state, self._controller.command, is_outdated, control)) == self._causes
+        ):
             return
+        self._causes = causes
         if state is not self._published_state:
             self._published_state = state
             self._text.publish({"data": state.value})

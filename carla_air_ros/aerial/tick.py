@@ -1,5 +1,6 @@
 """One of CARLA's ticks, as the aerial side knows it."""
 
+import functools
 from dataclasses import dataclass
 
 from carla_air_ros.frames import Pose
@@ -16,6 +17,6 @@ class AirTick:
     poses: dict[str, Pose]  # of all drones and ground bodies, in `map`
     outdated: frozenset[str] = frozenset()  # the drones whose poses here are those of an earlier tick
 
-    @property
+    @functools.cached_property
     def stamp(self) -> Stamp:
         return stamp_of(self.stamp_ns)

@@ -52,7 +52,7 @@ def test_a_call_that_ticks_do_not_answer_is_given_up_but_keeps_its_thread_until_
     assert not listing.done()
     for _ in range(4):
         threads.on_tick(is_own_tick=True)
-    assert "not answered listVehicles()" in str(listing.exception(0))
+    assert "not answered listVehicles()" in str(listing.exception())
     assert threads.reserve(Use.RENDER) and not threads.has_room(Use.RENDER)
     server.rpc.timeout_s = 10.0
     server.tick()

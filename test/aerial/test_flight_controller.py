@@ -85,17 +85,18 @@ def test_a_drone_without_a_command_is_left_alone(server, flight):
 def test_a_free_drones_command_is_sent_at_once_in_ned_and_only_once(server, flight):
     flight.hold.request(False)
     flight.controller.send_velocity_once(Setpoint((1.0, 2.0, 3.0), math.radians(40)), 0.2)
-    *control, move = server.take_calls()
-    assert [call[0] for call in control] == TAKING_CONTROL
+    assert flight.controller.is_order_due
+    move = flight.controller.first_move()
+    assert server.take_methods() == TAKING_CONTROL and not flight.controller.is_order_due
     yaw_mode = {"is_rate": True, "yaw_or_rate": pytest.approx(-40)}
-    assert move == ("moveByVelocity", 1.0, -2.0, -3.0, 0.2, 0, yaw_mode, "Alpha 1")
+    assert move == ("moveByVelocity", 1.0, -2.0, -3.0, 0.2, 0, yaw_mode)
     flight.tick()
     assert flight.controller.next_move() is None
 
 
 def test_a_held_drones_command_waits_for_the_step_and_ends_before_it(server, flight):
     flight.controller.send_velocity_once(Setpoint((1.0, 2.0, 3.0)), STEP_S)
-    assert server.take_calls() == []
+    assert server.take_calls() == [] and not flight.controller.is_order_due
     assert 0 < flight.controller.next_move(STEP_S)[4] < STEP_S
     flight.tick()
     assert flight.step() is None
@@ -254,7 +255,7 @@ def test_a_large_groups_command_makes_no_call_before_the_tick(server, flight, mo
     flight.hold.request(False)
     flight.controller.leave_sending_to_tick()
     flight.controller.send_velocity_once(Setpoint((1.0, 2.0, 3.0)), STEP_S)
-    assert server.take_calls() == []
+    assert server.take_calls() == [] and not flight.controller.is_order_due
     assert flight.controller.next_move()[1:4] == (1.0, -2.0, -3.0)
 
 

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from carla_air_ros.aerial import moves as moves_module
 from carla_air_ros.aerial.moves import MoveSender
 from carla_air_ros.aerial.server_threads import ServerThreads, Use
 
@@ -65,6 +66,36 @@ def test_a_move_is_sent_only_after_the_drones_last_one_has_ended(server):
     server.take_calls()
     moves.replace({"b": ("moveByVelocity", 3)})
     assert server.take_calls() == [("cancelLastTask", "b"), ("moveByVelocity", 3, "b")]
+
+
+@pytest.fixture
+def moves(server, monkeypatch):
+    """The sender of two running moves, which take all the threads that moves may have."""
+    monkeypatch.setattr(moves_module, "BEGUN_AFTER_S", 0.0)
+    sender = MoveSender(server.rpc, ServerThreads(server.rpc, 1), pytest.fail)
+    sender.replace(dict.fromkeys("ab", ("moveByVelocity", 1)), at_once=True)
+    return sender
+
+
+def test_a_move_that_has_begun_is_replaced_without_a_cancel_and_passes_on_its_thread(server, moves):
+    server.take_calls()
+    moves.replace(dict.fromkeys("ab", ("moveByVelocity", 2)), at_once=True)
+    assert server.take_calls() == [("moveByVelocity", 2, "a"), ("moveByVelocity", 2, "b")]
+
+
+def test_a_move_that_may_not_have_begun_is_cancelled_first(server, moves):
+    moves.replace({"a": ("moveByVelocity", 2)}, at_once=True)
+    assert server.take_calls()[2:] == [("cancelLastTask", "a"), ("moveByVelocity", 2, "a")]
+
+
+def test_no_third_move_is_sent_while_a_replaced_one_is_unanswered(server, moves):
+    for number in (2, 3):  # this server's moves do not end each other
+        server.take_calls()
+        moves.replace({"a": ("moveByVelocity", number)}, at_once=True)
+    assert server.take_calls() == [("cancelLastTask", "a"), ("moveByVelocity", 3, "a")]
+    moves.replace({"b": ("moveByVelocity", 4)}, at_once=True)
+    moves.end_all()
+    assert server.rpc.unanswered == 0
 
 
 def test_with_more_drones_than_threads_the_oldest_move_gives_way(server):

@@ -1,8 +1,10 @@
 """The fleet's benchmark still runs, and its drones fly. No time is asserted."""
 
 import re
+import runpy
+from pathlib import Path
 
-from test_benchmarks import run
+run = runpy.run_path(str(Path(__file__).with_name("test_benchmarks.py")))["run"]
 
 
 def test_the_drones_fly_under_the_bridge_and_under_the_bare_client():

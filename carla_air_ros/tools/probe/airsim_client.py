@@ -6,11 +6,10 @@ using it assumes nothing that a probe tests.
 
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 
 from carla_air_ros.aerial.airsim_types import Struct, pose_of, to_kinematics, vector_of
 from carla_air_ros.frames import ZERO, Pose, Vector
-from carla_air_ros.rpc import Connection
+from carla_air_ros.rpc import Connection, PendingCall
 
 SCENE, DEPTH_PLANAR, DEPTH_PERSPECTIVE = 0, 1, 2
 # The kinds of sensors that are probed. The probes leave out any other kind of `AIRSIM_KINDS`.
@@ -40,7 +39,7 @@ class AirSimClient(Connection):
     def __init__(self, host: str, port: int, timeout_s: float) -> None:
         super().__init__(host, port, timeout_s)
         self.address = (host, port)
-        self._moves: list[Future] = []
+        self._moves: list[PendingCall] = []
 
     def now_s(self) -> float:
         return self.call("getMultirotorState", "")["timestamp"] / 1e9
@@ -70,7 +69,7 @@ class AirSimClient(Connection):
         if self.call("isApiControlEnabled", "") != is_taken:
             self.call("enableApiControl", is_taken, "")
 
-    def send_move(self, velocity_ned: Vector = ZERO, yaw_rate_deg_s: float = 0.0) -> Future:
+    def send_move(self, velocity_ned: Vector = ZERO, yaw_rate_deg_s: float = 0.0) -> PendingCall:
         """Start a move. The call holds one of the server's few threads until it is cancelled."""
         yaw = {"is_rate": True, "yaw_or_rate": float(yaw_rate_deg_s)}
         self._moves.append(self.send("moveByVelocity", *map(float, velocity_ned), 600.0, 0, yaw, ""))
@@ -87,7 +86,7 @@ class AirSimClient(Connection):
         self.until("the end of a cancelled move", have_ended)
         self._moves.clear()
 
-    def fly(self, velocity_ned: Vector = ZERO, yaw_rate_deg_s: float = 0.0) -> Future:
+    def fly(self, velocity_ned: Vector = ZERO, yaw_rate_deg_s: float = 0.0) -> PendingCall:
         """Fly until the next command. Moves that overlap can queue on a lock, and take every thread."""
         self.end_moves()
         return self.send_move(velocity_ned, yaw_rate_deg_s)
@@ -103,10 +102,10 @@ class AirSimClient(Connection):
         end_s = self.now_s() + air_s
         self.until(f"a run of {air_s:g} s on AirSim's clock", lambda: self.now_s() >= end_s)
 
-    def send_fov(self, camera: str, fov_deg: float) -> Future:
+    def send_fov(self, camera: str, fov_deg: float) -> PendingCall:
         return self.send("simSetCameraFov", camera, float(fov_deg), "", False)
 
-    def answers(self, call: Future, within_s: float) -> bool:
+    def answers(self, call: PendingCall, within_s: float) -> bool:
         try:
             self.wait(call, within_s)
         except TimeoutError:

@@ -4,7 +4,6 @@ import math
 import queue
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
@@ -16,7 +15,7 @@ from carla_air_ros import frames
 from carla_air_ros.aerial.airsim_types import Struct
 from carla_air_ros.frames import ZERO, Pose, Vector
 from carla_air_ros.rig.settings import AirSimSettings, DroneSpec, SensorSpec
-from carla_air_ros.rpc import Connection
+from carla_air_ros.rpc import Connection, PendingCall
 from carla_air_ros.tools.probe.airsim_client import AirSimClient
 from carla_air_ros.tools.probe.verdict import Skip
 from carla_air_ros.tools.probe.world_backup import apply_settings, destroy
@@ -301,7 +300,7 @@ class Fixture:
             snapshots.append(self.tick())
         return snapshots
 
-    def tick_for(self, call: Future) -> tuple[Any, list[Any]]:
+    def tick_for(self, call: PendingCall) -> tuple[Any, list[Any]]:
         """The reply to a call that waits for a tick, and the snapshots of the ticks that passed."""
         self.air.call("ping")
         snapshots = self.tick_until(lambda wait_s: self.air.answers(call, wait_s))
