@@ -8,7 +8,7 @@ from carla_air_ros.aerial.server_threads import ServerThreads, Use
 from carla_air_ros.rpc import Call, PendingCall
 
 _ANSWER_WAIT_S = 0.002
-# A move has begun once AirSim has answered a call that was sent this much later.
+# A move has begun once it is this old, and AirSim has answered a later call.
 BEGUN_AFTER_S = 0.002
 _LEAST_CANCELS = 20  # before a move is given up, so that one stall of the machine is not enough
 
@@ -60,7 +60,7 @@ class MoveSender:
         move, replaced = self._running.get(name), self._replaced.get(name)
         if move is None or move.done() or not (replaced is None or replaced.done()):
             return False
-        return move.sent_at + BEGUN_AFTER_S <= self._rpc.last_answered_sent_at
+        return move.sent_at < min(self._rpc.last_answered_sent_at, time.monotonic() - BEGUN_AFTER_S)
 
     def end_all(self) -> None:
         self.end(self._running | self._replaced)

@@ -70,6 +70,15 @@ class _WithSystemClock:
         return getattr(self._node, name)
 
 
+class _SwitchedGroup(ReentrantCallbackGroup):
+    """A callback group whose members an executor waits for only while it is on."""
+
+    is_on = True
+
+    def can_execute(self, entity: object) -> bool:
+        return self.is_on
+
+
 class ActionEndpoint:
     """The server of one action. `on_goal` runs on the executor, and `failure` makes a result from a reason.
 
@@ -88,15 +97,29 @@ class ActionEndpoint:
         self.on_goal, self.failure = on_goal, failure
         self._node, self._type, self._post = node, action_type, post
         self._goals: dict[bytes, ActionGoal] = {}
+        self._group = _SwitchedGroup()
         self._server = ActionServer(
             _WithSystemClock(node),
             action_type,
             name,
             self._execute,
-            callback_group=ReentrantCallbackGroup(),
+            callback_group=self._group,
             handle_accepted_callback=self._on_accepted,
             cancel_callback=self._on_cancel,
         )
+
+    @property
+    def handle(self) -> Any:
+        return self._server._handle
+
+    def leave_executor(self) -> None:
+        """Each turn of an executor goes through all its servers, and a fleet has many that nobody uses."""
+        self._group.is_on = False
+
+    def join_executor(self) -> None:
+        if not self._group.is_on:
+            self._group.is_on = True
+            self._post(lambda: None)  # the executor's next turn waits for this server
 
     @property
     def has_open_goals(self) -> bool:

@@ -216,6 +216,7 @@ class EndpointGroup:
 
         if (action := ros.actions.get(full_name)) is None:
             action = ActionEndpoint(ros.node, full_name, action_type, on_goal, refusal, ros.executor.post)
+            ros.commands.add_action(action)
         action.on_goal, action.failure = on_goal, refusal
         ros.actions[full_name] = action
         self._actions.append(action)
