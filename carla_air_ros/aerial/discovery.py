@@ -48,8 +48,12 @@ class Discovery:
     def _on_player_start(self, pose_ned: Pose) -> None:
         self._fleet.set_start_yaw(frames.map_from_ned_yaw(frames.yaw_of(pose_ned.orientation)))
 
-    def poll_vehicle_list(self) -> None:
-        """Add the drones that are new in AirSim's last list, or request the next list when it is due."""
+    def poll_vehicle_list(self, skipped_s: float = 0.0) -> None:
+        """Add the drones that are new in AirSim's last list, or request the next list when it is due.
+
+        Time that a step has skipped counts as passed, since a new drone's physics would skip it too.
+        """
+        self._list_at -= skipped_s
         if self._listing is not None and self._listing.done():
             listing, self._listing = self._listing, None
             if not listing.exception():

@@ -68,6 +68,11 @@ class Drone(FlightListener):
         self._status = DroneStatus(group, self.controller, self.client)
         self.controller.listener = self
 
+    @property
+    def has_sensor_subscribers(self) -> bool:
+        """Whether anyone reads one of AirSim's sensors, other than a camera."""
+        return any(sensor.publisher.has_subscribers for sensor in self._sensors)
+
     def on_tick(self, now_s: float, state: FlightState | None) -> None:
         self._commands.watch.check(now_s)
         self._actions.on_tick(now_s)

@@ -9,6 +9,7 @@ from carla_air_ros.link.ends import AerialEnd
 from carla_air_ros.link.protocol import TickMode
 from carla_air_ros.ros.diagnostics import TOO_SLOW, StatusReport
 from carla_air_ros.ros.publisher import LazyPublisher
+from carla_air_ros.timing.time_map import Anchor
 
 WINDOW_REPORTS = 4
 RATE_TOLERANCE = 0.05
@@ -28,7 +29,7 @@ _IF_VISIBLE_IS_HELD_BACK = (
 class _Mark(NamedTuple):
     """What one report saw: the last tick, the samples that each IMU had sent, and when that tick came."""
 
-    tick: AirTick
+    tick: Anchor
     imu_samples: dict[LazyPublisher, int]
     wall_s: float
 
@@ -44,7 +45,7 @@ class SessionDiagnostics:
 
     def diagnose(self) -> list[StatusReport]:
         session, hold = self._session, self._session.hold_state
-        first, last = session.publisher.first, session.publisher.last
+        first, last = session.publisher.first, session.parking.clocks
         self._reports += 1
         if first is None or last is None:
             return [self._without_ticks()]
@@ -74,7 +75,7 @@ class SessionDiagnostics:
     def _wall_span_s(self) -> float:
         return max(self._marks[-1].wall_s - self._marks[0].wall_s, 1e-3)  # read apart from the ticks
 
-    def _clock(self, first: AirTick, last: AirTick) -> StatusReport:
+    def _clock(self, first: AirTick, last: Anchor) -> StatusReport:
         air_s, ground_s = self._spans_s()
         rate = air_s / ground_s if ground_s else 1.0
         skew_s = ((last.air_ns - first.air_ns) - (last.stamp_ns - first.stamp_ns)) / 1e9

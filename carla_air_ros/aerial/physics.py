@@ -1,11 +1,13 @@
 """Runs the physics of all drones: freely, or held and advanced one step at a time."""
 
 import contextlib
+import time
 from collections.abc import Callable
 
 from carla_air_ros.aerial.context import AerialContext
 from carla_air_ros.aerial.drone import Drone
 from carla_air_ros.aerial.fleet import Fleet
+from carla_air_ros.aerial.parking import Parking
 from carla_air_ros.aerial.reply_checker import ReplyError
 from carla_air_ros.aerial.sensors.image_scheduler import ImageScheduler
 from carla_air_ros.aerial.stepper import Stepper
@@ -14,12 +16,17 @@ from carla_air_ros.ros.fields import BadInput
 from carla_air_ros.rpc import Call, PendingCall
 from carla_air_ros.timing.time_map import Anchor
 
+# AirSim does not confirm that an image request has reached the game thread. A whole step gives it that time.
+IMAGE_QUEUEING_S = 0.01
+
 
 class PhysicsControl:
     """Orders the pauses, the steps and the drones' move calls, which all wait for each other in AirSim."""
 
-    def __init__(self, context: AerialContext, fleet: Fleet, images: ImageScheduler) -> None:
-        self._log = context.ros.log
+    def __init__(
+        self, context: AerialContext, fleet: Fleet, images: ImageScheduler, parking: Parking
+    ) -> None:
+        self._log, self._parking = context.ros.log, parking
         self._rpc, self._moves, self._hold = context.rpc, context.moves, context.hold
         self._fleet, self._images, journal = fleet, images, context.journal
         self._stepper = Stepper(
@@ -46,6 +53,7 @@ class PhysicsControl:
                 f"The drones keep flying during a pause, because {self._hold.refusal}.", key="pause"
             )
         if self._stepper.hold(held):
+            self._parking.end()
             self.restart_moves()
 
     def restart_moves(self) -> None:
@@ -93,16 +101,24 @@ class PhysicsControl:
         return moves
 
     def step(self, last: AirTick | None, step_s: float) -> None:
-        """Advance the physics to the time of the coming tick."""
+        """Advance the physics to the time of the coming tick, unless the drones are parked."""
         self.hold(True)
+        stepper, step_ns = self._stepper, round(step_s * 1e9)
+        if stepper.can_run_freely and self._parking.skips_step(step_ns, stepper.run_during_tick):
+            if last is not None:
+                self._images.request_early(last)
+            if any(cameras.is_busy for cameras in self._fleet.camera_sets()):
+                time.sleep(min(IMAGE_QUEUEING_S, step_s))
+            return
         anchor = Anchor(last.air_ns, last.stamp_ns) if last else None
-        air_ns, target_ns = self._stepper.plan(anchor, round(step_s * 1e9))
+        air_ns, target_ns = stepper.plan(anchor, step_ns)
         self._send_moves((target_ns - air_ns) / 1e9)
         renders = self._images.renders_to_come()
         if last is not None:
             self._images.request_early(last)
-        self._stepper.advance(air_ns, target_ns, renders)
-        self._moves.end_all()
+        stepper.advance(air_ns, target_ns, renders)
+        if renders > 1:  # one thread is always kept for rendering, so otherwise the tick need not wait
+            self._moves.end_all()
         for drone in self._fleet:
             try:
                 drone.controller.after_step()
@@ -110,9 +126,15 @@ class PhysicsControl:
                 self._on_failure(drone, error)
 
     def before_reading(self) -> None:
-        """Complete the step that waited for this tick, so that the state can be read."""
-        self._stepper.finish()
+        """Note that a tick has passed. The reading of the state need not wait for the end of its step."""
+        self._stepper.on_tick()
         self._stepper.end_old_pause(ticks_passed=1)
+
+    def finish_step(self) -> None:
+        """Wait for the calls of the step that this tick has ended, if there was one."""
+        self._stepper.finish()
+        if self._hold.is_held:
+            self._moves.end_all()
 
     def on_tick(self, now_s: float, step_s: float) -> None:
         """Give the controllers the new state, and renew the moves unless they wait for a step."""

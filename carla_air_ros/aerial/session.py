@@ -11,6 +11,7 @@ from carla_air_ros.aerial.discovery import Discovery
 from carla_air_ros.aerial.drone_client import check_state
 from carla_air_ros.aerial.fleet import Fleet
 from carla_air_ros.aerial.fleet_commands import FleetCommands
+from carla_air_ros.aerial.parking import Parking
 from carla_air_ros.aerial.physics import PhysicsControl
 from carla_air_ros.aerial.reply_checker import ReplyError
 from carla_air_ros.aerial.sensors.image_scheduler import ImageScheduler
@@ -48,8 +49,9 @@ class Session(AerialApi):
         self.fleet = fleet = Fleet(context)
         self.calibration = Calibration()
         self._images = ImageScheduler(context.rpc, threads, fleet.camera_sets)
-        self.physics = PhysicsControl(context, fleet, self._images)
         self.publisher = StatePublisher(context, self._group, fleet, self._imus)
+        self.parking = Parking(context, fleet, self.publisher)
+        self.physics = PhysicsControl(context, fleet, self._images, self.parking)
         self._commands = FleetCommands(self._group, fleet, self.reset)
         self._discovery = Discovery(threads, work_queue, fleet, self._register_drones)
         self._spawner = Spawner(threads, work_queue, fleet, self._register_drones)
@@ -90,8 +92,11 @@ class Session(AerialApi):
             with contextlib.suppress(ReplyError):  # the next tick tries again
                 self._calibrate(ground, is_exact=mode is not TickMode.FOLLOWED)
         if not self.fleet.drones:
+            self.physics.finish_step()
             return TickReply(needs_prepare=False)
         tick = self.publisher.publish(ground)
+        self.parking.on_tick(last, tick)
+        self.physics.finish_step()
         self.ticked_at = self._heard_at
         self._context.threads.on_tick(is_own_tick=mode is not TickMode.FOLLOWED)
         self.physics.on_tick(tick.stamp_ns / 1e9, ground.step_ns / 1e9)
@@ -99,7 +104,7 @@ class Session(AerialApi):
             self._images.await_images()
         elif mode is TickMode.FOLLOWED:
             self._images.request(tick, before_next_tick=False)
-        self._discovery.poll_vehicle_list()
+        self._discovery.poll_vehicle_list(skipped_s=ground.step_ns / 1e9 if self.parking.is_parked else 0.0)
         self._context.ros.types.report_left_out()
         return TickReply(needs_prepare=self._images.has_calls(tick))
 

@@ -31,6 +31,10 @@ class StatePublisher:
         self.first: AirTick | None = None
         self.last: AirTick | None = None
 
+    @property
+    def has_time_subscribers(self) -> bool:
+        return self._time.has_subscribers
+
     def publish(self, ground: GroundTick) -> AirTick:
         context, rpc, drones = self._context, self._rpc, list(self._fleet)
         expected_air_ns = self.last.air_ns + ground.step_ns if self.last else 0

@@ -2,9 +2,11 @@
 
 import collections
 import contextlib
+import math
 import time
 from collections.abc import Callable
 
+from carla_air_ros.aerial import replies
 from carla_air_ros.aerial.connection import ATTEMPTS, AirSimConnection
 from carla_air_ros.aerial.hold import HoldState
 from carla_air_ros.aerial.reply_checker import ReplyError
@@ -16,7 +18,8 @@ from carla_air_ros.timing.time_map import Anchor
 MAX_EXTRA_SPANS = 2  # in one step, after a span that fell short
 OLD_PAUSE_TICKS = 2
 _CLOSE_NS = 1.5 * PHYSICS_STEP_NS
-_FASTEST_POLLED_CLOCK = 3  # above it, the physics would run too far during one call
+_FASTEST_FREE_CLOCK = 3  # above it, unpaused physics would run too far during one call
+_FRESH_S = 0.1  # after that, another client may have run the physics since the clock was read
 _RECENT_STEPS, _OFTEN_SHORT_STEPS = 10, 3
 _OVERDUE_S = 0.25
 _POLL_S = 0.0005
@@ -30,6 +33,7 @@ class Stepper:
     It keeps a server thread until then. Steps that the machine misses during the span are lost.
 
     If that call fails, the physics runs freely until the tick has passed, so that the world does not hang.
+    It does the same for parked drones, since the tick then need not wait at all.
 
     `note_paused` is told whether AirSim may be left paused if this process dies now.
     """
@@ -51,6 +55,9 @@ class Stepper:
         self._continuing: list[PendingCall] = []
         self._failed_pause: bool | None = None  # the argument of a `simPause` that has to be repeated
         self._runs_until_tick = False
+        self._pausing: PendingCall | None = None  # the `simPause` that ends such a run
+        self._stopped_at = math.inf  # a later reading of AirSim's clock is still true
+        self.can_run_freely = clock_speed <= _FASTEST_FREE_CLOCK
 
     @property
     def lost_ns(self) -> int:
@@ -71,6 +78,7 @@ class Stepper:
 
     def _pause(self, paused: bool) -> None:
         self._failed_pause = paused if self._rpc.try_all([("simPause", paused)], ATTEMPTS) else None
+        self._stopped_at = time.monotonic() if paused and self._failed_pause is None else math.inf
 
     def _note(self) -> None:
         self._note_paused(self._hold.is_held or self._old_pause_ticks > 0 or self._failed_pause is not None)
@@ -93,22 +101,29 @@ class Stepper:
         elif ticks_passed:
             self._old_pause_ticks = 0
 
-    def _poll(self) -> tuple[bool, int]:
-        is_paused = self._rpc.call("simIsPaused")  # first, so that the time is that of the pause
-        return is_paused, self._rpc.read_clock_ns()
+    def _poll(self, target_ns: int) -> tuple[bool, int] | None:
+        """Whether the physics is paused, and its time. None if a call has failed."""
+        rpc = self._rpc
+        calls = rpc.send("simIsPaused"), *rpc.send_all([("getMultirotorState", "")], replies.clock_only)
+        is_paused, air_ns = map(rpc.result_or_none, calls)
+        if is_paused is None or air_ns is None:
+            return None
+        # The server answers in any order, so a time that falls short may be from before the pause.
+        return is_paused, rpc.now_air_ns() if is_paused and target_ns - air_ns > _CLOSE_NS else air_ns
 
     def plan(self, last: Anchor | None, step_ns: int) -> tuple[int, int]:
         """AirSim's time now, and the time that it should have at the coming tick. The physics is held."""
         self.finish()
-        air_ns = self._rpc.now_air_ns()
+        clock = self._rpc.checker.clock
+        is_known = clock.was_read_since(max(self._stopped_at, time.monotonic() - _FRESH_S))
+        air_ns = clock.latest_ns if is_known else self._rpc.now_air_ns()
         return air_ns, self._planner.target_air_ns(air_ns, last, step_ns)
 
     def advance(self, air_ns: int, target_ns: int, renders_to_come: int) -> None:
         """Run the physics as planned, leaving threads for these calls. The game is left running."""
-        can_poll = self._clock_speed <= _FASTEST_POLLED_CLOCK
         with self._hold.during_step():
             self._failed_pause = None  # the step ends with a pause
-            if self._keeps_losing_steps and can_poll and target_ns - air_ns > _CLOSE_NS:
+            if self._keeps_losing_steps and self.can_run_freely and target_ns - air_ns > _CLOSE_NS:
                 air_ns = self._run_freely(air_ns, target_ns - 2 * PHYSICS_STEP_NS)
             air_ns = self._run_span(air_ns, target_ns)
             self._fell_short.append(target_ns - air_ns > _CLOSE_NS)
@@ -121,6 +136,20 @@ class Stepper:
             if self._has_failed:
                 self._run_freely(air_ns, target_ns)
                 self._runs_until_tick = True
+            else:
+                self._stopped_at = time.monotonic()
+
+    def run_during_tick(self) -> bool:
+        """In place of a step, run the physics for as long as the tick takes. Returns whether it runs.
+
+        Later steps do not make up for the difference. `simContinueForTime` would be slower, because AirSim
+        ends even the shortest span only at its next physics step.
+        """
+        self.finish()
+        self._pause(False)
+        self._runs_until_tick = True
+        self._planner.restart()
+        return self._failed_pause is None
 
     @property
     def _keeps_losing_steps(self) -> bool:
@@ -155,12 +184,11 @@ class Stepper:
         time.sleep(wall_s)
         is_retried, failed_polls = False, 0
         while time.monotonic() < ends_at + self._rpc.timeout_s:
-            try:
-                is_paused, air_ns = self._poll()
-            except ReplyError:
+            if (polled := self._poll(target_ns)) is None:
                 if (failed_polls := failed_polls + 1) < ATTEMPTS:
                     continue
                 return target_ns  # the span's wall time is over, at least
+            is_paused, air_ns = polled
             if self._has_failed:
                 return air_ns
             # A pause at the same time may be the old one, or that after a span too short for a step.
@@ -169,12 +197,18 @@ class Stepper:
             if not is_retried and air_ns > target_ns and time.monotonic() > ends_at + _OVERDUE_S:
                 is_retried = True  # AirSim can miss the end of a very short span
                 self._continue(self._wall_s(PHYSICS_STEP_NS))
-            time.sleep(_POLL_S)
+            time.sleep(min(_POLL_S, self._wall_s(PHYSICS_STEP_NS)))
         self._warn(
             f"AirSim's physics did not pause within {self._rpc.timeout_s:g} s after a step. If another "
             "client calls simPause, end that client."
         )
         return target_ns
+
+    def on_tick(self) -> None:
+        """Stop physics that has run until this tick. `finish` waits for AirSim's reply."""
+        if self._runs_until_tick:
+            self._runs_until_tick = False
+            self._pausing = self._rpc.send("simPause", True)
 
     def finish(self, timeout_s: float | None = None) -> None:
         """Wait until the game has paused again, which it does after the tick.
@@ -186,6 +220,10 @@ class Stepper:
         for call in continuing:
             with contextlib.suppress(ReplyError):
                 self._rpc.result(call, due_at) if timeout_s is None else self._rpc.wait(call, timeout_s)
-        if self._runs_until_tick:
-            self._runs_until_tick = False
-            self._pause(True)
+        self.on_tick()
+        pausing, self._pausing = self._pausing, None
+        if pausing is not None:
+            self._rpc.result_or_none(pausing)
+            self._failed_pause = None
+            if pausing.exception():
+                self._pause(True)

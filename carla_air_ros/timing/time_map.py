@@ -39,12 +39,26 @@ class TimeMap:
         self._anchors: collections.deque[Anchor] = collections.deque(maxlen=_ANCHORS_KEPT)
         # The last anchor, CARLA's seconds for each of AirSim's, and the step in nanoseconds; replaced as one.
         self.now: tuple[Anchor, float, int] | None = None
+        self.levelled_at_ns = 0  # the stamp of the last tick that `level` has changed
 
     def anchor(self, air_ns: int, stamp_ns: int, step_ns: int) -> None:
         while self._anchors and self._anchors[-1].air_ns > air_ns:  # one of the two is wrong; trust the newer
             self._anchors.pop()
         self._anchors.append(Anchor(air_ns, stamp_ns))
         self.now = (self._anchors[-1], _rate(self._anchors), step_ns)
+
+    def level(self) -> None:
+        """Restate the past ticks as if AirSim had kept pace with them, after it has skipped time.
+
+        The drones stood still meanwhile, so a sample from then is as true at its new tick as at its old one.
+        """
+        if self.now is not None:
+            last, _, step_ns = self.now
+            level = [
+                Anchor(last.air_ns - last.stamp_ns + stamp_ns, stamp_ns) for _, stamp_ns in self._anchors
+            ]
+            self._anchors = collections.deque(level, maxlen=_ANCHORS_KEPT)
+            self.now, self.levelled_at_ns = (last, 1.0, step_ns), last.stamp_ns
 
     def ticks_around(self, air_ns: int) -> list[Anchor]:
         """The last tick up to a past instant, and the one after. Empty if it lies before all known ticks."""
@@ -72,7 +86,7 @@ class Stamper:
             return None
         anchor, rate, step_ns = self._map.now
         last = self._last
-        if last is not None and last.air_ns < air_ns < anchor.air_ns:
+        if last and last.stamp_ns >= self._map.levelled_at_ns and last.air_ns < air_ns < anchor.air_ns:
             share = (air_ns - last.air_ns) / (anchor.air_ns - last.air_ns)
             stamp_ns = last.stamp_ns + round(share * (anchor.stamp_ns - last.stamp_ns))
         else:

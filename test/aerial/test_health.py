@@ -14,6 +14,7 @@ def clock_warnings(spans_s, tick_mode):
     session = SimpleNamespace(
         hold_state=SimpleNamespace(is_requested=False, is_held=False),
         publisher=SimpleNamespace(first=SimpleNamespace(air_ns=0, stamp_ns=0)),
+        parking=SimpleNamespace(),
         physics=SimpleNamespace(lost_s=0.0),
         calibration=SimpleNamespace(lacks_actor=False),
         fleet=[],
@@ -22,7 +23,7 @@ def clock_warnings(spans_s, tick_mode):
     )
     diagnostics = SessionDiagnostics(session, link=None, imu_rate=200, clock_speed=1)
     for air_s, ground_s, session.ticked_at in np.cumsum(spans_s, axis=0).tolist():
-        session.publisher.last = SimpleNamespace(air_ns=air_s * 1e9, stamp_ns=ground_s * 1e9)
+        session.parking.clocks = SimpleNamespace(air_ns=air_s * 1e9, stamp_ns=ground_s * 1e9)
         yield diagnostics.diagnose()[0].warning
 
 

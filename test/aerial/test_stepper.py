@@ -85,3 +85,38 @@ def test_the_physics_runs_freely_only_if_spans_often_fall_short(server, short_st
         stepper.advance(*stepper.plan(None, 30 * MS), renders_to_come=0)
         server.tick()
     assert unpaused_steps == free_steps and clock["timestamp"] == (900 + 16 * 30) * MS
+
+
+def test_a_step_takes_the_time_from_the_ticks_own_reading_and_polls_once(server):
+    clock = {"timestamp": 900 * MS}
+    server.answers |= {
+        "getMultirotorState": clock,
+        "simContinueForTime": lambda _: clock.update(timestamp=clock["timestamp"] + 30 * MS),
+    }
+    stepper = stepper_of(server, HoldState(), clock_speed=10.0)
+    stepper.hold(True)
+    methods = []
+    for _ in range(20):
+        stepper.advance(*stepper.plan(None, 30 * MS), renders_to_come=0)
+        methods.append(server.take_methods())
+        server.tick()
+        server.rpc.read_clock_ns()
+        server.take_calls()
+    assert methods[0][:2] == ["simPause", "getMultirotorState"]
+    # After a stall of the machine, the reading is too old.
+    assert methods.count(["simContinueForTime", "simIsPaused", "getMultirotorState"]) > 10
+    assert clock["timestamp"] == (900 + 20 * 30) * MS
+
+
+def test_a_refused_pause_after_a_parked_step_is_repeated_until_it_works(server):
+    stepper = stepper_of(server, HoldState())
+    stepper.hold(True)
+    assert stepper.run_during_tick()
+    server.errors["simPause"] = "refused"
+    stepper.on_tick()
+    stepper.finish()
+    del server.errors["simPause"]
+    assert server.take_calls()[:3] == [("simPause", True), ("simPause", False), ("simPause", True)]
+    for _ in range(2):
+        stepper.repeat_failed_pause()
+    assert server.take_calls() == [("simPause", True)]

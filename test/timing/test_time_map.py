@@ -56,3 +56,17 @@ def test_through_stalls_stamps_rise_and_stay_within_a_tick_of_the_clock():
     stamped = stamps_for(list(itertools.accumulate(gaps_ns)))
     assert all(a[1] < b[1] for a, b in itertools.pairwise(stamped))
     assert all(abs(stamp_ns - clock_ns) <= STEP_NS for _, stamp_ns, clock_ns in stamped)
+
+
+def test_after_skipped_time_old_samples_and_new_ones_are_stamped_at_the_pace_of_the_ticks():
+    time_map = TimeMap()
+    stamper = Stamper(time_map)
+    time_map.anchor(EPOCH_NS, STEP_NS, STEP_NS)
+    assert stamper.stamp_ns(EPOCH_NS) == STEP_NS
+    for n in range(1, 100):  # AirSim advances by 3 ms in each tick
+        time_map.anchor(EPOCH_NS + n * 3_000_000, (n + 1) * STEP_NS, STEP_NS)
+    time_map.level()
+    woken_ns = EPOCH_NS + 297_000_000
+    time_map.anchor(woken_ns + STEP_NS, 101 * STEP_NS, STEP_NS)
+    assert stamper.stamp_ns(woken_ns + 6_000_000) == 100 * STEP_NS + 6_000_000
+    assert time_map.nearest_tick(woken_ns - 210_000_000).stamp_ns == 96 * STEP_NS

@@ -95,6 +95,7 @@ class Touchdown(NamedTuple):
     reports: tuple[Struct, Struct]
     landed_m: float
     lifted_m: float
+    rest: tuple[Struct, Struct]  # the kinematics before and after a move without API control
 
 
 def _tick_through(fixture: Fixture, air_s: float) -> None:
@@ -118,11 +119,16 @@ def _touch_down(fixture: Fixture) -> Touchdown:
     state = air.call("getMultirotorState", "")
     reports = air.call("simGetCollisionInfo", ""), air.call("simGetCollisionInfo", "")
     landed_m = fixture.height_m(vector_of(air.physics()["position"]))
+    air.take_control(False)
+    before = air.physics()
+    air.fly((0.0, 0.0, -1.5))
+    _tick_through(fixture, 0.3)
+    rest = before, air.physics()
+    air.take_control()
     air.fly((0.0, 0.0, -1.5))
     _tick_through(fixture, 1.5)
-    return Touchdown(
-        start_ns, state, reports, landed_m, fixture.height_m(vector_of(air.physics()["position"]))
-    )
+    lifted_m = fixture.height_m(vector_of(air.physics()["position"]))
+    return Touchdown(start_ns, state, reports, landed_m, lifted_m, rest)
 
 
 @probe(
@@ -160,6 +166,21 @@ def landing_and_lift_off(fixture: Fixture) -> Figures:
 
 
 @probe(
+    "a landed drone is exactly at rest, and a move without API control does not change that",
+    "If the drone has moved by a little, steps will wait for a parked drone: leave EnableGroundLock on in "
+    f"settings.json. If it has climbed, steps will notice another client's move late. {REPORT_IT}",
+    speed_m_s=near(0),
+    moved_m=near(0),
+)
+def ground_lock(fixture: Fixture) -> Figures:
+    before, after = fixture.record(_touch_down).rest
+    return {
+        "speed_m_s": math.hypot(*vector_of(after["linear_velocity"])),
+        "moved_m": math.dist(vector_of(before["position"]), vector_of(after["position"])),
+    }
+
+
+@probe(
     "a tick lifts the visible drone on to whatever is above it",
     "The bridge's warnings about a lifted drone will be wrong, and the tasks avoid bridges and trees "
     f"without need. {REPORT_IT}",
@@ -179,5 +200,6 @@ PROBES = [
     step_response,
     collision_report,
     landing_and_lift_off,
+    ground_lock,
     ground_clamp,
 ]

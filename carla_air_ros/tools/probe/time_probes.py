@@ -115,6 +115,33 @@ def pause(fixture: Fixture) -> Figures:
     return {"reports_paused": is_paused, "clock_moved_ms": 1000 * moved_s, "snapshots_in_pause": heard}
 
 
+@probe(
+    "a tick right after simPause(False) brings its snapshot, and simPause(True) may follow at once",
+    "Steps with parked drones will stall. To make each step a whole one, subscribe to "
+    f"airsim_node/time_reference. {REPORT_IT}",
+    snapshots=near(_TICK_REQUESTS),
+    clock_moved_in_pause_ms=near(0),
+)
+def parked_steps(fixture: Fixture) -> Figures:
+    fixture.require_pausing()
+    air, heard = fixture.air, 0
+    air.call("simPause", True)
+    with _snapshots(fixture) as arrived:
+        for _ in range(_TICK_REQUESTS):
+            air.call("simPause", False)
+            if _request_tick(fixture, arrived, fixture.timeout_s) is None:
+                break
+            air.call("simPause", True)
+            heard += 1
+    time.sleep(10 * PHYSICS_STEP_S)  # a step may be under way
+    air_s = air.now_s()
+    time.sleep(10 * PHYSICS_STEP_S)
+    moved_s = air.now_s() - air_s
+    fixture.await_idle()
+    air.call("simPause", False)
+    return {"snapshots": heard, "clock_moved_in_pause_ms": 1000 * moved_s}
+
+
 def _anchor(fixture: Fixture, snapshot: Any) -> Anchor:
     air_ns = fixture.air.call("getMultirotorState", "")["timestamp"]
     return Anchor(air_ns, round(snapshot.timestamp.elapsed_seconds * 1e9))
@@ -192,4 +219,4 @@ def _arm_change_m(fixture: Fixture, arms_m: list[float]) -> float:
     return max((abs(arm_m - at_rest_m) for arm_m in arms_m), default=math.nan)
 
 
-PROBES = [tick_cue, own_clock, pause, lockstep]
+PROBES = [tick_cue, own_clock, pause, parked_steps, lockstep]

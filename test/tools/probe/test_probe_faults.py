@@ -73,6 +73,7 @@ FAULTS = [
     ("free_calls", "calls_that_waited", served_as("getHomeGeoPoint", "listVehicles", [])),
     ("blocking_calls", "simGetCameraInfo_ticks", served_as("simGetCameraInfo", "ping", [])),
     ("pause", "snapshots_in_pause", served_as("simPause", "ping", [])),
+    ("parked_steps", "clock_moved_in_pause_ms", served_as("simPause", "ping", [])),
     ("lockstep", "median_skew_ms", request("simContinueForTime", 0, to=lambda s: s + 0.07)),
     (
         "server_threads",
@@ -99,6 +100,7 @@ FAULTS = [
     ("collision_report", "has_new_stamp", reply("simGetCollisionInfo", "time_stamp", to=lambda _: 0)),
     ("collision_report", "normal_down", reply("simGetCollisionInfo", "normal", to=times(-1))),
     ("landing_and_lift_off", "climbed_m", request("moveByVelocity", 2, to=abs)),
+    ("ground_lock", "moved_m", request("enableApiControl", 0, to=lambda _: True)),
     (
         "ground_clamp",
         "pawn_above_road_m",
