@@ -23,6 +23,7 @@ class Load:
     commander: str = ""
     stalled_topics: str = ""  # what a second, suspended reader has subscribed to
     parameters: dict = field(default_factory=dict)
+    other_bridge: str = ""  # a program that runs in place of this bridge
     bare_client: str = "sensors.py"  # in floors/
 
 

@@ -78,8 +78,8 @@ def usage(pids):
 
 
 @contextlib.contextmanager
-def _child(*arguments, **options):
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], text=True, **options)
+def _child(*arguments, program=sys.executable, **options):
+    process = subprocess.Popen([program, *map(str, arguments)], text=True, **options)
     try:
         yield process
     finally:
@@ -191,6 +191,8 @@ def running(load, ticks_per_s=20.0, floor=""):
         if floor:
             ports = sandbox.carla_port, sandbox.airsim_port
             commands = [(HERE / "floors" / load.bare_client, floor, *ports, rig, ticks_per_s)]
+        elif load.other_bridge:
+            commands = [(sandbox.carla_port, rig)]
         else:
             values = {
                 "port": sandbox.carla_port,
@@ -201,7 +203,8 @@ def running(load, ticks_per_s=20.0, floor=""):
             options = [word for name, value in values.items() for word in ("-p", f"{name}:={value}")]
             options += ["-p", "use_sim_time:=true", "--log-level", "error"]
             commands = [("-m", "carla_air_ros", verb, "--ros-args", *options) for verb in load.verb.split()]
-        pids = [undo.enter_context(_child(*command)).pid for command in commands]
+        program = load.other_bridge or sys.executable
+        pids = [undo.enter_context(_child(*command, program=program)).pid for command in commands]
         if load.stalled_topics:
             stalled = start_client(undo, "reader.py", load.stalled_topics)
             stalled.send_signal(signal.SIGSTOP)

@@ -78,6 +78,11 @@ def main():
     parser.add_argument(
         "--attach", type=int, nargs="+", metavar="PID", help="measure this running bridge instead"
     )
+    parser.add_argument(
+        "--beside",
+        metavar="PROGRAM",
+        help="measure another bridge on the same rigs; it is started as `PROGRAM CARLA_PORT RIG.json`",
+    )
     parser.add_argument("--carla-port", type=int, default=2000, help="of the sandbox, with --attach")
     options = parser.parse_args()
     print(f"{psutil.cpu_count()} cores, Python {platform.python_version()}, load {os.getloadavg()[0]:.1f}")
