@@ -200,13 +200,12 @@ class Entities:
         self.version += 1
 
     def plugins_with(self, method: Callable) -> list[ActorPlugin]:
-        """The plugins that override this method of `ActorPlugin`, the urgent ones first."""
+        """The plugins that override this method of `ActorPlugin`."""
         if self._plugins_version != self.version:
             self._plugins_version, self._plugins = self.version, {}
         if method not in self._plugins:
             every = (plugin for entity in self for plugin in entity.plugins)
-            found = [plugin for plugin in every if getattr(type(plugin), method.__name__) is not method]
-            self._plugins[method] = sorted(found, key=lambda plugin: not plugin.is_urgent)
+            self._plugins[method] = [p for p in every if getattr(type(p), method.__name__) is not method]
         return self._plugins[method]
 
     def end_tick(self) -> None:

@@ -11,7 +11,6 @@ class ActorPlugin:
     is called for all plugins before the next one is.
     """
 
-    is_urgent = False  # it publishes before the others, because planners wait for it
     is_commanded = True  # false while a vehicle still lacks its command for the coming tick
     is_overridden = False  # true while a person drives the vehicle
     needs_drone_poses = False  # true while it reads `Tick.drone_poses`, which cost a call to AirSim
@@ -30,6 +29,9 @@ class ActorPlugin:
 
     def amend_tick(self, tick: Tick, last: Tick) -> None:
         """Add to a new tick what CARLA's snapshot lacks."""
+
+    def publish_first(self, tick: Tick) -> None:
+        """Publish what controllers wait for. Only the clock goes before this."""
 
     def on_tick(self, tick: Tick) -> None:
         """Publish the tick's data."""

@@ -104,6 +104,8 @@ class TickDriver(GroundSide):
         self._riding.amend_tick(tick)
         for plugin in entities.plugins_with(ActorPlugin.amend_tick):
             plugin.amend_tick(tick, last)
+        for plugin in entities.plugins_with(ActorPlugin.publish_first):
+            plugin.publish_first(tick)
         self._frame_tree.publish(tick, last)
         for plugin in entities.plugins_with(ActorPlugin.on_tick):
             plugin.on_tick(tick)

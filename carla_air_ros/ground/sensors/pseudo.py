@@ -22,13 +22,11 @@ from carla_air_ros.ros.publisher import latched_qos
 class Odometry(ActorPlugin):
     """Publishes the ground-truth odometry of its parent."""
 
-    is_urgent = True
-
     def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
         self._body = entity.parent or entity
         self._odometry = OdometryPublisher(group, "", MAP, self._body.link_frame)
 
-    def on_tick(self, tick: Tick) -> None:
+    def publish_first(self, tick: Tick) -> None:
         if self._odometry.publisher.has_subscribers and (motion := self._body.carried_motion(tick)):
             self._odometry.publish(tick.stamp, motion)
 
