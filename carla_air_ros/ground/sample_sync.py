@@ -1,4 +1,4 @@
-"""Keeps the sensors' threads in step with the thread that ticks."""
+"""Keeps the sample threads in step with the thread that ticks."""
 
 import threading
 import time

@@ -1,14 +1,12 @@
 """The threads that convert and publish the samples of CARLA's sensors."""
 
-import os
 import threading
 import time
 from collections.abc import Callable
 
+from carla_air_ros.ros.buffer_pool import LARGE_AT_ONCE
 from carla_air_ros.workers import Worker
 
-# More images at once than there are cores to spare would only push each other out of the cache.
-LARGE_AT_ONCE = max(1, len(os.sched_getaffinity(0)) // 2)
 # A sample that takes longer, as for a slow subscriber, no longer holds up the other sensors.
 SLOW_SAMPLE_S = 0.02
 

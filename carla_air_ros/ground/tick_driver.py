@@ -82,6 +82,8 @@ class TickDriver(GroundSide):
         if not context.traffic_manager.wait():
             context.connection.probe()
         context.samples.wait_for_streams()
+        # Samples of another client's ticks would fill the sensors' queues.
+        context.samples.threads.release(context.connection.world.get_snapshot().frame)
         self._ticker = self._ticker or Ticker(context.ros, context.connection, context.parameters)
         context.connection.ownership.require()
         with self.waits.measure(Wait.AERIAL_NODE):
@@ -150,7 +152,7 @@ class TickDriver(GroundSide):
             plugin.poll()
         self._scene.update()
         if self._ticker is not None:
-            self._context.samples.threads.release(self._ticker.idle())  # no tick is published for these
+            self._ticker.idle()
         if time.monotonic() > self._answered_at + PROBE_PERIOD_S:
             connection = self._context.connection
             connection.require_same_episode(connection.world.get_snapshot())

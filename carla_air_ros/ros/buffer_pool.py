@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 
 # More images at once than there are cores to spare would only push each other out of the cache.
+LARGE_AT_ONCE = max(1, len(os.sched_getaffinity(0)) // 2)
 _buffers: queue.LifoQueue[np.ndarray] = queue.LifoQueue()
-for _ in range(max(1, len(os.sched_getaffinity(0)) // 2)):
+for _ in range(LARGE_AT_ONCE):
     _buffers.put(np.empty(0, np.uint8))
 
 SMALL_BYTES = 1 << 20

@@ -22,9 +22,26 @@ def run(script, *arguments):
 
 
 def test_speed_prints_its_table_and_draws_its_plot(tmp_path):
-    output = run("speed.py", "--brief", "--only=rigs", "--plot", tmp_path / "speed.png")
-    assert re.search(r"\| default rig( \| [\d.]+%?){9} \|", output), output
+    other = tmp_path / "other_bridge"
+    parameters = '-p port:=$1 -p objects_definition_file:="$2"'
+    other.write_text(
+        f"#!/bin/sh\nexec {sys.executable} -m carla_air_ros carla_node --ros-args {parameters}\n"
+    )
+    other.chmod(0o755)
+    flags = "--only", "rigs", "scaling", "--beside", other, "--plot", tmp_path / "speed.png"
+    output = run("speed.py", "--brief", *flags)
+    for row, figures in (("default rig", 9), ("default rig", 6), ("cameras at 720p", 4)):
+        assert re.search(rf"\| {row}( \| [\d.]+%?){{{figures}}} \|( - \|)*$", output, re.MULTILINE), output
     assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("part", "row", "figures"),
+    [("aerial", "0.5 s", 4), ("whole", "together, everything read", 12), ("stalled", "default rig", 2)],
+)
+def test_a_part_of_speed_prints_its_table(part, row, figures):
+    output = run("speed.py", "--brief", "--only", part)
+    assert re.search(rf"\| {row}( \| [\d.]+){{{figures}}} \|", output), output
 
 
 @pytest.mark.usefixtures("needs_mount_namespace")

@@ -31,6 +31,7 @@ def with_blob(template, values, blob):
     message = np.empty(template.size(len(blob)), np.uint8)
     template.blob_of(message)[:] = blob
     template.pack_around(values, message)
+    assert template.pack_with(values, blob) == message.tobytes()
     return message.tobytes()
 
 

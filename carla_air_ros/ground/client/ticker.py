@@ -42,11 +42,10 @@ class Ticker:
         self.is_stalled = snapshot is None
         return snapshot
 
-    def idle(self) -> int:
-        """Keep a paused world from running by itself. Return the id of the server's last tick."""
+    def idle(self) -> None:
+        """Keep a paused world from running by itself."""
         if self._discard_waiting():
             self._restore_synchronous_mode(is_unasked=True)
-        return self._last_snapshot.frame
 
     def _discard_waiting(self) -> bool:
         """Drop the snapshots in the queue, and return whether the world has ticked unasked."""

@@ -43,7 +43,7 @@ def write_class_colours(bgra: np.ndarray, colours: np.ndarray) -> None:
 
 
 class Follower(Protocol):
-    """Something that publishes with each image of a camera, on that camera's thread."""
+    """Something that publishes with each image of a camera, on the same thread."""
 
     @property
     def has_subscribers(self) -> bool: ...

@@ -32,7 +32,7 @@ _NO_IMAGES = DropCause(
 class Labels(ActorPlugin):
     """Labels each image of its parent camera, with a hidden instance camera and a hidden depth camera.
 
-    The camera calls `follow` on its own thread. So labels have the image's stamp, and a step waits for them.
+    The camera calls `follow` with each sample. So labels have the image's stamp, and a step waits for them.
     """
 
     def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
