@@ -38,7 +38,8 @@ def ros_wheels(distro, *own_build_tools):
         *("ament-package", "ament-cmake", "ament-cmake-include-directories"),
         *("rosidl-default-generators", "rosidl-core-generators", *own_build_tools),
     ]
-    tools = ["cmake", "ninja", "catkin-pkg", "empy", "setuptools<80"]
+    # With empy 4, generating a message package takes over twice as long.
+    tools = ["cmake", "ninja", "catkin-pkg", "empy<4", "setuptools<80"]
     return [*(f"ros-{distro}-{package}" for package in packages), *tools]
 
 
@@ -59,7 +60,7 @@ setup(
     package_data={
         "": ["*.json", "*.xml", "*.xodr"],
         NAME: ["py.typed"],
-        f"{NAME}.interfaces": ["definitions/*.txt"],
+        f"{NAME}.interfaces": ["definitions/*.txt", "shortcuts/*.*"],
     },
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),

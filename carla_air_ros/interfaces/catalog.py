@@ -12,6 +12,7 @@ from pathlib import Path
 
 # A file in the Python package of each of our builds, which distinguishes it from an upstream build.
 MARKER = "built_by_carla_air_ros"
+PYTHON_ONLY = "for Python only\n"  # the last line of MARKER in a build that lacks the parts for C++ and CMake
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,13 @@ class Package:
         """The content of MARKER in a build of exactly these definitions."""
         return f"v1 {hashlib.sha256(self.text.encode()).hexdigest()}\n"
 
+    def is_built_in(self, module: Path, python_only: bool) -> bool:
+        """Whether a Python package serves: it is somebody else's build, or ours of these definitions."""
+        if not (module / MARKER).exists():
+            return module.exists()
+        found = (module / MARKER).read_text()
+        return (found.removesuffix(PYTHON_ONLY) if python_only else found) == self.marker_text
+
 
 def packages() -> dict[str, Package]:
     """Every package by name, each after those that it depends on."""
@@ -59,14 +67,14 @@ def is_installed_by_others(name: str) -> bool:
     return folder is not None and not (folder / MARKER).exists()
 
 
-def _is_usable(package: Package) -> bool:
-    folder = installed_folder(package.name)
-    if folder is None:
-        return False
-    return is_installed_by_others(package.name) or (folder / MARKER).read_text() == package.marker_text
+def missing_packages(python_only: bool = False) -> list[str]:
+    """The packages that are absent, or that we built from older definitions, in the order to build them.
 
-
-def missing_packages() -> list[str]:
-    """The packages that are absent, or that we built from older definitions, in the order to build them."""
+    A package that we built for Python only is missing too, unless `python_only` is set.
+    """
     importlib.invalidate_caches()
-    return [name for name, package in packages().items() if not _is_usable(package)]
+    return [
+        name
+        for name, package in packages().items()
+        if not ((folder := installed_folder(name)) and package.is_built_in(folder, python_only))
+    ]

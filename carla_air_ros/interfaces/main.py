@@ -2,6 +2,7 @@
 
 import argparse
 import fcntl
+import math
 import os
 import shlex
 import sys
@@ -45,13 +46,6 @@ def _write_setup_script(prefix: Path) -> Path:
     return script
 
 
-def _is_built(package: catalog.Package, prefix: Path) -> bool:
-    """Whether `prefix` has the package already, though this process may not see it."""
-    module = prefix / builder.PYTHON_FOLDER / package.name
-    marker = module / catalog.MARKER
-    return marker.read_text() == package.marker_text if marker.exists() else module.exists()
-
-
 def _choose(names: list[str]) -> list[catalog.Package]:
     """The named packages and those of ours that they depend on, in the order to build them."""
     packages = catalog.packages()
@@ -64,21 +58,30 @@ def _choose(names: list[str]) -> list[catalog.Package]:
     return [package for package in packages.values() if package.name in wanted]
 
 
-def _missing(packages: list[catalog.Package]) -> list[catalog.Package]:
-    names = catalog.missing_packages()
+def _missing(packages: list[catalog.Package], python_only: bool) -> list[catalog.Package]:
+    names = catalog.missing_packages(python_only)
     return [package for package in packages if package.name in names]
 
 
-def _install_all(packages: list[catalog.Package], prefix: Path) -> None:
+def _install_all(packages: list[catalog.Package], prefix: Path, python_only: bool) -> None:
     """Build and install the packages, two at a time, since much of a build uses one core."""
     builds: dict[str, Future] = {}
+    # CMake finds only a whole package. These come first, and then the largest, so that no core ends idle.
+    needed = {name for package in catalog.packages().values() for name in package.dependencies}
+    packages = sorted(
+        packages, key=lambda package: -math.inf if package.name in needed else -len(package.files)
+    )
 
     def install(number: int, package: catalog.Package) -> None:
-        for needed in filter(None, map(builds.get, package.dependencies)):
-            needed.result()
-        if not _is_built(package, prefix):
-            _log(f"[{number}/{len(packages)}] building {package.name}")
-            builder.install(package, prefix)
+        for build in filter(None, map(builds.get, package.dependencies)):
+            build.result()
+        module = prefix / builder.PYTHON_FOLDER / package.name  # which this process may not see
+        is_for_python = python_only and package.name not in needed
+        if not package.is_built_in(module, is_for_python):
+            is_begun = package.is_built_in(module, python_only=True)
+            job = f"adding the C++ parts of {package.name}" if is_begun else f"building {package.name}"
+            _log(f"[{number}/{len(packages)}] {job}")
+            builder.install(package, prefix, is_for_python)
 
     pool = ThreadPoolExecutor(2)
     try:
@@ -90,8 +93,8 @@ def _install_all(packages: list[catalog.Package], prefix: Path) -> None:
         pool.shutdown(cancel_futures=True)
 
 
-def _build(packages: list[catalog.Package], prefix: Path) -> None:
-    missing = _missing(packages)
+def _build(packages: list[catalog.Package], prefix: Path, python_only: bool) -> None:
+    missing = _missing(packages, python_only)
     if not missing:
         _log("nothing to build")
         return
@@ -100,9 +103,9 @@ def _build(packages: list[catalog.Package], prefix: Path) -> None:
     with open(prefix / ".carla_air_interfaces.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         builder.repair_wheel_exports()
-        _install_all(missing, prefix)
+        _install_all(missing, prefix, python_only)
     library_path = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
-    if _missing(packages) or str(prefix / "lib") not in library_path:
+    if _missing(packages, python_only) or str(prefix / "lib") not in library_path:
         _log("to use the packages, run this in each shell, after sourcing ROS:")
         print(f". {shlex.quote(str(_write_setup_script(prefix)))}")
 
@@ -165,15 +168,22 @@ def main(argv: list[str]) -> int:
         metavar="FOLDER",
         help="write the sources to FOLDER/src, for colcon to build",
     )
+    parser.add_argument(
+        "--python-only",
+        action="store_true",
+        help="leave out the parts for C++ and CMake, which a later run without this option adds",
+    )
     arguments = parser.parse_args(argv)
-    packages = _choose(arguments.packages)
+    if arguments.python_only and arguments.workspace:
+        parser.error("--python-only cannot go with --workspace, which builds nothing")
+    packages, python_only = _choose(arguments.packages), arguments.python_only
     try:
         if arguments.list:
-            sys.stdout.writelines(f"{package.name}\n" for package in _missing(packages))
+            sys.stdout.writelines(f"{package.name}\n" for package in _missing(packages, python_only))
         elif arguments.workspace:
             _export(packages, arguments.workspace.expanduser())
         else:
-            _build(packages, (arguments.prefix or _default_prefix()).expanduser().absolute())
+            _build(packages, (arguments.prefix or _default_prefix()).expanduser().absolute(), python_only)
     except OSError as error:
         raise ConfigError(str(error)) from error
     except KeyboardInterrupt:

@@ -92,6 +92,15 @@ def test_missing_are_the_absent_and_our_outdated_builds_but_never_a_real_package
     assert set(missing) == PACKAGES - {"carla_msgs", "tf2_msgs"}
 
 
+def test_a_build_for_python_only_is_missing_for_all_but_python(tmp_path):
+    install(tmp_path, "tf2_msgs", marker=catalog.packages()["tf2_msgs"].marker_text + catalog.PYTHON_ONLY)
+    install(tmp_path, "carla_msgs", marker=catalog.packages()["carla_msgs"].marker_text)
+    install(tmp_path, "ackermann_msgs", marker=f"v1 of older definitions\n{catalog.PYTHON_ONLY}")
+    assert set(interfaces("--list", path=tmp_path).stdout.split()) == PACKAGES - {"carla_msgs"}
+    for_python = interfaces("--list", "--python-only", path=tmp_path).stdout.split()
+    assert set(for_python) == PACKAGES - {"carla_msgs", "tf2_msgs"}
+
+
 def test_a_named_package_brings_its_dependencies_first():
     assert interfaces("--list", "airsim_interfaces").stdout.split() == [
         "geographic_msgs",
