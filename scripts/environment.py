@@ -7,18 +7,18 @@ its inputs changed. Only the standard library is available here.
 from __future__ import annotations  # so that an old Python gets as far as the version check
 
 import fcntl
-import hashlib
 import os
 import shlex
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 import carla_air
+from steps import Step
 
 ROOT = Path(__file__).resolve().parents[1]
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -26,6 +26,8 @@ BASE_PYTHON = Path(sys.executable).resolve()
 # "jammy" is Jazzy's wheels with Ubuntu 22.04's Python and libraries: the nearest to Humble that PyPI offers.
 DISTROS = ("jazzy", "kilted", "jammy", "sourced")
 SEARCH_PATHS = ("PATH", "AMENT_PREFIX_PATH", "CMAKE_PREFIX_PATH", "LD_LIBRARY_PATH")
+# scripts/demo sets this to the message packages that it does not need. It then gets a shorter set-up.
+DEMO_SKIPS = "_CARLA_AIR_ROS_DEMO_SKIPS"
 
 
 def log(text: str) -> None:
@@ -75,15 +77,6 @@ def launch_files() -> list[str]:
     return sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("launch/*.launch.*"))
 
 
-class Step(NamedTuple):
-    """A piece of the set-up, to be run whenever `inputs` differ from those of its last complete run."""
-
-    name: str
-    title: str
-    inputs: str
-    run: Callable[[], None]
-
-
 class Environment:
     """The virtual environment for one ROS 2 and one Python."""
 
@@ -127,14 +120,17 @@ class Environment:
             "AIRSIM_CLIENT_PATH": str(airsim) if airsim.is_dir() else os.environ.get("AIRSIM_CLIENT_PATH"),
             # Inherited, this guard would keep the wheels from finding their libraries.
             "_ROS_WHEELS_BOOTSTRAP_COMPLETE": None,
+            DEMO_SKIPS: None,
         }
 
+    def _set_up_variables(self) -> dict[str, str]:
+        # Many containers forbid bytecode. Every process would then compile its libraries anew.
+        merged = {**os.environ, **self.variables, "PYTHONDONTWRITEBYTECODE": None}
+        return {name: value for name, value in merged.items() if value is not None}
+
     def run(self, *command: object, hint: str = "") -> None:
-        merged = {
-            name: value for name, value in {**os.environ, **self.variables}.items() if value is not None
-        }
         words = [str(word) for word in command]
-        if subprocess.run(words, env=merged, cwd=ROOT, stdout=sys.stderr).returncode:
+        if subprocess.run(words, env=self._set_up_variables(), cwd=ROOT, stdout=sys.stderr).returncode:
             fail(f"`{shlex.join(words)}` failed. {hint or 'Run the same command again to resume.'}")
 
     def create(self) -> None:
@@ -153,7 +149,7 @@ class Environment:
     def install(self) -> None:
         self.run(self.python, "-m", "pip", "install", "--quiet", "-r", ROOT / "requirements/installer.txt")
         uv = self.folder / "bin" / "uv"
-        options = ["--quiet", "--no-deps", "--compile-bytecode", "--python", self.python]
+        options = ["--quiet", "--no-deps", "--python", self.python]
         self.run(uv, "pip", "install", *options, "-r", self.requirements())
 
     def link_checkout(self) -> None:
@@ -178,33 +174,58 @@ class Environment:
             program.write_text(f'#!/bin/sh\nexec {python} -m carla_air_ros {verb} "$@"\n')
             program.chmod(0o755)
 
-    def build_interfaces(self) -> None:
-        self.run(self.python, "-m", "carla_air_ros", "interfaces")
+    def _start_optional(self, *arguments: object) -> subprocess.Popen[bytes]:
+        """Start Python for work that only saves time later, so that its failure is of no concern."""
+        quiet = subprocess.DEVNULL
+        words = [str(word) for word in (self.python, *arguments)]
+        return subprocess.Popen(words, env=self._set_up_variables(), cwd=ROOT, stdout=quiet, stderr=quiet)
+
+    def compile_bytecode(self) -> None:
+        self._start_optional("-m", "compileall", "-qq", "-j0", self.site_packages).wait()
+
+    def build_interfaces(self, *arguments: str) -> None:
+        self.run(self.python, "-m", "carla_air_ros", "interfaces", *arguments)
+
+    def prepare_demo(self, packages: list[str]) -> None:
+        # The wheels have no C++ nodes. A sourced ROS has, and `ros2 bag` is one.
+        options = [] if self.sourced else ["--python-only"]
+        with self._start_optional(ROOT / "scripts/warm_up.py"):
+            self.build_interfaces(*options, *packages)
 
     def steps(self) -> list[Step]:
         lock = self.lock_file.read_text()
         # Compiled message packages must be rebuilt when the ROS that they were built against changes.
         ros = [line for line in lock.splitlines() if line.startswith("ros-")]
-        definitions = [path.read_text() for path in sorted(ROOT.glob("carla_air_ros/interfaces/*/*.txt"))]
+        packages = sorted(ROOT.glob("carla_air_ros/interfaces/definitions/*.txt"))
+        definitions = [path.read_text() for path in packages]
         overlays = self.variables["AMENT_PREFIX_PATH"] if self.sourced else ""
         # Any interpreter of one version suits the wheels, but a sourced ROS needs its own.
         interpreter = BASE_PYTHON if self.sourced else ""
         verbs = (ROOT / "carla_air_ros/__main__.py").read_text()
-        return [
+        steps = [
             Step("venv", f"creating {self.folder}", f"{self.folder} {interpreter} {ros}", self.create),
             Step("install", f"installing requirements/{self.lock_file.name}", lock, self.install),
             Step("link", "linking the checkout", f"{verbs} {launch_files()}", self.link_checkout),
-            Step(
-                "interfaces", "building message packages", f"{definitions} {overlays}", self.build_interfaces
-            ),
+        ]
+        build = Step(
+            "interfaces", "building message packages", f"{definitions} {overlays}", self.build_interfaces
+        )
+        if skips := tuple(os.environ.get(DEMO_SKIPS, "").split()):
+            needed = [path.stem for path in packages if path.stem not in skips]
+            title = "building the demo's message packages, and compiling the sandbox"
+            return [*steps, build._replace(title=title, work=lambda: self.prepare_demo(needed), skips=skips)]
+        if build.last_skips(self.folder):
+            build = build._replace(
+                title="completing the message packages, since the demo built only what it needs"
+            )
+        return [
+            *steps,
+            Step("bytecode", "compiling the Python libraries", lock, self.compile_bytecode),
+            build,
         ]
 
-    def _stamp(self, step: Step) -> tuple[Path, str]:
-        return self.folder / f".{step.name}.stamp", "v1 " + hashlib.sha256(step.inputs.encode()).hexdigest()
-
     def _is_done(self, step: Step) -> bool:
-        path, text = self._stamp(step)
-        return self.python.exists() and path.exists() and path.read_text() == text
+        return self.python.exists() and step.is_done(self.folder)
 
     def set_up(self) -> None:
         steps = self.steps()
@@ -222,10 +243,7 @@ class Environment:
             for number, step in enumerate(steps, 1):
                 if not self._is_done(step):
                     log(f"[{number}/{len(steps)}] {step.title}")
-                    path, text = self._stamp(step)
-                    path.unlink(missing_ok=True)
-                    step.run()
-                    path.write_text(text)
+                    step.run(self.folder)
             log(f"ready after {time.monotonic() - start:.0f} s")
 
 
