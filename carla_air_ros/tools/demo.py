@@ -11,6 +11,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.live import Live
 
+from carla_air_ros.allocator import keep_freed_memory
 from carla_air_ros.client import SandboxConfig, Simulation, connect
 from carla_air_ros.client.domains import users_domain
 from carla_air_ros.client.local_sandbox import is_warning
@@ -119,15 +120,19 @@ def _watch(simulation: Simulation, options: argparse.Namespace, console: Console
         console.print(invitation, style="bold")
         console.print(f"Press Ctrl+C to save {options.output} and end the demo.")
         live = stack.enter_context(Live(console=console, auto_refresh=False))
+        status = monitor.table if options.rates else monitor.progress
         end_at, show_at = time.monotonic() + options.duration, 0.0
         while not signals and (now := time.monotonic()) < end_at:
             check_view()
             escort.steer()
+            monitor.collect()
             if now >= show_at:
                 monitor.discover(is_clock_enough=not options.rates)
                 show_at = now + TABLE_PERIOD_S
-                live.update(monitor.table() if options.rates else monitor.progress(), refresh=True)
+                live.update(status(), refresh=True)
             simulation.node.spin_until(lambda: signals, STEERING_PERIOD_S)
+        monitor.collect()
+        live.update(status())
     if not console.is_terminal:
         console.line()
     signals.clear()
@@ -140,17 +145,22 @@ def _read_all_topics(
 ) -> None:
     """Get a sample of each sensor. A sensor runs only while it is read, so most have not run until now."""
     monitor.discover()
+
+    def has_all_samples() -> bool:
+        monitor.collect()
+        return not silent_topics(monitor)
+
     if simulation.is_paused:  # by the user
         with contextlib.suppress(BridgeError):
             for _ in range(PICTURE_TICKS):
                 simulation.step()
-                if simulation.node.spin_until(lambda: not silent_topics(monitor), STEERING_PERIOD_S):
+                if simulation.node.spin_until(has_all_samples, STEERING_PERIOD_S):
                     break
         return
     end_at = time.monotonic() + PICTURE_DUE_WALL_S
     while silent_topics(monitor) and not (is_cut_short() or defects(monitor)) and time.monotonic() < end_at:
         escort.steer()
-        simulation.node.spin_until(lambda: not silent_topics(monitor), STEERING_PERIOD_S)
+        simulation.node.spin_until(has_all_samples, STEERING_PERIOD_S)
 
 
 def silent_topics(monitor: Monitor) -> list[str]:
@@ -181,6 +191,7 @@ def _end_the_start(*_: object) -> None:
 
 def main(arguments: list[str]) -> int:
     options, console = _parse(arguments), Console(highlight=False, markup=False)
+    keep_freed_memory()
     monitor, found = None, []
     with contextlib.suppress(KeyboardInterrupt):
         for number in _ENDING_SIGNALS:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import urllib.request
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 
 import cv2
@@ -63,14 +64,24 @@ def test_aimed_at_a_host_it_drives_flies_above_the_car_saves_its_picture_and_cle
         assert not system.world.get_actors().filter("vehicle.*")
 
 
+def without(packages, folder):
+    """A PYTHONPATH on which these packages cannot be imported."""
+    for package in packages:
+        (folder / f"{package}.py").write_text("raise ModuleNotFoundError(name=__name__)")
+    return os.pathsep.join([str(folder), *sys.path])
+
+
 def test_a_host_whose_drones_cannot_be_stepped_runs_the_demo_too(tmp_path):
+    """And it misses none of the packages that scripts/demo leaves for later."""
+    script = (Path(__file__).parents[2] / "scripts/demo").read_text()
+    skipped = " ".join(re.findall(r'DEMO_SKIPS="(.+)"', script)).split()
     with System(settings={"ClockType": "ScalableClock"}, start=False) as system:
         ports = ("--carla-port", system.sandbox.carla_port, "--airsim-port", system.sandbox.airsim_port)
-        process = demo(
-            system.domain_id, "--host", "127.0.0.1", *ports, "--duration", 1, "--output", tmp_path / "a.png"
-        )
+        arguments = ("--host", "127.0.0.1", *ports, "--duration", 1, "--output", tmp_path / "a.png")
+        process = demo(system.domain_id, *arguments, PYTHONPATH=without(skipped, tmp_path))
         output = process.communicate(timeout=180)[0]
-    assert process.returncode == 0 and "Saved" in output, output
+    assert process.returncode == 0 and "Saved" in output and "Speed: 0.00" not in output, output
+    assert skipped and "view is off" not in output and not any(name in output for name in skipped), output
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="found no chromium on PATH")
@@ -123,10 +134,8 @@ def test_it_needs_only_the_standard_messages(tmp_path):
         "simulation_interfaces",
         "ackermann_msgs",
     )
-    for package in absent:
-        (tmp_path / f"{package}.py").write_text("raise ModuleNotFoundError(name=__name__)")
     arguments = ("--duration", 2, "--output", tmp_path / "demo.png")
-    process = demo(new_domain(), *arguments, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]))
+    process = demo(new_domain(), *arguments, PYTHONPATH=without(absent, tmp_path))
     output = process.communicate(timeout=180)[0]
     assert process.returncode == 0 and "carla_air_ros interfaces" in output, output
     assert (

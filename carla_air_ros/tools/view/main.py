@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import math
 
+from carla_air_ros.allocator import keep_freed_memory
 from carla_air_ros.client import SandboxConfig
 from carla_air_ros.tools.command_line import Parser, open_simulation, until_stopped, whole_number
 from carla_air_ros.tools.sandbox_setup import QUICK_SETTINGS
@@ -42,4 +43,5 @@ def main(arguments: list[str]) -> int:
         help="the address to listen on (default: %(default)s, which only this computer can reach)",
     )
     options = parser.parse(arguments)
+    keep_freed_memory()
     return until_stopped(lambda: _serve(options))
