@@ -20,6 +20,8 @@ PARTS = (
     "whole",
     "stalled",
     "scaling",
+    "demo",
+    "first_picture",
     "parked",
     "steps",
     "memory",

@@ -33,19 +33,26 @@ def discard(page):
 
 
 @contextlib.contextmanager
+def watching(url):
+    """A page of a view, from when it has got a picture and a cloud."""
+    with open_page(url) as page:
+        awaited, deadline = {"_data", "points"}, time.monotonic() + measure.READY_TIMEOUT_S
+        while awaited:
+            for message in messages_of(page.recv(deadline - time.monotonic())):
+                awaited -= message.get("updates", {}).keys()
+        threading.Thread(target=discard, args=(page,), daemon=True).start()
+        yield
+
+
+@contextlib.contextmanager
 def open_view():
-    """A view whose page gets pictures and clouds. Gives its process id in a list."""
+    """A view with one page. Gives its process id in a list."""
     view = child_process.start_module(
         "carla_air_ros", "view", "--port=0", ends_with_parent=True, stdout=subprocess.PIPE, text=True
     )
     try:
         url = next(line.split()[1] for line in view.stdout if line.startswith("Open "))
-        with open_page(url) as page:
-            awaited, deadline = {"_data", "points"}, time.monotonic() + measure.READY_TIMEOUT_S
-            while awaited:
-                for message in messages_of(page.recv(deadline - time.monotonic())):
-                    awaited -= message.get("updates", {}).keys()
-            threading.Thread(target=discard, args=(page,), daemon=True).start()
+        with watching(url):
             yield [view.pid]
     finally:
         child_process.stop(view, 20)
