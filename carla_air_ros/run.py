@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import os
 import signal
 import sys
@@ -80,6 +81,7 @@ def _run(verb: str, arguments: list[str], kinds: list[type], make: Callable[[], 
         for node in make():
             nodes.append(node)
             executor.add_node(node)
+        gc.freeze()  # a full collection of the imported modules' objects would stop the ticks for 60 ms
         watchdog = _watchdog(verb, nodes[0]._params)
         while not signals:
             watchdog.feed()
