@@ -5,6 +5,7 @@ import time
 from concurrent.futures import Future
 
 import pytest
+from rclpy.action import ActionClient, ActionServer
 from rclpy.duration import Duration
 from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.qos import QoSProfile, ReliabilityPolicy
@@ -15,7 +16,7 @@ from carla_air_ros.messages.commands import failure
 from carla_air_ros.names import FrameNames
 from carla_air_ros.ros.command_queue import MAX_BYTES, MAX_WAITING
 from carla_air_ros.ros.endpoints import NodeInterface
-from carla_air_ros.ros.fields import BadInput, decode_message
+from carla_air_ros.ros.fields import BadInput, decode_message, find_type
 from carla_air_ros.ros.service import MAX_OPEN_REQUESTS
 from carla_air_ros.rpc import RemoteError
 from carla_air_ros.workers import WorkQueue
@@ -138,6 +139,23 @@ def test_a_command_gives_the_executor_nothing_to_do(node):
     node.send("speed", "1")
     node.work_queue.run_until(time.monotonic() + 60, lambda: bool(node.obeyed))  # nothing spins
     assert node.obeyed == ["1"]
+
+
+def test_the_executor_waits_for_an_action_server_only_after_its_first_request(node):
+    def awaited():
+        servers = (each for each in node.ros.node.waitables if isinstance(each, ActionServer))
+        return [server.callback_group.can_execute(server) for server in servers]
+
+    for name in ("land", "unused"):
+        node.group.create_action(name, "carla_air_msgs/action/Land", lambda goal: goal.succeed({}), failure)
+    assert awaited() == [False, False]
+    client = ActionClient(node.ros.node, action_type := find_type("carla_air_msgs/action/Land"), "land")
+    node.ros.wait(client.server_is_ready)
+    accepted = client.send_goal_async(action_type.Goal())
+    node.ros.wait(accepted.done)
+    result = accepted.result().get_result_async()
+    node.ros.wait(lambda: node.run() or result.done())
+    assert awaited() == [True, False]
 
 
 def test_a_publisher_with_an_incompatible_qos_is_still_reported(node):

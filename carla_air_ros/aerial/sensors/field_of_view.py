@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from carla_air_ros.aerial.connection import ATTEMPTS
 from carla_air_ros.aerial.server_threads import ServerThreads, Use
 from carla_air_ros.rig.cameras import CameraSpec
-from carla_air_ros.rpc import Call
+from carla_air_ros.rpc import Call, PendingCall
 
 _SUBSCRIBED_PERIOD_NS, _IDLE_PERIOD_NS = 250_000_000, 2_000_000_000
 _LONGEST_PERIOD_NS = 5_000_000_000  # after this, a call may cost an image
@@ -22,7 +22,7 @@ class FieldOfView:
         self.requested_ns = 0
         self._wanted_deg = spec.fov_deg
         self._original_deg: float | None = None  # what the bridge replaces with the wanted one
-        self._call: Future | None = None
+        self._call: Future | PendingCall | None = None
         self._failed_settings = 0
 
     def is_due(self, stamp_ns: int, has_subscribers: bool) -> bool:
