@@ -74,7 +74,7 @@ def split(values: np.ndarray) -> dict[str, np.ndarray]:
 
 def pack(observation: dict[str, np.ndarray]) -> bytes:
     """An observation as it goes from one process to another. Arrays take long to pickle."""
-    return b"".join(observation.values())
+    return b"".join(part.data for part in observation.values())
 
 
 def unpack(data: bytes, camera: tuple[int, int] | None) -> dict[str, np.ndarray]:
