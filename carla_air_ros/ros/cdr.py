@@ -161,13 +161,18 @@ class Rows:
         self._index = np.concatenate(indices)
         varying = [element for element in elements if element.slots]
         self._rows = np.empty(len(varying), varying[0].row_type) if varying else None
+        # Copying whole words is four times as fast. Numbers of at least 4 bytes are aligned to them.
+        row = varying[0].row_type if varying else np.dtype([])
+        size = 4 if all(row[slot].base.itemsize >= 4 for slot in row.names or ()) else 1
+        self._words = self._body[: len(self._body) // size * size].view(f"u{size}")
+        self._word_index = self._index[::size] // size
 
     def pack(self, values: Sequence[Any], columns: Sequence[Any]) -> bytes:
         """`values` fill the container's slots. Each column fills an elements' slot: a row each, or one."""
         if self._rows is not None:
             for slot, column in zip(self._rows.dtype.names or (), columns, strict=True):
                 self._rows[slot] = column
-            self._body[self._index] = self._rows.view(np.uint8)
+            self._words[self._word_index] = self._rows.view(self._words.dtype)
         return b"".join((self._container.pack(values)[: -_COUNT.size], self._body.data))
 
     def unpack(self, data: bytes) -> np.ndarray:

@@ -67,7 +67,9 @@ class _Actors:
         self._laid_out: tuple[int, Rows, list[int], np.ndarray] | None = None
 
     def update(self) -> None:
-        self._publisher.update(self._context.tick.id, self._pack)
+        laid_out = self._laid_out
+        is_empty = laid_out and laid_out[0] == self._context.entities.version and not laid_out[2]
+        self._publisher.update("empty" if is_empty else self._context.tick.id, self._pack)
 
     def _parts_of(self, body: Entity) -> list[tuple[Element, Vector]]:
         """Each of its markers, with the marker's centre in the body."""

@@ -73,9 +73,9 @@ class _BodyArraySensor(ActorPlugin):
                 container.header.frame_id = self.group.frame_id(MAP)
             self._rows = Rows(container, self.slots, list(self._elements.values()))
             self.on_bodies_changed(bodies)
-        motion = tick.motions(entities.mover_ids)[self._shown]
+        columns = self.columns(tick, tick.motions(entities.mover_ids)[self._shown]) if self._shown else ()
         stamp = tick.stamp if self.slots else ()  # a `MarkerArray` has no header
-        self.publisher.publish_message(self._rows.pack(stamp, self.columns(tick, motion)))
+        self.publisher.publish_message(self._rows.pack(stamp, columns))
 
 
 class Objects(_BodyArraySensor):
