@@ -16,7 +16,7 @@ from carla_air_ros.ros.endpoints import EndpointGroup
 from carla_air_ros.ros.fields import BadInput, quaternion_of
 
 _MSG, _SRV = "airsim_interfaces/msg", "airsim_interfaces/srv"
-MAX_SENT_ONE_BY_ONE = 8  # each drone of a group takes several round trips, which the next tick waits for
+MAX_SENT_AT_ONCE = 8  # a larger group's moves wait for the tick, so that they cannot delay it
 
 
 class FleetCommands:
@@ -123,7 +123,7 @@ class FleetCommands:
         if not names:
             raise BadInput("vehicle_names is empty")
         controllers = list(dict.fromkeys(self._find(name).controller for name in dict.fromkeys(names)))
-        if len(controllers) > MAX_SENT_ONE_BY_ONE:
+        if len(controllers) > MAX_SENT_AT_ONCE:
             for controller in controllers:
                 controller.leave_sending_to_tick()
         return controllers
