@@ -1,7 +1,8 @@
 """Sends `cmd_vel` to each of a number of drones at 20 Hz.
 
-It prints `ready` once all drones fly. When its input ends, it prints how far the drones' odometry has moved
-since then, and how fast it still is, both at the least. In between it reads nothing.
+It prints `ready` once all drones fly. After a line of input, it sends each drone one distant goal instead.
+When its input ends, it prints how far the drones' odometry has moved, and how fast it still is, both at the
+least. In between it reads nothing.
 """
 
 import math
@@ -12,8 +13,10 @@ import time
 import loads
 import rclpy
 from floors.fleet_flight import velocity_at
-from geometry_msgs.msg import Twist
+from geometry_msgs.msg import PoseStamped, Twist
 from nav_msgs.msg import Odometry
+
+from carla_air_ros.ros.fields import fill
 
 PERIOD_S, FLYING_M_S = 0.05, 1.5
 
@@ -21,6 +24,7 @@ PERIOD_S, FLYING_M_S = 0.05, 1.5
 def main(names):
     node, command = rclpy.create_node("pilot", start_parameter_services=False), Twist()
     publishers = [node.create_publisher(Twist, f"/airsim_node/{name}/cmd_vel", 1) for name in names]
+    goals = [node.create_publisher(PoseStamped, f"/airsim_node/{name}/goal_pose", 1) for name in names]
 
     def fly_until(is_done):
         due = time.monotonic()
@@ -52,6 +56,12 @@ def main(names):
     starts, _ = places_in_flight(FLYING_M_S)
     print("ready", flush=True)
     fly_until(lambda: select.select([sys.stdin], [], [], 0)[0])
+    if sys.stdin.readline():
+        publishers.clear()
+        time.sleep(4 * PERIOD_S)  # or a late velocity would replace a goal
+        for publisher, (x, y, z) in zip(goals, starts, strict=True):
+            publisher.publish(fill(PoseStamped(), {"pose": {"position": (x + 1000, y, z + 30)}}))
+        sys.stdin.read()
     ends, speeds_m_s = places_in_flight(0.0)
     print(f"result {[min(map(math.dist, starts, ends)), min(speeds_m_s)]}")
 

@@ -9,4 +9,4 @@ run = runpy.run_path(str(Path(__file__).with_name("test_benchmarks.py")))["run"]
 
 def test_the_drones_fly_under_the_bridge_and_under_the_bare_client():
     output = run("speed.py", "--brief", "--only=fleet")
-    assert re.search(r"\| clock, TF and odometry( \| [\d.]+%?){10} \|", output), output
+    assert re.search(r"\| velocities, odometry read( \| [\d.]+%?){10} \|", output), output
