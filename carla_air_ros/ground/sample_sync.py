@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.plugin import ActorPlugin
-from carla_air_ros.ground.sample_threads import SampleThreads
+from carla_air_ros.ground.sample_threads import SLOW_SAMPLE_S, SampleThreads
 from carla_air_ros.timing.history import History
 
 TICKS_KEPT = 64
@@ -64,10 +64,14 @@ class SampleSync:
 
     def wait_for_samples(self, plugins: list[ActorPlugin], tick: Tick) -> None:
         """Return when the plugins have published this tick's samples, or the late ones are given up."""
+        deadline = time.monotonic() + SAMPLE_WAIT_S
         with self._handled:
-            if not self._handled.wait_for(
-                lambda: not any(p.is_pending(tick) for p in plugins), SAMPLE_WAIT_S
+            while not self._handled.wait_for(
+                lambda: not any(p.is_pending(tick) for p in plugins), SLOW_SAMPLE_S
             ):
-                for plugin in plugins:
-                    if plugin.is_pending(tick):
-                        plugin.give_up(tick)
+                self.threads.release(tick.id)
+                if time.monotonic() > deadline:
+                    for plugin in plugins:
+                        if plugin.is_pending(tick):
+                            plugin.give_up(tick)
+                    return

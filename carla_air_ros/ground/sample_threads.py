@@ -17,21 +17,19 @@ class SampleThreads:
     """A pool that runs each sample's job once its tick is released, on as few threads as it can.
 
     Threads that run Python at once pass the GIL back and forth, which costs more than a small sample does.
-    Small samples go first. Equal jobs, which are those of one sensor, run one at a time and in order.
+    Small samples go first, and one at a time. Equal jobs, which are one sensor's, run in their order.
     A thread that finds no further job calls `on_idle`.
     """
 
-    def __init__(
-        self, fail: Callable[[Exception], None], on_idle: Job, large_at_once: int = LARGE_AT_ONCE
-    ) -> None:
-        self._fail, self._on_idle, self._large_at_once = fail, on_idle, large_at_once
+    def __init__(self, fail: Callable[[Exception], None], on_idle: Job, at_once: int = LARGE_AT_ONCE) -> None:
+        self._fail, self._on_idle, self._at_once = fail, on_idle, at_once
         self._lock = threading.Lock()
         self._released_tick_id = -1
         self._small: list[tuple[int, Job]] = []
         self._large: list[tuple[int, Job]] = []
         self._workers: list[Worker] = []
         self._idle: list[Worker] = []
-        self._began_at: dict[Job, float] = {}  # of the jobs that run
+        self._running: dict[Job, tuple[float, bool]] = {}  # when each began, and whether it is small
 
     def post(self, tick_id: int, job: Job, is_large: bool) -> None:
         with self._lock:
@@ -40,9 +38,9 @@ class SampleThreads:
                 self._start_jobs()
 
     def release(self, tick_id: int) -> None:
-        """Let the jobs of this tick, and of earlier ones, run."""
+        """Let the jobs of this tick, and of earlier ones, run. Calling this again relieves a slow thread."""
         with self._lock:
-            self._released_tick_id = tick_id
+            self._released_tick_id = max(tick_id, self._released_tick_id)
             self._start_jobs()
 
     def close(self) -> None:
@@ -54,12 +52,14 @@ class SampleThreads:
     def _take(self) -> Job | None:
         """The next job that may begin now, if any."""
         now = time.monotonic()
-        brisk = sum(now < began_at + SLOW_SAMPLE_S for began_at in self._began_at.values())
-        for waiting, at_once in ((self._small, 1), (self._large, self._large_at_once)):
-            for index, (tick_id, job) in enumerate(waiting if brisk < at_once else ()):
-                if tick_id <= self._released_tick_id and job not in self._began_at:
+        recent = [is_small for began_at, is_small in self._running.values() if now < began_at + SLOW_SAMPLE_S]
+        if len(recent) >= self._at_once:
+            return None
+        for waiting in (self._large,) if any(recent) else (self._small, self._large):
+            for index, (tick_id, job) in enumerate(waiting):
+                if tick_id <= self._released_tick_id and job not in self._running:
                     del waiting[index]
-                    self._began_at[job] = now
+                    self._running[job] = now, waiting is self._small
                     return job
         return None
 
@@ -75,7 +75,7 @@ class SampleThreads:
         while job:
             job()
             with self._lock:
-                del self._began_at[job]
+                del self._running[job]
                 if (job := self._take()) is None:
                     self._idle.append(worker)
         self._on_idle()

@@ -3,11 +3,12 @@
 import contextlib
 import queue
 import threading
+from types import SimpleNamespace
 
 import carla
 import pytest
 
-from carla_air_ros.ground import sample_threads
+from carla_air_ros.ground import sample_sync, sample_threads
 from carla_air_ros.rpc import Connection
 from support.system import CAR, System
 
@@ -17,9 +18,9 @@ TIMEOUT_S = 30
 class Sensors:
     """A pool, and jobs that report their sensor's name and their thread. A held job waits for its event."""
 
-    def __init__(self, large_at_once=1):
+    def __init__(self, at_once=1):
         self.began, self._idle, self.held, self._jobs = queue.Queue(), queue.Queue(), {}, {}
-        self.pool = sample_threads.SampleThreads(self.began.put, lambda: self._idle.put(0), large_at_once)
+        self.pool = sample_threads.SampleThreads(self.began.put, lambda: self._idle.put(0), at_once)
         self.threads = set()
 
     def post(self, tick_id, name, is_large=False):
@@ -73,16 +74,32 @@ def test_a_slow_sample_holds_up_only_its_own_sensor(sensors, monkeypatch):
 
 
 @pytest.mark.parametrize("sensors", [(2,)], indirect=True)
-def test_large_samples_share_the_spare_cores(sensors):
+def test_large_samples_share_the_spare_cores_and_let_a_small_one_in(sensors):
     for name in "abc":
         sensors.held[name] = threading.Event()
         sensors.post(1, name, True)
     sensors.pool.release(1)
     assert {sensors.next(), sensors.next()} == {"a", "b"}
+    sensors.post(1, "imu")
     sensors.held["b"].set()
-    assert sensors.next() == "c" and len(sensors.threads) == 2
+    assert [sensors.next(), sensors.next()] == ["imu", "c"] and len(sensors.threads) == 2
     for event in sensors.held.values():
         event.set()
+
+
+def test_a_step_gets_the_other_samples_while_one_is_stuck(monkeypatch):
+    monkeypatch.setattr(sample_sync, "SAMPLE_WAIT_S", TIMEOUT_S)
+    monkeypatch.setattr(sample_threads.SampleThreads.__init__, "__defaults__", (1,))
+    samples, tick = sample_sync.SampleSync(pytest.fail), SimpleNamespace(id=1)
+    is_free, is_published = threading.Event(), threading.Event()
+    samples.threads.post(1, is_free.wait, True)
+    samples.threads.post(1, is_published.set, True)
+    samples.release(tick)
+    plugin = SimpleNamespace(is_pending=lambda _: not is_published.is_set(), give_up=lambda _: None)
+    samples.wait_for_samples([plugin], tick)
+    assert is_published.is_set()
+    is_free.set()
+    samples.threads.close()
 
 
 @pytest.mark.skipif(hasattr(carla.VehicleControl, "timestamp"), reason="CARLA-Air waits for all its clients")
