@@ -15,17 +15,8 @@ from matplotlib.figure import Figure
 from table import show
 
 PARTS = (
-    "rigs",
-    "aerial",
-    "whole",
-    "stalled",
-    "scaling",
-    "demo",
-    "first_picture",
-    "parked",
-    "steps",
-    "memory",
-    "fleet",
+    *("rigs", "whole", "fleet", "steps", "parked", "demo", "first_picture"),
+    *("aerial", "scaling", "stalled", "memory"),
 )
 
 

@@ -1,6 +1,7 @@
 """The ground node's CPU time, latency and highest tick rate, beside the floor and another bridge."""
 
 import math
+import statistics
 from dataclasses import replace
 
 import loads
@@ -36,12 +37,10 @@ def run(options):
         if options.beside:
             others[name] = own, measure.run(replace(load, other_bridge=options.beside), 2 * options.seconds)
         if not options.brief:
-            seconds = options.seconds / 2
-            further = (
-                lossless_rate(load, seconds),
-                max(lossless_rate(load, seconds, way) for way in measure.WAYS),
-                measure.run(replace(load, topics=loads.CLOCK_AND_TF), seconds).cpu_ms,
-            )
+            seconds, ways = options.seconds / 2, ("", measure.WAYS[costs.index(min(costs))])
+            rates = [[lossless_rate(load, seconds, way) for way in ways] for _ in range(options.rounds)]
+            idle = measure.run(replace(load, topics=loads.CLOCK_AND_TF), seconds)
+            further = *map(statistics.median, zip(*rates, strict=True)), idle.cpu_ms
         figures = own.cpu_ms, *costs, own.cpu_ms / min(costs), str(target), f"{own.lost:.1%}"
         show(name, *figures, own.delay_ms(50), own.delay_ms(99), round(own.peak_mb), *further)
     if others:
