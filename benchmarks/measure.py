@@ -171,6 +171,16 @@ def start_cars(world, count):
         car.apply_control(carla.VehicleControl(throttle=0.3, steer=0.6))
 
 
+def await_sensors(world, objects):
+    """Wait for a bridge that spawns its rig slowly, or the reader would miss the later topics."""
+    kinds = [sensor["type"] for body in objects for sensor in body.get("sensors", ())]
+    count, deadline = sum("pseudo" not in kind for kind in kinds), time.monotonic() + READY_TIMEOUT_S
+    while len(world.get_actors().filter("sensor.*")) < count:
+        if time.monotonic() > deadline:
+            raise SystemExit(f"the other bridge has not spawned the rig within {READY_TIMEOUT_S} s")
+        time.sleep(0.1)
+
+
 @contextlib.contextmanager
 def running(load, ticks_per_s=20.0, floor=""):
     """Start a sandbox and a bridge. Gives the world, the bridge's process ids and the sandbox's.
@@ -205,6 +215,8 @@ def running(load, ticks_per_s=20.0, floor=""):
             commands = [("-m", "carla_air_ros", verb, "--ros-args", *options) for verb in load.verb.split()]
         program = load.other_bridge or sys.executable
         pids = [undo.enter_context(_child(*command, program=program)).pid for command in commands]
+        if load.other_bridge:
+            await_sensors(world, load.objects)
         if load.stalled_topics:
             stalled = start_client(undo, "reader.py", load.stalled_topics)
             stalled.send_signal(signal.SIGSTOP)
