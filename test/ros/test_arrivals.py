@@ -20,7 +20,7 @@ class Topics:
     def __init__(self, ros):
         node = ros.node
         self._readers = {
-            name: node.create_subscription(String, name, print, 9, callback_group=NotForExecutor())
+            name: node.create_subscription(String, name, lambda _: None, 9, callback_group=NotForExecutor())
             for name in "abc"
         }
         self._writers = {name: node.create_publisher(String, name, 9) for name in "abc"}

@@ -13,12 +13,11 @@ from typing import Any
 import em
 from rosidl_parser import parser
 
-_FOLDER = Path(os.environ["PARSED_IDL_FOLDER"])
 _parse_idl = parser.parse_idl_string
 
 
 def _parse_idl_once(idl_string: str, png_file: str | None = None) -> Any:
-    path = _FOLDER / hashlib.sha256(idl_string.encode()).hexdigest()
+    path = Path(os.environ["PARSED_IDL_FOLDER"], hashlib.sha256(idl_string.encode()).hexdigest())
     if not path.exists():
         pending = path.with_suffix(f".{os.getpid()}")  # another generator may be at the same file
         pending.write_bytes(pickle.dumps(_parse_idl(idl_string, png_file)))
@@ -37,6 +36,7 @@ def _expand(interpreter: Any, scanner: Any, variables: Any = None) -> None:
         token.run(interpreter, variables)
 
 
-parser.parse_idl_string = _parse_idl_once
-if em.__version__.startswith("3.3."):
-    em.Interpreter.parse = _expand
+if __name__ == "sitecustomize":  # an import as a module of the package changes nothing
+    parser.parse_idl_string = _parse_idl_once
+    if em.__version__.startswith("3.3."):
+        em.Interpreter.parse = _expand
