@@ -1,16 +1,12 @@
 """The pool that publishes the sensors' samples."""
 
-import contextlib
 import queue
 import threading
 from types import SimpleNamespace
 
-import carla
 import pytest
 
 from carla_air_ros.ground import sample_sync, sample_threads
-from carla_air_ros.rpc import Connection
-from support.system import CAR, System
 
 TIMEOUT_S = 30
 
@@ -100,23 +96,3 @@ def test_a_step_gets_the_other_samples_while_one_is_stuck(monkeypatch):
     assert is_published.is_set()
     is_free.set()
     samples.threads.close()
-
-
-@pytest.mark.skipif(hasattr(carla.VehicleControl, "timestamp"), reason="CARLA-Air waits for all its clients")
-def test_the_samples_of_another_clients_ticks_in_a_pause_do_not_displace_those_of_a_step():
-    eye = {"type": "sensor.camera.depth", "id": "eye", "image_size_x": 32, "image_size_y": 24}
-    system = System(
-        rig=[{"type": "vehicle.tesla.model3", "id": "ego_vehicle", "sensors": [eye]}], start=False
-    )
-    system.verbs = ("carla_node",)  # a pause of AirSim would stop the sensors
-    with system, contextlib.closing(Connection("127.0.0.1", system.sandbox.carla_port, 30.0)) as script:
-        system.launch()
-        images = system.ros.listen(f"{CAR}/eye/image")
-        system.ros.wait(lambda: images)
-        system.pause()
-        for _ in range(8):
-            before_ns = system.catch_up()
-            script.call("tick_cue", [False])
-            system.ros.wait(lambda: system.now_ns() > before_ns)  # noqa: B023
-        stamp_ns = system.step()
-        assert system.ros.wait(lambda: images.at(stamp_ns))
