@@ -76,8 +76,9 @@ def test_a_sensor_spawned_on_the_drone_has_its_name_though_airsim_came_late(is_p
         system.verbs = ("airsim_node",)
         system.launch()
         ros.wait(lambda: "connected to AirSim" in system.log)
-        wait = system.step_until if is_paused else ros.wait
-        wait(lambda: "SimpleFlight" in ros.do("/get_entities").entities)
+        # No number of steps is enough, since the two nodes discover each other by the wall clock.
+        advance = system.step if is_paused else system.now_ns
+        ros.wait(lambda: advance() and "SimpleFlight" in ros.do("/get_entities").entities)
         request = {"type": "sensor.other.gnss", "id": "fix", "attach_to": drone.id}
         assert ros.call("/carla/spawn_object", request).id > 0
         system.play()
@@ -119,14 +120,15 @@ def test_a_passive_bridge_follows_another_clients_ticks_and_changes_no_setting()
         tick()
         del clock[:-1]  # before the first message, the ticks did not wait, so the bridge may skip some
         tree = Tree(ros)
-        heard = [
-            ros.listen(topic) for topic in (f"{CAR}/eye/image", f"{DRONE}/odometry", f"{DRONE}/nose/Scene")
-        ]
-        ros.wait(
-            lambda: (
-                ros.send(f"{DRONE}/cmd_vel", {"linear": (2, 1, 3)}) or (tick() and min(map(len, heard)) > 15)
-            )
-        )
+        heard = [ros.listen(topic) for topic in (f"{CAR}/eye/image", f"{DRONE}/odometry")]
+
+        def fly_until(condition):
+            ros.wait(lambda: ros.send(f"{DRONE}/cmd_vel", {"linear": (2, 1, 3)}) or (tick() and condition()))
+
+        # An image's tick is found by its pose, which cannot tell ticks apart while the drone is slow.
+        fly_until(lambda: heard[1] and heard[1][-1].twist.twist.linear.z > 2)
+        heard.append(ros.listen(f"{DRONE}/nose/Scene"))
+        fly_until(lambda: min(map(len, heard)) > 15)
         assert np.diff([ns(message) for message in clock]) == pytest.approx(80_000_000, abs=5)
         assert {ns(message) for messages in heard for message in messages} <= set(truth)
         for odometry in heard[1]:

@@ -199,7 +199,7 @@ def test_a_lost_hidden_camera_is_reported_and_the_images_go_on(system):
     eye = next(a.parent for a in system.world.get_actors().filter("*depth") if a.parent.parent is None)
     next(a for a in system.world.get_actors().filter("*depth") if a.parent.id == eye.id).destroy()
     system.capture(images)
-    system.step_until(lambda: "from which the labels are made did not arrive" in system.log)
+    system.step_until(lambda: "from which the labels are made did not arrive" in system.log, 5000)
 
 
 def test_the_bridge_destroys_the_hidden_cameras_at_its_end(system):

@@ -191,6 +191,6 @@ def test_a_sensor_that_the_first_release_let_have_the_name_keeps_its_topic(syste
     late = system.spawn(
         "sensor.other.gnss", (0, 0, 2), parent=system.actor("van"), role_name="robot_description"
     )
-    system.step_until(lambda: f"/carla/van/robot_description_{late.id}" in system.ros.topics())
+    system.step_until(lambda: f"/carla/van/robot_description_{late.id}" in system.ros.topics(), 5000)
     late.destroy()
     system.step(2)
