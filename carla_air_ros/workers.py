@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, Protocol
 
 MAX_OVERRUN_S = 0.01
 # Long jobs get a quarter of the time. They hold the GIL, which the other threads need too.
@@ -31,11 +31,19 @@ def failed(error: Exception) -> Future:
     return future
 
 
-def then(source: Future, convert: Callable[[Any], Any], target: Future | None = None) -> Future:
+class Outcome(Protocol):
+    """A future, or a call of the RPC client."""
+
+    def result(self) -> Any: ...
+
+    def add_done_callback(self, callback: Callable[[Any], object], /) -> None: ...
+
+
+def then(source: Outcome, convert: Callable[[Any], Any], target: Future | None = None) -> Future:
     """A future of `convert(result of source)`."""
     result = target or Future()
 
-    def forward(_: Future) -> None:
+    def forward(_: Outcome) -> None:
         try:
             result.set_result(convert(source.result()))
         except Exception as error:

@@ -7,7 +7,6 @@ taken, even a getter waits, and the tick that would free them waits for that get
 
 import collections
 import enum
-import functools
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
@@ -26,13 +25,6 @@ def then_on(work_queue: WorkQueue, call: Future, use: Callable[[Any], Any]) -> F
     done: Future = Future()
     call.add_done_callback(lambda _: then(work_queue.submit(lambda: use(call.result())), lambda v: v, done))
     return done
-
-
-def _pass_on(answer: Future, call: PendingCall) -> None:
-    if error := call.exception():
-        answer.set_exception(error)
-    else:
-        answer.set_result(call.result())
 
 
 class Use(enum.Enum):
@@ -112,7 +104,7 @@ class ServerThreads:
             self._calls[Use.RENDER].append(pending := self._rpc.send(*call))
             if is_urgent:
                 self._urgent[pending] = False
-            pending.add_done_callback(functools.partial(_pass_on, answer))
+            then(pending, lambda value: value, answer)
             sent += 1
         return sent > 0
 

@@ -1,10 +1,8 @@
 """The fleet's benchmark still runs, and its drones fly. No time is asserted."""
 
 import re
-import runpy
-from pathlib import Path
 
-run = runpy.run_path(str(Path(__file__).with_name("test_benchmarks.py")))["run"]
+from benchmarks.test_benchmarks import run
 
 
 def test_the_drones_fly_under_the_bridge_and_under_the_bare_client():

@@ -1,10 +1,8 @@
 """The benchmarks of steps still run. No time is asserted."""
 
 import re
-import runpy
-from pathlib import Path
 
-run = runpy.run_path(str(Path(__file__).with_name("test_benchmarks.py")))["run"]
+from benchmarks.test_benchmarks import run
 
 
 def test_steps_are_measured_beside_the_bare_client():
