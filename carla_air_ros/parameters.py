@@ -18,6 +18,8 @@ Texts = tuple[str, ...]
 ParameterValue = bool | int | float | str | Texts
 QOS_PREFIX = "qos_overrides."
 
+MAX_SEED = 2**31 - 1
+
 
 def _parameter(
     default: Any, meaning: str, lowest: float = 0, highest: float = math.inf, *, is_dynamic: bool = False
@@ -152,7 +154,12 @@ class GroundParameters(CommonParameters):
         0, "The number of background walkers (pedestrians) that the bridge spawns.", 0, 2000
     )
     seed: int = _parameter(
-        0, "The random seed for the choice of spawn points and blueprints, and for the traffic.", 0, 2**31 - 1
+        0,
+        "The random seed. At the start, it chooses spawn points and blueprints. At the start and at each "
+        "reset, it seeds the traffic and the sensors' noise.",
+        0,
+        MAX_SEED,
+        is_dynamic=True,
     )
     occupancy_resolution: float = _parameter(
         0.2, "The side of one cell of the occupancy maps, in metres.", 0.05, 5, is_dynamic=True

@@ -122,10 +122,12 @@ class BridgeControl:
                 "`python3 -m carla_air_ros interfaces` on the bridge's computer, and start the bridge again."
             )
 
-    def _command(self, command: Command, value: int = 0, timeout_s: float = TIMEOUT_S) -> dict[str, Any]:
+    def _command(
+        self, command: Command, value: int = 0, timeout_s: float = TIMEOUT_S, seed: int | None = None
+    ) -> dict[str, Any]:
         """Pause, hold, step, play or reset through the lease, and return the fields of the `Result`."""
         self._require_interfaces(command.value)
-        reply = self._lease.send(command, value, timeout_s)
+        reply = self._lease.send(command, value, timeout_s, seed)
         _require_success(command.value, reply.code, reply.message)
         return {"result": reply.code, "error_message": reply.message}
 

@@ -45,18 +45,24 @@ class Lease:
         )
         node.client(*lease.SERVICE)
 
-    def send(self, command: Command, value: int = 0, timeout_s: float = TIMEOUT_S) -> LeaseReply:
+    def send(
+        self, command: Command, value: int = 0, timeout_s: float = TIMEOUT_S, seed: int | None = None
+    ) -> LeaseReply:
         """Have a command carried out. It raises if another client holds the world, or has interfered."""
         deadline = time.monotonic() + lease.FIRST_EXPIRY_S + lease.EXPIRY_S
-        while (reply := self._call(command, value, timeout_s)).should_retry and time.monotonic() < deadline:
+        while (reply := self._call(command, value, seed, timeout_s)).should_retry:
+            if time.monotonic() >= deadline:
+                break
             self._node.spin_until(lambda: False, SPIN_S)
         if reply.error:
             raise BridgeError(reply.error)
         return reply
 
-    def _call(self, command: Command, value: int, timeout_s: float) -> LeaseReply:
+    def _call(self, command: Command, value: int, seed: int | None, timeout_s: float) -> LeaseReply:
         objects = tuple(self.spawned), tuple(self.required_paths)
-        request = LeaseRequest(self._token, self._client, self._run, self.is_open, *objects, command, value)
+        request = LeaseRequest(
+            self._token, self._client, self._run, self.is_open, *objects, command, value, seed
+        )
         self._is_known = True  # before the answer, since Ctrl+C may come meanwhile
         answer = self._node.call(*lease.SERVICE, {"load_namespace": json.dumps(request)}, timeout_s)
         if not answer.success:

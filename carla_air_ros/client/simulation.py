@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import numbers
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,6 +17,8 @@ from carla_air_ros.client.transforms import TransformListener
 from carla_air_ros.client.vehicles import Car, Drone, Entity
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose
+from carla_air_ros.link.lease import Command
+from carla_air_ros.parameters import MAX_SEED
 from carla_air_ros.rig import kinds
 from carla_air_ros.ros.fields import find_type
 from carla_air_ros.ros.frame_lookup import TF_MESSAGE
@@ -50,17 +53,16 @@ class Simulation(BridgeControl):
             self.world._keep_on(None)
 
     def reset(self, seed: int | None = None, *, keep_spawned: bool = False) -> None:
-        """Put every vehicle back at its start, at rest, and remove what was spawned. No tick is made.
+        """Start an episode: put vehicles, walkers, lights and weather back, and remove what was spawned.
 
-        The bridge draws its random choices once, when it starts. So `seed` must be None or the bridge's own.
+        No tick is made. `seed` picks the traffic's choices and the noise. None is the bridge's parameter.
         """
-        if seed is not None and seed != (own_seed := int(self.parameter("seed"))):
-            raise ConfigError(
-                f"a reset cannot change the seed from {own_seed} to {seed!r}. Start the bridge with the "
-                "parameter seed, or use connect(sandbox=SandboxConfig(seed=...))."
-            )
+        is_whole = isinstance(seed, numbers.Integral) and not isinstance(seed, bool)
+        if seed is not None and not (is_whole and 0 <= seed <= MAX_SEED):
+            raise ConfigError(f"the seed must be a whole number from 0 to {MAX_SEED}, not {seed!r}")
         scopes = required_type("simulation_interfaces/srv/ResetSimulation").Request
-        self.request("reset_simulation", {"scope": scopes.SCOPE_STATE if keep_spawned else scopes.SCOPE_ALL})
+        scope = scopes.SCOPE_STATE if keep_spawned else scopes.SCOPE_ALL
+        self._command(Command.RESET, scope, seed=None if seed is None else int(seed))
         if not keep_spawned:
             self._objects, left = None, self.entity_names()
             for name in self._entities.keys() - left:

@@ -1,8 +1,9 @@
 """Background traffic: cars on autopilot, and walkers that follow the pavements."""
 
-import contextlib
+import itertools
 import math
-from typing import Any
+import random
+from typing import Any, NamedTuple
 
 import carla
 
@@ -20,6 +21,7 @@ from carla_air_ros.rig.objects import ObjectSpec
 STRIDE_M = 3.0
 STEERING_PERIOD_S = 0.5
 _WALKER_TRIES = 10
+_FIRST_SPEED_LIMIT_KMH = 30.0  # of a car that has passed no sign
 
 
 class SidewalkFollower(ActorPlugin):
@@ -28,14 +30,15 @@ class SidewalkFollower(ActorPlugin):
     CARLA's own walker AI needs a navigation mesh, and is reported to stand still or crash in CARLA-Air.
     """
 
-    def __init__(self, walker: Entity, start: Any, speed_m_s: float, forwards: bool) -> None:
-        self._walker, self._speed_m_s = walker, speed_m_s
-        self._start = (start, forwards)
+    def __init__(self, context: GroundContext, walker: Entity, start: Any) -> None:
+        self._context, self._walker, self._start = context, walker, start
         self.reset()
 
     def reset(self) -> None:
-        self._goal, self._forwards = self._start
-        self._due_s = 0.0
+        rng = random.Random(f"{self._context.seed} {self._walker.name}")
+        self._speed_m_s, self._forwards = rng.uniform(1.0, 1.6), rng.random() < 0.5
+        self._goal, self._due_s = self._start, 0.0
+        self._walker.actor.apply_control(carla.WalkerControl())
 
     def before_tick(self, last: Tick) -> None:
         if last.seconds < self._due_s:
@@ -52,55 +55,99 @@ class SidewalkFollower(ActorPlugin):
             self._forwards = not self._forwards
 
 
-def _spawn(
-    context: GroundContext, actor_factory: ActorFactory, type_id: str, kind: str, pose: Pose
-) -> Entity | None:
-    name = next(name for n in range(1, 10**6) if (name := f"{kind}_{n}") not in context.entities.roots)
-    with contextlib.suppress(ConfigError):  # the place is taken
-        return actor_factory.spawn(ObjectSpec(type_id, name, "traffic", pose), None, Origin.BACKGROUND)
-    return None
+class _Member(NamedTuple):
+    """What it takes to spawn a car or a walker of the traffic again."""
+
+    spec: ObjectSpec
+    sidewalk: Any = None  # a walker's first waypoint
 
 
-def _cars(context: GroundContext, actor_factory: ActorFactory, count: int) -> int:
-    connection, rng, spawned = context.connection, actor_factory.rng, 0
-    types = sorted(
-        blueprint.id
-        for blueprint in connection.blueprints.filter("vehicle.*")
-        if blueprint.has_attribute("base_type") and blueprint.get_attribute("base_type").as_str() == "car"
-    )
-    points = connection.map.get_spawn_points()
-    for point in rng.sample(points, len(points)):
-        if spawned == count:
-            break
-        if car := _spawn(context, actor_factory, rng.choice(types), "traffic", convert.pose_of(point)):
-            context.traffic_manager.take(car.id)
-            spawned += 1
-    return spawned
+class BackgroundTraffic:
+    """The cars and walkers of the parameters `traffic_vehicles` and `traffic_walkers`."""
 
+    def __init__(self, context: GroundContext, actor_factory: ActorFactory) -> None:
+        self._context, self._actor_factory = context, actor_factory
+        self._members: list[_Member] = []  # in the order of their ids
+        parameters = context.parameters
+        for kind, places, wanted, spawn in (
+            ("vehicles", "spawn points", parameters.traffic_vehicles, self._add_cars),
+            ("walkers", "sidewalks", parameters.traffic_walkers, self._add_walkers),
+        ):
+            if wanted and (spawned := spawn(wanted)) < wanted:
+                context.ros.log.warn(
+                    f"traffic_{kind} is {wanted}, but the map has free {places} for only {spawned}. Lower "
+                    f"traffic_{kind}, or use a larger map."
+                )
+        context.traffic_manager.wait(for_start=True)  # so that one seed gives one run
 
-def _walkers(context: GroundContext, actor_factory: ActorFactory, count: int) -> int:
-    carla_map, rng, spawned = context.connection.map, actor_factory.rng, 0
-    lanes = [point for point in carla_map.generate_waypoints(STRIDE_M) if not point.is_junction]
-    for lane in rng.sample(lanes, min(len(lanes), _WALKER_TRIES * count)):
-        start = carla_map.get_waypoint(lane.transform.location, lane_type=carla.LaneType.Sidewalk)
-        if spawned == count or start is None:
-            break
-        pose = Pose(frames.add(convert.vector_of(start.transform.location), (0.0, 0.0, 1.2)))
-        if walker := _spawn(context, actor_factory, "walker.pedestrian.*", "walker", pose):
-            walker.plugins.append(SidewalkFollower(walker, start, rng.uniform(1.0, 1.6), rng.random() < 0.5))
-            spawned += 1
-    return spawned
+    def _spawn(self, member: _Member) -> Entity:
+        entity = self._actor_factory.spawn(member.spec, None, Origin.BACKGROUND)
+        if member.sidewalk is None:
+            self._context.traffic_manager.take(entity.id)
+        else:
+            entity.plugins.append(SidewalkFollower(self._context, entity, member.sidewalk))
+        return entity
 
+    def _add(self, type_id: str, kind: str, pose: Pose, sidewalk: Any = None) -> bool:
+        roots = self._context.entities.roots
+        name = next(name for n in range(1, 10**6) if (name := f"{kind}_{n}") not in roots)
+        try:
+            entity = self._spawn(_Member(ObjectSpec(type_id, name, "traffic", pose), sidewalk))
+        except ConfigError:  # the place is taken
+            return False
+        self._members.append(_Member(ObjectSpec(entity.type_id, name, name, pose), sidewalk))
+        return True
 
-def spawn_background(context: GroundContext, actor_factory: ActorFactory) -> None:
-    parameters = context.parameters
-    for kind, places, wanted, spawn in (
-        ("vehicles", "spawn points", parameters.traffic_vehicles, _cars),
-        ("walkers", "sidewalks", parameters.traffic_walkers, _walkers),
-    ):
-        if wanted and (spawned := spawn(context, actor_factory, wanted)) < wanted:
-            context.ros.log.warn(
-                f"traffic_{kind} is {wanted}, but the map has free {places} for only {spawned}. Lower "
-                f"traffic_{kind}, or use a larger map."
-            )
-    context.traffic_manager.wait(for_start=True)  # so that one seed gives one run
+    def _add_cars(self, count: int) -> int:
+        connection, rng, spawned = self._context.connection, self._actor_factory.rng, 0
+        types = sorted(
+            blueprint.id
+            for blueprint in connection.blueprints.filter("vehicle.*")
+            if blueprint.has_attribute("base_type") and blueprint.get_attribute("base_type").as_str() == "car"
+        )
+        points = connection.map.get_spawn_points()
+        for point in rng.sample(points, len(points)):
+            if spawned == count:
+                break
+            spawned += self._add(rng.choice(types), "traffic", convert.pose_of(point))
+        return spawned
+
+    def _add_walkers(self, count: int) -> int:
+        carla_map, rng, spawned = self._context.connection.map, self._actor_factory.rng, 0
+        lanes = [point for point in carla_map.generate_waypoints(STRIDE_M) if not point.is_junction]
+        for lane in rng.sample(lanes, min(len(lanes), _WALKER_TRIES * count)):
+            start = carla_map.get_waypoint(lane.transform.location, lane_type=carla.LaneType.Sidewalk)
+            if spawned == count or start is None:
+                break
+            pose = Pose(frames.add(convert.vector_of(start.transform.location), (0.0, 0.0, 1.2)))
+            spawned += self._add("walker.pedestrian.*", "walker", pose, start)
+        return spawned
+
+    def _entity(self, member: _Member) -> Entity | None:
+        entity = self._context.entities.roots.get(member.spec.name)
+        return entity if entity and entity.origin is Origin.BACKGROUND else None
+
+    def _is_spoilt(self, member: _Member) -> bool:
+        """Whether a teleport cannot restore it. CARLA has no call that resets a car's speed limit."""
+        if (entity := self._entity(member)) is None:
+            return True
+        is_known_car = member.sidewalk is None and entity.is_seen
+        return is_known_car and entity.actor.get_speed_limit() != _FIRST_SPEED_LIMIT_KMH
+
+    def remove_spoilt(self) -> None:
+        """Begin a reset. The later members go too, since the Traffic Manager draws in the order of ids."""
+        for member in itertools.dropwhile(lambda member: not self._is_spoilt(member), self._members):
+            if entity := self._entity(member):
+                self._actor_factory.remove(entity)
+
+    def respawn_missing(self) -> None:
+        """End a reset, when all other bodies are back at their starts."""
+        for member in list(self._members):
+            if self._entity(member) is None:
+                try:
+                    if clash := self._actor_factory.name_clash(member.spec.type_id, member.spec.name):
+                        raise ConfigError(f"{member.spec.name}: {clash}")
+                    self._spawn(member)
+                except ConfigError as error:
+                    self._members.remove(member)
+                    self._context.ros.log.warn(f"the traffic goes on without {error}")

@@ -15,7 +15,7 @@ from carla_air_ros.ros.endpoints import NodeInterface
 
 @dataclass
 class GroundContext:
-    """The objects that live as long as the connection to CARLA. Only `tick` is ever replaced."""
+    """The objects that live as long as the connection to CARLA. Only `tick` and `seed` are replaced."""
 
     ros: NodeInterface
     parameters: GroundParameters
@@ -25,8 +25,10 @@ class GroundContext:
     tick: Tick  # the latest
     entities: Entities = field(default_factory=Entities)
     samples: SampleSync = field(init=False)
+    seed: int = field(init=False)  # of the last reset
 
     def __post_init__(self) -> None:
+        self.seed = self.parameters.seed
         self.samples = SampleSync(self.ros.executor.fail)
 
 

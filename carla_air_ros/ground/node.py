@@ -11,7 +11,7 @@ from carla_air_ros import parameters, protocol_version
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.ground.actor_factory import ActorFactory
 from carla_air_ros.ground.actor_tracker import ActorTracker
-from carla_air_ros.ground.background_traffic import spawn_background
+from carla_air_ros.ground.background_traffic import BackgroundTraffic
 from carla_air_ros.ground.client import connection, maps, world_changes
 from carla_air_ros.ground.client.ownership import Ownership
 from carla_air_ros.ground.client.rpc_port import RpcPort, explain, is_dead
@@ -185,7 +185,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
         tracker = ActorTracker(context, actor_factory)
         tracker.spawn_rig(self._rig.objects)
         driver = TickDriver(context, tracker)
-        spawn_background(context, actor_factory)
+        traffic = BackgroundTraffic(context, actor_factory)
         loop = TickLoop(driver, ros.work_queue, self.link, p, driver.waits) if p.ticks else None
         self._servers = [
             WorldCommands(context),
@@ -195,7 +195,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
             EntityQueries(context),
             WorldQueries(context),
             EntityServices(context, actor_factory, loop),
-            SimulationControl(context, actor_factory, loop),
+            SimulationControl(context, actor_factory, loop, traffic),
         ]
         self._diagnostic_task = DiagnosticTask(context, driver, tracker)
         ros.log.info(f"connected to CARLA at {p.host}:{p.port}, on {server.map.name}")

@@ -57,6 +57,7 @@ class LeaseRequest(NamedTuple):
     required_paths: tuple[str, ...]  # of the sensors that it needs, whoever has spawned them
     command: Command
     value: int  # the only field of a standard service's request, or an object's id
+    seed: int | None = None  # of a reset, in place of the bridge's parameter
 
 
 class LeaseReply(NamedTuple):

@@ -326,7 +326,7 @@ def test_mistakes_are_named(sim):
         "brake from 0 to 1": lambda: car.set_pedals(throttle=50),
         "must increase": lambda: drone.follow([Waypoint(1, Pose()), Waypoint(1, Pose())]),
         "whole number": lambda: sim.step(0.5),
-        "cannot change the seed from 3 to 4": lambda: sim.reset(seed=4),
+        "seed must be a whole number from 0 to 2147483647, not -4": lambda: sim.reset(seed=-4),
         "AirSim cannot delete": drone.destroy,
     }
     for text, mistake in mistakes.items():

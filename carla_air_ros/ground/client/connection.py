@@ -13,7 +13,7 @@ from carla_air_ros.ground.client import maps, world_changes
 from carla_air_ros.ground.client.leftovers import Leftovers, ReleaseDrones
 from carla_air_ros.ground.client.ownership import Ownership
 from carla_air_ros.ground.client.rpc_port import RpcPort
-from carla_air_ros.ground.client.weather import set_weather
+from carla_air_ros.ground.client.weather import set_weather, weather_preset
 from carla_air_ros.parameters import GroundParameters
 from carla_air_ros.recovery_journal import RecoveryJournal
 from carla_air_ros.ros.endpoints import NodeInterface
@@ -65,6 +65,7 @@ class CarlaConnection:
         self.geography = Geography(self._read_reference())
         self.blueprints = self.world.get_blueprint_library()
         self.world_settings = self.world.get_settings()
+        self._has_set_weather = False  # since the last reset
 
     def _read_reference(self) -> Reference:
         try:
@@ -124,3 +125,11 @@ class CarlaConnection:
     def set_weather(self, weather: Any) -> None:
         self.world_changes.save_weather()
         set_weather(self.world, weather)
+        self._has_set_weather = True
+
+    def restore_weather(self) -> None:
+        """Undo the bridge's changes: set the parameter's weather, or else the one that the bridge found."""
+        if self._has_set_weather:
+            name = self._parameters.weather
+            self.set_weather(weather_preset(name) if name else self.world_changes.saved_weather)
+            self._has_set_weather = False

@@ -30,6 +30,10 @@ class DeadEnds:
     def forget(self, actor_id: int) -> None:
         self._reaches_m.pop(actor_id, None)
 
+    def reset(self) -> None:
+        self._reaches_m.clear()
+        self._checked_at_s = 0.0
+
     def update(self, tick: Tick, actor_ids: Iterable[int]) -> tuple[list[int], list[int]]:
         """Return the cars that must brake now, and those that have a road ahead again."""
         arrived: list[int] = []

@@ -6,11 +6,13 @@ import math
 import select
 import subprocess
 import time
+from collections.abc import Callable
 from typing import Any
 
 from carla_air_ros.child_process import start_module
 from carla_air_ros.ground.client.dead_ends import DeadEnds
 from carla_air_ros.ground.client.snapshot import Tick
+from carla_air_ros.ground.client.traffic_order import TrafficOrder
 from carla_air_ros.parameters import GroundParameters
 from carla_air_ros.ros.diagnostics import TOO_SLOW
 from carla_air_ros.ros.endpoints import NodeInterface
@@ -19,6 +21,8 @@ RESTART_PAUSE_S = 5.0
 START_TIMEOUT_S = 120.0
 # The manager destroys a car that has been slower than this for 90 s.
 STANDING_M_S, JAM_CHECK_PERIOD_S = 0.8, 30.0
+# After a reset, the front wheels must straighten, and `Controls` must give the gear back, before it drives.
+SETTLING_S, SETTLING_TICKS = 0.24, 2
 
 
 class TrafficManager:
@@ -36,6 +40,11 @@ class TrafficManager:
         self._kept: set[int] = set()
         self._standing: set[int] = set()  # at the last check
         self._checked_at_s = 0.0
+        self._seed, self._is_seeded = parameters.seed, False
+        self._settles_at_s, self._settles_at_tick_id = 0.0, 0
+        self._speeds_m_s: dict[int, float] = {}
+        self._unsent_speeds: set[int] = set()
+        self.on_lights_restarted: Callable[[], None] = lambda: None
 
     def drives(self, actor_id: int) -> bool:
         return actor_id in self._driven or actor_id in self._waiting
@@ -55,8 +64,34 @@ class TrafficManager:
         self._dead_ends.forget(actor_id)
         if actor_id in self._driven:
             self._driven.remove(actor_id)
-            self._order(0, [], [actor_id], [], step=False)
+            self._order(TrafficOrder(release=[actor_id]))
             self.wait()
+
+    def set_speed(self, actor_id: int, speed_m_s: float | None) -> None:
+        """Set a speed above 0 in place of the road's limit, or None for the limit again."""
+        if speed_m_s is not None:
+            self._speeds_m_s[actor_id] = speed_m_s
+        elif self._speeds_m_s.pop(actor_id, None) is None:
+            return
+        self._unsent_speeds.add(actor_id)
+
+    def reset(self, seed: int, last: Tick) -> None:
+        """Have all cars handed over anew, and with a new seed, once they have settled.
+
+        Only a car's release makes the manager forget its path, its controller's state and its turn at a
+        junction. On return, none of the manager's controls are under way.
+        """
+        self.wait()
+        if self._driven:
+            self._order(TrafficOrder(release=sorted(self._driven)))
+            self._waiting, self._driven = self._waiting | self._driven, set()
+            self.wait()
+        for actor_id in list(self._speeds_m_s):
+            self.set_speed(actor_id, None)
+        self._dead_ends.reset()
+        self._standing, self._checked_at_s = set(), last.seconds
+        self._seed, self._is_seeded = seed, False
+        self._settles_at_s, self._settles_at_tick_id = last.seconds + SETTLING_S, last.id + SETTLING_TICKS
 
     def step(self, tick: Tick) -> list[int]:
         """Have the controls for the next tick worked out, while the bridge does other things.
@@ -68,7 +103,8 @@ class TrafficManager:
             return arrived
         self._start()
         self._read(0.0)
-        if self._is_ready and not self._unanswered:
+        is_settled = tick.seconds >= self._settles_at_s and tick.id >= self._settles_at_tick_id
+        if self._is_ready and not self._unanswered and is_settled:
             # It forgets a car that is not in its snapshot.
             take = sorted(filter(tick.snapshot.has_actor, self._waiting))
             self._waiting.difference_update(take)
@@ -76,7 +112,15 @@ class TrafficManager:
             jammed = self._jammed(tick)  # handed over anew, which restarts the manager's count
             arrived, left = self._dead_ends.update(tick, self._driven)
             take = [i for i in dict.fromkeys(take + jammed + left) if not self._dead_ends.holds(i)]
-            self._order(tick.id, take, [i for i in jammed if i in take], arrived, step=True)
+            speeds = [(i, self._speeds_m_s.get(i)) for i in self._unsent_speeds]
+            self._unsent_speeds.clear()
+            # The seed waits for the first car, so that it makes no difference when the process has started.
+            seed, self._is_seeded = None if self._is_seeded else self._seed, True
+            release = [i for i in jammed if i in take]
+            self._order(TrafficOrder(tick.id, seed, take, release, arrived, speeds, step=True))
+            if seed is not None:
+                self.wait()
+                self.on_lights_restarted()
         return [actor_id for actor_id in arrived if actor_id in self._kept]
 
     def _jammed(self, tick: Tick) -> list[int]:
@@ -110,18 +154,19 @@ class TrafficManager:
         if self._process is not None or time.monotonic() < self._may_start_at:
             return
         p = self._parameters
-        arguments = json.dumps([p.host, p.port, p.timeout, p.seed])
+        arguments = json.dumps([p.host, p.port, p.timeout])
         module = "carla_air_ros.ground.client.traffic_manager_process"
         self._process = start_module(
             module, arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
         )
-        self._unanswered = 1
+        self._unanswered, self._is_seeded = 1, False
+        self._unsent_speeds = set(self._speeds_m_s)
 
-    def _order(self, tick_id: int, take: list[int], release: list[int], brake: list[int], step: bool) -> None:
+    def _order(self, order: TrafficOrder) -> None:
         if self._process and self._process.stdin:
             self._unanswered += 1
             with contextlib.suppress(BrokenPipeError):  # the next read finds its end
-                self._process.stdin.write(json.dumps([tick_id, take, release, brake, step]).encode() + b"\n")
+                self._process.stdin.write(json.dumps(order).encode() + b"\n")
 
     def _read(self, timeout_s: float) -> None:
         answers = self._process.stdout if self._process else None

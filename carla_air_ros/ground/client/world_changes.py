@@ -82,6 +82,10 @@ class WorldChanges:
             self._journal.note(weather=_values(self._world.get_weather(), WEATHER_FIELDS))
             self._ownership.require(is_stored=True)
 
+    @property
+    def saved_weather(self) -> Any:
+        return carla.WeatherParameters(**self._journal.entries["weather"])
+
     def switch_physics(self, client: Any, actor_id: int, is_on: bool) -> None:
         others = [other for other in self._journal.entries.get("without_physics", ()) if other != actor_id]
         self._journal.note(without_physics=[*others, actor_id])

@@ -93,7 +93,7 @@ class Leases:
         context: GroundContext,
         actor_factory: ActorFactory,
         loop: TickLoop | None,
-        commands: Mapping[Command, Callable[[int, Lease], Fields | Future]],
+        commands: Mapping[Command, Callable[[LeaseRequest, Lease], Fields | Future]],
     ) -> None:
         self._context, self._actor_factory, self._loop = context, actor_factory, loop
         self._commands = commands
@@ -183,7 +183,7 @@ class Leases:
         """Carry out a command. A step or a hold that is not refused makes the client the holder."""
         takes = request.command in (Command.HOLD, Command.STEP)
         try:
-            outcome = self._commands[request.command](request.value, own)
+            outcome = self._commands[request.command](request, own)
         except results.Refused as error:
             outcome, takes = failed(error), False
         if takes:

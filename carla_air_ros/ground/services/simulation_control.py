@@ -6,6 +6,7 @@ from typing import Any
 
 from carla_air_ros.frames import Motion
 from carla_air_ros.ground.actor_factory import ActorFactory
+from carla_air_ros.ground.background_traffic import BackgroundTraffic
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Origin
 from carla_air_ros.ground.plugin import ActorPlugin
@@ -15,6 +16,7 @@ from carla_air_ros.ground.services.results import Refused, Result, success
 from carla_air_ros.ground.services.teleports import announce_teleports
 from carla_air_ros.link.lease import Command
 from carla_air_ros.link.protocol import Reset
+from carla_air_ros.parameters import MAX_SEED
 from carla_air_ros.ros.action import ActionGoal
 from carla_air_ros.ros.command_queue import MAX_WAITING
 from carla_air_ros.ros.fields import BadInput, Fields, find_type
@@ -44,8 +46,15 @@ class SimulationControl:
     The argument `by` is the lease of the Python client that asks, or None for a plain ROS client.
     """
 
-    def __init__(self, context: GroundContext, actor_factory: ActorFactory, loop: TickLoop | None) -> None:
+    def __init__(
+        self,
+        context: GroundContext,
+        actor_factory: ActorFactory,
+        loop: TickLoop | None,
+        traffic: BackgroundTraffic,
+    ) -> None:
         self._context, self._actor_factory, self._own_loop = context, actor_factory, loop
+        self._traffic = traffic
         self._stopped_at_tick_id = -1
         group = context.ros.group()
         group.subscribe_event("carla/control", "carla_msgs/msg/CarlaControl", self._control, is_request=True)
@@ -67,9 +76,9 @@ class SimulationControl:
             {
                 Command.PAUSE: lambda _, by: self._pause_for(by),
                 Command.HOLD: lambda _, by: self._hold_for(by),
-                Command.SET_STATE: self._set_state,
-                Command.STEP: self._step,
-                Command.RESET: self.reset,
+                Command.SET_STATE: lambda request, by: self._set_state(request.value, by),
+                Command.STEP: lambda request, by: self._step(request.value, by),
+                Command.RESET: lambda request, by: self.reset(request.value, by, request.seed),
             },
         )
 
@@ -210,7 +219,7 @@ class SimulationControl:
         if ticks:
             self._leases.note("stepped the world", by)
 
-    def reset(self, scope: int, by: Lease | None = None) -> Fields:
+    def reset(self, scope: int, by: Lease | None = None, seed: int | None = None) -> Fields:
         """Reset the world. No tick is made, so the next tick's data is the first to show the reset."""
         context, scopes = self._context, ResetSimulation.Request
         if scope in (scopes.SCOPE_DEFAULT, scopes.SCOPE_ALL):
@@ -220,6 +229,8 @@ class SimulationControl:
                 Result.RESULT_FEATURE_UNSUPPORTED,
                 "the clock never runs backwards; reset the state or what was spawned",
             )
+        if seed is not None and not 0 <= seed <= MAX_SEED:
+            raise Refused(Result.RESULT_OPERATION_FAILED, f"the seed must be from 0 to {MAX_SEED}")
         self._leases.note("reset the world", by)
         if self._own_loop is not None:
             self._own_loop.end_steps("the simulation was reset before the last step")
@@ -230,20 +241,26 @@ class SimulationControl:
             if is_removable and entity.id in context.entities.by_id:
                 self._actor_factory.remove(entity)
         if scope & scopes.SCOPE_STATE:
-            self._restore_state()
+            self._restore_state(context.parameters.seed if seed is None else seed)
         return success()
 
-    def _restore_state(self) -> None:
+    def _restore_state(self, seed: int) -> None:
         context, world = self._context, self._context.connection.world
-        context.traffic_manager.wait()
+        context.seed = seed
+        context.traffic_manager.reset(seed, context.tick)
         timeout_s = context.parameters.timeout
         deadline, drones = time.monotonic() + timeout_s, context.link.send(Reset())
+        self._traffic.remove_spoilt()
         for entity in context.entities:
             if entity.origin is not Origin.FOREIGN or entity.is_ego:
                 for plugin in entity.plugins:
                     plugin.reset()
                 if entity.is_body:
                     entity.place(context.tick, Motion(entity.pose))
+        self._traffic.respawn_missing()
+        self._actor_factory.rng.seed(seed)
+        context.connection.restore_weather()
+        world.reset_all_traffic_lights()
         announce_teleports(context, context.link.fleet_info.drones)
         world.get_settings()  # a round trip: the teleports have been done
         context.samples.discard_before(world.get_snapshot().frame + 1)

@@ -119,7 +119,10 @@ class ActorCalls(_Calls):
         return True
 
     def set_actor_transform(self, actor_id: int, transform: list[Any]) -> None:
-        self._find(actor_id, Actor).mount = carla_types.read_transform(transform)
+        actor = self._find(actor_id, Actor)
+        actor.mount = carla_types.read_transform(transform)
+        if isinstance(actor, PhysicsActor):
+            actor.grounded = True  # as a new one: whether it was in the air elsewhere does not matter here
 
     def set_actor_location(self, actor_id: int, location: list[float]) -> None:
         actor = self._find(actor_id, Actor)
@@ -254,8 +257,8 @@ class LightCalls(_Calls):
         self._find(actor_id, TrafficLight).seconds[RED] = float(finite(min(seconds, MAX_MAGNITUDE)))
 
     def freeze_traffic_light(self, actor_id: int, frozen: bool) -> None:
-        self._find(actor_id, TrafficLight)
-        self.freeze_all_traffic_lights(frozen)  # as in CARLA, one freezes all
+        """Freezes one junction. The `carla` module never calls this: its `freeze` freezes all lights."""
+        self._find(actor_id, TrafficLight).group.frozen = bool(frozen)
 
     def freeze_all_traffic_lights(self, frozen: bool) -> None:
         for group in self._engine.world.signals.groups.values():
