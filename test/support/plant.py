@@ -20,6 +20,9 @@ class Plant:
         self.fly_ned(Goal(ZERO), 6.0)
         self.state = self.state._replace(position=tuple(HALF_TURN * position))
 
+    def set_wind(self, wind_ned):
+        self._airframe.wind_ned = wind_ned
+
     def fly_ned(self, goal, seconds):
         """Gives the state after each physics step."""
         self._due_ns, states = self._due_ns + seconds * 1e9, []

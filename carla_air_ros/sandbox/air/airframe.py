@@ -97,7 +97,7 @@ class Airframe:
     """
 
     def __init__(self, origin_altitude_m: float, wind_ned: Triple) -> None:
-        self._origin_altitude_m, self._wind_ned = origin_altitude_m, wind_ned
+        self._origin_altitude_m, self.wind_ned = origin_altitude_m, wind_ned
         # The last two filtered rotor commands. AirSim turns one into a force two steps later.
         self._older_rotors = self._rotors = (0.0, 0.0, 0.0, 0.0)
         self.is_locked = False
@@ -121,7 +121,7 @@ class Airframe:
         self.is_locked = False
 
         (fn, fe, fd), (rn, re, rd), (dn, de, dd) = axes
-        wind = self._wind_ned
+        wind = self.wind_ned
         n, e, down = vn - wind[0], ve - wind[1], vd - wind[2]  # through the air
         u, v, w = n * fn + e * fe + down * fd, n * rn + e * re + down * rd, n * dn + e * de + down * dd
         ahead, right = -_DRAG_M2[0] * density * u * abs(u), -_DRAG_M2[1] * density * v * abs(v)

@@ -103,6 +103,12 @@ class SimulationCalls(_Calls):
 
         return finish
 
+    def simSetWind(self, wind: Struct) -> None:
+        engine_name = self._engine.airsim_settings.physics_engine
+        if engine_name not in ("FastPhysicsEngine", "ExternalPhysicsEngine"):
+            raise Refusal(f"without a physics engine named '{engine_name}', this would have crashed CARLA-Air")
+        self._engine.fleet.set_wind(_triple(airsim_types.read_vector(wind)))
+
     def reset(self) -> Deferred:
         def run() -> None:
             fleet = self._engine.fleet

@@ -35,7 +35,7 @@ class Drone:
         stamp_ns: int,
     ) -> None:
         self.settings, self.origin, self._airsim_settings = settings, origin, airsim_settings
-        self.name = settings.name
+        self.name, self._wind_ned = settings.name, airsim_settings.wind_ned
         yaw_deg = angles_deg(settings.start)[1] if settings.start_yaw_is_given else start_yaw_deg
         self._start = State(0, (0.0, 0.0, -HALF_SIZE_M[2]), (0.0, 0.0, math.radians(yaw_deg)))
         # The fix of the spawn point, which is half the drone's height above its NED origin.
@@ -50,9 +50,7 @@ class Drone:
         self.moves.abort_all()
         self.controller = SimpleFlight(self.settings.armed)
         self._controls = [0.0] * 4  # the controller runs after a step, for the next one
-        self._airframe = Airframe(
-            self._airsim_settings.origin_geopoint[2] + self.origin[2], self._airsim_settings.wind_ned
-        )
+        self._airframe = Airframe(self._airsim_settings.origin_geopoint[2] + self.origin[2], self._wind_ned)
         self.reset_ns, self.state = stamp_ns, self._start._replace(stamp_ns=stamp_ns)
         self._axes_at, self._axes = self.state.angles, axes_of(self.state.angles)
         self._set_pawn(self.world_pose(self.state))
@@ -61,6 +59,9 @@ class Drone:
         self._pending_contact: Contact | None = None  # the physics handles it at its next step
         self._handled_contact_ns = 0
         self._ignores_collisions = False
+
+    def set_wind(self, wind_ned: Triple) -> None:
+        self._wind_ned = self._airframe.wind_ned = wind_ned
 
     def place(self, state: State, ignore_collision: bool) -> None:
         """Teleport the physics body. The goal stays, and so does a collision that is not yet handled."""

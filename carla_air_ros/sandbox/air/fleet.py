@@ -16,7 +16,7 @@ from ..pose import Array
 from ..scene.level import Level
 from ..scene.mesh import Tag
 from ..scene.state import Body
-from .airframe import STEP_NS
+from .airframe import STEP_NS, Triple
 from .drone import Drone
 from .pawn import HALF_SIZE_M, Obstacles
 from .settings import AirSimSettings, VehicleSettings
@@ -46,6 +46,7 @@ class Fleet:
         self._running = True
         self._actor: Actor | None = None
         self._reported_ns = 0
+        self._wind_ned = settings.wind_ned
         self._names = [piece.name for piece in level.scenery.pieces]
         for vehicle in settings.vehicles:
             self.add(vehicle)
@@ -53,7 +54,16 @@ class Fleet:
     def add(self, vehicle: VehicleSettings) -> None:
         origin = self.ned_origin + vehicle.start[:3, 3]
         drone = Drone(vehicle, self._settings, origin, self._options.start_yaw, self.stamp_ns)
+        drone.set_wind(self._wind_ned)
         self.drones = {**self.drones, vehicle.name: drone}
+
+    def set_wind(self, wind_ned: Triple) -> None:
+        """The wind belongs to the physics engine, so it outlasts a reset and meets new drones too."""
+        with self.lock:
+            self.catch_up()
+            self._wind_ned = wind_ned
+            for drone in self.drones.values():
+                drone.set_wind(wind_ned)
 
     def find(self, name: str) -> Drone:
         drone = self.drones.get(name) if name else next(iter(self.drones.values()), None)
