@@ -16,6 +16,7 @@ from carla_air_ros.ros.fields import BadInput
 from carla_air_ros.rpc import Call, PendingCall
 
 _MAX_DEGREE_OF_FREEDOM = 0  # AirSim's DrivetrainType in which the heading is independent of the velocity
+_POSITION_LOOP_GAIN = 1.5  # 1/s: SimpleFlight's default gain of 0.25, times its 6 m/s
 # AirSim's physics diverges far beyond these rates, and a reply about a drone much further away is invalid.
 MAX_DISTANCE_M, MAX_SPEED_M_S, MAX_TURN_RAD_S = replies.LIMIT / 2, 200.0, 20.0
 
@@ -50,6 +51,12 @@ def move_call(setpoint: Setpoint | AttitudeSetpoint, air_s: float) -> Call:
     yaw_deg = math.degrees(frames.ned_from_map_yaw(setpoint.yaw))
     yaw_mode = {"is_rate": setpoint.yaw_is_rate, "yaw_or_rate": yaw_deg}
     return ("moveByVelocity", *velocity, air_s, _MAX_DEGREE_OF_FREEDOM, yaw_mode)
+
+
+def with_height_goal(velocity_call: Call, down_m: float) -> Call:
+    """The same move for a drone at this NED height, but made by SimpleFlight's position loop."""
+    _, north, east, down_m_s, *rest = velocity_call
+    return ("moveByVelocityZ", north, east, down_m + down_m_s / _POSITION_LOOP_GAIN, *rest)
 
 
 class DroneClient:

@@ -10,7 +10,7 @@ from carla_air_ros.aerial.drone_state import DroneState
 from carla_air_ros.aerial.reply_checker import ReplyError
 from carla_air_ros.aerial.sensors.camera_parent import EXTERNAL, WorldParent
 from carla_air_ros.aerial.sensors.camera_set import CameraSet
-from carla_air_ros.frames import Motion, Pose, Vector
+from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.geo import AirSimGeography, Fix, Geography
 from carla_air_ros.link.protocol import FleetInfo
 from carla_air_ros.messages.tf import Transform
@@ -188,7 +188,7 @@ class Fleet:
             drone.cameras.gimbals.reset()
             try:
                 if not drone.state.spec.has_external_autopilot:  # a teleport would ruin its estimate
-                    drone.controller.place(Motion(drone.state.start))
+                    drone.controller.reset()
             except ReplyError as error:
                 failures.append(error)
         if failures:

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from carla_air_ros import frames
 from carla_air_ros.aerial import guidance
 from carla_air_ros.aerial.carry import carried_motion
-from carla_air_ros.aerial.drone_client import DroneClient, check_state, move_call
+from carla_air_ros.aerial.drone_client import DroneClient, check_state, move_call, with_height_goal
 from carla_air_ros.aerial.drone_state import DroneState
 from carla_air_ros.aerial.flight_state import FlightState, FlightStateEstimator
 from carla_air_ros.aerial.guidance import AttitudeSetpoint, HeightHold, Setpoint, Trajectory, Waypoint
@@ -71,6 +71,7 @@ class FlightController:
         self.listener = FlightListener()
         self._may_send_at = -math.inf
         self._teleport_after_step: Motion | None = None
+        self._clears_integral = self._has_cleared_integral = False
         # A drone that was just spawned can get a command before its first tick.
         self.now_s = max((tick.stamp_ns / 1e9 for tick in self._last_two_ticks()), default=0.0)
         self._step_s = 0.05
@@ -125,6 +126,7 @@ class FlightController:
 
     def on_tick(self, now_s: float, step_s: float) -> None:
         self.now_s, self._step_s = now_s, step_s or self._step_s
+        self._clears_integral &= not self._has_cleared_integral
         self._estimator.update(now_s, is_commanded=self._order is not None)
         if (order := self._order) and order.check_done and not order.done.done():
             order.check_done()
@@ -155,7 +157,13 @@ class FlightController:
             setpoint = guidance.lift_off(setpoint)
         elif order.once_s is None and isinstance(setpoint, Setpoint):
             setpoint = guidance.without_climb(setpoint, drone.latest_physics, self._step_s)
-        return move_call(setpoint, air_s if span_s is None else max(span_s - EARLY_END_S, 0.001))
+        move = move_call(setpoint, air_s if span_s is None else max(span_s - EARLY_END_S, 0.001))
+        self._has_cleared_integral = True
+        is_renewed = order.once_s is None or span_s is not None
+        if self._clears_integral and is_renewed and isinstance(setpoint, Setpoint):
+            in_ned = frames.ned_from_map_pose(drone.latest_physics.pose, drone.origin_in_map)
+            return with_height_goal(move, float(in_ned.position[2]))
+        return move
 
     def after_step(self) -> None:
         """Repeat a teleport that the physics step has disturbed, before the tick shows it."""
@@ -331,6 +339,14 @@ class FlightController:
             self.keep_velocity(lambda: Setpoint(motion.velocity, motion.angular_velocity[2]))
         else:
             self.go_to(motion.pose, kind=OrderKind.HOVER)
+
+    def reset(self) -> None:
+        """Put the drone at its start, and have SimpleFlight forget the flight before.
+
+        Its climb loop has an integral, which only a change of mode clears. So one tick has another mode.
+        """
+        self._clears_integral, self._has_cleared_integral = True, False
+        self.place(Motion(self.drone.start))
 
     def close(self) -> None:
         self.listener.on_commands_ended()

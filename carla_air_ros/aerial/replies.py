@@ -298,6 +298,7 @@ METHODS = {
     "enableApiControl": Method(_nothing, "The drone's API control may not have changed"),
     "armDisarm": Method(_flag, _COMMAND),
     "moveByVelocity": Method(_flag, f"{_COMMAND}. A move also waits while another client's move runs"),
+    "moveByVelocityZ": Method(_flag, _COMMAND),
     "moveByRollPitchYawThrottle": Method(_flag, _COMMAND),
     "moveByAngleRatesThrottle": Method(_flag, _COMMAND),
     "cancelLastTask": Method(_nothing, "The drone may follow its next command late"),

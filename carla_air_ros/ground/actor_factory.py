@@ -19,6 +19,7 @@ from carla_air_ros.rig.objects import ObjectSpec
 # Actors' ids grow for as long as the server runs, so pseudo sensors' start far above them.
 FIRST_PSEUDO_ID = 2**30
 OTHERS_TRAFFIC_S = 0.25
+HIGHEST_DROP_M = 5.0
 BACKGROUND_ROLE = "background"  # the role_name of a car or walker that gets no topics of its own
 
 
@@ -96,7 +97,10 @@ class ActorFactory:
                 is_ego=not is_background and actor.type_id.startswith(("vehicle", "walker")),
                 first_tick_id=self._context.connection.world.get_snapshot().frame,
                 placed=Motion(pose) if parent is None else None,
+                is_start_final=origin is Origin.BACKGROUND,  # few of them ever rest there
             )
+            if origin is Origin.RIG and parent is None and actor.type_id.startswith("vehicle."):
+                self._look_for_ground(entity)
         entity.asked = spec.attributes
         self._entities.add(entity)
         try:
@@ -107,6 +111,13 @@ class ActorFactory:
             self.remove(entity)
             raise
         return entity
+
+    def _look_for_ground(self, car: Entity) -> None:
+        """The first reset may come before the car has landed, and must not start another episode for that."""
+        if self._context.parameters.ticks:
+            origin = convert.to_transform(car.pose).location
+            if ground := self._context.connection.world.ground_projection(origin, HIGHEST_DROP_M):
+                car.note_resting_height(ground.location.z)
 
     def _spawn_actor(self, spec: ObjectSpec, parent: Entity | None, origin: Origin) -> tuple[Any, Pose]:
         connection = self._context.connection

@@ -45,6 +45,8 @@ class Entity:
     children: dict[str, "Entity"] = field(default_factory=dict)
     plugins: list[ActorPlugin] = field(default_factory=list)
     group: EndpointGroup | None = None
+    route: ActorPlugin | None = None  # the plugin that leads it along a route. See `Entities.set_route`.
+    is_start_final: bool = False  # from its first reset on, so that all episodes start alike
     # Only the methods of this class change these three.
     _mount: Pose | None = field(default=None, init=False)
     placed: Motion | None = None  # what it was set to since the last tick
@@ -89,7 +91,12 @@ class Entity:
 
     @functools.cached_property
     def attributes(self) -> dict[str, str]:
-        return dict(self.actor.attributes) if self.actor else {}
+        """The actor's attributes, with the noise that the bridge adds in the server's place."""
+        stated = dict(self.actor.attributes) if self.actor else {}
+        noise = kinds.NOISE_ADDED_BY_BRIDGE.get(self.type_id, ())
+        return stated | {
+            key: text for key, text in self.asked.items() if key in stated and key.startswith(noise)
+        }
 
     def number(self, attribute: str, default: float = 0.0) -> float:
         return float(self.attributes.get(attribute, default))
@@ -149,6 +156,11 @@ class Entity:
         if self.is_body:
             self.placed = self.motion(last)._replace(pose=pose)
 
+    def note_resting_height(self, z_m: float) -> None:
+        """Have resets put it on the ground, and not at its spawn point above the ground."""
+        if not self.is_start_final:
+            self.pose = self.pose._replace(position=(*self.pose.position[:2], round(z_m, 3)))
+
     def note_teleport(self, last: Tick) -> None:
         """Remember that it was teleported after this tick."""
         self._teleported_after_tick_id = last.id
@@ -197,6 +209,11 @@ class Entities:
         self.names.remove(entity.type_id, entity.path)
         if entity is self.drone:
             self.drone = None
+        self.version += 1
+
+    def set_route(self, entity: Entity, route: ActorPlugin | None) -> None:
+        others = [plugin for plugin in entity.plugins if plugin is not entity.route]
+        entity.plugins, entity.route = [*others, route] if route else others, route
         self.version += 1
 
     def plugins_with(self, method: Callable) -> list[ActorPlugin]:

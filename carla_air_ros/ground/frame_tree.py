@@ -110,7 +110,7 @@ def _watch(body: Entity, now: Motion, last: Tick, elapsed_s: float) -> None:
     if math.dist(now.pose.position, before.pose.position) > reach_m + JUMP_M:
         body.note_teleport(last)
     elif reach_m < 1e-3 and math.dist(now.pose.position[:2], body.pose.position[:2]) < 0.01:
-        body.pose = Pose((*body.pose.position[:2], now.pose.position[2]), body.pose.orientation)
+        body.note_resting_height(now.pose.position[2])
 
 
 def _refuse_clash(entity: Entity, fleet: FleetInfo, file: str) -> None:

@@ -473,6 +473,8 @@ CAMERAS = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_camera)
 # The attributes of a pinhole camera that decide where a point appears in its image.
 LENS_PREFIXES = ("image_size_", "fov", "lens_circle_", "lens_k", "lens_x_", "lens_y_")
 PINHOLE_CAMERAS = tuple(type_id for type_id in CAMERAS if not type_id.endswith((".wide_angle_lens", ".dvs")))
+# The server cannot seed this sensor's noise again at a reset, so the bridge adds it in the server's place.
+NOISE_ADDED_BY_BRIDGE = {"sensor.other.imu": ("noise_accel_", "noise_gyro_")}
 RATE_LIMITED_BY_BRIDGE = tuple(kind.type_id for kind in _CARLA_ROWS if kind.is_rate_limited_by_bridge)
 
 

@@ -71,6 +71,9 @@ def blueprint_for(spec: ObjectSpec, library: Any, rng: random.Random) -> tuple[A
         # The rigs of some forks of ros-bridge name a sensor's frame by this key.
         hint = "; to rename the object's frame, use the parameter frame_renames" if key == "frame_id" else ""
         warnings.append(f"{problem}, so it is ignored{hint}")
+    for key in spec.attributes:
+        if key.startswith(kinds.NOISE_ADDED_BY_BRIDGE.get(spec.type_id, ())) and blueprint.has_attribute(key):
+            blueprint.set_attribute(key, "0")
     if kind and kind.is_rate_limited_by_bridge:
         blueprint.set_attribute("sensor_tick", "0")
     return blueprint, warnings

@@ -67,6 +67,7 @@ class Sensor(ActorPlugin):
         self.period_s = entity.number("sensor_tick")  # the server's
         self.pace = Pace(bridge_period_s(entity))
         self.is_resumed = False  # whether this sample is the first after a time without subscribers
+        self._source = entity.actor  # whose samples it listens to
         self._is_listening = False
         self._waiting: collections.deque[Any] = collections.deque()
         self._done_tick_id = 0
@@ -98,15 +99,23 @@ class Sensor(ActorPlugin):
         if wanted:
             self._done_tick_id, self._done_at_s = self.context.tick.id, None
             self._counted_tick_id = self.context.tick.id + (not self.context.parameters.ticks)
-            self.entity.actor.listen(self._arrive)
+            self._source.listen(self._arrive)
             self.context.samples.note_new_stream()
         else:
-            self.entity.actor.stop()
+            self._source.stop()
 
     def close(self) -> None:
         if self._is_listening:
             self._is_listening = False
-            self.entity.actor.stop()
+            self._source.stop()
+
+    def reset(self) -> None:
+        with self._publishing:
+            self.pace = Pace(bridge_period_s(self.entity))
+            self.restart()
+
+    def restart(self) -> None:
+        """Start the noise anew, with `context.seed`. No sample is being published meanwhile."""
 
     def flush(self) -> None:
         with self._publishing:

@@ -1,17 +1,12 @@
 """A camera that the bridge needs for itself. It has no entity, no topic and no frame."""
 
-import random
 from typing import Any
 
-import carla
-
-from carla_air_ros.errors import ConfigError
-from carla_air_ros.ground.client import world_changes
-from carla_air_ros.ground.client.blueprints import blueprint_for
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.entities import Entity
 from carla_air_ros.ground.sample_sync import SAMPLE_WAIT_S
 from carla_air_ros.ground.sensors.base import MAX_WAITING_SAMPLES
+from carla_air_ros.ground.sensors.twin import destroy_twin, spawn_twin
 from carla_air_ros.rig.kinds import LENS_PREFIXES
 from carla_air_ros.rig.objects import ObjectSpec
 from carla_air_ros.timing.history import History
@@ -26,15 +21,7 @@ class HiddenCamera:
         # CARLA counts `sensor_tick` from a sensor's spawning, so a later twin must sample at every tick.
         if context.parameters.ticks and camera.first_tick_id == connection.world.get_snapshot().frame:
             attributes["sensor_tick"] = camera.attributes["sensor_tick"]
-        spec = ObjectSpec(type_id, "labels", place, attributes=attributes)
-        blueprint, _ = blueprint_for(spec, connection.blueprints, random.Random(0))
-        try:
-            self._actor = connection.world_changes.spawn(blueprint, carla.Transform(), camera.actor)
-        except RuntimeError as error:
-            if "time-out" in str(error):
-                raise
-            raise ConfigError(f"{place}: its {type_id} could not be spawned: {error}") from None
-        context.entities.hidden_ids.add(self._actor.id)
+        self._actor = spawn_twin(context, camera, ObjectSpec(type_id, "labels", place, attributes=attributes))
         self._samples: History[Any] | None = None
         self._overdue_after: int | None = None
 
@@ -62,5 +49,4 @@ class HiddenCamera:
 
     def destroy(self) -> None:
         self.stop()
-        world_changes.destroy(self._context.connection.client, [self._actor.id])
-        self._context.connection.world_changes.forget([self._actor.id])
+        destroy_twin(self._context, self._actor)

@@ -12,6 +12,7 @@ from carla_air_ros.geo import METRES_PER_DEGREE, Fix
 from carla_air_ros.ground.client import convert
 from carla_air_ros.ground.client.snapshot import Tick
 from carla_air_ros.ground.client.state_buffer import ExternalMotion
+from carla_air_ros.ground.entities import Origin
 from carla_air_ros.ground.sensors.base import Sensor
 from carla_air_ros.messages.motion import ImuPublisher, NavSatFixPublisher
 from carla_air_ros.ros.endpoints import EndpointGroup
@@ -31,7 +32,7 @@ class _ImuSample(NamedTuple):
 
 
 def _rng(sensor: Sensor) -> np.random.Generator:
-    seeds = (sensor.context.parameters.seed, abs(int(sensor.entity.number("noise_seed"))))
+    seeds = (sensor.context.seed, abs(int(sensor.entity.number("noise_seed"))))
     return np.random.default_rng([*seeds, *sensor.entity.type_id.encode()])
 
 
@@ -73,6 +74,12 @@ class Imu(Sensor):
         self._noise_variances = (self._stddev[_ACCELEROMETER] ** 2).tolist()
         self._positions: collections.deque[tuple[float, frames.Vector]] = collections.deque(maxlen=3)
         self._invalid_samples, self._last_tick_id = INVALID_SAMPLES, -1
+        self._adds_noise = self.entity.origin is not Origin.FOREIGN and (
+            self._stddev.any() or self._bias.any()
+        )
+
+    def restart(self) -> None:
+        self._rng = _rng(self)
 
     @property
     def has_subscribers(self) -> bool:
@@ -103,10 +110,11 @@ class Imu(Sensor):
         if parent and (body := tick.motion(self.entity.root.id)):
             noise = frames.subtract(rate, _noiseless_rate(parent, pose.orientation))
             rate = frames.add(frames.unrotate(pose.orientation, body.angular_velocity), noise)
+        force = convert.vector_of(data.accelerometer)
+        if self._adds_noise:
+            rate, force = self._noisy(_GYROSCOPE, rate), self._noisy(_ACCELEROMETER, force)
         if self.samples_at_every(tick):
-            return _ImuSample(
-                rate, convert.vector_of(data.accelerometer), rounding_variances(pose, tick.step_s)
-            )
+            return _ImuSample(rate, force, rounding_variances(pose, tick.step_s))
         # Another client's IMU with a `sensor_tick`. The server assumes that its samples are one tick apart.
         times_s, positions = (np.array(column) for column in zip(*self._positions, strict=True))
         before, after = np.diff(positions, axis=0) / np.diff(times_s)[:, None]
@@ -158,6 +166,9 @@ class Gnss(Sensor):
             for kind in ("bias", "stddev")
         )
         self._rng, self._has_noise = _rng(self), bool(self._bias.any() or self._stddev.any())
+
+    def restart(self) -> None:
+        self._rng = _rng(self)
 
     def publish(self, tick: Tick, data: Any) -> None:
         fix = self.context.connection.geography.fix(convert.vector_of(data.transform.location))

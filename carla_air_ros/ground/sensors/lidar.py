@@ -7,8 +7,8 @@ import numpy as np
 
 from carla_air_ros import frames
 from carla_air_ros.ground.client.snapshot import Tick
-from carla_air_ros.ground.sensors.base import Sensor
 from carla_air_ros.ground.sensors.pace import ROUNDING
+from carla_air_ros.ground.sensors.reseeded import ReseededSensor
 from carla_air_ros.ground.sensors.sweeps import RotationTracker, Slice, Sweeps
 from carla_air_ros.messages.cloud import XYZ, CloudPublisher, ScanPublisher, point_type
 from carla_air_ros.ros.endpoints import EndpointGroup
@@ -18,7 +18,7 @@ from carla_air_ros.ros.fields import stamp_of
 MIN_LAST_TIME_S = 1e-6
 
 
-class Lidar(Sensor):
+class Lidar(ReseededSensor):
     """The ray-cast lidar. It publishes whole sweeps, and also a `LaserScan` if it has one channel."""
 
     has_large_samples = True
@@ -40,6 +40,10 @@ class Lidar(Sensor):
         if self._channels == 1 and turns_hz > 0:
             geometry = math.radians(fov_deg), rays, entity.number("range"), 1 / turns_hz
             self._scan = ScanPublisher(group, "scan", entity.path, *geometry)
+
+    def on_new_twin(self) -> None:
+        self._rotation = RotationTracker(self._fov_deg)
+        self._sweeps.restart()
 
     @property
     def has_subscribers(self) -> bool:

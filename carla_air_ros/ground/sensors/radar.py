@@ -7,7 +7,7 @@ import numpy as np
 from carla_air_ros import frames
 from carla_air_ros.ground.client import convert
 from carla_air_ros.ground.client.snapshot import Tick
-from carla_air_ros.ground.sensors.base import Sensor
+from carla_air_ros.ground.sensors.reseeded import ReseededSensor
 from carla_air_ros.messages.cloud import XYZ, CloudPublisher, point_type
 from carla_air_ros.ros.endpoints import EndpointGroup
 
@@ -16,7 +16,7 @@ _POINT = point_type(
 )
 
 
-class Radar(Sensor):
+class Radar(ReseededSensor):
     """The radar. It corrects the server's velocities after a teleport or a gap between samples."""
 
     def set_up(self, group: EndpointGroup) -> None:

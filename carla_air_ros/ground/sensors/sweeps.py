@@ -84,6 +84,10 @@ class Sweeps:
     def forget(self) -> None:
         self._slices = None
 
+    def restart(self) -> None:
+        """Expect the slices of a new lidar."""
+        self._slices, self._end_deg = None, 0.0
+
     def _same(self, a_deg: float, b_deg: float, min_slack_deg: float = 0.0) -> bool:
         slack_deg = max(self._slack_deg, min_slack_deg)
         return (a_deg - b_deg + slack_deg) % self._fov_deg < 2 * slack_deg

@@ -251,11 +251,13 @@ class SimulationControl:
         timeout_s = context.parameters.timeout
         deadline, drones = time.monotonic() + timeout_s, context.link.send(Reset())
         self._traffic.remove_spoilt()
+        context.samples.discard_before(context.tick.id + 1)  # they would draw from the new episode's noise
         for entity in context.entities:
             if entity.origin is not Origin.FOREIGN or entity.is_ego:
                 for plugin in entity.plugins:
                     plugin.reset()
                 if entity.is_body:
+                    entity.is_start_final = True
                     entity.place(context.tick, Motion(entity.pose))
         self._traffic.respawn_missing()
         self._actor_factory.rng.seed(seed)

@@ -105,6 +105,9 @@ def use_every_call(system, spawns):
         ros.call("/spawn_entity", {"name": f"extra{number}", "uri": "airsim.drone", **pose})
     system.run(0.3)
     system.pause()
+    if "moveByVelocityZ" in system.plan.unfinished:
+        ros.call("/reset_simulation")
+        system.step()
     for mode in (0, 1):  # an attitude, and body rates
         ros.send(f"{ALPHA}/attitude_cmd", {"mode": mode, "thrust": 0.6})
         system.step()
