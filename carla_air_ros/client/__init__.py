@@ -25,6 +25,7 @@ from carla_air_ros.client.node import UNDISCOVERED_NODE as UNDISCOVERED_NODE
 from carla_air_ros.client.node import required_type as required_type
 from carla_air_ros.client.objects import ObjectDecoder, Objects
 from carla_air_ros.client.sensor import Sensor
+from carla_air_ros.client.sensor import required_rgb as required_rgb
 from carla_air_ros.client.sensor import required_sample as required_sample
 from carla_air_ros.client.sensor_owner import SensorOwner, mount
 from carla_air_ros.client.simulation import Simulation, weather_presets

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 from rclpy.serialization import deserialize_message
 
 from carla_air_ros.client.control import BridgeControl
@@ -163,6 +164,11 @@ def _required(sensor: Sensor, sample: Any) -> Any:
 def required_sample(sensor: Sensor) -> Any:
     """As `Sensor.read`, for a sensor that must have a sample by now."""
     return _required(sensor, sensor.read())
+
+
+def required_rgb(camera: Sensor) -> np.ndarray:
+    """As `required_sample`, for a colour camera's image in the order red, green, blue."""
+    return required_sample(camera)[..., 2::-1].copy()
 
 
 def required_motion(odometry: Sensor) -> Motion:

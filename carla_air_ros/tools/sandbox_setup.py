@@ -4,3 +4,4 @@
 BARE_RIG = {"objects": [{"type": "vehicle.tesla.model3", "id": "ego_vehicle"}]}
 # AirSim's physics needs a step's length divided by ClockSpeed, in wall time.
 QUICK_SETTINGS = {"SimMode": "Multirotor", "ClockSpeed": 100}
+NO_DRONE_SETTINGS = {"SimMode": "Multirotor", "Vehicles": {"SimpleFlight": {"AutoCreate": False}}}

@@ -1,12 +1,11 @@
-"""The environment's resets and steps, as a ROS client of the bridge."""
+"""The environment's car, drone and traffic, as a ROS client of the bridge."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from carla_air_ros import frames
-from carla_air_ros.client import CarAndDrone, Sensor, Simulation, mount, required_sample
+from carla_air_ros.client import CarAndDrone, Sensor, Simulation, mount, required_rgb, required_sample
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.tasks.follow_car import rules
@@ -20,16 +19,17 @@ Observation = dict[str, np.ndarray]
 
 
 class Episodes:
-    """Resets and steps the world for the environment. It holds the world."""
+    """The vehicles and sensors of the episodes: their starts, their commands and what they see."""
 
-    def __init__(self, simulation: Simulation, setup: rules.Setup) -> None:
+    def __init__(
+        self, simulation: Simulation, car: str | None, drone: str | None, camera: tuple[int, int] | None
+    ) -> None:
         self._simulation = simulation
-        simulation.hold()
-        vehicles = self._vehicles = CarAndDrone(simulation, setup.car, setup.drone)
+        vehicles = self._vehicles = CarAndDrone(simulation, car, drone)
         vehicles.car.set_autopilot(False)
         self._objects = vehicles.car.require_sensor("sensor.pseudo.objects", "objects")
         self._objects.enable()
-        self._camera = self._mount_camera(*setup.camera) if setup.camera else None
+        self._camera = self._mount_camera(*camera) if camera else None
         network = LaneNetwork(*simulation.opendrive())
         self._starts = [point.pose for point in network.start_points if not point.is_in_junction]
         self._began_ns, self._homes = 0, np.empty((0, 2))
@@ -53,13 +53,15 @@ class Episodes:
         objects = required_sample(self._objects)
         return np.hstack([objects.positions[:, :2], objects.velocities[:, :2]])
 
-    def _observe(self) -> Observation:
-        observation = rules.observe(self._vehicles.drone_motion, self._vehicles.car_motion, self._others())
-        if self._camera is not None:  # if CARLA-Air drops an image, `read` gives the one before
-            observation["camera"] = required_sample(self._camera)[..., 2::-1].copy()
-        return observation
+    def state(self) -> Observation:
+        """The observation without its image."""
+        return rules.observe(self._vehicles.drone_motion, self._vehicles.car_motion, self._others())
 
-    def _start(self, rng: np.random.Generator) -> Pose:
+    def images(self) -> Observation:
+        """If CARLA-Air drops an image, this gives the one before."""
+        return {} if self._camera is None else {"camera": required_rgb(self._camera)}
+
+    def _free_place(self, rng: np.random.Generator) -> Pose:
         """A free place in a lane, near other traffic if there is any."""
         others, fallback = self._others()[:, :2], None
         # The tick after a reset moves them a little, which must not change what a seed picks.
@@ -75,26 +77,25 @@ class Episodes:
             raise ConfigError("the map has no free place in a lane for the car")
         return fallback
 
-    def reset(self, seed: int) -> tuple[Observation, dict[str, Any]]:
+    def place_vehicles(self, rng: np.random.Generator) -> None:
         simulation, car, drone = self._simulation, self._vehicles.car, self._vehicles.drone
-        simulation.hold()
-        simulation.reset(keep_spawned=True)
         simulation.step()
-        start = self._start(np.random.default_rng(seed))
+        start = self._free_place(rng)
         simulation.step(math.ceil(SETTLING_S / simulation.step_s))
         simulation.reset(keep_spawned=True)  # the traffic has moved meanwhile
         car.teleport(frames.compose(start, Pose((0.0, 0.0, 0.01))))
         drone.teleport(rules.viewpoint(start))
-        self._began_ns = simulation.step()
-        if self._camera is not None and self._camera.read() is None:  # CARLA-Air drops an image now and then
-            self._began_ns = simulation.step()
-        car.set_autopilot(True)
-        observation = self._observe()
-        return observation, rules.evaluate(observation, has_collided=False)[2]
 
-    def step(self, velocity_in_map: Vector) -> tuple[Observation, float, bool, dict[str, Any]]:
-        vehicles = self._vehicles
-        vehicles.drone.set_velocity(*velocity_in_map, vehicles.turn_to_car)
-        self._simulation.step()
-        observation = self._observe()
-        return observation, *rules.evaluate(observation, vehicles.collision_after(self._began_ns) is not None)
+    def begin(self) -> None:
+        """Let the car go, at the first tick after `place_vehicles`."""
+        if self._camera is not None and self._camera.read() is None:  # CARLA-Air drops an image now and then
+            self._simulation.step()
+        self._began_ns = self._simulation.time_ns
+        self._vehicles.car.set_autopilot(True)
+
+    def fly(self, velocity_in_map: Vector) -> None:
+        self._vehicles.drone.set_velocity(*velocity_in_map, self._vehicles.turn_to_car)
+
+    @property
+    def has_collided(self) -> bool:
+        return self._vehicles.collision_after(self._began_ns) is not None

@@ -1,7 +1,7 @@
 """What the agent sees and earns. All in `map`; no ROS, no simulator."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -26,19 +26,6 @@ LIMITS = {
 _ALL_LIMITS = np.concatenate([most.ravel() for most in LIMITS.values()])
 
 
-class Setup(NamedTuple):
-    """The environment's options, checked."""
-
-    camera: tuple[int, int] | None
-    traffic: int
-    map: str | None
-    simulator: tuple[str, int, int] | None
-    domain_id: int | None
-    namespace: str
-    car: str | None
-    drone: str | None
-
-
 def viewpoint(car: Pose) -> Pose:
     level = Pose(car.position, frames.quaternion_from_rpy(0.0, 0.0, frames.yaw_of(car.orientation)))
     return frames.compose(level, Pose((-BEHIND_M, 0.0, ABOVE_M)))
@@ -60,29 +47,16 @@ def observe(drone: Motion, car: Motion, others: np.ndarray) -> dict[str, np.ndar
         numbers += (1.0, *row)
     values = np.zeros(_ALL_LIMITS.size, np.float32)
     values[: len(numbers)] = numbers
-    return split(np.minimum(np.maximum(values, -_ALL_LIMITS), _ALL_LIMITS))
+    return _split(np.minimum(np.maximum(values, -_ALL_LIMITS), _ALL_LIMITS))
 
 
-def split(values: np.ndarray) -> dict[str, np.ndarray]:
+def _split(values: np.ndarray) -> dict[str, np.ndarray]:
     """The observation whose numbers these are, in the order of `LIMITS`."""
     parts, start = {}, 0
     for key, most in LIMITS.items():
         parts[key] = values[start : start + most.size].reshape(most.shape)
         start += most.size
     return parts
-
-
-def pack(observation: dict[str, np.ndarray]) -> bytes:
-    """An observation as it goes from one process to another. Arrays take long to pickle."""
-    return b"".join(part.data for part in observation.values())
-
-
-def unpack(data: bytes, camera: tuple[int, int] | None) -> dict[str, np.ndarray]:
-    observation = split(np.frombuffer(data, np.float32, _ALL_LIMITS.size).copy())
-    if camera is not None:
-        pixels = np.frombuffer(data, np.uint8, offset=_ALL_LIMITS.nbytes)
-        observation["camera"] = pixels.reshape(camera[1], camera[0], 3).copy()
-    return observation
 
 
 def evaluate(observation: dict[str, np.ndarray], has_collided: bool) -> tuple[float, bool, dict[str, Any]]:

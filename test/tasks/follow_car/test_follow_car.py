@@ -163,7 +163,7 @@ def test_attached_to_a_bridge_its_camera_shows_the_car_and_goes_with_it():
 def test_a_bad_action_is_refused_and_the_episode_goes_on(env):
     env.reset(seed=0)
     for action in ((0, np.nan, 0), (1, 1)):
-        with pytest.raises(ValueError, match="three finite numbers"):
+        with pytest.raises(ValueError, match=r"finite numbers of shape \(3,\)"):
             env.step(action)
     assert env.step((0, 0, 0))[1] > 0.9
 
@@ -191,12 +191,6 @@ def test_a_lost_bridge_is_an_error_and_the_next_reset_starts_another(env):
 def test_bad_options_are_named(options, cause):
     with pytest.raises(ConfigError, match=cause):
         gymnasium.make(ID, **options).reset()
-
-
-@pytest.mark.filterwarnings("ignore:.*render_mode")
-def test_a_render_mode_is_refused_in_the_way_that_trainers_catch():
-    with pytest.raises(TypeError, match="camera="):
-        gymnasium.make(ID, render_mode="rgb_array")
 
 
 def test_vector_environments_are_apart_and_leave_nothing_when_their_parent_is_killed(tmp_path):

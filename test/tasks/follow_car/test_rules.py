@@ -1,4 +1,4 @@
-"""The observation, and its way from the environment's process to the user's."""
+"""The numbers of the observation."""
 
 import numpy as np
 
@@ -16,12 +16,3 @@ def test_the_traffic_is_the_nearest_in_range_and_all_numbers_keep_to_their_limit
     assert observation["relative"].tolist() == [1, -3, 1, -100, 5, -0.5]
     crowd = np.array([(10, 20 + metres, 0, 0) for metres in range(12, 0, -1)], float)
     assert rules.observe(DRONE, CAR, crowd)["traffic"][:, 2].tolist() == [1, 2, 3, 4, 5, 6, 7, 8]
-
-
-def test_an_observation_is_unpacked_as_it_was_packed():
-    sent = rules.observe(DRONE, CAR, np.empty((0, 4)))
-    sent["camera"] = np.arange(24, dtype=np.uint8).reshape(2, 4, 3)
-    received = rules.unpack(rules.pack(sent), (4, 2))
-    assert received.keys() == sent.keys()
-    for key, value in received.items():
-        assert np.array_equal(value, sent[key]) and value.dtype == sent[key].dtype and value.flags.writeable
