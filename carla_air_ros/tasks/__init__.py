@@ -1,4 +1,4 @@
-"""Whole workflows, each an ordinary ROS client of the bridge. Importing this registers the environment."""
+"""Whole workflows, each an ordinary ROS client of the bridge. Importing this registers the environments."""
 
 import importlib.util
 
@@ -10,4 +10,9 @@ if importlib.util.find_spec("gymnasium") is not None:  # the other tasks run wit
         entry_point="carla_air_ros.tasks.follow_car.environment:FollowCar",
         max_episode_steps=400,
         nondeterministic=True,  # AirSim's steps jitter
+    )
+    gymnasium.register(
+        "CarlaAir/Drive-v0",
+        entry_point="carla_air_ros.tasks.driving.environment:Drive",
+        nondeterministic=True,  # rain is drawn anew, and an event may come a tick late
     )

@@ -1,19 +1,35 @@
 """The driven car through ROS: its map, what it sees at each tick, and its pedals."""
 
 import collections
+import math
 from typing import Any
 
 import numpy as np
 
 from carla_air_ros import frames
-from carla_air_ros.client import LATCHED, ObjectDecoder, SandboxConfig, Simulation, raw_stamp_ns, stamp_ns
+from carla_air_ros.client import (
+    LATCHED,
+    Entity,
+    ObjectDecoder,
+    SandboxConfig,
+    Simulation,
+    raw_stamp_ns,
+    stamp_ns,
+)
 from carla_air_ros.errors import BridgeError, ConfigError
+from carla_air_ros.frames import Pose
 from carla_air_ros.ros.fields import quaternion_of, stamp_of, vector_of
-from carla_air_ros.tasks.driving.pipeline import FULL_BRAKE, CarGeometry, Observation, VehicleControl
+from carla_air_ros.tasks.driving.pipeline import (
+    FULL_BRAKE,
+    PAPERS_STEP_S,
+    CarGeometry,
+    Observation,
+    VehicleControl,
+)
 from carla_air_ros.tools.lanes.network import LaneNetwork
+from carla_air_ros.tools.sandbox_setup import NO_DRONE_SETTINGS
 from carla_air_ros.tools.traffic.hazards import Bodies
 
-PAPERS_STEP_S = 0.1
 _SENSORS = [
     {"type": "sensor.pseudo.odom", "id": "odometry"},
     {"type": "sensor.other.collision", "id": "collision"},
@@ -25,8 +41,8 @@ _RIG = {
         {"type": "vehicle.tesla.model3", "id": "ego_vehicle", "sensors": _SENSORS},
     ]
 }
-_NO_DRONE = {"SimMode": "Multirotor", "Vehicles": {"SimpleFlight": {"AutoCreate": False}}}
 _KEPT_TICKS = 10
+_SETTLING_S, _DROP_M, _LIFT_M = 0.6, 0.3, 0.02
 _MOST_ACCELERATION_M_S2, _PUSH_M = 20.0, 2.0  # a collision can push a car aside
 
 
@@ -34,7 +50,7 @@ def sandbox_config(seed: int, is_paced: bool = False) -> SandboxConfig:
     """A sandbox with a car, and nothing that renders or flies."""
     parameters = {"fixed_delta_seconds": PAPERS_STEP_S, "real_time_factor": float(is_paced)}
     return SandboxConfig(
-        airsim_settings=_NO_DRONE, rig=_RIG, seed=seed, parameters=parameters, is_ground_only=True
+        airsim_settings=NO_DRONE_SETTINGS, rig=_RIG, seed=seed, parameters=parameters, is_ground_only=True
     )
 
 
@@ -79,6 +95,29 @@ class EgoVehicle:
 
         self.simulation.on_exit(hand_back)
         self.send_control(FULL_BRAKE)
+
+    def borrow(self) -> None:
+        """As `take_control`. When the connection ends, the car's pose and the weather are restored too."""
+        weather, pose = self.simulation.weather, self.car.pose
+
+        def put_back() -> None:
+            self.simulation.set_weather(None, **weather)
+            self.car.teleport(pose)
+
+        self.take_control()
+        self.simulation.on_exit(put_back)
+
+    def place_all(self, starts: dict[Entity, Pose]) -> None:
+        """Put all at their starts, twice: the wheels take a while to straighten. The next tick shows it."""
+
+        def place(height_m: float) -> None:
+            for entity, (position, orientation) in starts.items():
+                entity.teleport(Pose(frames.add(position, (0.0, 0.0, height_m)), orientation))
+            self.send_control(FULL_BRAKE)
+
+        place(_DROP_M)
+        self.simulation.step(math.ceil(_SETTLING_S / self.simulation.step_s))
+        place(_LIFT_M)
 
     @property
     def model(self) -> str:

@@ -56,20 +56,21 @@ class _RouteKind(NamedTuple):
     fits: Callable[[Route], bool]
 
 
-_KINDS = (
-    _RouteKind(50.0, 200.0, lambda route: _turning_deg(route) < 15),
-    _RouteKind(60.0, 250.0, _has_one_turn),
-    _RouteKind(100.0, 500.0, lambda _: True),
-)
+ROUTE_KINDS = {
+    "straight": _RouteKind(50.0, 200.0, lambda route: _turning_deg(route) < 15),
+    "one-turn": _RouteKind(60.0, 250.0, _has_one_turn),
+    "navigation": _RouteKind(100.0, 500.0, lambda _: True),
+}
 
 
 def route_of(network: LaneNetwork, task: str, seed: int, number: int) -> Route:
     """The shortest route between two random places. The navigation tasks share routes, as in the paper."""
-    level = min(TASKS.index(task), len(_KINDS) - 1)
-    kind, rng, places = _KINDS[level], np.random.default_rng([seed, level, number]), network.open_road
+    name = "navigation" if task == DYNAMIC else task
+    kind, places = ROUTE_KINDS[name], network.open_road
+    rng = np.random.default_rng([seed, TASKS.index(name), number])
     for _ in range(_MOST_TRIES if len(places) else 0):
         start, goal = map(int, rng.choice(places, 2))
-        if kind is not _KINDS[-1]:  # two places at random would hardly ever fit
+        if name != "navigation":  # two places at random would hardly ever fit
             way = network.random_walk(start, rng.uniform(kind.least_m, kind.most_m), rng)
             if (goal := way[-1]) not in places or not kind.fits(Route(network, way)):
                 continue

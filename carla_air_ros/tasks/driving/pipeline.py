@@ -17,6 +17,7 @@ from carla_air_ros.tools.traffic.hazards import (
     stopping_speed_m_s,
 )
 
+PAPERS_STEP_S = 0.1
 CRUISE_M_S, TURN_M_S = 20 / 3.6, 15 / 3.6
 _SIDEWAYS_M_S2 = 2.5
 _CRAWL_M_S = 0.3

@@ -1,24 +1,20 @@
 """Runs and scores one episode after another in a world that it steps. It counts time in ticks."""
 
-import math
 import time
 
 import numpy as np
 
-from carla_air_ros import frames
-from carla_air_ros.client import Entity, stamp_ns
-from carla_air_ros.frames import Pose
+from carla_air_ros.client import stamp_ns
 from carla_air_ros.tasks.driving import infractions
 from carla_air_ros.tasks.driving.drivers import ScoredDriver
 from carla_air_ros.tasks.driving.ego_vehicle import EgoVehicle
 from carla_air_ros.tasks.driving.episodes import Episode
-from carla_air_ros.tasks.driving.pipeline import FULL_BRAKE, Observation
+from carla_air_ros.tasks.driving.pipeline import FULL_BRAKE
 from carla_air_ros.tasks.driving.results import Event, Outcome, RouteRecord
 from carla_air_ros.tasks.driving.route_publisher import RoutePublisher
 from carla_air_ros.tasks.driving.traffic import Traffic
 from carla_air_ros.tools.lanes.route import Route
 
-_SETTLING_S, _DROP_M, _LIFT_M = 0.6, 0.3, 0.02
 _AFTER_TICKS, _AFTER_WALL_S = 3, 0.05
 _ROUTE_STRIDE, _TRACK_PERIOD_S = 8, 1.0
 _REPORT_PERIOD_WALL_S = 15.0
@@ -39,25 +35,8 @@ class Scorer:
         self._routes, self._surfaces = RoutePublisher(ego), infractions.Surfaces(ego.network)
         self._collisions = ego.car.require_sensor("sensor.other.collision", "collision")
         self._collisions.enable()
-        weather, pose = simulation.weather, ego.car.pose
-
-        def put_back() -> None:
-            self._routes.withdraw()  # or a stack would drive on along an interrupted route
-            simulation.set_weather(None, **weather)
-            ego.car.teleport(pose)
-
-        ego.take_control()
-        simulation.on_exit(put_back)
-
-    def _place_all(self, starts: dict[Entity, Pose]) -> Observation:
-        """Put all at their starts, twice: the wheels take a while to straighten after the last episode."""
-        simulation = self._ego.simulation
-        for height_m, ticks in ((_DROP_M, math.ceil(_SETTLING_S / simulation.step_s)), (_LIFT_M, 1)):
-            for entity, (position, orientation) in starts.items():
-                entity.teleport(Pose(frames.add(position, (0.0, 0.0, height_m)), orientation))
-            self._ego.send_control(FULL_BRAKE)
-            simulation.step(ticks)
-        return self._ego.observe(simulation.time_ns)
+        ego.borrow()
+        simulation.on_exit(self._routes.withdraw)  # or a stack would drive on along an interrupted route
 
     def run(
         self, episode: Episode, route: Route, driver: ScoredDriver, traffic: Traffic | None = None
@@ -65,7 +44,8 @@ class Scorer:
         ego, step_s = self._ego, self._ego.simulation.step_s
         ego.simulation.set_weather(episode.weather)
         others = traffic.begin_episode(route, episode.number) if traffic else {}
-        observation = self._place_all({ego.car: route.pose_at(0), **others})
+        ego.place_all({ego.car: route.pose_at(0), **others})
+        observation = ego.step()
         half_size_m = observation.bodies.half_sizes_m[observation.bodies.row_of(ego.geometry.actor_id)]
         progress = self._routes.begin(route, observation)
         driver.begin(observation, progress)

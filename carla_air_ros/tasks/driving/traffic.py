@@ -14,6 +14,7 @@ from carla_air_ros.tools.traffic.hazards import Bodies
 from carla_air_ros.tools.traffic.walkers import TrafficWalkers
 
 PREFIX = "benchmark_"
+MOST_CARS, MOST_WALKERS = 100, 250
 _NAMES = f"^{PREFIX}(car|walker)_[0-9]+$"
 
 

@@ -143,6 +143,12 @@ class RouteProgress:
     def left_m(self) -> float:
         return self.route.length_m * (1 - self.index / (len(self.route.points) - 1))
 
+    def distance_to_goal_m(self, position: np.ndarray) -> float:
+        """The way to the goal: sideways onto the route, and along it. Unlike `left_m`, it is continuous."""
+        route = self.route
+        past_m = float((position - route.points[self.index])[:2] @ unit(route.yaws_rad[self.index]))
+        return abs(self.left_m - past_m) + self.off_m
+
     def point_ahead(self, position: np.ndarray, ahead_m: float) -> np.ndarray:
         """x and y of the route, this far ahead of the car. Past its end, the route goes straight on."""
         route = self.route
