@@ -22,6 +22,8 @@ CHECK = ["mcap", "matplotlib", "scipy", "pyyaml"]
 RECORD = ["mcap", "h5py", "rich", "opencv-python-headless", "pyyaml", "zstandard", "scipy", "networkx"]
 EXPORT = ["h5py", "opencv-python-headless", "pyyaml"]
 TASKS = ["gymnasium", "networkx", "fmpy", "pydantic>=2", "pyyaml", "matplotlib", "scipy", "rich"]
+TASKS += ["opencv-python-headless"]  # runs the trained policies
+TRAIN = [*TASKS, *RECORD, "torch", "stable-baselines3", "onnx"]
 TEST = [
     *("pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "psutil"),
     *("rosbags", "kiss-icp", "scipy", "transforms3d", "pyyaml", "matplotlib", "markdown-it-py"),
@@ -60,6 +62,7 @@ setup(
     package_data={
         "": ["*.json", "*.xml", "*.xodr"],
         NAME: ["py.typed"],
+        f"{NAME}.tasks.policies": ["*.onnx"],
         f"{NAME}.interfaces": ["definitions/*.txt", "shortcuts/*.*"],
     },
     data_files=[
@@ -78,6 +81,7 @@ setup(
         "record": RECORD,
         "export": EXPORT,
         "tasks": TASKS,
+        "train": TRAIN,
         "jazzy": ros_wheels(
             "jazzy",
             *("ament-cmake-ros", "ament-cmake-gmock", "ament-cmake-gtest", "ament-cmake-pytest"),

@@ -1,0 +1,57 @@
+"""Runs a trained policy. OpenCV reads ONNX, so this needs neither PyTorch nor a further library."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from carla_air_ros.errors import ConfigError
+
+SHIPPED = ("imitation", "reinforcement", "follow-car")
+MOST_BYTES = 500_000_000
+
+
+class Policy:
+    """A policy in an ONNX file. It maps one observation, a dict of arrays, to one action.
+
+    `source` is a file, or the name of a shipped policy. The shipped ones were trained on the sandbox only.
+    """
+
+    def __init__(self, source: str | os.PathLike[str]) -> None:
+        self.path = (
+            Path(__file__).with_name(f"{source}.onnx") if source in SHIPPED else Path(source).expanduser()
+        )
+        try:
+            with self.path.open("rb") as file:
+                data = file.read(MOST_BYTES + 1)
+            if not 0 < len(data) <= MOST_BYTES:
+                raise ConfigError(f"{self.path} is empty, or over the limit of {MOST_BYTES // 10**6} MB")
+            self._network = cv2.dnn.readNetFromONNX(np.frombuffer(data, np.uint8))
+        except OSError as error:
+            raise ConfigError(f"cannot read the policy {self.path}: {error.strerror}") from None
+        except cv2.error as error:
+            raise ConfigError(f"{self.path} is not an ONNX file that OpenCV can read: {error.err}") from None
+        self.sha256 = hashlib.sha256(data).hexdigest()
+
+    def __call__(self, observation: Mapping[str, np.ndarray]) -> np.ndarray:
+        try:
+            for name, value in network_inputs(observation).items():
+                self._network.setInput(value, name)
+            return self._network.forward().ravel().copy()
+        except cv2.error as error:
+            raise ConfigError(
+                f"{self.path} is not a policy for the inputs {', '.join(observation)}: {error.err}"
+            ) from None
+
+
+def network_inputs(observation: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Each array as a batch of one, in float32. An image gets its channels first, and the rest is flat."""
+    return {
+        name: np.ascontiguousarray(
+            value.transpose(2, 0, 1) if value.ndim == 3 else value.ravel(), np.float32
+        )[None]
+        for name, value in zip(observation, map(np.asarray, observation.values()), strict=True)
+    }
