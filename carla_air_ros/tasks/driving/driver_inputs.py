@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 COMMANDS = tuple(Command)  # in the order of a one-hot code, and of a network's branches
 SPEED_LIMIT_M_S = 30 / 3.6
+CAMERA_AHEAD_M, CAMERA_FOV_DEG = 2.4, 100
 # The greatest magnitude of each measurement of `Drive-v0`, in m/s, m and N s.
 LIMITS = {"speed": 100.0, "distance": 1e4, "damage": 1e7}
 
@@ -26,8 +27,10 @@ class Camera(NamedTuple):
     def mount_on(self, car: "Car") -> "Sensor":
         from carla_air_ros.client import mount
 
-        lens = {"image_size_x": self.width_px, "image_size_y": self.height_px, "fov": 100}
-        return car.require_sensor("sensor.camera.rgb", self.name, mount(2.4, 0.0, 1.4, 15.0), **lens)
+        lens = {"image_size_x": self.width_px, "image_size_y": self.height_px, "fov": CAMERA_FOV_DEG}
+        return car.require_sensor(
+            "sensor.camera.rgb", self.name, mount(CAMERA_AHEAD_M, 0.0, 1.4, 15.0), **lens
+        )
 
 
 IMITATION_CAMERA = Camera("imitation_camera", 200, 88)

@@ -97,11 +97,11 @@ class ModularPipeline:
         self._limits_m_s = progress.route.speed_limits_m_s(CRUISE_M_S, _SIDEWAYS_M_S2, BRAKING_M_S2 / 2)
         self._speed_pid = Pid(0.6, 0.2, 0.01, most_integral=0.25)
         self._steering_pid = Pid(1.0, 0.15, 0.03, most_integral=0.1)
-        self.state = State.FOLLOW_ROAD
+        self.state, self.wanted_m_s = State.FOLLOW_ROAD, 0.0
 
     def control(self, observation: Observation, step_s: float) -> VehicleControl:
         """The command for the coming step."""
-        wanted_m_s = self._decide(observation)
+        wanted_m_s = self.wanted_m_s = self._decide(observation)
         to_left = _clamp(self._wheel_angle_rad(observation, step_s) / self._geometry.max_steer_rad, 1.0)
         steer = frames.carla_from_ros_yaw(to_left)
         push = _clamp(self._speed_pid(wanted_m_s - observation.speed_m_s, step_s), 1.0)

@@ -55,6 +55,7 @@ class TrainingFolder:
         self.path, self._name, self._options = path, name, options
         conditions = {"policy": name, "seed": options.seed, "sandbox": options.sandbox}
         conditions |= {flag: _file_name(getattr(options, flag)) for flag in ("map", "rig")}
+        conditions |= {"ticks": options.ticks} if hasattr(options, "ticks") else {}
         self._log = self._read_log() or Log(version=VERSION, conditions=conditions)
         for key, value in conditions.items():
             if (found := self._log.conditions.get(key)) != value:
@@ -124,6 +125,7 @@ class TrainingFolder:
             words += [f"--{flag}", name] if (name := _file_name(getattr(options, flag))) else []
         if options.sandbox and hasattr(options, "sandboxes"):
             words += ["--sandboxes", str(options.sandboxes)]
+        words += ["--ticks", str(options.ticks)] if hasattr(options, "ticks") else []
         words += ["--steps", str(max(options.steps, self.steps_done)), "--seed", str(options.seed)]
         return Card(
             command=shlex.join(words),

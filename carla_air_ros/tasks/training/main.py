@@ -23,10 +23,11 @@ class Training(NamedTuple):
     summary: str
     steps: int
     sandboxes: int = 0  # 0 if it has no environment
+    ticks: int = 0  # 0 if it records nothing
 
 
 TRAININGS = {
-    "imitation": Training("imitation.train", "a driver that imitates the built-in one", 10_000),
+    "imitation": Training("imitation.train", "a driver that imitates the built-in one", 10_000, ticks=48_000),
     "reinforcement": Training("reinforcement", "a driver, by PPO on Drive-v0", 500_000, 4),
     "follow-car": Training("follow_car", "a drone pilot, on FollowCar-v0", 50_000, 2),
 }
@@ -57,6 +58,14 @@ def _parse(name: str, arguments: list[str]) -> argparse.Namespace:
             type=whole_number(1, 64),
             metavar="N",
             help=f"with --sandbox, how many run side by side ({training.sandboxes})",
+        )
+    if training.ticks:
+        add(
+            "--ticks",
+            type=whole_number(100, 10**6),
+            default=training.ticks,
+            metavar="N",
+            help="how many to record first; each takes 50 kB of memory in the training (%(default)s)",
         )
     options = parser.parse(arguments)
     if training.sandboxes:
