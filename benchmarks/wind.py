@@ -70,7 +70,10 @@ def fly(air: Connection, winds: tuple) -> dict[str, np.ndarray]:
     times_s, *values = np.array(rows).T
     grid_s = np.arange(0, ends_s[-1] + ROW_S / 2, ROW_S)
     before = np.array([wind for wind, _ in winds])[np.searchsorted(ends_s, grid_s)]  # since the last row
-    columns = {"t_s": grid_s, **{f"wind_{axis}": column for axis, column in zip("xyz", before.T, strict=True)}}
+    columns = {
+        "t_s": grid_s,
+        **{f"wind_{axis}": column for axis, column in zip("xyz", before.T, strict=True)},
+    }
     for (name, quantity), column in zip(((d, q) for d in DRONES for q in QUANTITIES), values, strict=True):
         start = column[0] if QUANTITIES[quantity] == "m" else 0.0
         columns[f"{name}.{quantity}"] = np.interp(grid_s, times_s - times_s[0], column - start)

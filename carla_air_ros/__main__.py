@@ -33,6 +33,7 @@ VERBS = {
     "land": ("tasks.landing.main:main", "land the drone on a moving car"),
     "drive": ("tasks.driving.drive:main", "plan a route over the lanes, and drive it"),
     "driving_benchmark": ("tasks.driving.benchmark:main", "score a driver on the CARLA paper's benchmark"),
+    "learned_driver": ("tasks.driving.learned_driver_node:main", "drive a car by its camera and a policy"),
     "train": ("tasks.training.main:main", "train a driver or a drone pilot, and write it as ONNX"),
     "external_dynamics": ("tasks.dynamics.main:main", "move a car by an FMU in place of CARLA's physics"),
 }
@@ -46,6 +47,7 @@ _ENDED_BY_SIGNAL = (
     "goals",
     "mavros",
     "planner_adapter",
+    "learned_driver",
 )
 
 

@@ -14,6 +14,7 @@ from carla_air_ros.client.car_and_drone import LEAST_HEIGHT_M as LEAST_HEIGHT_M
 from carla_air_ros.client.car_and_drone import CarAndDrone, station_of
 from carla_air_ros.client.connection import connect
 from carla_air_ros.client.decoding import cloud_array, image_array, motion_of, stamp_ns
+from carla_air_ros.client.decoding import raw_image_array as raw_image_array
 from carla_air_ros.client.decoding import raw_stamp_ns as raw_stamp_ns
 from carla_air_ros.client.local_sandbox import SandboxConfig
 from carla_air_ros.client.node import ATTACH_S as ATTACH_S

@@ -106,7 +106,9 @@ class SimulationCalls(_Calls):
     def simSetWind(self, wind: Struct) -> None:
         engine_name = self._engine.airsim_settings.physics_engine
         if engine_name not in ("FastPhysicsEngine", "ExternalPhysicsEngine"):
-            raise Refusal(f"without a physics engine named '{engine_name}', this would have crashed CARLA-Air")
+            raise Refusal(
+                f"without a physics engine named '{engine_name}', this would have crashed CARLA-Air"
+            )
         self._engine.fleet.set_wind(_triple(airsim_types.read_vector(wind)))
 
     def reset(self) -> Deferred:

@@ -6,14 +6,20 @@ from pathlib import Path
 
 from rich.console import Console
 
-from carla_air_ros.tasks.driving import episodes, plot, results
-from carla_air_ros.tasks.driving.drivers import ExternalDriver, OwnDriver, is_commanded_by_others
+from carla_air_ros.tasks.driving import episodes, learned_drivers, plot, results
+from carla_air_ros.tasks.driving.drivers import (
+    ExternalDriver,
+    LearnedDriver,
+    OwnDriver,
+    ScoredDriver,
+    is_commanded_by_others,
+)
 from carla_air_ros.tasks.driving.ego_vehicle import EgoVehicle, sandbox_config
-from carla_air_ros.tasks.driving.episodes import DYNAMIC, TASKS, WEATHERS, Episode
+from carla_air_ros.tasks.driving.episodes import ALL_WEATHERS, DYNAMIC, TASKS, WEATHERS, Episode
 from carla_air_ros.tasks.driving.results import Conditions, Outcome
 from carla_air_ros.tasks.driving.scorer import Scorer
 from carla_air_ros.tasks.driving.tables import tables
-from carla_air_ros.tasks.driving.traffic import Traffic, check_room, remove_leftovers
+from carla_air_ros.tasks.driving.traffic import MOST_CARS, MOST_WALKERS, Traffic, check_room, remove_leftovers
 from carla_air_ros.tools.command_line import (
     SEED,
     Parser,
@@ -33,6 +39,12 @@ def _line(outcome: Outcome) -> str:
         f"{'success' if outcome.success else 'FAILURE'} after {outcome.time_s:.1f} s "
         f"of {outcome.time_budget_s:.1f}{faults}"
     )
+
+
+def _driver(ego: EgoVehicle, options: argparse.Namespace) -> ScoredDriver:
+    if options.driver in learned_drivers.KINDS:
+        return LearnedDriver(ego, options.driver, options.policy)
+    return OwnDriver(ego) if options.driver == "own" else ExternalDriver(ego, options.wait_for_command)
 
 
 def _run(
@@ -60,14 +72,14 @@ def _run(
             "and a seed may not repeat its result.",
             file=sys.stderr,
         )
-    if options.driver == "own" and is_commanded_by_others(ego):
+    if options.driver != "external" and is_commanded_by_others(ego):
         print(
-            f"{VERB}: another node publishes commands to {ego.name}, but this run scores our own driver. "
-            "To score that node, pass --driver external.",
+            f"{VERB}: another node publishes commands to {ego.name}, but this run scores the driver "
+            f"'{options.driver}'. To score that node, pass --driver external.",
             file=sys.stderr,
         )
     scorer, traffic = Scorer(ego), None
-    driver = OwnDriver(ego) if options.driver == "own" else ExternalDriver(ego, options.wait_for_command)
+    driver = _driver(ego, options)
     for count, episode in enumerate(missing, len(wanted) - len(missing) + 1):
         if episode.task == DYNAMIC and traffic is None:  # it is the last task
             traffic = Traffic(ego, options.cars, options.walkers, options.seed)
@@ -80,6 +92,9 @@ def _benchmark(options: argparse.Namespace) -> int:
     output: Path = options.output
     asked = {name: getattr(options, name) for name in ("seed", "driver", "cars", "walkers")}
     asked["wait_for_command"] = bool(options.wait_for_command)
+    is_learned = options.driver in learned_drivers.KINDS
+    if is_learned and (policy := learned_drivers.checked_policy(options.driver, options.policy)):
+        asked["policy_sha256"] = policy.sha256
     with results.opened(output) as file:
         file.require(**asked)
         picture = output.with_name(f"{output.name.removesuffix('.json')}.png")
@@ -109,18 +124,39 @@ def main(arguments: list[str]) -> int:
         metavar="FILE.json",
         help=f"the results, with the plot beside them as FILE.png ({VERB}.json)",
     )
-    add("--weathers", choices=(*WEATHERS, "both"), default="training", help="the set of weathers (training)")
+    add(
+        "--weathers",
+        choices=(*WEATHERS, "both", ALL_WEATHERS),
+        default="training",
+        help=f"both drives each route in each set, and {ALL_WEATHERS} joins the two sets (training)",
+    )
     add(
         "--every-weather",
         action="store_true",
         help="drive each route in every weather of the set, not in one",
     )
-    add("--cars", type=whole_number(0, 100), default=15, metavar="N", help=f"other cars in {DYNAMIC} (15)")
-    add("--walkers", type=whole_number(0, 250), default=50, metavar="N", help=f"walkers in {DYNAMIC} (50)")
+    add(
+        "--cars",
+        type=whole_number(0, MOST_CARS),
+        default=15,
+        metavar="N",
+        help=f"other cars in {DYNAMIC} (15)",
+    )
+    add(
+        "--walkers",
+        type=whole_number(0, MOST_WALKERS),
+        default=50,
+        metavar="N",
+        help=f"walkers in {DYNAMIC} (50)",
+    )
     add("--car", metavar="NAME", help="the car to score (the first)")
     add(
-        "--driver", choices=("own", "external"), default="own", help="external is whichever node drives (own)"
+        "--driver",
+        choices=("own", *learned_drivers.KINDS, "external"),
+        default="own",
+        help="blind is a baseline without a camera, and external is whichever node drives (own)",
     )
+    add("--policy", metavar="FILE.onnx", help="a learned driver's policy, from `train` (the shipped one)")
     add(
         "--wait-for-command",
         type=whole_number(1, 3600),
@@ -130,4 +166,6 @@ def main(arguments: list[str]) -> int:
     options = parser.parse(arguments)
     if options.wait_for_command and options.driver != "external":
         parser.error("--wait-for-command needs --driver external")
+    if options.policy and options.driver not in learned_drivers.WITH_POLICY:
+        parser.error(f"--policy needs --driver {' or '.join(learned_drivers.WITH_POLICY)}")
     return until_interrupted(VERB, lambda: _benchmark(options))

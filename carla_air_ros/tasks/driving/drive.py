@@ -13,7 +13,7 @@ from carla_air_ros.errors import BridgeError
 from carla_air_ros.ros.fields import MAX_MAGNITUDE, find_type
 from carla_air_ros.tasks.driving import planner
 from carla_air_ros.tasks.driving.drive_loop import DriveLoop
-from carla_air_ros.tasks.driving.ego_vehicle import EgoVehicle, sandbox_config
+from carla_air_ros.tasks.driving.ego_vehicle import EgoVehicle, sandbox_config, take_control
 from carla_air_ros.tasks.driving.goal_action import ACTION_TYPE, GoalAction
 from carla_air_ros.tasks.driving.planner import NoRoute
 from carla_air_ros.tasks.driving.route_publisher import GOAL_TOPIC, GOAL_TYPE
@@ -114,7 +114,7 @@ def _drive(options: argparse.Namespace) -> int:
         goals = collections.deque[Any]() if has_route else simulation.node.follow(GOAL_TOPIC, GOAL_TYPE)
         ego = EgoVehicle(simulation, options.car, is_stepped)
         if not options.plan_only:
-            ego.take_control()
+            take_control(simulation, ego.car)
         loop = DriveLoop(ego, is_stepped, is_driving=not options.plan_only)
         loop.answer()
         loop.advance()

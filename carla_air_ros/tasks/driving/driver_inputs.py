@@ -37,6 +37,10 @@ IMITATION_CAMERA = Camera("imitation_camera", 200, 88)
 REINFORCEMENT_CAMERA = Camera("reinforcement_camera", 84, 84)
 
 
+def one_hot(command: Command) -> np.ndarray:
+    return np.array([command is each for each in COMMANDS], np.float32)
+
+
 def reinforcement_observation(
     older: np.ndarray,
     newer: np.ndarray,
@@ -50,7 +54,7 @@ def reinforcement_observation(
     return {
         "frames": np.concatenate([older, newer], axis=2),
         **{key: np.array([min(max(value, -most), most)], np.float32) for (key, most), value in measured},
-        "command": np.array([command is each for each in COMMANDS], np.float32),
+        "command": one_hot(command),
     }
 
 

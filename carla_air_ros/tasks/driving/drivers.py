@@ -1,20 +1,22 @@
-"""Who is scored: our own driver, or another node. A driver is called before each step."""
+"""Who is scored: our own driver, a learned one, or another node. A driver is called before each step."""
 
+import subprocess
 import sys
 import time
 from typing import Any, Protocol
 
+from carla_air_ros import child_process
 from carla_air_ros.client import stamp_ns
 from carla_air_ros.errors import BridgeError, ConfigError
-from carla_air_ros.tasks.driving.ego_vehicle import EgoVehicle
+from carla_air_ros.tasks.driving.ego_vehicle import CONTROL_TYPE, EgoVehicle
 from carla_air_ros.tasks.driving.pipeline import ModularPipeline, Observation
 from carla_air_ros.tasks.driving.route_publisher import GOAL_TOPIC, GOAL_TYPE
 from carla_air_ros.tools.lanes.route import RouteProgress
 
 ARRIVAL_S = 300.0
+_LEARNED_ANSWER_S, _EXIT_WAIT_S = 10.0, 15.0
 # An answer can overtake the end of its own step, but not by this much.
 _MOST_AHEAD_NS = 60 * 10**9
-_CONTROL = "carla_msgs/msg/CarlaEgoVehicleControl"
 _COMMAND_TOPICS = ("vehicle_control_cmd", "ackermann_cmd", "cmd_vel", "cmd_vel_stamped", "enable_autopilot")
 
 
@@ -59,7 +61,7 @@ class ExternalDriver:
     The node gets its goal, and wall time for each tick: the tick's length, or up to `timeout_s` to answer.
     """
 
-    def __init__(self, ego: EgoVehicle, timeout_s: float | None) -> None:
+    def __init__(self, ego: EgoVehicle, timeout_s: float | None, answer_topic: str | None = None) -> None:
         self._ego, self._node, self._timeout_s = ego, ego.simulation.node, timeout_s
         self._goals = self._node.publisher(GOAL_TOPIC, GOAL_TYPE)
         self._control_topic = f"carla/{ego.name}/vehicle_control_cmd"
@@ -67,7 +69,7 @@ class ExternalDriver:
         self._due = 0.0
         self._has_warned = self._has_other_clock = False
         if timeout_s is not None:
-            self._node.subscribe(self._control_topic, _CONTROL, self._on_control)
+            self._node.subscribe(answer_topic or self._control_topic, CONTROL_TYPE, self._on_control)
         self._await_node()
 
     def _is_commanded(self) -> bool:
@@ -120,7 +122,7 @@ class ExternalDriver:
             )
         if self._has_answered(observation):
             # Only what this node publishes is sure to reach the bridge before this node's step.
-            self._node.publisher(self._control_topic, _CONTROL).publish(self._answer)
+            self._node.publisher(self._control_topic, CONTROL_TYPE).publish(self._answer)
         elif self._timeout_s is not None and not self._has_warned:
             self._has_warned = True
             print(
@@ -128,3 +130,40 @@ class ExternalDriver:
                 f"{self._timeout_s:g} s; stepping without it",
                 file=sys.stderr,
             )
+
+
+class LearnedDriver(ExternalDriver):
+    """The node `learned_driver` as a scored driver. It runs in its own process, and is waited for."""
+
+    def __init__(self, ego: EgoVehicle, kind: str, policy_file: str | None) -> None:
+        simulation = ego.simulation
+        topic = f"carla/{ego.name}/learned_control"  # so that the car has one controller
+        flags = [
+            f"--car={ego.name}",
+            f"--namespace={simulation.node.node.get_namespace()}",
+            f"--output={topic}",
+        ]
+        flags += [f"--policy={policy_file}"] if policy_file else []
+        self._process = child_process.start_module(
+            "carla_air_ros",
+            *("learned_driver", kind, *flags),
+            environment={"ROS_DOMAIN_ID": str(simulation.domain_id)},
+            ends_with_parent=True,
+            stdout=subprocess.DEVNULL,
+        )
+        simulation.exit_stack.callback(child_process.stop, self._process, _EXIT_WAIT_S)
+        super().__init__(ego, _LEARNED_ANSWER_S, topic)
+
+    def _is_commanded(self) -> bool:
+        if (code := self._process.poll()) is not None:
+            raise BridgeError(
+                f"the driver's node has ended with status {code}, and this episode is not scored"
+            )
+        return True
+
+    def _await_node(self) -> None:
+        deadline = time.monotonic() + ARRIVAL_S
+        while not self._node.spin_until(lambda: self._is_commanded() and self._answer, 0.2):
+            if time.monotonic() > deadline:
+                raise BridgeError(f"in {ARRIVAL_S:g} s the driver's node has not answered a tick")
+            self._ego.step()

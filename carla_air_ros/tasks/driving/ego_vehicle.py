@@ -9,6 +9,7 @@ import numpy as np
 from carla_air_ros import frames
 from carla_air_ros.client import (
     LATCHED,
+    Car,
     Entity,
     ObjectDecoder,
     SandboxConfig,
@@ -30,6 +31,7 @@ from carla_air_ros.tools.lanes.network import LaneNetwork
 from carla_air_ros.tools.sandbox_setup import NO_DRONE_SETTINGS
 from carla_air_ros.tools.traffic.hazards import Bodies
 
+CONTROL_TYPE = "carla_msgs/msg/CarlaEgoVehicleControl"
 _SENSORS = [
     {"type": "sensor.pseudo.odom", "id": "odometry"},
     {"type": "sensor.other.collision", "id": "collision"},
@@ -52,6 +54,24 @@ def sandbox_config(seed: int, is_paced: bool = False) -> SandboxConfig:
     return SandboxConfig(
         airsim_settings=NO_DRONE_SETTINGS, rig=_RIG, seed=seed, parameters=parameters, is_ground_only=True
     )
+
+
+def send_control(car: Car, control: VehicleControl, answered_ns: int = 0) -> None:
+    """Set the pedals. The stamp names the answered tick, so that whoever steps the world can wait."""
+    car.set_pedals(throttle=control.throttle, steer=control.steer, brake=control.brake, stamp_ns=answered_ns)
+
+
+def take_control(simulation: Simulation, car: Car) -> None:
+    """Brake, and switch off the autopilot. When the connection ends, brake and restore the autopilot."""
+    had_autopilot = car.has_autopilot
+
+    def hand_back() -> None:
+        send_control(car, FULL_BRAKE)  # the pedals stay as they were set
+        if had_autopilot:
+            car.set_autopilot(True)
+
+    simulation.on_exit(hand_back)
+    send_control(car, FULL_BRAKE)
 
 
 class EgoVehicle:
@@ -84,18 +104,6 @@ class EgoVehicle:
             simulation.step_until(lambda: self._info and self.newest_tick(0), "the car's odometry")
         node.wait(lambda: self._info, "the car's description")
 
-    def take_control(self) -> None:
-        """Brake, and switch off the autopilot. When the connection ends, brake and restore the autopilot."""
-        had_autopilot = self.car.has_autopilot
-
-        def hand_back() -> None:
-            self.send_control(FULL_BRAKE)  # the pedals stay as they were set
-            if had_autopilot:
-                self.car.set_autopilot(True)
-
-        self.simulation.on_exit(hand_back)
-        self.send_control(FULL_BRAKE)
-
     def borrow(self) -> None:
         """As `take_control`. When the connection ends, the car's pose and the weather are restored too."""
         weather, pose = self.simulation.weather, self.car.pose
@@ -104,7 +112,7 @@ class EgoVehicle:
             self.simulation.set_weather(None, **weather)
             self.car.teleport(pose)
 
-        self.take_control()
+        take_control(self.simulation, self.car)
         self.simulation.on_exit(put_back)
 
     def place_all(self, starts: dict[Entity, Pose]) -> None:
@@ -177,7 +185,4 @@ class EgoVehicle:
         return self.observe(self.simulation.step())
 
     def send_control(self, control: VehicleControl, answered_ns: int = 0) -> None:
-        """Set the pedals. The stamp names the answered tick, so that whoever steps the world can wait."""
-        self.car.set_pedals(
-            throttle=control.throttle, steer=control.steer, brake=control.brake, stamp_ns=answered_ns
-        )
+        send_control(self.car, control, answered_ns)

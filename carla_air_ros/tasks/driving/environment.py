@@ -13,7 +13,7 @@ from carla_air_ros.ros.fields import vector_of
 from carla_air_ros.tasks.driving import driver_inputs, infractions
 from carla_air_ros.tasks.driving.driver_inputs import COMMANDS, LIMITS, REINFORCEMENT_CAMERA
 from carla_air_ros.tasks.driving.ego_vehicle import EgoVehicle
-from carla_air_ros.tasks.driving.episodes import ROUTE_KINDS, WEATHERS, route_of
+from carla_air_ros.tasks.driving.episodes import ALL_WEATHERS, ROUTE_KINDS, WEATHER_SETS, WEATHERS, route_of
 from carla_air_ros.tasks.driving.pipeline import PAPERS_STEP_S
 from carla_air_ros.tasks.driving.reward import Measurements, reward_of
 from carla_air_ros.tasks.driving.traffic import MOST_CARS, MOST_WALKERS, Traffic, remove_leftovers
@@ -46,7 +46,7 @@ class Drive(SimulationEnv):
     ) -> None:
         super().__init__(**options)
         self._kinds = _names("routes", routes, tuple(ROUTE_KINDS))
-        self._weathers = _names("weathers", weathers, WEATHERS["training"] + WEATHERS["test"])
+        self._weathers = _names("weathers", weathers, WEATHER_SETS[ALL_WEATHERS])
         self._counts = whole("cars", cars, 0, MOST_CARS), whole("walkers", walkers, 0, MOST_WALKERS)
         self._car_name = car
         box, camera = gymnasium.spaces.Box, REINFORCEMENT_CAMERA

@@ -17,6 +17,8 @@ WEATHERS = {
     "training": ("ClearNoon", "ClearSunset", "HardRainNoon", "WetNoon"),
     "test": ("CloudyNoon", "SoftRainSunset"),
 }
+ALL_WEATHERS = "all"
+WEATHER_SETS = {**WEATHERS, ALL_WEATHERS: WEATHERS["training"] + WEATHERS["test"]}
 _MOST_TRIES = 2000
 
 
@@ -33,7 +35,7 @@ def schedule(tasks: Sequence[str], count: int, sets: Sequence[str], every_weathe
     return [
         Episode(task, number, weather)
         for task in sorted(set(tasks), key=TASKS.index)
-        for weathers in (WEATHERS[name] for name in sets)
+        for weathers in (WEATHER_SETS[name] for name in sets)
         for number in range(count)
         for weather in (weathers if every_weather else [weathers[number % len(weathers)]])
     ]

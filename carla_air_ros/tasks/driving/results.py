@@ -138,7 +138,7 @@ class ResultsFile:
         if self.results is None:
             return
         for name, value in conditions.items():
-            if (found := getattr(self.results.conditions, name)) != value:
+            if (found := getattr(self.results.conditions, name, None)) != value:
                 raise ConfigError(f"{self.path} holds a run with {name} {found}, and not {value}. {_REMEDY}")
 
     def resume(self, conditions: Conditions) -> Results:

@@ -7,7 +7,7 @@ from rich import box
 from rich.table import Table
 from scipy.special import gammaincinv, ndtri
 
-from carla_air_ros.tasks.driving.episodes import TASKS, WEATHERS
+from carla_air_ros.tasks.driving.episodes import ALL_WEATHERS, TASKS, WEATHER_SETS, WEATHERS
 from carla_air_ros.tasks.driving.infractions import KINDS
 from carla_air_ros.tasks.driving.results import Outcome, Results
 
@@ -56,8 +56,11 @@ def _table(title: str, *columns: str) -> Table:
 
 
 def tables(results: Results) -> Iterator[Table]:
-    """Both tables, for each set of weathers that was driven in."""
-    for name, weathers in WEATHERS.items():
+    """Both tables for each set of weathers that was driven in, or for all if they took turns by the route."""
+    routes = [{o.episode[:2] for o in results.episodes if o.weather in own} for own in WEATHERS.values()]
+    took_turns = all(routes) and not set.intersection(*routes)
+    for name in [ALL_WEATHERS] if took_turns else WEATHERS:
+        weathers = WEATHER_SETS[name]
         in_set = [outcome for outcome in results.episodes if outcome.weather in weathers]
         by_task = {task: own for task in TASKS if (own := [o for o in in_set if o.task == task])}
         if not by_task:

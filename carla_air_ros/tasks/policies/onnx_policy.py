@@ -36,15 +36,19 @@ class Policy:
             raise ConfigError(f"{self.path} is not an ONNX file that OpenCV can read: {error.err}") from None
         self.sha256 = hashlib.sha256(data).hexdigest()
 
-    def __call__(self, observation: Mapping[str, np.ndarray]) -> np.ndarray:
+    def __call__(self, observation: Mapping[str, np.ndarray], size: int | None = None) -> np.ndarray:
+        """The action. With `size`, it raises unless the action is that many finite numbers."""
         try:
             for name, value in network_inputs(observation).items():
                 self._network.setInput(value, name)
-            return self._network.forward().ravel().copy()
+            action = self._network.forward().ravel().copy()
         except cv2.error as error:
             raise ConfigError(
                 f"{self.path} is not a policy for the inputs {', '.join(observation)}: {error.err}"
             ) from None
+        if size is not None and (action.size != size or not np.isfinite(action).all()):
+            raise ConfigError(f"{self.path} gives {action[:10]}, and not an action of {size} finite numbers")
+        return action
 
 
 def network_inputs(observation: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
