@@ -62,6 +62,7 @@ _ENTRIES = {
     "controlled": [_is_text],
     # Of the aerial node:
     "paused": _is_flag,
+    "wind": _is_flag,
     "had_control": {None: _is_flag},
 }
 _INVALID = object()

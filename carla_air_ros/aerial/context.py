@@ -8,6 +8,7 @@ from carla_air_ros.aerial.hold import HoldState
 from carla_air_ros.aerial.moves import MoveSender
 from carla_air_ros.aerial.server_threads import ServerThreads
 from carla_air_ros.aerial.tick import AirTick
+from carla_air_ros.aerial.wind_schedule import WindSchedule
 from carla_air_ros.messages.tf import TfBroadcaster
 from carla_air_ros.parameters import AerialParameters
 from carla_air_ros.recovery_journal import RecoveryJournal
@@ -33,6 +34,7 @@ class AerialContext:
     hold: HoldState
     journal: RecoveryJournal
     tf: TfBroadcaster
+    winds: WindSchedule
     fail: Callable[[Exception], None]  # reports an error of another thread
     history: History[AirTick] = field(default_factory=lambda: History(TICKS_KEPT))
     time_map: TimeMap = field(default_factory=TimeMap)

@@ -60,6 +60,7 @@ class Drone(FlightListener):
         ]
         self.polled_sensors = [sensor for sensor in self._sensors if isinstance(sensor, PolledSensor)]
         self._calling_sensors = [s for s in self._sensors if type(s).on_tick is not DroneSensor.on_tick]
+        self.fallible_sensors = [sensor for sensor in self._sensors if not sensor.is_ground_truth]
         self.imus = [sensor for sensor in self._sensors if isinstance(sensor, Imu)]
         self._commands = DroneCommands(
             group, self.controller, locate, context.parameters.enable_stamped_cmd_vel

@@ -18,6 +18,7 @@ from carla_air_ros.names import MAP, as_token
 from carla_air_ros.rig import kinds
 from carla_air_ros.rig.settings import DroneSpec
 from carla_air_ros.ros.fields import BadInput
+from carla_air_ros.ros.sensor_faults import Topics
 
 _RESERVED = {MAP, EXTERNAL, *kinds.DRONE_GROUPS}
 # A home point is the body's centre at its spawn; the origin is lower by half the body's height.
@@ -73,6 +74,13 @@ class Fleet:
     def camera_sets(self) -> list[CameraSet]:
         """Those that have a camera."""
         return self._camera_sets
+
+    def sensor_topics(self) -> dict[str, Topics]:
+        """The topics of each sensor that can have a fault, by the sensor's prefix."""
+        sensors = [(sensor.group, sensor.topic) for drone in self for sensor in drone.fallible_sensors]
+        sensors += [(cameras.parent.group, name) for cameras in self.camera_sets() for name in cameras.names]
+        found = {f"{group.prefix}/{name}": group.topics_under(name) for group, name in sensors}
+        return {prefix: topics for prefix, topics in found.items() if topics}
 
     def populate(self, geography: Geography) -> None:
         """Add the drones and the external cameras that AirSim's settings list.

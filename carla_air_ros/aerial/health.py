@@ -54,7 +54,7 @@ class SessionDiagnostics:
         if hold.is_requested != self._window_is_held or (self._window_is_held and not hold.is_held):
             self._window_is_held = hold.is_requested
             self._marks.clear()
-        sent = {publisher: publisher.sent for publisher in imus if publisher.has_subscribers}
+        sent = {imu: imu.sent + imu.withheld for imu in imus if imu.has_subscribers}  # a fault is no slowness
         self._marks.append(_Mark(last, sent, session.ticked_at))
         return [self._clock(first, last), self._imus(), self._poses()]
 

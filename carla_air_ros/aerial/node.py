@@ -15,6 +15,7 @@ from carla_air_ros.aerial.moves import MoveSender
 from carla_air_ros.aerial.reply_checker import ReplyChecker
 from carla_air_ros.aerial.server_threads import ServerThreads
 from carla_air_ros.aerial.session import NewEpisode, Session
+from carla_air_ros.aerial.wind_schedule import WindSchedule
 from carla_air_ros.link.ends import NO_AIRSIM, AerialEnd, GroundNode
 from carla_air_ros.link.protocol import AerialUnavailable, FleetInfo, Request, TickMode
 from carla_air_ros.messages.tf import TfBroadcaster
@@ -63,6 +64,9 @@ class AirSimNode(BridgeNode[AerialParameters]):
         self._unreported_loss, self._report_loss_at = "", 0.0
         self._last_error = "no attempt to connect has ended yet"
         self._ros.throttle.is_lossless = self._is_held
+        self._ros.faults.outlast_publishers = True  # the faults and the winds go on after a reconnection
+        self._winds = WindSchedule()
+        self._episode: int | None = None  # of the last connection that had a tick
         self._tf = TfBroadcaster(self._ros.group())
         group = self._ros.group(TOPIC_PREFIX)
         self._settings = group.create_publisher("settings", "std_msgs/msg/String", latched_qos(1))
@@ -120,11 +124,13 @@ class AirSimNode(BridgeNode[AerialParameters]):
                 hold=HoldState(airsim_settings.step_refusal),
                 journal=self._journal,
                 tf=self._tf,
+                winds=self._winds,
                 fail=lambda error: ros.work_queue.post(lambda: self._lose(session, error)),
             )
-            session = self._session = Session(context, self._link)
+            session = self._session = Session(context, self._link, self._episode)
             undo.pop_all()
         self._settings.publish({"data": settings_text})
+        session.wind.update()
         session.idle()
         self._session_diagnostics = SessionDiagnostics(
             session, self._link, p.imu_rate, airsim_settings.clock_speed
@@ -164,6 +170,7 @@ class AirSimNode(BridgeNode[AerialParameters]):
     def _end_session(self, reason: str) -> None:
         session, self._session, self._session_diagnostics = self._session, None, None
         if session is not None:
+            self._episode = session.episode
             self._link.announce(FleetInfo(end_reason=reason))
             session.close()
 
@@ -187,7 +194,7 @@ class AirSimNode(BridgeNode[AerialParameters]):
                 if self._session is not None and not is_displaced:
                     self._session.restore()
             self._end_session("the aerial node is ending")
-            is_restored = not (journal.entries.get("paused") or journal.entries.get("had_control"))
+            is_restored = not any(map(journal.entries.get, ("paused", "had_control", "wind")))
             journal.close(is_settled=is_restored or is_displaced)
             work_queue.run_until(0.0)  # requests that are still waiting get their errors
 

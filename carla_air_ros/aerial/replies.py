@@ -302,6 +302,7 @@ METHODS = {
     "moveByRollPitchYawThrottle": Method(_flag, _COMMAND),
     "moveByAngleRatesThrottle": Method(_flag, _COMMAND),
     "cancelLastTask": Method(_nothing, "The drone may follow its next command late"),
+    "simSetWind": Method(_nothing, "The wind may not have changed, and the bridge asks again"),
     "simSetKinematics": Method(_nothing, "The drone may not have been teleported"),
 }
 # The calls of every tick that change nothing. Reading a collision clears it.

@@ -18,11 +18,13 @@ from carla_air_ros.aerial.sensors.image_scheduler import ImageScheduler
 from carla_air_ros.aerial.sensors.imu import ImuPoller
 from carla_air_ros.aerial.spawner import Spawner
 from carla_air_ros.aerial.state_publisher import StatePublisher
+from carla_air_ros.aerial.wind import Wind
 from carla_air_ros.frames import Motion, Pose
 from carla_air_ros.geo import Geography
 from carla_air_ros.link.ends import AerialEnd
 from carla_air_ros.link.protocol import AerialApi, FleetInfo, GroundTick, TickMode, TickReply
 from carla_air_ros.ros.fields import BadInput
+from carla_air_ros.ros.sensor_faults import SensorFaults
 from carla_air_ros.workers import start_thread
 
 CLOCK_READ_PERIOD_S = 1.0
@@ -39,7 +41,7 @@ class Session(AerialApi):
     A request whose own call has failed raises `ReplyError`, and the session goes on.
     """
 
-    def __init__(self, context: AerialContext, link: AerialEnd) -> None:
+    def __init__(self, context: AerialContext, link: AerialEnd, episode: int | None) -> None:
         self._context, self._link, self.hold_state = context, link, context.hold
         self.checker = context.rpc.checker
         p, threads, work_queue = context.parameters, context.threads, context.ros.work_queue
@@ -55,7 +57,9 @@ class Session(AerialApi):
         self._commands = FleetCommands(self._group, fleet, self.reset)
         self._discovery = Discovery(threads, work_queue, fleet, self._register_drones)
         self._spawner = Spawner(threads, work_queue, fleet, self._register_drones)
-        self._episode: int | None = None
+        self.wind, self._faults = Wind(context, self._group), context.ros.faults
+        self._fault_server = SensorFaults(self._group, fleet.sensor_topics)
+        self.episode = episode  # of the last tick, which may have come before this connection
         self.tick_mode: TickMode | None = None  # of the last tick
         self.real_time_factor = 1.0
         self._announced = FleetInfo()
@@ -81,13 +85,17 @@ class Session(AerialApi):
         self._images.await_acknowledgements()
 
     def tick(self, ground: GroundTick, mode: TickMode) -> TickReply:
-        if self._episode not in (None, ground.episode):
+        if self.tick_mode is None:
+            self._begin(ground)
+        if self.episode != ground.episode:
             raise NewEpisode("CARLA has begun a new episode")
         if (last := self.publisher.last) and (ground.id < last.id or ground.stamp_ns < last.stamp_ns):
             raise NewEpisode("the ground node's ticks have gone back in time")
-        self._episode, self._heard_at, self.tick_mode = ground.episode, time.monotonic(), mode
+        self._heard_at, self.tick_mode = time.monotonic(), mode
         self.real_time_factor = ground.real_time_factor
         self.physics.before_reading()
+        self._faults.on_tick(ground.stamp_ns)
+        self.wind.on_tick(ground.stamp_ns)
         if not (self.calibration.is_settled and self.fleet.drones):
             with contextlib.suppress(ReplyError):  # the next tick tries again
                 self._calibrate(ground, is_exact=mode is not TickMode.FOLLOWED)
@@ -102,6 +110,7 @@ class Session(AerialApi):
         self.physics.on_tick(tick.stamp_ns / 1e9, ground.step_ns / 1e9)
         if mode is TickMode.STEPPED:
             self._images.await_images()
+            self._faults.await_released()
         elif mode is TickMode.FOLLOWED:
             self._images.request(tick, before_next_tick=False)
         self._discovery.poll_vehicle_list(skipped_s=ground.step_ns / 1e9 if self.parking.is_parked else 0.0)
@@ -124,8 +133,12 @@ class Session(AerialApi):
                 "the drones cannot be reset before their origin in map is measured, which takes a few ticks"
             )
         last = self.publisher.last
+        self.wind.reset()
         with self._imus.lock:
-            self.fleet.reset(first_tick_id=last.id + 1 if last else 0)
+            try:
+                self.fleet.reset(first_tick_id=last.id + 1 if last else 0)
+            finally:  # only now has the last sample from before the reset come
+                self._faults.clear()
         self.physics.send_new_orders()
 
     def place_bodies(self, poses: dict[str, Pose]) -> None:
@@ -143,6 +156,14 @@ class Session(AerialApi):
         return self._spawner.spawn(name, pose)
 
     # The session's own life
+
+    def _begin(self, first: GroundTick) -> None:
+        """The winds and the faults of an earlier connection go on, unless their clock has ended."""
+        if self.episode not in (None, first.episode) or first.stamp_ns < self._faults.now_ns:
+            self._faults.clear()
+            self._faults.on_tick(first.stamp_ns)
+            self.wind.reset()
+        self.episode = first.episode
 
     def _calibrate(self, ground: GroundTick, is_exact: bool) -> None:
         """Refine the NED origins. The drones get their topics as soon as they can be placed in `map`."""
@@ -186,6 +207,7 @@ class Session(AerialApi):
         """Undo what the bridge did to AirSim."""
         self.physics.restore()
         self.fleet.restore()
+        self.wind.reset()
 
     def close(self) -> None:
         self._imus.close()

@@ -213,6 +213,11 @@ class ClientNode:
             self._clients[service] = self.node.create_client(required_type(type_name), service)
         return self._clients[service]
 
+    def _matched_client(self, service: str, type_name: str) -> Any:
+        """As `client`, for one that the next `await_discovery` makes sure of."""
+        self._has_new_endpoints |= service not in self._clients
+        return self.client(service, type_name)
+
     def call(self, service: str, type_name: str, fields: Any = None, timeout_s: float = TIMEOUT_S) -> Any:
         client, now = self.client(service, type_name), time.monotonic()
         # To ask the graph for the server costs as much as to send the request.
@@ -239,8 +244,7 @@ class ClientNode:
 
     def call_async(self, service: str, type_name: str, fields: Any = None) -> Any:
         """Send a request that reaches the bridge before any later one, and return its future."""
-        self._has_new_endpoints |= service not in self._clients
-        client = self.client(service, type_name)
+        client = self._matched_client(service, type_name)
         self.await_discovery()
         return self._send(client, fields)
 

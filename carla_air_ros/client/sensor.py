@@ -1,7 +1,8 @@
 """One sensor's samples, as the client reads them."""
 
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from rclpy.serialization import deserialize_message
 
 from carla_air_ros.client.control import BridgeControl
 from carla_air_ros.client.decoding import cloud_array, raw_image_array, raw_motion, raw_stamp_ns
+from carla_air_ros.client.faults import PATIENCE_S, FaultWatch, set_fault
 from carla_air_ros.client.node import LATCHED, POLL_S, MessageQueue, required_type
 from carla_air_ros.client.objects import ObjectDecoder
 from carla_air_ros.errors import BridgeError
@@ -18,6 +20,7 @@ EVENTS_KEPT = 1000
 # A step is answered after its samples are published, so these waits cover only the transport. The short one
 # is for a sample that may well not exist.
 SHORT_WAIT_S, FIRST_WAIT_S, LONG_WAIT_S = 0.1, 1.0, 5.0
+_ASK_PERIOD_S = 0.5
 _VALUES: dict[str, Callable[[Any], Any]] = {
     "sensor_msgs/msg/PointCloud2": cloud_array,
     "std_msgs/msg/Float32": lambda message: message.data,
@@ -46,6 +49,8 @@ class Sensor:
         self._decoder = ObjectDecoder() if type_name == ObjectDecoder.TYPE_NAME else None
         self._queue: MessageQueue | None = None
         self._raw: bytes | None = None
+        self._faults = FaultWatch(bridge.node, topic)
+        self._awaited_ns = 0  # the newest sample that has passed a fault, and has been waited for
         self._is_from_before_reset = self._is_unwanted = False
         self._steps_unseen = 0  # `_step_count` when the sensor came on, or at the last reset
 
@@ -80,6 +85,25 @@ class Sensor:
     def read_message(self) -> Any:
         """As `read`, but a sample is always the ROS message."""
         return self._read(self._message)
+
+    def add_dropout(self, *, start_s: float = 0.0, duration_s: float | None = None) -> None:
+        """Lose the samples of a span of simulation time. It begins `start_s` after the last tick."""
+        set_fault(self._bridge.node, self.topic, "dropout", start_s=start_s, duration_s=duration_s)
+
+    def add_delay(self, delay_s: float, *, start_s: float = 0.0, duration_s: float | None = None) -> None:
+        """Publish the samples of a span `delay_s` late. They keep their stamps."""
+        span = {"start_s": start_s, "duration_s": duration_s}
+        set_fault(self._bridge.node, self.topic, "delay", delay_s=delay_s, **span)
+
+    def add_bias(
+        self, *, start_s: float = 0.0, duration_s: float | None = None, **offsets: float | Sequence[float]
+    ) -> None:
+        """Add offsets to the samples of a span, as in `add_bias(position_m=(3, 0, 0))` for a GNSS."""
+        set_fault(self._bridge.node, self.topic, "bias", bias=offsets, start_s=start_s, duration_s=duration_s)
+
+    def clear_faults(self) -> None:
+        """End this sensor's faults, and cancel those that have not begun."""
+        set_fault(self._bridge.node, self.topic, "clear")
 
     def _message(self, raw: bytes) -> Any:
         return deserialize_message(raw, required_type(self.type_name))
@@ -123,36 +147,64 @@ class Sensor:
         return self._bridge.time_ns - stamp_ns <= self._schedule.oldest_s * 1e9
 
     def _await_sample(self) -> None:
+        """Wait for the sample to give, unless the bridge says that a fault keeps it back."""
+        faults = self._faults
+        ask_at, faults.is_withheld = time.monotonic() + (0.0 if faults.is_withheld else PATIENCE_S), False
+
+        def is_settled() -> bool:
+            nonlocal ask_at
+            if self._has_sample():
+                return True
+            if time.monotonic() < ask_at:
+                return False
+            ask_at = time.monotonic() + _ASK_PERIOD_S
+            return faults.ask()
+
+        self._await_sample_or_fault(is_settled)
+        if faults.is_withheld:
+            self._await_delayed(faults.sent_ns or 0)
+
+    def _await_delayed(self, sent_ns: int) -> None:
+        """Wait once for the last sample that has passed a fault. It may be older than our subscription."""
+
+        def has_arrived() -> bool:
+            self._take()
+            return (self._raw_stamp_ns() or 0) >= sent_ns
+
+        self._bridge.node.spin_until(has_arrived, FIRST_WAIT_S * (sent_ns != self._awaited_ns), POLL_S)
+        self._awaited_ns = sent_ns
+        if self._is_from_before_reset:
+            self._raw = None
+
+    def _await_sample_or_fault(self, is_settled: Callable[[], bool]) -> None:
         bridge, node, schedule = self._bridge, self._bridge.node, self._schedule
-        if schedule.is_latched and node.spin_until(self._has_sample, LONG_WAIT_S, POLL_S):
+        if schedule.is_latched and node.spin_until(is_settled, LONG_WAIT_S, POLL_S):
             return
         # A latched message is worth no tick in a world that someone else has paused.
         if (schedule.is_latched and not bridge._has_paused) or not bridge.is_paused:
-            node.wait(self._has_sample, f"a sample on {self.topic}", period_s=POLL_S)
+            node.wait(is_settled, f"a sample on {self.topic}", period_s=POLL_S)
         elif not bridge._lease.is_holder and (holder := bridge.other_holder):
-            node.wait(self._has_sample, f"{holder} to step the world for {self.topic}", period_s=POLL_S)
+            node.wait(is_settled, f"{holder} to step the world for {self.topic}", period_s=POLL_S)
         elif bridge._step_count == self._steps_unseen:  # no tick has been made for this sensor
-            self._step_for_sample()
+            self._step_for_sample(is_settled)
         elif (schedule.oldest_s > 0 or schedule.has_gaps) and (
             self._raw is None or self._is_from_before_reset
         ):
-            if not node.spin_until(self._has_sample, SHORT_WAIT_S, POLL_S):
+            if not node.spin_until(is_settled, SHORT_WAIT_S, POLL_S):
                 self._raw = None  # its first is not due yet
-        elif not node.spin_until(
-            self._has_sample, SHORT_WAIT_S if schedule.has_gaps else LONG_WAIT_S, POLL_S
-        ):
+        elif not node.spin_until(is_settled, SHORT_WAIT_S if schedule.has_gaps else LONG_WAIT_S, POLL_S):
             if self._is_from_before_reset:
                 self._raw = None
             instead = "None" if self._raw is None else "the sample before"
             warnings.warn(
-                f"{self.topic} has no sample of the last tick, so read gives {instead}", stacklevel=4
+                f"{self.topic} has no sample of the last tick, so read gives {instead}", stacklevel=5
             )
 
-    def _step_for_sample(self) -> None:
+    def _step_for_sample(self, is_settled: Callable[[], bool]) -> None:
         bridge = self._bridge
         bridge.step()
-        if not bridge.node.spin_until(self._has_sample, FIRST_WAIT_S, POLL_S):
-            bridge.step_until(self._has_sample, f"a sample on {self.topic}")
+        if not bridge.node.spin_until(is_settled, FIRST_WAIT_S, POLL_S):
+            bridge.step_until(is_settled, f"a sample on {self.topic}")
 
 
 def _required(sensor: Sensor, sample: Any) -> Any:

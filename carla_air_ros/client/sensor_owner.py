@@ -254,7 +254,8 @@ class SensorOwner:
         An image or a cloud is a numpy array, `objects` is `Objects`, a speed is a float, and any other
         sample is the ROS message. An event sensor gives a list of the samples since the last read. A slow
         sensor gives its newest sample, or None before its first. If no step was made since the sensor came
-        on, or since a reset, then a paused world is stepped until there is a sample.
+        on, or since a reset, then a paused world is stepped until there is a sample. During a dropout or
+        a delay, it is the newest sample that has passed, or None.
         """
         return self.sensor(sensor).read()
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from carla_air_ros.client.arguments import check_numbers, check_pose
 from carla_air_ros.client.control import BridgeControl
+from carla_air_ros.client.json_command import send_json
 from carla_air_ros.client.lease import Spawned
 from carla_air_ros.client.node import AERIAL_NODE, ATTACH_S, DISCOVERY_S, ClientNode, required_type
 from carla_air_ros.client.objects import Objects
@@ -16,12 +17,14 @@ from carla_air_ros.client.sensor_owner import SensorOwner, spawn_object, unknown
 from carla_air_ros.client.transforms import TransformListener
 from carla_air_ros.client.vehicles import Car, Drone, Entity
 from carla_air_ros.errors import ConfigError
-from carla_air_ros.frames import Pose
+from carla_air_ros.frames import Pose, Vector
 from carla_air_ros.link.lease import Command
 from carla_air_ros.parameters import MAX_SEED
 from carla_air_ros.rig import kinds
 from carla_air_ros.ros.fields import find_type
 from carla_air_ros.ros.frame_lookup import TF_MESSAGE
+
+_NO_WIND = "there is no wind, since the bridge has no aerial node, or that node is not connected to AirSim"
 
 
 def weather_presets() -> list[str]:
@@ -189,6 +192,28 @@ class Simulation(BridgeControl):
             send({"data": preset})
         if fields:
             send({"data": json.dumps(self.weather | {name: float(value) for name, value in fields.items()})})
+
+    @property
+    def wind(self) -> Vector:
+        """The air's velocity in `map` during the coming step."""
+        x, y, z = send_json(self.node, f"{AERIAL_NODE}/_get_wind", {}, _NO_WIND)
+        return x, y, z
+
+    def set_wind(
+        self,
+        x_m_s: float,
+        y_m_s: float,
+        z_m_s: float = 0.0,
+        *,
+        start_s: float = 0.0,
+        duration_s: float | None = None,
+    ) -> None:
+        """Let the air move with this velocity in `map`, from `start_s` after the last tick.
+
+        With `duration_s` it is a gust, after which the earlier wind blows again. Only drones feel wind.
+        """
+        command = {"velocity_m_s": (x_m_s, y_m_s, z_m_s), "start_s": start_s, "duration_s": duration_s}
+        send_json(self.node, f"{AERIAL_NODE}/_set_wind", command, _NO_WIND)
 
     def transform(self, target_frame: str, source_frame: str) -> Pose:
         """The pose of `source_frame` in `target_frame` at the last tick, as tf2's `lookup_transform`."""

@@ -20,6 +20,7 @@ from carla_air_ros.ground.client.traffic_manager import TrafficManager
 from carla_air_ros.ground.client.weather import weather_preset
 from carla_air_ros.ground.context import GroundContext
 from carla_air_ros.ground.health import DiagnosticTask
+from carla_air_ros.ground.sensors.faults import serve_sensor_faults
 from carla_air_ros.ground.services.background_control import BackgroundControl
 from carla_air_ros.ground.services.describe import DescribeService
 from carla_air_ros.ground.services.entities import EntityServices
@@ -190,6 +191,7 @@ class CarlaNode(BridgeNode[GroundParameters]):
         self._servers = [
             WorldCommands(context),
             BackgroundControl(context),
+            serve_sensor_faults(context),
             DescribeService(context),
             ObjectServices(context, actor_factory, tracker),
             EntityQueries(context),

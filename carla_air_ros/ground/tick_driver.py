@@ -102,6 +102,7 @@ class TickDriver(GroundSide):
         context.tick, self._answered_at = tick, time.monotonic()
         self._tick_gap_s = tick.received_at - last.received_at
         self._status.publish_clock(tick)
+        context.ros.faults.on_tick(tick.stamp_ns)
         self._tracker.update(tick)
         self._riding.amend_tick(tick)
         for plugin in entities.plugins_with(ActorPlugin.amend_tick):
@@ -145,6 +146,7 @@ class TickDriver(GroundSide):
     def await_sensors(self) -> None:
         context = self._context
         context.samples.wait_for_samples(context.entities.plugins_with(ActorPlugin.is_pending), context.tick)
+        context.ros.faults.await_released()
 
     def idle(self) -> None:
         self._keep_ownership()

@@ -20,6 +20,7 @@ LOCKSTEP_TOPICS = ("external_start", "external_control")
 SCENE_TOPICS = ("scene/town", "scene/actors", "scene/traffic_lights", "scene/labels")
 OCCUPANCY_TOPICS = ("occupancy/lanes", "occupancy/obstacles")
 WEATHER_TOPIC, BACKGROUND_TOPIC = "weather_cmd", "background_cmd"
+FAULT_TOPIC = "sensor_fault"
 DESCRIPTION_TOPIC = "robot_description"
 WALKER_TOPICS = ("walker_control_cmd",)
 DRONE_COMMANDS = (

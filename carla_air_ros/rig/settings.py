@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from carla_air_ros import frames
-from carla_air_ros.frames import Pose
+from carla_air_ros.frames import ZERO, Pose, Vector
 from carla_air_ros.geo import Fix
 from carla_air_ros.rig import document
 from carla_air_ros.rig.cameras import POSE_KEYS, CameraSpec, pose_frd, read_cameras
@@ -86,6 +86,8 @@ class AirSimSettings:
     warnings: list[str] = field(default_factory=list)
     clock_type: str = "SteppableClock"
     external_cameras: list[CameraSpec] = field(default_factory=list)
+    wind_ned: Vector = ZERO
+    wind_refusal: str = ""  # why the wind cannot be set, if so
 
     @property
     def default_drone(self) -> str:
@@ -195,6 +197,8 @@ def _check_world_keys(root: ServerSection, settings: AirSimSettings) -> None:
         settings.warnings.append(
             f"{root.place}: with PhysicsEngineName {engine}, commands do not move a drone"
         )
+        # With a name that AirSim does not know, there is no engine, and `simSetWind` would crash.
+        settings.wind_refusal = f"AirSim's PhysicsEngineName is {engine}, and only FastPhysicsEngine has wind"
     drones = settings.drones.values()
     if any(drone.vehicle_type == "arducopter" for drone in drones):
         settings.notes.append(
@@ -241,7 +245,7 @@ def parse(text: str, source: str) -> AirSimSettings:
     drones = {name: _drone(name, vehicle, defaults, warnings) for name, vehicle in created.items()}
     has_px4 = any(drone.vehicle_type == "px4multirotor" for drone in drones.values())
     clock_type = root.text("ClockType") or ("ScalableClock" if has_px4 else "SteppableClock")
-    origin = root.section("OriginGeopoint")
+    origin, wind = root.section("OriginGeopoint"), root.section("Wind").number
     settings = AirSimSettings(
         clock_speed=math.floor(speed) if clock_type == "SteppableClock" and speed > 1 else speed,
         origin=Fix(*map(origin.number, ("Latitude", "Longitude", "Altitude"), _DEFAULT_ORIGIN)),
@@ -250,6 +254,7 @@ def parse(text: str, source: str) -> AirSimSettings:
         warnings=warnings,
         clock_type=clock_type,
         external_cameras=read_cameras(root.section("ExternalCameras"), warnings),
+        wind_ned=(wind("X"), wind("Y"), wind("Z")),
     )
     _check_world_keys(root, settings)
     return settings

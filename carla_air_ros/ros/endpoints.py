@@ -9,7 +9,7 @@ import rclpy.publisher
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
 
-from carla_air_ros.names import FrameNames, joined
+from carla_air_ros.names import FrameNames, joined, longest_prefix
 from carla_air_ros.ros.action import ActionEndpoint, ActionGoal
 from carla_air_ros.ros.command_queue import (
     MAX_BYTES,
@@ -22,6 +22,7 @@ from carla_air_ros.ros.command_queue import (
 )
 from carla_air_ros.ros.command_reader import CommandReader
 from carla_air_ros.ros.executor_calls import ExecutorCalls, NotForExecutor
+from carla_air_ros.ros.fault_gate import FaultGates
 from carla_air_ros.ros.fields import BadInput, Fields, decode_message
 from carla_air_ros.ros.logger import ThrottledLogger
 from carla_air_ros.ros.optional_types import OptionalTypes
@@ -51,6 +52,7 @@ class NodeInterface:
         self.command_queue = CommandQueue(work_queue)
         self.commands = CommandReader(node, self.command_queue, self.executor.fail)
         self.throttle = Throttle()
+        self.faults = FaultGates(self.executor.fail)
         self.publishers: dict[LazyPublisher, None] = {}  # an ordered set
         # A server outlives its group, so that the goals that the group's end cuts short get their results.
         self.actions: dict[str, ActionEndpoint] = {}
@@ -111,10 +113,15 @@ class EndpointGroup:
         no_events = rclpy.publisher.PublisherEventCallbacks(use_default_callbacks=False)
         qos = self.ros.qos.apply(qos or reliable_qos(), topic, PUBLISHER, type_name)
         ros_publisher = self.ros.node.create_publisher(message_type, topic, qos, event_callbacks=no_events)
-        publisher = LazyPublisher(ros_publisher, self.ros.throttle)
+        publisher = LazyPublisher(ros_publisher, self.ros.throttle, topic)
         self._publishers.append(publisher)
         self.ros.publishers[publisher] = None
+        self.ros.faults.on_new_publisher(topic, publisher)
         return publisher
+
+    def topics_under(self, name: str) -> dict[str, LazyPublisher]:
+        """The publishers of this name or below it, by their topics."""
+        return {p.name: p for p in self._publishers if longest_prefix(p.name, [self._name(name)])}
 
     def subscribe_setpoint(
         self,
@@ -230,6 +237,7 @@ class EndpointGroup:
         for publisher in self._publishers:
             ros_publisher, publisher.ros_publisher = publisher.ros_publisher, None
             del self.ros.publishers[publisher]
+            self.ros.faults.on_closed_publisher(publisher.name)
             if ros_publisher is not None and not self.ros.work_queue.closed:  # or `destroy_node` does it
                 self.ros.node.destroy_publisher(ros_publisher)
         for service in self._services:

@@ -108,6 +108,7 @@ class BridgeNode(Node, Generic[P]):
             self._ros.work_queue.close()
             self._await_thread(thread, 2 * self._params.timeout)
             self._thread = None
+            self._ros.faults.close()
             for action in self._ros.actions.values():
                 action.destroy()
         # Fast DDS searches through the remaining readers at each deletion, so the publishers go last.

@@ -18,6 +18,8 @@ from carla_air_ros.ros.drops import REFUSED_BY_MIDDLEWARE, SLOW_TO_SEND, DropCau
 from carla_air_ros.ros.fields import Fields, Stamp, fill
 from carla_air_ros.ros.throttle import FRAGMENT_BYTES, Throttle
 
+Serialized = bytes | bytearray
+
 
 def reliable_qos(depth: int = 10) -> QoSProfile:
     return QoSProfile(depth=depth)
@@ -59,7 +61,8 @@ class LazyPublisher:
     It does nothing if its message package is absent, or once it is closed.
     """
 
-    def __init__(self, publisher: Publisher | None, throttle: Throttle | None = None) -> None:
+    def __init__(self, publisher: Publisher | None, throttle: Throttle | None = None, name: str = "") -> None:
+        self.name = name  # relative to the node's namespace, and before any remapping
         self._throttle, self._was_slow = throttle or Throttle(), False
         self.ros_publisher = publisher
         self.type: Any = publisher.msg_type if publisher else None
@@ -67,6 +70,8 @@ class LazyPublisher:
         # This is asked many times per tick, and rclpy's wrapper triples its cost.
         self._count_subscribers = publisher.handle.get_subscription_count if publisher else int
         self.sent = 0
+        self.gate: Callable[[Any], None] | None = None  # while a sensor has a fault, this gets its messages
+        self.withheld = 0  # by faults
         self.drops = DropCounter()
         self._template: Template | None = None
         self._native_image: rcl_publish.NativeImage | None = None
@@ -109,6 +114,11 @@ class LazyPublisher:
         """As `publish_blob`, but `draw` writes the blob's bytes straight into the message."""
         if (publisher := self.ros_publisher) is None or self._template is None or self._is_held_back():
             return
+        if (gate := self.gate) is not None:  # it may keep the message, so that needs memory of its own
+            own = np.frombuffer(data := bytearray(self._template.size(size)), np.uint8)
+            self._template.pack_around(values, own)
+            draw(self._template.blob_of(own))
+            return gate(data)
         with borrow_buffer(self._template.size(size)) as message:
             self._template.pack_around(values, message)
             draw(self._template.blob_of(message))
@@ -116,7 +126,7 @@ class LazyPublisher:
 
     def publish_pixels(self, stamp: Stamp, pixels: np.ndarray) -> None:
         """As `publish_blob`, for the template of an `Image`. Where rcl allows, the pixels are not copied."""
-        if self._native_image is None:
+        if self._native_image is None or self.gate is not None:
             self.publish_blob(*stamp, blob=pixels)
         elif (publisher := self.ros_publisher) is not None and not self._is_held_back():
             self._send_large(
@@ -160,7 +170,16 @@ class LazyPublisher:
             self._packed = layout, Template(fill(self.type(), fields), list(_number_paths(fields)))
         self.publish_message(self._packed[1].pack(numbers))
 
+    def publish_past_gate(self, data: Serialized) -> None:
+        if len(data) < FRAGMENT_BYTES:
+            self._send_small(bytes(data))
+        elif (publisher := self.ros_publisher) is not None:
+            self._send_large(len(data), rcl_publish.publish, publisher, np.frombuffer(data, np.uint8))
+
     def publish_message(self, message: Any) -> None:
+        (self.gate or self._send_small)(message)
+
+    def _send_small(self, message: Any) -> None:
         if (publisher := self.ros_publisher) is None:
             return
         try:

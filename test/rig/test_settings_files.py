@@ -104,7 +104,7 @@ def check_bridge(path, parsed):
     found = bridge_reads(path)
     assert (sorted(found.drones), found.default_drone) == (list(vehicles), default)
     assert (found.clock_type, found.clock_speed) == (parsed["clock_type"], pytest.approx(real_speed(parsed)))
-    assert found.origin == pytest.approx(parsed["origin"])
+    assert [*found.origin, *found.wind_ned] == pytest.approx(parsed["origin"] + parsed["wind"])
     assert any("wrong labels" in warning for warning in found.warnings) == parsed["rewrites_all_labels"]
     check_bridge_cameras(found.external_cameras, parsed["external_cameras"])
     check_bridge_sensors(found.drone("added later").sensors, parsed["default_sensors"])

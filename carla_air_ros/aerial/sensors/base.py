@@ -21,6 +21,7 @@ class DroneSensor:
     """One sensor of a drone, other than a camera. Its kind's row gives it a topic and a frame."""
 
     publisher: LazyPublisher
+    is_ground_truth = False  # and so without faults
 
     def __init__(self, drone: DroneState, group: EndpointGroup, spec: SensorSpec, time_map: TimeMap) -> None:
         self.drone, self.group, self.spec, self.time_map = drone, group, spec, time_map

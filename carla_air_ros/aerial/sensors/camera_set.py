@@ -104,6 +104,11 @@ class CameraSet:
         self._tick_finder = TickFinder(context.history)
         self.gimbals = Gimbals(context.ros.log, context.threads, parent, self._cameras)
 
+    @property
+    def names(self) -> list[str]:
+        """The cameras' names in their topics."""
+        return [camera.token for camera in self._cameras]
+
     def subscribed_streams(self) -> dict[ImageStream, Camera]:
         return {s: c for s, c in self._streams.items() if c.is_ready and s.publishers.has_image_subscribers}
 

@@ -26,7 +26,7 @@ class Environment(PolledSensor):
     """The true gravity, air and position at the drone."""
 
     method = "simGetGroundTruthEnvironment"
-    needs_state = True
+    needs_state = is_ground_truth = True
 
     @property
     def call(self) -> Call:

@@ -268,6 +268,7 @@ class SimulationControl:
         context.samples.discard_before(world.get_snapshot().frame + 1)
         for plugin in context.entities.plugins_with(ActorPlugin.flush):
             plugin.flush()
+        context.ros.faults.clear()
         context.link.wait(drones, timeout_s)
         if (drones.done() and drones.exception() is None) or not context.link.connections:
             return

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from carla_air_ros import frames
-from carla_air_ros.aerial.airsim_types import Struct, fix_of, pose_of, quaternion_of, vector_of
+from carla_air_ros.aerial.airsim_types import Struct, fix_of, pose_of, quaternion_of, to_struct, vector_of
 from carla_air_ros.geo import AirSimGeography
 from carla_air_ros.tools.probe.airsim_client import SENSOR_GETTERS
 from carla_air_ros.tools.probe.fixture import Fixture, gap, transform
@@ -14,6 +14,7 @@ from carla_air_ros.tools.probe.verdict import REPORT_IT, Figures, Skip, at_least
 
 GRAVITY_NED = (0.0, 0.0, 9.80665)
 _VELOCITY_NED, _YAW_RATE_DEG_S, _FLIGHT_S = (4.0, -2.5, -1.0), 60.0, 1.0
+_WIND_NED = (12.0, -8.0, 0.0)
 _IN_FLIGHT = ("imu", "gps", "magnetometer", "barometer")
 
 
@@ -226,4 +227,28 @@ def air_distance(fixture: Fixture) -> Figures:
     return {"error_m": np.mean(errors_m), "noise_m": np.std(errors_m)}
 
 
-PROBES = [flight_state, air_imu, magnetometer, barometer, gps, air_lidar, air_distance]
+@probe(
+    "simSetWind takes the air's velocity in NED, in m/s, and the wind lasts until the next call",
+    f"A wind from set_wind will have the wrong direction or strength. {REPORT_IT}",
+    north_drift_m_s=(0.45, 1.0),
+    east_drift_m_s=(-0.5, -0.2),
+    calm_drift_m_s=at_most(0.1),
+)
+def wind(fixture: Fixture) -> Figures:
+    air, settings = fixture.air, fixture.airsim_settings
+    if settings.wind_refusal:
+        raise Skip(settings.wind_refusal)
+    fixture.hover(80)
+    fixture.save_backup(wind_ned=settings.wind_ned)  # AirSim cannot report its wind
+    drifts = []
+    for wind_ned, span_s in ((_WIND_NED, 1.5), (frames.ZERO, 0.6)):
+        air.call("simSetWind", to_struct(wind_ned))
+        fixture.put_drone(transform(fixture.above_site(80)))
+        air.let_run(span_s)
+        drifts.append(air.velocity_ned()[:2])
+    air.call("simSetWind", to_struct(settings.wind_ned))
+    (north, east), calm = drifts
+    return {"north_drift_m_s": north, "east_drift_m_s": east, "calm_drift_m_s": math.hypot(*calm)}
+
+
+PROBES = [flight_state, air_imu, magnetometer, barometer, gps, air_lidar, air_distance, wind]

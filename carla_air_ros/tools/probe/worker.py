@@ -15,6 +15,7 @@ import carla
 import numpy as np
 
 from carla_air_ros import protocol_version
+from carla_air_ros.aerial.airsim_types import to_struct
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.rig import settings
 from carla_air_ros.rpc import Connection, RemoteError
@@ -207,6 +208,8 @@ class Worker:
         try:
             if air is not None:
                 world_backup.restore_fovs(air, backup.get("fovs_deg", {}))
+                if "wind_ned" in backup:
+                    air.call("simSetWind", to_struct(backup["wind_ned"]))
                 if "drone" in backup:
                     world_backup.restore_drone(air, backup["drone"], backup["is_paused"])
                 elif backup.get("is_paused"):

@@ -11,6 +11,7 @@ import rclpy
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from carla_air_ros.client import ClientNode, required_type
+from carla_air_ros.client.faults import PATIENCE_S, FaultWatch
 from carla_air_ros.ros.fields import field_types
 from carla_air_ros.tools.record.rows import WHOLE_TICK, Gap, Row, Sample
 from carla_air_ros.tools.record.streams import CLOCK, PARKED, ROUNDING, STATUS, TF, Stream, Timing
@@ -89,6 +90,8 @@ class Aligner:
         }
         self._clock = self._queues.pop(CLOCK)
         self._periodic = [queue for queue in self._queues.values() if queue.stream.is_periodic]
+        self._faults = {queue: FaultWatch(node, queue.stream.topic) for queue in self._periodic}
+        self._withheld: set[_TopicQueue] = set()  # by a sensor's dropout or delay
         self._ticks: collections.deque[tuple[int, int]] = collections.deque(maxlen=TICKS_KEPT)  # stamp, id
         self._latched: collections.deque[tuple[Stream, bytes]] = collections.deque(maxlen=DEPTH)
         self._stamp_ns = self.step_ns = self._start_ns = 0
@@ -163,11 +166,22 @@ class Aligner:
         """Whether a stream's sample of this tick is due, and has not come yet."""
         return (
             queue.stream.timing is Timing.PROMPT
+            and queue not in self._withheld
             and not queue.stream.is_slow(self.step_ns / 1e9)
             and not (
                 queue.latest is None or queue.is_overdue or queue.reached_ns >= self._stamp_ns or queue.peek()
             )
         )
+
+    def _await_samples(self, is_complete: Callable[[], bool]) -> None:
+        """Wait for this tick's samples, except for those that a sensor's fault keeps back."""
+        self._withheld = {queue for queue in self._withheld if self._faults[queue].ask()}
+        if self._wait(is_complete, PATIENCE_S):
+            return
+        self._withheld |= {q for q in self._periodic if self._is_pending(q) and self._faults[q].ask()}
+        if not self._wait(is_complete, SAMPLE_WAIT_S):
+            for queue in filter(self._is_pending, self._periodic):
+                queue.is_overdue = True  # not waited for again until it publishes
 
     def next_row(self, longest_s: float, is_recorded: bool) -> Row | None:
         """The next tick's row, or None if no tick came. An unrecorded tick's row has only late samples."""
@@ -182,9 +196,7 @@ class Aligner:
             received.extend((queue, *due) for queue in queues for due in self._due(queue, clock))
             return not any(map(self._is_pending, queues))
 
-        if not self._wait(lambda: is_complete(self._periodic), SAMPLE_WAIT_S):
-            for queue in filter(self._is_pending, self._periodic):
-                queue.is_overdue = True  # not waited for again until it publishes
+        self._await_samples(lambda: is_complete(self._periodic))
         is_complete([queue for queue in self._queues.values() if not queue.stream.is_periodic])
         row = Row(None, self._stamp_ns)
         if is_recorded and (tick_id := self._tick_id_of(clock)) is not None:

@@ -49,6 +49,7 @@ class History:
         self._moments: dict[int, Moment] = {}
         self._stamps_ns: list[int] = []
         self._written_ns: list[int] = []
+        self._forgotten_ns = 0  # a sensor's delay can outlast the history
         self._fixed: dict[str, Edge] = {}
         self.map_frame = ""  # it may have been renamed
         self.first_edges: dict[str, tuple[Edge, bool]] = {}  # of each frame, and whether it is fixed
@@ -63,7 +64,8 @@ class History:
         """The moment of a sample's own tick. For a sample between two ticks, that is the later one."""
         index = bisect.bisect_left(self._stamps_ns, sample.stamp_ns)
         is_between = sample.stream.timing is Timing.FAST and index < len(self._stamps_ns)
-        return self.at(self._stamps_ns[index] if is_between else sample.stamp_ns)
+        is_known = sample.stamp_ns > self._forgotten_ns
+        return self.at(self._stamps_ns[index] if is_between and is_known else sample.stamp_ns)
 
     def add(self, sample: Sample) -> None:
         topic = sample.stream.topic
@@ -119,6 +121,7 @@ class History:
         too_old = bisect.bisect_left(self._stamps_ns, self._written_ns[-2:][0] - self._span_ns)
         for old_ns in self._stamps_ns[:too_old]:
             del self._moments[old_ns]
+            self._forgotten_ns = max(self._forgotten_ns, old_ns)
         del self._stamps_ns[:too_old]
         for old_ns in self._stamps_ns[: bisect.bisect_left(self._stamps_ns, self._written_ns[0])]:
             self._moments[old_ns].images.clear()

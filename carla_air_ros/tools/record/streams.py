@@ -33,7 +33,7 @@ ROUNDING = 1.001
 _BRIDGE = "(?:carla|airsim_node)"
 _CONTEXT = (
     f"{CLOCK}|{TF}|{TF_STATIC}|{STATUS}|{OBJECTS}|{MARKERS}|{PARKED}|{LIGHTS}/.*|carla/world_info"
-    f"|{ORIGIN}|airsim_node/time_reference"
+    f"|{ORIGIN}|airsim_node/time_reference|airsim_node/wind"
 )
 COMMANDS = f"{_BRIDGE}/.+/(?:{'|'.join((*reserved_names.VEHICLE_COMMANDS, *reserved_names.DRONE_COMMANDS))})"
 _MODEL_OUTPUTS = "carla/.+/external_outputs"  # an external model's, and not the bridge's

@@ -103,6 +103,7 @@ def use_every_call(system, spawns):
     if spawns:
         pose = {"initial_pose.pose.position": (400, 280 + 3 * (number := next(system.spawns)), 30)}
         ros.call("/spawn_entity", {"name": f"extra{number}", "uri": "airsim.drone", **pose})
+    ros.send("/airsim_node/set_wind", {"data": json.dumps({"velocity_m_s": [1, 0, 0], "duration_s": 0.2})})
     system.run(0.3)
     system.pause()
     if "moveByVelocityZ" in system.plan.unfinished:

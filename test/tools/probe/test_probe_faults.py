@@ -72,6 +72,7 @@ FAULTS = [
     ("own_clock", "rate_of_expected", reply("getMultirotorState", "timestamp", to=lambda ns: ns // 2)),
     ("free_calls", "calls_that_waited", served_as("getHomeGeoPoint", "listVehicles", [])),
     ("blocking_calls", "simGetCameraInfo_ticks", served_as("simGetCameraInfo", "ping", [])),
+    ("wind", "east_drift_m_s", request("simSetWind", 0, to=north_and_east_swapped)),
     ("pause", "snapshots_in_pause", served_as("simPause", "ping", [])),
     ("parked_steps", "clock_moved_in_pause_ms", served_as("simPause", "ping", [])),
     ("lockstep", "median_skew_ms", request("simContinueForTime", 0, to=lambda s: s + 0.07)),
