@@ -66,6 +66,12 @@ def test_calls_prints_the_papers_seven_rows():
     assert len(re.findall(r"\| [a-z ]+ \| \d+ \| \d+ \|", run("calls.py", "--calls", "60"))) == 7
 
 
+@pytest.mark.long
+def test_wind_finds_the_sandbox_close_to_airlib():
+    rows = re.findall(r"\| [a-z]+((?: \| [\d.]+){8}) \|", run("wind.py", "--brief"))
+    assert len(rows) == 4 and max(map(float, "".join(rows).replace("|", "").split())) < 0.1
+
+
 def test_flight_measures_lockstep():
     output = run("flight.py", "--only", "lockstep", "--ticks=60", "--clock-speeds=10")
     assert len(re.findall(r"\| lockstep, ClockSpeed 10, \w+ \| skew \d+ ms", output)) == 2, output

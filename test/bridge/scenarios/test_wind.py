@@ -64,7 +64,8 @@ def test_a_drone_drifts_as_on_airlib_and_one_with_a_goal_stays_near_it(sim):
     drone.teleport(goal)
     sim.set_wind(-6, -9)  # AirLib's second wind, in `map`
     sim.step(100)
-    assert np.subtract(drone.pose.position, goal.position) == pytest.approx((-0.08, -0.2, 0), abs=0.02)
+    on_airlib_m = (-0.097, -0.235, -0.003)
+    assert np.subtract(drone.pose.position, goal.position) == pytest.approx(on_airlib_m, abs=0.02)
     for _ in range(16):
         drone.set_velocity(0, 0, 0)
         sim.step(5)
