@@ -7,10 +7,7 @@ from carla_air_ros.aerial.airsim_types import to_struct
 from carla_air_ros.aerial.connection import ATTEMPTS
 from carla_air_ros.aerial.context import AerialContext
 from carla_air_ros.frames import Vector
-from carla_air_ros.messages.motion import header
-from carla_air_ros.names import MAP
 from carla_air_ros.ros.endpoints import EndpointGroup
-from carla_air_ros.ros.fields import stamp_of
 from carla_air_ros.ros.json_command import SPAN_KEYS, JsonCommand, NotReady, offer_service, offer_topic
 from carla_air_ros.ros.publisher import latched_qos
 
@@ -27,13 +24,13 @@ class Wind:
     """
 
     def __init__(self, context: AerialContext, group: EndpointGroup) -> None:
-        self._context, self._group, self._schedule = context, group, context.winds
+        self._context, self._schedule = context, context.winds
         self._start = frames.add(frames.ZERO, frames.map_from_ned_vector(context.airsim_settings.wind_ned))
         # None if unknown: an earlier connection or a dead run has changed it, or a call has failed.
         self._blowing: Vector | None = None if context.journal.entries.get("wind") else self._start
         self._wanted = self._start
         self._change_at_ns = math.inf
-        self._publisher = group.create_publisher("wind", "geometry_msgs/msg/Vector3Stamped", latched_qos(1))
+        self._publisher = group.create_publisher("wind", "geometry_msgs/msg/Vector3", latched_qos(1))
         offer_topic(group, "set_wind", "wind", self._on_command)
         offer_service(group, "set_wind", "wind", self._on_command)
         offer_service(group, "get_wind", "wind", lambda _: self._wanted)
@@ -73,7 +70,7 @@ class Wind:
             self._blowing = self._wanted
             context.journal.note(wind=self._wanted != self._start)
         if is_change or not self._publisher.sent:
-            self._publisher.publish({**header(self._group, MAP, stamp_of(now_ns)), "vector": self._wanted})
+            self._publisher.publish(dict(zip("xyz", self._wanted, strict=True)))
         return True
 
     def reset(self) -> None:

@@ -55,7 +55,6 @@ def test_with_both_moving_every_stamp_resolves_in_one_tree_that_follows_the_acto
         "lane_invasion",
         "compressed",
         "drone_state",
-        "wind",
         "occupancy/lanes",
         "occupancy/obstacles",
     )

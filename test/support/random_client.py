@@ -56,6 +56,12 @@ CHOICES = {
 TEXTS = {
     "carry_by_teleport": ["", "ego_vehicle"],
     "set_weather": ["WetCloudyNoon", '{"cloudiness": 70}'],
+    "set_wind": ['{"velocity_m_s": [3, -1, 0]}', '{"velocity_m_s": [-9, 4, 1], "duration_s": 0.3}'],
+    "sensor_fault": [
+        f'{{"sensor": "{owner}", "fault": {fault}, "duration_s": 0.3}}'
+        for owner in ("ego_vehicle", DRONE)
+        for fault in ('"dropout"', '"delay", "delay_s": 0.2')
+    ],
     "background_control": ['{"extra": [0.4, 0.1, 0]}'],
 }
 

@@ -15,7 +15,7 @@ from carla_air_ros.client import connect
 from carla_air_ros.frames import Pose
 from carla_air_ros.rig import settings
 from support.proxy import Fault, Proxy
-from support.ros import ns, xyz
+from support.ros import xyz
 from support.system import System
 
 AIRLIB = np.genfromtxt(
@@ -56,7 +56,7 @@ def test_airsims_wind_is_left_alone_until_one_is_asked_for(system, sim):
     sim.reset()
     sim.step(2)
     assert (sim.wind, system.winds_ned) == (START, [])
-    assert tuple(xyz(system.ros.one("/airsim_node/wind").vector)) == START
+    assert tuple(xyz(system.ros.one("/airsim_node/wind"))) == START
 
 
 def test_a_drone_drifts_as_on_airlib_and_one_with_a_goal_stays_near_it(sim):
@@ -74,14 +74,15 @@ def test_a_drone_drifts_as_on_airlib_and_one_with_a_goal_stays_near_it(sim):
 
 
 def test_a_gust_from_ros_blows_for_its_ticks_and_a_reset_restores_the_start(system, sim):
-    winds, start_ns = system.ros.listen("/airsim_node/wind"), sim.time_ns
+    winds = system.ros.listen("/airsim_node/wind")
+    assert winds[0].x == -6
     gust = {"velocity_m_s": [14, -8, 2], "start_s": 0.1, "duration_s": 0.15}
     system.ros.send("/airsim_node/set_wind", {"data": json.dumps(gust)})
     system.ros.do("/step_simulation", {"steps": 0})  # it waits for the new publisher's handshake
     del system.winds_ned[:]
     seen = [sim.step() and sim.wind for _ in range(6)]
     assert seen == [(-6, -9, 0), *[(14, -8, 2)] * 3, *[(-6, -9, 0)] * 2]
-    assert [(round((ns(w) - start_ns) / 5e7), w.vector.x) for w in (winds[1], winds[2])] == [(2, 14), (5, -6)]
+    assert [tuple(xyz(winds[index])) for index in (1, 2)] == [(14, -8, 2), (-6, -9, 0)]
     sim.set_wind(20, 0, start_s=0.1)
     sim.reset()
     sim.step(4)
