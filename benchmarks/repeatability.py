@@ -55,6 +55,12 @@ def disturb(sim, rng):
     car, drone = sim.car(), sim.drone()
     sim.reset(rng.randrange(1000, 2**31))
     sim.set_weather(rng.choice(weather_presets()))
+    sim.set_traffic_lights(rng.choice(["red", "green"]), rng.sample(lights := sim.traffic_lights(), len(lights) // 2))
+    traffic = sim.entity_names("^(traffic|walker)_")
+    for name in rng.sample(traffic, len(traffic) // 4):
+        sim.entity(name).follow_route([(rng.uniform(-100, 100), rng.uniform(-100, 100))], rng.uniform(1, 9))
+    for name in rng.sample(traffic, len(traffic) // 4):
+        sim.entity(name).set_speed(rng.uniform(0.0, 5.0))
     car.set_pedals(throttle=rng.uniform(0.3, 1.0), steer=rng.uniform(-1.0, 1.0))
     velocity = rng.uniform(-8, 8), rng.uniform(-8, 8), rng.uniform(-2, 4), rng.uniform(-1, 1)
     for _ in range(rng.randrange(15, 60)):

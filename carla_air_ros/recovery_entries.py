@@ -59,6 +59,7 @@ _ENTRIES = {
     "spawning": _is_spawning,
     "actors": [_integer(1, MAX_ACTOR_ID)],
     "without_physics": [_integer(1, MAX_ACTOR_ID)],
+    "frozen_lights": _is_flag,
     "controlled": [_is_text],
     # Of the aerial node:
     "paused": _is_flag,

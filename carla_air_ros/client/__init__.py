@@ -30,6 +30,7 @@ from carla_air_ros.client.sensor import required_rgb as required_rgb
 from carla_air_ros.client.sensor import required_sample as required_sample
 from carla_air_ros.client.sensor_owner import SensorOwner, mount
 from carla_air_ros.client.simulation import Simulation, weather_presets
+from carla_air_ros.client.traffic_lights import TrafficLight
 from carla_air_ros.client.vehicles import Car, Drone, Entity, Waypoint
 
 # The public names. The others above are for this package's own tools and tasks.
@@ -46,6 +47,7 @@ __all__ = [
     "Sensor",
     "SensorOwner",
     "Simulation",
+    "TrafficLight",
     "Waypoint",
     "cloud_array",
     "connect",

@@ -14,6 +14,7 @@ from carla_air_ros.client.node import AERIAL_NODE, ATTACH_S, DISCOVERY_S, Client
 from carla_air_ros.client.objects import Objects
 from carla_air_ros.client.sensor import Sensor, required_sample
 from carla_air_ros.client.sensor_owner import SensorOwner, spawn_object, unknown_name
+from carla_air_ros.client.traffic_lights import TrafficLight, read_lights, set_lights
 from carla_air_ros.client.transforms import TransformListener
 from carla_air_ros.client.vehicles import Car, Drone, Entity
 from carla_air_ros.errors import ConfigError
@@ -214,6 +215,14 @@ class Simulation(BridgeControl):
         """
         command = {"velocity_m_s": (x_m_s, y_m_s, z_m_s), "start_s": start_s, "duration_s": duration_s}
         send_json(self.node, f"{AERIAL_NODE}/_set_wind", command, _NO_WIND)
+
+    def traffic_lights(self) -> list[TrafficLight]:
+        """All traffic lights, with their states at the last tick."""
+        return read_lights(self.node)
+
+    def set_traffic_lights(self, state: str, lights: Iterable[TrafficLight | int] | int | None = None) -> None:
+        """Hold one, several or all lights at red, yellow, green or off. The state `cycle` releases them."""
+        set_lights(self.node, state, lights)
 
     def transform(self, target_frame: str, source_frame: str) -> Pose:
         """The pose of `source_frame` in `target_frame` at the last tick, as tf2's `lookup_transform`."""

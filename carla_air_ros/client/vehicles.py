@@ -1,18 +1,20 @@
 """The client's handles on cars, drones and other bodies."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from carla_air_ros import frames
 from carla_air_ros.client.arguments import check_numbers, check_pose
 from carla_air_ros.client.control import BridgeControl
 from carla_air_ros.client.decoding import motion_of
+from carla_air_ros.client.json_command import send_json
 from carla_air_ros.client.node import AERIAL_NODE, of_bridge, required_type
 from carla_air_ros.client.sensor_owner import SensorOwner
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.frames import ZERO, Motion, Pose, Vector
 from carla_air_ros.rig import kinds
+from carla_air_ros.rig.reserved_names import ROUTE_TOPIC
 from carla_air_ros.ros.fields import pose_of, stamp_of, vector_of
 
 MOST_WAYPOINTS = 10_000
@@ -84,6 +86,26 @@ class Entity(SensorOwner):
         flags = {name: True for name in ("set_pose", "set_twist") if hasattr(kind, name)}
         self._bridge.request("set_entity_state", {"entity": self.name, "state": state, **flags})
 
+    def follow_route(self, points: Iterable[Sequence[float]], speed_m_s: float) -> None:
+        """Drive or walk through points (x, y) in `map`, and stop at the last. This returns at once.
+
+        Nothing is avoided, and traffic lights are ignored.
+        """
+        self._send_route(points=list(points) if isinstance(points, Iterable) else [points], speed_m_s=speed_m_s)
+
+    def set_speed(self, speed_m_s: float) -> None:
+        """Change the speed of a car or walker that follows a route, or that is part of the traffic."""
+        self._send_route(speed_m_s=speed_m_s)
+
+    def end_route(self) -> None:
+        """Undo `follow_route` and `set_speed`. What was part of the traffic joins it again; others stop."""
+        self._send_route(end=True)
+
+    def _send_route(self, **fields: object) -> None:
+        self._require_present()
+        if_absent = "the bridge takes no routes; it may be of an earlier release"
+        send_json(self._bridge.node, f"carla/_{ROUTE_TOPIC}", {"name": self.name, **fields}, if_absent)
+
     def destroy(self) -> None:
         """Remove a body that the bridge has spawned, with its sensors. AirSim cannot remove a drone."""
         self._bridge.request("delete_entity", {"entity": self.name})
@@ -99,9 +121,12 @@ class Entity(SensorOwner):
         self._keeps_all_on, self._is_removed = False, True
         self._forget()
 
-    def _command(self, topic: str, type_name: str, fields: dict[str, Any]) -> None:
+    def _require_present(self) -> None:
         if self._is_removed:
             raise ConfigError(f"'{self.name}' has been removed by destroy() or by reset()")
+
+    def _command(self, topic: str, type_name: str, fields: dict[str, Any]) -> None:
+        self._require_present()
         if topic not in self._publishers:
             bridge = self._bridge
             create = bridge._packing_publisher if type_name in _PACKED_TYPES else bridge.command_publisher

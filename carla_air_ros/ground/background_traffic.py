@@ -19,7 +19,7 @@ from carla_air_ros.ground.plugin import ActorPlugin
 from carla_air_ros.rig.objects import ObjectSpec
 
 STRIDE_M = 3.0
-STEERING_PERIOD_S = 0.5
+STEERING_PERIOD_S, BRISK_M_S = 0.5, 1.6  # a faster walker is steered more often
 _WALKER_TRIES = 10
 _FIRST_SPEED_LIMIT_KMH = 30.0  # of a car that has passed no sign
 
@@ -36,15 +36,26 @@ class SidewalkFollower(ActorPlugin):
 
     def reset(self) -> None:
         rng = random.Random(f"{self._context.seed} {self._walker.name}")
-        self._speed_m_s, self._forwards = rng.uniform(1.0, 1.6), rng.random() < 0.5
+        self._own_speed_m_s, self._forwards = rng.uniform(1.0, BRISK_M_S), rng.random() < 0.5
+        self._speed_m_s = self._own_speed_m_s
         self._goal, self._due_s = self._start, 0.0
         self._walker.actor.apply_control(carla.WalkerControl())
 
+    def set_speed(self, speed_m_s: float | None) -> None:
+        """None is the walker's own speed."""
+        self._speed_m_s, self._due_s = self._own_speed_m_s if speed_m_s is None else speed_m_s, 0.0
+
     def before_tick(self, last: Tick) -> None:
+        if self._walker.route is not None:
+            self._goal, self._due_s = None, 0.0
+            return
         if last.seconds < self._due_s:
             return
         motion = self._walker.motion(last)
-        self._due_s = last.seconds + STEERING_PERIOD_S
+        if self._goal is None:  # a route has ended
+            here = convert.to_transform(motion.pose).location
+            self._goal = self._context.connection.map.get_waypoint(here, lane_type=carla.LaneType.Sidewalk)
+        self._due_s = last.seconds + STEERING_PERIOD_S / max(self._speed_m_s / BRISK_M_S, 1.0)
         x, y, _ = frames.subtract(convert.vector_of(self._goal.transform.location), motion.pose.position)
         if (distance_m := math.hypot(x, y)) > 1.0:
             direction = convert.to_vector((x / distance_m, y / distance_m, 0.0))

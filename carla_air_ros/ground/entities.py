@@ -212,6 +212,9 @@ class Entities:
         self.version += 1
 
     def set_route(self, entity: Entity, route: ActorPlugin | None) -> None:
+        """Replace the plugin that leads a body along a route. Any other command sets None."""
+        if route is entity.route:
+            return
         others = [plugin for plugin in entity.plugins if plugin is not entity.route]
         entity.plugins, entity.route = [*others, route] if route else others, route
         self.version += 1

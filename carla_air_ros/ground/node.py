@@ -27,6 +27,8 @@ from carla_air_ros.ground.services.entities import EntityServices
 from carla_air_ros.ground.services.entity_queries import EntityQueries
 from carla_air_ros.ground.services.objects import ObjectServices
 from carla_air_ros.ground.services.simulation_control import SimulationControl
+from carla_air_ros.ground.services.routes import Routes
+from carla_air_ros.ground.services.traffic_lights import TrafficLightControl
 from carla_air_ros.ground.services.world_commands import WorldCommands
 from carla_air_ros.ground.services.world_queries import WorldQueries
 from carla_air_ros.ground.tick_driver import TickDriver
@@ -192,12 +194,13 @@ class CarlaNode(BridgeNode[GroundParameters]):
             WorldCommands(context),
             BackgroundControl(context),
             serve_sensor_faults(context),
+            Routes(context),
             DescribeService(context),
             ObjectServices(context, actor_factory, tracker),
             EntityQueries(context),
             WorldQueries(context),
             EntityServices(context, actor_factory, loop),
-            SimulationControl(context, actor_factory, loop, traffic),
+            SimulationControl(context, actor_factory, loop, traffic, TrafficLightControl(context)),
         ]
         self._diagnostic_task = DiagnosticTask(context, driver, tracker)
         ros.log.info(f"connected to CARLA at {p.host}:{p.port}, on {server.map.name}")

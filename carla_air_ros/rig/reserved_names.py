@@ -21,6 +21,7 @@ SCENE_TOPICS = ("scene/town", "scene/actors", "scene/traffic_lights", "scene/lab
 OCCUPANCY_TOPICS = ("occupancy/lanes", "occupancy/obstacles")
 WEATHER_TOPIC, BACKGROUND_TOPIC = "weather_cmd", "background_cmd"
 FAULT_TOPIC = "sensor_fault"
+ROUTE_TOPIC, LIGHTS_TOPIC = "set_route", "set_traffic_lights"
 DESCRIPTION_TOPIC = "robot_description"
 WALKER_TOPICS = ("walker_control_cmd",)
 DRONE_COMMANDS = (

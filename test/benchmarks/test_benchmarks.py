@@ -88,3 +88,8 @@ def test_inputs_prints_its_three_tables():
 def test_view_compares_the_tick_rates():
     output = run("view.py", "--seconds=2", "--rounds=1", "--pace=real time")
     assert re.search(r"\| real time( \| [\d.]+){3} \| [+-][\d.]+% \| \d+% \|", output), output
+
+
+def test_episodes_of_one_seed_repeat_with_a_flying_drone():
+    output = run("repeatability.py", "--resets=3", "--seconds=5", "--cars=12", "--walkers=3")
+    assert "13 cars and 3 walkers" in output and "| episode 3 |" in output

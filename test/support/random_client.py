@@ -62,6 +62,8 @@ TEXTS = {
         for owner in ("ego_vehicle", DRONE)
         for fault in ('"dropout"', '"delay", "delay_s": 0.2')
     ],
+    "set_route": ['{"name": "ego_vehicle", "points": [[20, 5]], "speed_m_s": 4}'],
+    "set_traffic_lights": ['{"state": "red"}', '{"state": "cycle"}'],
     "background_control": ['{"extra": [0.4, 0.1, 0]}'],
 }
 

@@ -122,6 +122,11 @@ class RpcPort:
             for connection in self._held[:1]:
                 connection.receive()
 
+    def call(self, method: str, *arguments: object) -> None:
+        """Make a call that the `carla` module lacks, and wait for its end."""
+        with self._checking:
+            self.first.call(method, WANTS_REPLY, *arguments)
+
     def has_server_ended(self) -> bool:
         """Whether the server is gone for good. It connects anew only if the server has hung up."""
         try:

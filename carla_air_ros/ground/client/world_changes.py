@@ -24,6 +24,9 @@ def _assigned(target: Any, values: dict[str, Any], names: tuple[str, ...]) -> An
 def restore(world: Any, entries: dict[str, Any]) -> None:
     if "weather" in entries:
         set_weather(world, _assigned(world.get_weather(), entries["weather"], WEATHER_FIELDS))
+    if entries.get("frozen_lights"):
+        world.freeze_all_traffic_lights(False)
+        world.reset_all_traffic_lights()
     if "settings" in entries:
         world.apply_settings(_assigned(world.get_settings(), entries["settings"], _TIMING))
     world.get_settings()  # a round trip, so that the calls that do not wait have left
@@ -85,6 +88,11 @@ class WorldChanges:
     @property
     def saved_weather(self) -> Any:
         return carla.WeatherParameters(**self._journal.entries["weather"])
+
+    def note_frozen_lights(self, are_any: bool) -> None:
+        if are_any != self._journal.entries.get("frozen_lights", False):
+            self._journal.note(frozen_lights=are_any)
+            self._ownership.require(is_stored=True)
 
     def switch_physics(self, client: Any, actor_id: int, is_on: bool) -> None:
         others = [other for other in self._journal.entries.get("without_physics", ()) if other != actor_id]

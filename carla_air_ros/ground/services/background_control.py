@@ -78,6 +78,7 @@ class BackgroundControl:
     def _on_command(self, orders: dict[str, Any]) -> None:
         """Apply all of a message's controls, or none if one is invalid."""
         for entity, control in [self._control(*order) for order in orders.items()]:
+            self._context.entities.set_route(entity, None)
             if controls := next((plugin for plugin in entity.plugins if isinstance(plugin, Controls)), None):
                 controls.apply(control)
             else:

@@ -14,6 +14,7 @@ from carla_air_ros.ground.services import results
 from carla_air_ros.ground.services.leases import Lease, Leases
 from carla_air_ros.ground.services.results import Refused, Result, success
 from carla_air_ros.ground.services.teleports import announce_teleports
+from carla_air_ros.ground.services.traffic_lights import TrafficLightControl
 from carla_air_ros.link.lease import Command
 from carla_air_ros.link.protocol import Reset
 from carla_air_ros.parameters import MAX_SEED
@@ -52,9 +53,10 @@ class SimulationControl:
         actor_factory: ActorFactory,
         loop: TickLoop | None,
         traffic: BackgroundTraffic,
+        lights: TrafficLightControl,
     ) -> None:
         self._context, self._actor_factory, self._own_loop = context, actor_factory, loop
-        self._traffic = traffic
+        self._traffic, self._lights = traffic, lights
         self._stopped_at_tick_id = -1
         group = context.ros.group()
         group.subscribe_event("carla/control", "carla_msgs/msg/CarlaControl", self._control, is_request=True)
@@ -262,7 +264,7 @@ class SimulationControl:
         self._traffic.respawn_missing()
         self._actor_factory.rng.seed(seed)
         context.connection.restore_weather()
-        world.reset_all_traffic_lights()
+        self._lights.reset()
         announce_teleports(context, context.link.fleet_info.drones)
         world.get_settings()  # a round trip: the teleports have been done
         context.samples.discard_before(world.get_snapshot().frame + 1)

@@ -21,7 +21,7 @@ def plugins_for(context: GroundContext, entity: Entity, group: EndpointGroup) ->
     if is_vehicle and not is_foreign:
         return [Controls(context, entity)]
     if entity.is_ego and entity.type_id.startswith("walker."):
-        return [WalkerCommands(entity, group)]
+        return [WalkerCommands(context, entity, group)]
     if entity.type_id == walker_ai.CONTROLLER and is_foreign and entity.parent:
         return [walker_ai.WalkerAi(context, entity.parent)]
     return []

@@ -68,6 +68,10 @@ class AckermannController:
         self._cruise_pedal = 0.0
         self._trim = 0.0
 
+    @property
+    def wheelbase_m(self) -> float:
+        return self._chassis.wheelbase_m
+
     def pedals(self, target: Target, speed_m_s: float, yaw_rate: float, step_s: float) -> Pedals:
         """Return the pedals for the coming step, given the car's forward speed and yaw rate."""
         steer = self._steer(target, speed_m_s, yaw_rate, step_s)

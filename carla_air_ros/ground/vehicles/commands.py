@@ -66,13 +66,27 @@ class VehicleCommands(ActorPlugin):
                 f"{self._entity.name} is fed an external state, so its autopilot is off"
             )
             self._set_autopilot(False)
+        if is_forbidden:
+            self._end_route()
         self._is_autopilot_forbidden = is_forbidden
+
+    def give_way_to_route(self) -> None:
+        if self.is_overridden:
+            raise BadInput("vehicle_control_manual_override is on; publish false on that topic")
+        if self._is_autopilot_forbidden:
+            raise BadInput("a car that is fed an external state cannot follow a route")
+        self._stop_tracking()
+        self._has_driven = True
+
+    def _end_route(self) -> None:
+        self._context.entities.set_route(self._entity, None)
 
     def _on_control(self, control: Any, topic: str) -> None:
         if topic == _PEDALS:
             self._pedals_at_s = self._context.tick.seconds
         if (topic == _MANUAL) == self.is_overridden:
             self._watch.note(topic)
+            self._end_route()
             self._stop_tracking()
             self.is_commanded = self._has_driven = True
             self.controls.apply(carla.VehicleControl(**control_fields(control)))
@@ -81,12 +95,16 @@ class VehicleCommands(ActorPlugin):
         self.is_overridden = message.data
         if self.is_overridden:
             self._expires_at_s = 0.0
+            if self._entity.route:
+                self._end_route()
+                self.controls.apply(carla.VehicleControl(brake=1.0))
 
     def _set_autopilot(self, enabled: bool) -> None:
         traffic_manager, entity = self._context.traffic_manager, self._entity
         if enabled and self._is_autopilot_forbidden:
             raise BadInput("the autopilot cannot drive a car that is fed an external state")
         if enabled:
+            self._end_route()
             self._stop_tracking()
             self._has_driven = True
             traffic_manager.take(entity.id, is_kept=True)
@@ -131,6 +149,7 @@ class VehicleCommands(ActorPlugin):
             raise BadInput("vehicle_control_manual_override is on; publish false on that topic")
         if self._context.traffic_manager.drives(self._entity.id):
             raise BadInput("the autopilot is on; publish false on enable_autopilot")
+        self._end_route()
         self._target, self.is_commanded, self._has_driven = target, True, True
         self._expires_at_s = self._context.tick.seconds + self._context.parameters.command_timeout
 
@@ -178,11 +197,12 @@ class VehicleCommands(ActorPlugin):
 class WalkerCommands(ActorPlugin):
     """The plugin that subscribes to a walker's `walker_control_cmd`."""
 
-    def __init__(self, entity: Entity, group: EndpointGroup) -> None:
-        self._entity = entity
+    def __init__(self, context: GroundContext, entity: Entity, group: EndpointGroup) -> None:
+        self._context, self._entity = context, entity
         group.subscribe_setpoint("walker_control_cmd", "carla_msgs/msg/CarlaWalkerControl", self._walk)
 
     def _walk(self, command: Any) -> None:
+        self._context.entities.set_route(self._entity, None)
         direction = convert.to_vector(vector_of(command.direction))
         self._entity.actor.apply_control(carla.WalkerControl(direction, command.speed, command.jump))
 

@@ -47,6 +47,19 @@ def _wheels_in_body(wheels: list[Any], body: Pose, box: tuple[Pose, Vector]) -> 
     return [tuple(point) for point in points.tolist()]
 
 
+def chassis_of(physics: Any, car: Entity, pose: Pose) -> Chassis:
+    """The steering geometry in a physics control that was read with the car at this pose."""
+    positions = _wheels_in_body(physics.wheels, pose, car.box)
+    ahead_m, left_m = [x for x, _, _ in positions], [y for _, y, _ in positions]
+    curve = [(point.x, point.y) for point in physics.steering_curve] or [(0.0, 1.0)]
+    return Chassis(
+        wheelbase_m=max(ahead_m, default=0.0) - min(ahead_m, default=0.0),
+        track_m=max(left_m, default=0.0) - min(left_m, default=0.0),
+        lock_rad=max((math.radians(wheel.max_steer_angle) for wheel in physics.wheels), default=0.0),
+        steering_curve=([x for x, _ in curve], [y for _, y in curve]),
+    )
+
+
 class VehicleStatus(ActorPlugin):
     """The plugin that publishes an ego vehicle's status and description.
 
@@ -89,15 +102,7 @@ class VehicleStatus(ActorPlugin):
             for wheel, position in zip(physics.wheels, positions, strict=True)
         ]
         self.wheels = [Wheel(wheel["position"], wheel["radius"]) for wheel in wheels]
-        ahead_m = [wheel["position"][0] for wheel in wheels]
-        left_m = [wheel["position"][1] for wheel in wheels]
-        curve = [(point.x, point.y) for point in physics.steering_curve] or [(0.0, 1.0)]
-        self.chassis = Chassis(
-            wheelbase_m=max(ahead_m, default=0.0) - min(ahead_m, default=0.0),
-            track_m=max(left_m, default=0.0) - min(left_m, default=0.0),
-            lock_rad=max((wheel["max_steer_angle"] for wheel in wheels), default=0.0),
-            steering_curve=([x for x, _ in curve], [y for _, y in curve]),
-        )
+        self.chassis = chassis_of(physics, entity, pose)
         self._info.publish(
             {
                 "id": entity.id,
