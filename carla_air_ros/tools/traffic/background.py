@@ -1,6 +1,6 @@
 """Spawns background cars and walkers, and sends their commands.
 
-The Traffic Manager and the lights have state that no service resets, so with them no episode would repeat.
+Their owner steers them, and not the Traffic Manager, so that an episode repeats without a reset of the world.
 """
 
 import json
