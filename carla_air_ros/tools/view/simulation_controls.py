@@ -55,6 +55,7 @@ class SimulationControls:
             if result.result not in (result.RESULT_OK, getattr(answer, "ALREADY_IN_TARGET_STATE", None)):
                 self._context.status.tell(f"The simulation did not {verb}: {result.error_message}.")
             elif service == RESET:
+                self._weather.value = UNCHANGED  # the reset has undone the choice
                 self._on_reset()
 
         self._context.outbox.call(service, service_type(service), request, on_answer)
