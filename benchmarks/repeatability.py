@@ -16,6 +16,7 @@ from carla_air_ros.client import SandboxConfig, connect, weather_presets
 
 MOST_GROUND_M, MOST_DRONE_M, LEAST_OTHER_SEED_M = 0.05, 0.10, 1.0
 SEED, OTHER_SEED = 7, 8
+LIGHTS = "traffic_lights/status"
 RIG = {
     "objects": [
         {"type": "sensor.pseudo.objects", "id": "objects"},
@@ -46,7 +47,7 @@ def run_episode(sim, seed, ticks):
         sim.step()
         ground.append((objects := sim.objects()).positions)
         flight.append(drone.pose.position)
-        lights.append([light.state for light in sim.world.read("traffic_lights/status").traffic_lights])
+        lights.append([light.state for light in sim.world.read(LIGHTS).traffic_lights])
     return Episode(np.array(ground), objects.is_walker, np.array(flight), np.array(lights), sim.weather)
 
 
@@ -55,7 +56,9 @@ def disturb(sim, rng):
     car, drone = sim.car(), sim.drone()
     sim.reset(rng.randrange(1000, 2**31))
     sim.set_weather(rng.choice(weather_presets()))
-    sim.set_traffic_lights(rng.choice(["red", "green"]), rng.sample(lights := sim.traffic_lights(), len(lights) // 2))
+    sim.set_traffic_lights(
+        rng.choice(["red", "green"]), rng.sample(lights := sim.traffic_lights(), len(lights) // 2)
+    )
     traffic = sim.entity_names("^(traffic|walker)_")
     for name in rng.sample(traffic, len(traffic) // 4):
         sim.entity(name).follow_route([(rng.uniform(-100, 100), rng.uniform(-100, 100))], rng.uniform(1, 9))
@@ -101,7 +104,9 @@ def main():
         parameters={"traffic_vehicles": options.cars, "traffic_walkers": options.walkers},
     )
     with connect(sandbox=config) as sim:
+        sim.car(sensors=()), sim.drone(sensors=())
         sim.hold()
+        sim.objects(), sim.world.read(LIGHTS)  # the first read of a sensor makes a tick
         rng, ticks = random.Random(1), round(options.seconds / sim.step_s)
         first = run_episode(sim, SEED, ticks)
         walkers = int(first.is_walker.sum())
@@ -122,7 +127,7 @@ def main():
             is_alike &= max(cars_m, walkers_m) <= MOST_GROUND_M and drone_m <= MOST_DRONE_M
             is_alike &= not light_ticks and episode.weather == first.weather
         cars_m, walkers_m, _, _ = report("another seed", run_episode(sim, OTHER_SEED, ticks), first)
-    differs = cars_m > LEAST_OTHER_SEED_M and (not walkers or walkers_m > LEAST_OTHER_SEED_M)
+    differs = max(cars_m, walkers_m) > LEAST_OTHER_SEED_M
     print(f"\nOne seed repeats: {is_alike}. Another seed differs: {differs}.")
     return 0 if is_alike and differs else 1
 

@@ -220,7 +220,9 @@ class Simulation(BridgeControl):
         """All traffic lights, with their states at the last tick."""
         return read_lights(self.node)
 
-    def set_traffic_lights(self, state: str, lights: Iterable[TrafficLight | int] | int | None = None) -> None:
+    def set_traffic_lights(
+        self, state: str, lights: Iterable[TrafficLight | int] | int | None = None
+    ) -> None:
         """Hold one, several or all lights at red, yellow, green or off. The state `cycle` releases them."""
         set_lights(self.node, state, lights)
 

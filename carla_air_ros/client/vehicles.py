@@ -91,7 +91,9 @@ class Entity(SensorOwner):
 
         Nothing is avoided, and traffic lights are ignored.
         """
-        self._send_route(points=list(points) if isinstance(points, Iterable) else [points], speed_m_s=speed_m_s)
+        self._send_route(
+            points=list(points) if isinstance(points, Iterable) else [points], speed_m_s=speed_m_s
+        )
 
     def set_speed(self, speed_m_s: float) -> None:
         """Change the speed of a car or walker that follows a route, or that is part of the traffic."""

@@ -26,8 +26,8 @@ from carla_air_ros.ground.services.describe import DescribeService
 from carla_air_ros.ground.services.entities import EntityServices
 from carla_air_ros.ground.services.entity_queries import EntityQueries
 from carla_air_ros.ground.services.objects import ObjectServices
-from carla_air_ros.ground.services.simulation_control import SimulationControl
 from carla_air_ros.ground.services.routes import Routes
+from carla_air_ros.ground.services.simulation_control import SimulationControl
 from carla_air_ros.ground.services.traffic_lights import TrafficLightControl
 from carla_air_ros.ground.services.world_commands import WorldCommands
 from carla_air_ros.ground.services.world_queries import WorldQueries

@@ -67,10 +67,10 @@ class JsonCommand(document.Section):
         return span
 
 
-def _run(handle: Callable[[JsonCommand], Any], subject: str, text: str) -> Any:
+def _run(handle: Callable[[JsonCommand], Any], subject: str, text: str, max_bytes: int) -> Any:
     try:
-        if len(data := text.encode()) > MAX_BYTES:
-            raise ConfigError(f"{subject}: the limit is {MAX_BYTES} bytes")
+        if len(data := text.encode()) > max_bytes:
+            raise ConfigError(f"{subject}: the limit is {max_bytes} bytes")
         return handle(JsonCommand(document.parse(data, subject).values, subject))
     except ConfigError as error:  # it may quote characters that no log can take
         raise BadInput(str(error).encode("unicode_escape").decode()) from None
@@ -82,20 +82,33 @@ def _refusal(error: Exception) -> Fields:
 
 
 def offer_service(
-    group: EndpointGroup, name: str, subject: str, handle: Callable[[JsonCommand], Any]
+    group: EndpointGroup,
+    name: str,
+    subject: str,
+    handle: Callable[[JsonCommand], Any],
+    max_bytes: int = MAX_BYTES,
 ) -> None:
     """Offer the hidden service `_<name>`, which gives what `handle` returns. `subject` begins each error."""
 
     def answer(request: Any) -> Fields:
-        return {"success": True, "message": json.dumps(_run(handle, subject, request.load_namespace))}
+        return {
+            "success": True,
+            "message": json.dumps(_run(handle, subject, request.load_namespace, max_bytes)),
+        }
 
     group.create_service(f"_{name}", SERVICE_TYPE, answer, _refusal)
 
 
-def offer_topic(group: EndpointGroup, name: str, subject: str, handle: Callable[[JsonCommand], Any]) -> None:
+def offer_topic(
+    group: EndpointGroup,
+    name: str,
+    subject: str,
+    handle: Callable[[JsonCommand], Any],
+    max_bytes: int = MAX_BYTES,
+) -> None:
     """Subscribe to the same command as a `String`. Its errors go to the log."""
 
     def on_message(message: Any) -> None:
-        _run(handle, subject, message.data)
+        _run(handle, subject, message.data, max_bytes)
 
-    group.subscribe_event(name, "std_msgs/msg/String", on_message, max_bytes=2 * MAX_BYTES)
+    group.subscribe_event(name, "std_msgs/msg/String", on_message, max_bytes=2 * max_bytes)

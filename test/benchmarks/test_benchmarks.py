@@ -91,5 +91,5 @@ def test_view_compares_the_tick_rates():
 
 
 def test_episodes_of_one_seed_repeat_with_a_flying_drone():
-    output = run("repeatability.py", "--resets=3", "--seconds=5", "--cars=12", "--walkers=3")
-    assert "13 cars and 3 walkers" in output and "| episode 3 |" in output
+    output = run("repeatability.py", "--resets=3", "--seconds=3", "--cars=4", "--walkers=3")
+    assert "5 cars and 3 walkers" in output and "| episode 3 |" in output

@@ -7,7 +7,7 @@ import carla
 import numpy as np
 import pytest
 
-from carla_air_ros import ConfigError, frames
+from carla_air_ros import BridgeError, ConfigError, frames
 from carla_air_ros.client import SandboxConfig, connect
 from carla_air_ros.frames import Pose
 from carla_air_ros.sandbox import Sandbox
@@ -23,7 +23,11 @@ SENSORS = [
 CAR = {"type": "vehicle.tesla.model3", "id": "ego_vehicle", "sensors": SENSORS}
 RIG = {"objects": [CAR, {"type": "sensor.pseudo.objects", "id": "objects"}]}
 FIELD = np.array([500.0, 250.0])  # open ground
-GREEN, RED, YELLOW = carla.TrafficLightState.Green, carla.TrafficLightState.Red, carla.TrafficLightState.Yellow
+GREEN, RED, YELLOW = (
+    carla.TrafficLightState.Green,
+    carla.TrafficLightState.Red,
+    carla.TrafficLightState.Yellow,
+)
 
 
 def bridge_on(sandbox, rig, **parameters):
@@ -51,6 +55,7 @@ def actors(sim, world, pattern):
 def running():
     with Sandbox() as sandbox, bridge_on(sandbox, RIG, traffic_vehicles=6, traffic_walkers=2) as sim:
         sim.hold()
+        sim.objects()  # the first read makes a tick
         yield sim, world_of(sandbox)
 
 
@@ -84,7 +89,7 @@ def distances_m(positions, points):
 def test_a_seed_repeats_after_orders_a_lost_car_and_other_weather(sim, world):
     def episode(seed):
         sim.reset(seed)
-        sim.step(120)
+        sim.step(150)
         return sim.objects().positions
 
     first, weather = episode(5), sim.weather
@@ -102,7 +107,8 @@ def test_a_seed_repeats_after_orders_a_lost_car_and_other_weather(sim, world):
     actors(sim, world, "vehicle.*")[4].destroy()  # as the Traffic Manager does with a car that is stuck
     sim.step_until(lambda: len(sim.objects().ids) == len(first) - 1, "the car's loss")
     assert np.abs(episode(5) - first).max() < 1e-3
-    assert np.linalg.norm(episode(6) - first, axis=1).max() > 1.0
+    apart_m, is_walker = np.linalg.norm(episode(6) - first, axis=1), sim.objects().is_walker
+    assert apart_m[is_walker].max() > 1.0 and apart_m[~is_walker].max() > 1.0
 
 
 def test_a_ros_client_chooses_the_seed_by_the_parameter(sim):
@@ -120,7 +126,7 @@ def test_a_ros_client_chooses_the_seed_by_the_parameter(sim):
     by_argument = walkers()
     assert set_seed(31) and not set_seed(-1)
     sim.node.call("reset_simulation", "simulation_interfaces/srv/ResetSimulation")
-    with pytest.raises(Exception, match="another ROS client has reset the world"):
+    with pytest.raises(BridgeError, match="another ROS client has reset the world"):
         sim.step()
     assert np.array_equal(walkers(), by_argument) and not np.allclose(by_default, by_argument, atol=0.02)
     assert set_seed(0)
@@ -164,7 +170,9 @@ def test_a_held_light_stops_only_its_junction_until_it_is_released(sim, world):
     sim.step(215)
     actors(sim, world, "none")
     assert (second.state, first.state, elsewhere.state) == (YELLOW, RED, YELLOW)
-    assert [(light.id, light.state) for light in sim.traffic_lights() if light.is_held] == [(second.id, "yellow")]
+    assert [(light.id, light.state) for light in sim.traffic_lights() if light.is_held] == [
+        (second.id, "yellow")
+    ]
 
     send = sim.command_publisher("carla/set_traffic_lights", "std_msgs/msg/String")
     send({"data": json.dumps({"state": "cycle", "ids": [second.id]})})
@@ -245,7 +253,9 @@ def test_mistakes_name_their_cause_and_change_nothing(sim):
 
 
 def test_a_reset_forgets_speed_limit_signs_and_the_exit_releases_the_lights(tmp_path):
-    lanes = '<center><lane id="0"/></center><right><lane id="-1" type="driving"><width a="3.5"/></lane></right>'
+    lanes = (
+        '<center><lane id="0"/></center><right><lane id="-1" type="driving"><width a="3.5"/></lane></right>'
+    )
     valid = '<validity fromLane="-1" toLane="-1"/>'
     signs = [f'id="{s}" s="{s}" type="274" value="60"' for s in range(10, 200, 10)]
     signals = "".join(
@@ -255,7 +265,8 @@ def test_a_reset_forgets_speed_limit_signs_and_the_exit_releases_the_lights(tmp_
     (path := tmp_path / "signs.xodr").write_text(
         '<OpenDRIVE><header/><road id="1" length="200" junction="-1"><planView>'
         '<geometry s="0" x="0" y="0" hdg="0" length="200"><line/></geometry></planView>'
-        f'<lanes><laneSection s="0">{lanes}</laneSection></lanes><signals>{signals}</signals></road></OpenDRIVE>'
+        f'<lanes><laneSection s="0">{lanes}</laneSection></lanes>'
+        f"<signals>{signals}</signals></road></OpenDRIVE>"
     )
     with Sandbox(map=path) as sandbox:
         world = world_of(sandbox)

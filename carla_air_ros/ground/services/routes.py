@@ -11,7 +11,7 @@ from carla_air_ros.rig.reserved_names import ROUTE_TOPIC
 from carla_air_ros.ros.fields import MAX_MAGNITUDE
 from carla_air_ros.ros.json_command import JsonCommand, offer_service, offer_topic
 
-MAX_POINTS, MAX_BYTES = 2000, 128 * 1024
+MAX_POINTS, MAX_BYTES = 2000, 192 * 1024
 TOP_SPEEDS_M_S = {"vehicle": 70.0, "walker": 10.0}
 
 

@@ -53,7 +53,13 @@ class TrafficLightControl:
                 centre, _ = trigger_volume(light.actor, light.pose)
                 self._stop_positions[light.id] = frames.compose(light.pose, Pose(centre)).position
         return [
-            (each.id, each.pose, self._stop_positions[each.id], str(each.actor.state).lower(), each.id in self._held)
+            (
+                each.id,
+                each.pose,
+                self._stop_positions[each.id],
+                str(each.actor.state).lower(),
+                each.id in self._held,
+            )
             for each in lights
         ]
 
@@ -72,7 +78,9 @@ class TrafficLightControl:
             return self._hold({key: value for key, value in self._held.items() if key not in ids})
         for light_id in ids:
             if light_id not in self._junctions:
-                junction = tuple(sorted({light_id, *(a.id for a in lights[light_id].actor.get_group_traffic_lights())}))
+                junction = tuple(
+                    sorted({light_id, *(a.id for a in lights[light_id].actor.get_group_traffic_lights())})
+                )
                 self._junctions |= dict.fromkeys(junction, junction)
         self._hold(self._held | dict.fromkeys(ids, state))
 

@@ -70,7 +70,9 @@ class CarRoute(RouteFollower):
         self._controls = next(plugin for plugin in entity.plugins if isinstance(plugin, Controls))
         before = entity.route if isinstance(entity.route, CarRoute) else None
         self._controller: AckermannController | None = before._controller if before else None
-        self._had_autopilot: bool = before._had_autopilot if before else context.traffic_manager.drives(entity.id)
+        self._had_autopilot: bool = (
+            before._had_autopilot if before else context.traffic_manager.drives(entity.id)
+        )
         context.traffic_manager.release(entity.id)
 
     def before_tick(self, last: Tick) -> None:
