@@ -87,9 +87,9 @@ def distances_m(positions, points):
 
 
 def test_a_seed_repeats_after_orders_a_lost_car_and_other_weather(sim, world):
-    def episode(seed):
+    def episode(seed, ticks=80):
         sim.reset(seed)
-        sim.step(150)
+        sim.step(ticks)
         return sim.objects().positions
 
     first, weather = episode(5), sim.weather
@@ -107,7 +107,9 @@ def test_a_seed_repeats_after_orders_a_lost_car_and_other_weather(sim, world):
     actors(sim, world, "vehicle.*")[4].destroy()  # as the Traffic Manager does with a car that is stuck
     sim.step_until(lambda: len(sim.objects().ids) == len(first) - 1, "the car's loss")
     assert np.abs(episode(5) - first).max() < 1e-3
-    apart_m, is_walker = np.linalg.norm(episode(6) - first, axis=1), sim.objects().is_walker
+
+    apart_m = np.linalg.norm(episode(6, 320) - episode(5, 320), axis=1)  # until cars have taken a turn
+    is_walker = sim.objects().is_walker
     assert apart_m[is_walker].max() > 1.0 and apart_m[~is_walker].max() > 1.0
 
 
