@@ -2,11 +2,13 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 import yaml
 
@@ -47,6 +49,40 @@ def test_plain_node():
 def test_several_drones():
     misses = dict(re.findall(r"(\w+) is (\S+) m from", python(EXAMPLES / "several_drones.py")))
     assert list(misses) == ["SimpleFlight", "uav1", "uav2"] and max(map(float, misses.values())) <= 0.2
+
+
+def test_scripted_episode(capsys):
+    path = EXAMPLES / "scripted_episode.py"
+    log = runpy.run_path(str(path))["log"]
+    printed = capsys.readouterr().out
+    assert len(path.read_text().splitlines()) < 60 and len(printed.splitlines()) == 4
+    times_s, ages_s = (np.array([row[key] for row in log]) for key in ("time_s", "fix_age_s"))
+    ego, other, walker, drone = (
+        np.array(track) for track in zip(*(row["at"].values() for row in log), strict=True)
+    )
+    speeds_m_s = np.gradient(ego[:, 0], times_s)
+
+    # The other car starts behind and to the left, and enters the lane ahead without touching.
+    entry = np.argmax(other[:, 1] < -5)
+    assert other[0, 0] < ego[0, 0] and 5 < other[entry, 0] - ego[entry, 0] < 15
+    assert (other[0, 1], other[-1, 1]) == pytest.approx((-3.25, -6.75), abs=0.3)
+    assert np.gradient(other[:, 0], times_s)[entry] == pytest.approx(9, abs=1)
+
+    # The walker waits for 8 s and then crosses at 1.4 m/s. The car stops short, and drives on.
+    assert walker[:, 1] == pytest.approx(-10 + 1.4 * np.maximum(times_s - 8, 0), abs=0.3)
+    is_in_lane = abs(walker[:, 1] + 6.75) < 1.75
+    assert (walker[:, 0] - ego[:, 0])[is_in_lane].min() > 3 and speeds_m_s[is_in_lane].min() < 0.2
+    assert speeds_m_s[70] == pytest.approx(5, abs=0.3) and speeds_m_s[-1] > 1
+
+    # The gust blows north from 2 s to 4 s.
+    north_m = drone[:, 1] + 5
+    assert abs(north_m[times_s < 2.01]).max() < 0.01 and abs(north_m[times_s > 9]).max() < 0.02
+    assert 0.4 < north_m.max() < 0.8 and 3 < times_s[north_m.argmax()] < 4.3 and abs(drone[:, 0]).max() < 0.02
+
+    # The fix of 5 s stays the newest until those after 8 s come, each 0.2 s after its stamp.
+    is_lost = (times_s > 5.45) & (times_s < 8.15)
+    assert (times_s - ages_s)[is_lost] == pytest.approx(5, abs=0.06)
+    assert ages_s[(times_s < 5.05) | (times_s > 8.55)].max() < 0.45
 
 
 def test_own_node():

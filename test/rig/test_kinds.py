@@ -94,6 +94,7 @@ def test_the_reserved_names_are_exactly_the_bridges_own_topics(system, parent, p
             *reserved_names.SCENE_TOPICS,
             *reserved_names.OCCUPANCY_TOPICS,
             reserved_names.WEATHER_TOPIC,
+            reserved_names.FAULT_TOPIC,
             reserved_names.BACKGROUND_TOPIC,
             reserved_names.ROUTE_TOPIC,
             reserved_names.LIGHTS_TOPIC,
