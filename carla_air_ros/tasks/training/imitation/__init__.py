@@ -1,0 +1,1 @@
+"""`train imitation`. Only `network`, `fitting` and `train` need PyTorch."""
