@@ -1,1 +1,1 @@
-"""`train imitation`. Only `network`, `fitting` and `train` need PyTorch."""
+"""`train imitation`. Only `network`, `learner` and `train` need PyTorch."""
