@@ -2,28 +2,31 @@
 
 import argparse
 import math
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 import numpy as np
 import torch
 from stable_baselines3 import PPO
+from stable_baselines3.common.policies import MultiInputActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
+from carla_air_ros.tasks.follow_car.rules import TOP_SPEEDS_M_S
 from carla_air_ros.tasks.training.environments import vector_env
 from carla_air_ros.tasks.training.folder import TrainingFolder
 from carla_air_ros.tasks.training.learning import learn
 
-_FRAME_SKIP, _EPISODE_STEPS, _ROLLOUT_STEPS = 4, 100, 256
+_FRAME_SKIP, _EPISODE_STEPS, _ROLLOUT_STEPS = 2, 200, 128
 _LOOK_AHEAD_S = 0.8
-# Each feature is tanh(number / scale). These are the key, the number's index and the scale.
-_FEATURES = (
-    *(("relative", axis, scale_m) for axis, scale_m in enumerate((6.0, 6.0, 1.5))),
-    *(("relative", axis, scale_m_s) for axis, scale_m_s in enumerate((8.0, 8.0, 4.0), 3)),
-    *(("car", axis, 12.0) for axis in (3, 4)),
-)
+# Each feature is tanh(number / scale). These are the key, the number's index and the scale, axis by axis.
+_FEATURES = [
+    (key, first + axis, share * top_m_s)
+    for axis, top_m_s in enumerate(TOP_SPEEDS_M_S)
+    for key, first, share in (("relative", 0, 0.5), ("relative", 3, 0.7), ("car", 3, 1.0))
+]
 
 
 class PilotFeatures(BaseFeaturesExtractor):
@@ -43,6 +46,36 @@ class PilotFeatures(BaseFeaturesExtractor):
     def forward(self, observation: dict[str, torch.Tensor]) -> torch.Tensor:
         numbers = torch.cat([observation[key].flatten(1) for key in self._keys], 1)
         return torch.tanh(nn.functional.linear(numbers, self.matrix, self.bias))
+
+
+class AxisNetworks(nn.Module):
+    """A small network for each axis, from its three features to its part of the action.
+
+    East and north share one, and none has a bias, so what is learnt in one direction holds in all four.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sideways, self.upwards = (
+            nn.Sequential(nn.Linear(3, 16, bias=False), nn.Tanh(), nn.Linear(16, 1, bias=False))
+            for _ in range(2)
+        )
+        for network in (self.sideways, self.upwards):
+            nn.init.zeros_(network[-1].weight)  # it starts by hovering
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        level, up = features.split([6, 3], 1)
+        # One call for both axes, since OpenCV 4.5 cannot read weights that are used twice.
+        return torch.cat([self.sideways(level.reshape(-1, 3)).reshape(-1, 2), self.upwards(up)], 1)
+
+
+class PilotPolicy(MultiInputActorCriticPolicy):
+    """An actor-critic policy whose actor is `AxisNetworks`."""
+
+    def _build(self, lr_schedule: Callable[[float], float]) -> None:
+        super()._build(lr_schedule)
+        self.action_net = AxisNetworks()
+        self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)
 
 
 class ShapedReward(gymnasium.Wrapper):
@@ -72,23 +105,24 @@ class ShapedReward(gymnasium.Wrapper):
 def _create(envs: VecEnv, seed: int) -> PPO:
     network = {
         "features_extractor_class": PilotFeatures,
-        "net_arch": {"pi": [32], "vf": [64, 64]},
-        "log_std_init": math.log(0.2),
+        "net_arch": {"pi": [], "vf": [64, 64]},
+        "log_std_init": math.log(0.3),
     }
     return PPO(
-        "MultiInputPolicy",
+        PilotPolicy,
         envs,
         n_steps=_ROLLOUT_STEPS // envs.num_envs,
         batch_size=_ROLLOUT_STEPS // 2,
         gamma=0.8,  # the shaped reward needs no long horizon, and a short one has less noise
         gae_lambda=0.2,
+        clip_range=0.4,
         policy_kwargs=network,
         seed=seed,
     )
 
 
 def _learning_rate(step: int) -> float:
-    return 5e-3 * max(0.5 ** (step / 3000), 0.05)
+    return 8e-3 * max(0.5 ** (step / 3000), 0.05)
 
 
 def train(options: argparse.Namespace, folder: TrainingFolder) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import ConstantSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -29,7 +30,9 @@ class _MeanAction(torch.nn.Module):
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
         policy = self.policy
         features = policy.pi_features_extractor(dict(zip(self._spaces, inputs, strict=True)))
-        return policy.action_net(policy.mlp_extractor.forward_actor(features)).clamp(-1.0, 1.0)
+        action = policy.action_net(policy.mlp_extractor.forward_actor(features))
+        # A clamp to within 1. OpenCV 4.5.4 ignores the bounds of ONNX's own.
+        return (action + 1.0).relu() - (action - 1.0).relu() - 1.0
 
 
 def _figures(model: BaseAlgorithm) -> dict[str, float]:
@@ -58,6 +61,7 @@ def learn(
     with contextlib.closing(envs):
         model = create(envs) if folder.checkpoint is None else _load(algorithm, folder, envs)
         model.set_random_seed((options.seed * 1000 + model.num_timesteps) % 2**31)  # new episodes, if resumed
+        model.set_logger(Logger(None, []))  # its own would leave a folder in /tmp for each rollout
         while model.num_timesteps < options.steps:
             # By the step and not by the share done, so that more --steps continue the same training.
             model.lr_schedule = ConstantSchedule(learning_rate_at(model.num_timesteps))
