@@ -18,32 +18,10 @@ from carla_air_ros.tasks.driving.ego_vehicle import EgoVehicle
 from carla_air_ros.tasks.driving.episodes import Episode
 from carla_air_ros.tasks.driving.scorer import Scorer
 from support.ros import PAUSED, PLAYING, make, ns, xyz
-from support.system import CAR, System, true_matrix
+from support.system import CAR, true_matrix
 from support.verbs import finished, read_until, started
 
-# Eastbound, 20 m before the junction at (50, -5). The car has no sensor, so the verbs must bring their own.
 START, LEFT_GOAL = (18.0, -6.75, 0.0), (51.75, 15.0)
-RIG = [{"type": "vehicle.audi.tt", "id": "ego_vehicle", "spawn_point": {"x": 18, "y": -6.75, "z": 0.1}}]
-NO_DRONE = {"Vehicles": {"SimpleFlight": {"AutoCreate": False}}}
-
-
-@pytest.fixture(scope="module")
-def running():
-    system = System(RIG, NO_DRONE, start=False, fixed_delta_seconds=0.1, frame_renames="map=world")
-    system.verbs = ("carla_node",)
-    with system:
-        system.launch()
-        system.ego = system.actor()
-        yield system
-
-
-@pytest.fixture
-def system(running):
-    running.pause()
-    running.ros.do("/reset_simulation")
-    running.step(2)
-    yield running
-    running.ros.forget()
 
 
 def spawn_background(system, name, type_id, y):
