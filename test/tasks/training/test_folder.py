@@ -77,7 +77,7 @@ def test_two_runs_cannot_share_a_folder(trained):
 
 
 def test_without_pytorch_the_verb_names_the_remedy_and_writes_nothing(tmp_path):
-    code = "import runpy, sys; sys.modules['torch'] = None; runpy.run_module('carla_air_ros', run_name='__main__')"
+    code = "import sys, carla_air_ros.__main__ as verbs; sys.modules['torch'] = None; sys.exit(verbs.main())"
     command = [
         sys.executable,
         "-c",
