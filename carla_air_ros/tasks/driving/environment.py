@@ -37,7 +37,7 @@ class Drive(SimulationEnv):
     def __init__(
         self,
         *,
-        routes: Sequence[str] | str = tuple(ROUTE_KINDS),
+        routes: Sequence[str] | str = ("straight", "one-turn", "navigation"),
         weathers: Sequence[str] | str = WEATHERS["training"],
         cars: int = 0,
         walkers: int = 0,
@@ -50,11 +50,12 @@ class Drive(SimulationEnv):
         self._counts = whole("cars", cars, 0, MOST_CARS), whole("walkers", walkers, 0, MOST_WALKERS)
         self._car_name = car
         box, camera = gymnasium.spaces.Box, REINFORCEMENT_CAMERA
-        self.observation_space = gymnasium.spaces.Dict(
-            frames=box(0, 255, (camera.height_px, camera.width_px, 6), np.uint8),
+        spaces: dict[str, Any] = {
+            "frames": box(0, 255, (camera.height_px, camera.width_px, 6), np.uint8),
             **{key: box(-most if key == "speed" else 0.0, most, (1,)) for key, most in LIMITS.items()},
-            command=box(0.0, 1.0, (len(COMMANDS),)),
-        )
+            "command": box(0.0, 1.0, (len(COMMANDS),)),
+        }
+        self.observation_space = gymnasium.spaces.Dict(spaces)
         self.action_space = box(-1.0, 1.0, (2,))
 
     def set_up(self) -> None:
@@ -76,8 +77,8 @@ class Drive(SimulationEnv):
         kind, number = str(rng.choice(self._kinds)), int(rng.integers(2**62))
         route = route_of(ego.network, kind, 0, number)
         self._progress = RouteProgress(route)
-        self._info = {"route": kind, "route_m": route.length_m, "weather": str(rng.choice(self._weathers))}
-        self.sim.set_weather(self._info["weather"])
+        self.sim.set_weather(weather := str(rng.choice(self._weathers)))
+        self._info = {"route": kind, "route_m": route.length_m, "weather": weather}
         others = self._others.begin_episode(route, number) if self._others else {}
         ego.place_all({ego.car: route.pose_at(0), **others})
 

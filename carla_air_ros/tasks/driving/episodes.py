@@ -50,6 +50,11 @@ def _has_one_turn(route: Route) -> bool:
     return len(turns) == 1 and _turning_deg(route) < 135
 
 
+def _has_one_junction(route: Route) -> bool:
+    """Its command must begin on the way, as on a longer route."""
+    return len(route.passages) == 1 and route.command_at(0) is Command.FOLLOW_LANE
+
+
 class _RouteKind(NamedTuple):
     """What the routes of a task must be like."""
 
@@ -62,6 +67,7 @@ ROUTE_KINDS = {
     "straight": _RouteKind(50.0, 200.0, lambda route: _turning_deg(route) < 15),
     "one-turn": _RouteKind(60.0, 250.0, _has_one_turn),
     "navigation": _RouteKind(100.0, 500.0, lambda _: True),
+    "junction": _RouteKind(40.0, 70.0, _has_one_junction),  # for training, and not a task
 }
 
 
@@ -69,7 +75,7 @@ def route_of(network: LaneNetwork, task: str, seed: int, number: int) -> Route:
     """The shortest route between two random places. The navigation tasks share routes, as in the paper."""
     name = "navigation" if task == DYNAMIC else task
     kind, places = ROUTE_KINDS[name], network.open_road
-    rng = np.random.default_rng([seed, TASKS.index(name), number])
+    rng = np.random.default_rng([seed, list(ROUTE_KINDS).index(name), number])
     for _ in range(_MOST_TRIES if len(places) else 0):
         start, goal = map(int, rng.choice(places, 2))
         if name != "navigation":  # two places at random would hardly ever fit

@@ -16,31 +16,41 @@ from carla_air_ros.tasks.training.learning import learn
 
 _ROLLOUT_STEPS = 2048
 _REWARD_SCALE = 0.1  # brings the values near 1
+_SKY_ROWS, _BRANCH_WIDTH = 16, 64
+# Most steps of a long route are straight, and teach little.
+_ROUTES = (*["junction"] * 10, "one-turn", "navigation")
 _SCALES = {"speed": 0.1, "distance": 0.005, "damage": 1e-5}
 
 
 class DriverFeatures(BaseFeaturesExtractor):
-    """The paper's two input modules: convolutions for the frames, and a dense layer for the measurements."""
+    """Convolutions for the frames and a dense layer for the measurements, as in the paper, and then branches.
+
+    The command switches on one branch. As a mere input it gets ignored, and the car always turns right.
+    """
 
     def __init__(self, space: gymnasium.spaces.Dict) -> None:
-        super().__init__(space, 256 + 64)
+        super().__init__(space, _BRANCH_WIDTH * (1 + len(COMMANDS)) + len(COMMANDS))
         self.frames = nn.Sequential(
             *(nn.Conv2d(6, 16, 8, 4), nn.ReLU(), nn.Conv2d(16, 32, 4, 2), nn.ReLU()),
-            *(nn.Conv2d(32, 32, 3), nn.ReLU(), nn.Flatten(), nn.Linear(32 * 7 * 7, 256), nn.ReLU()),
+            *(nn.Conv2d(32, 32, 3), nn.ReLU(), nn.Flatten(), nn.Linear(32 * 5 * 7, 192), nn.ReLU()),
         )
-        self.measurements = nn.Sequential(nn.Linear(len(_SCALES) + len(COMMANDS), 64), nn.ReLU())
+        self.measurements = nn.Sequential(nn.Linear(len(_SCALES), 32), nn.ReLU())
+        self.common = nn.Sequential(nn.Linear(192 + 32, _BRANCH_WIDTH), nn.ReLU())
+        self.branches = nn.Sequential(nn.Linear(192 + 32, _BRANCH_WIDTH * len(COMMANDS)), nn.ReLU())
+        self.register_buffer("_switches", torch.eye(len(COMMANDS)).repeat_interleave(_BRANCH_WIDTH, 1))
 
     def forward(self, observation: dict[str, torch.Tensor]) -> torch.Tensor:
-        numbers = [observation[key] * scale for key, scale in _SCALES.items()]
-        measured = self.measurements(torch.cat([*numbers, observation["command"] * 2.0], 1))
-        return torch.cat([self.frames(observation["frames"] * (1 / 64) - 1.25), measured], 1)
+        frames, command = observation["frames"][:, :, _SKY_ROWS:] * (1 / 64) - 1.25, observation["command"]
+        numbers = torch.cat([observation[key] * scale for key, scale in _SCALES.items()], 1)
+        seen = torch.cat([self.frames(frames) * 0.5, self.measurements(numbers)], 1)
+        return torch.cat([self.common(seen), self.branches(seen) * (command @ self._switches), command], 1)
 
 
 def _create(envs: VecEnv, seed: int) -> PPO:
     network = {
         "features_extractor_class": DriverFeatures,
         "normalize_images": False,
-        "net_arch": [128],
+        "net_arch": {"pi": [], "vf": [128]},
         "activation_fn": nn.ReLU,
     }
     model = PPO(
@@ -69,6 +79,5 @@ def train(options: argparse.Namespace, folder: TrainingFolder) -> None:
     def scaled(env: gymnasium.Env) -> gymnasium.Env:
         return gymnasium.wrappers.TransformReward(env, lambda reward: _REWARD_SCALE * float(reward))
 
-    # A straight route teaches nothing that these do not.
-    envs = vector_env("Drive-v0", options, scaled, routes=("one-turn", "navigation"))
+    envs = vector_env("Drive-v0", options, scaled, routes=_ROUTES)
     learn(PPO, lambda envs: _create(envs, options.seed), envs, options, folder, _learning_rate)

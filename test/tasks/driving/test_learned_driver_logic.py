@@ -29,6 +29,14 @@ def test_the_distance_to_the_goal_is_along_the_route_plus_the_way_onto_it():
         assert progress.distance_to_goal_m(position) == pytest.approx(abs(goal_x - x) + abs(aside), abs=0.01)
 
 
+def test_junction_routes_are_short_and_have_every_command():
+    network = LaneNetwork(town.NAME, town.opendrive())
+    routes = [episodes.route_of(network, "junction", 0, number) for number in range(20)]
+    assert all(40 <= route.length_m <= 70 and route.passages[0].first > 30 for route in routes)
+    commands = {tuple(passage.command.value for passage in route.passages) for route in routes}
+    assert commands == {("left",), ("right",), ("straight",)}
+
+
 def test_an_action_becomes_one_pedal_and_no_throttle_above_30_km_h():
     assert control_of(0.25, 0.5, 8.3) == (0.5, 0.25, 0.0)
     assert control_of(-3.0, 0.5, 8.4) == (0.0, -1.0, 0.0)
