@@ -95,12 +95,13 @@ def main():
     parser.add_argument("--seconds", type=float, default=30.0, help="of simulated time, for each (30)")
     parser.add_argument("--cars", type=int, default=30, help="besides the ego vehicle (30)")
     parser.add_argument("--walkers", type=int, default=10, help="(10)")
+    parser.add_argument("--clock-speed", type=float, default=10.0, help="AirSim's ClockSpeed (10)")
     parser.add_argument("--map", help="an OpenDRIVE file (the sandbox's town)")
     options = parser.parse_args()
     config = SandboxConfig(
         map=options.map,
         rig=RIG,
-        airsim_settings={"SimMode": "Multirotor", "ClockSpeed": 10},
+        airsim_settings={"SimMode": "Multirotor", "ClockSpeed": options.clock_speed},
         parameters={"traffic_vehicles": options.cars, "traffic_walkers": options.walkers},
     )
     with connect(sandbox=config) as sim:
