@@ -159,7 +159,7 @@ def test_the_command_picks_one_branch_and_the_wanted_speed_ignores_the_present_s
 
     torch.manual_seed(0)
     network, commands = BranchedDriver().eval(), torch.eye(4)
-    features = network.features(255 * torch.rand(1, 3, 88, 200)).expand(4, -1)
+    features = network.summary(network.cells(255 * torch.rand(1, 3, 88, 200))).expand(4, -1)
     slow, fast = (torch.cat(network.decide(features, torch.full((4, 1), v), commands), 1) for v in (0.0, 5.0))
     assert (slow[:, 1] == fast[:, 1]).all() and (slow[:, 0] != fast[:, 0]).all()
     slow[2].sum().backward()

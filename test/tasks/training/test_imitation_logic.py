@@ -12,7 +12,7 @@ from carla_air_ros.sandbox.scene import town
 from carla_air_ros.tasks.driving import planner
 from carla_air_ros.tasks.driving.pipeline import CarGeometry, ModularPipeline, Observation
 from carla_air_ros.tasks.training.imitation.batches import shares_of, varied
-from carla_air_ros.tasks.training.imitation.examples import Examples
+from carla_air_ros.tasks.training.imitation.examples import Examples, obstacle_grid
 from carla_air_ros.tasks.training.imitation.extras import Crossers, Extras
 from carla_air_ros.tasks.training.imitation.staging import Stager, Staging
 from carla_air_ros.tasks.training.imitation.teacher import SteeringNoise, Teacher, seen_bodies
@@ -150,10 +150,18 @@ def test_the_label_steers_back_to_the_lane_whatever_the_noise_does_to_the_wheel(
     assert min(applied) < steer - 0.2 and max(applied) > steer + 0.2
 
 
+def test_the_grid_marks_the_cells_of_near_cars_and_of_near_walkers_apart():
+    car, walker, far = (6, (150, 10, 200, 47), 5), (4, (33, 35, 40, 70), 9), (6, (0, 20, 20, 40), 17)
+    boxes = np.array([car, walker, far], [("class", "u1"), ("box_px", "f4", 4), ("depth_m", "f4")])
+    of_cars, of_walkers = (np.argwhere(plane).tolist() for plane in obstacle_grid(boxes))
+    assert of_cars == [[row, column] for row in (0, 1) for column in (9, 10, 11, 12)]
+    assert of_walkers == [[1, 2], [2, 2], [3, 2]]
+
+
 def four_examples():
     images = np.full((4, 88, 200, 3), (60, 90, 120), np.uint8)
     speeds, steers, pushes = np.array([[0, 3, 5, 4], [0.1, 0.2, -0.3, 0.4], [-1, -0.6, 0.1, 0.7]], np.float32)
-    return Examples(images, speeds, np.arange(4), steers, pushes, speeds + 1)
+    return Examples(images, speeds, np.arange(4), steers, pushes, speeds + 1, np.zeros((4, 2, 5, 13), bool))
 
 
 def test_braking_is_drawn_more_often_than_cruising_and_standing_less():
@@ -161,11 +169,18 @@ def test_braking_is_drawn_more_often_than_cruising_and_standing_less():
     assert 0 < standing < cruising == accelerating < braking
 
 
+def test_waiting_for_a_walker_ahead_is_drawn_more_often_but_not_waiting_for_a_car():
+    examples = four_examples().rows([0, 0, 0, 2])
+    examples.obstacles[[0, 1, 2, 3], [1, 0, 1, 1], 2, [6, 6, 12, 6]] = True
+    walker, car, walker_aside, passing = shares_of(examples) / shares_of(four_examples())[[0, 0, 0, 2]]
+    assert walker > car == walker_aside == passing == 1
+
+
 def test_a_batch_varies_light_spots_and_idle_commands_but_no_label_and_no_stored_image():
     examples, rows = four_examples(), np.arange(400) % 4
     batch = varied(examples, rows, np.random.default_rng(0))
     assert (examples.images == (60, 90, 120)).all()
-    for name in ("speeds_m_s", "steers", "pushes", "wanted_speeds_m_s"):
+    for name in ("speeds_m_s", "steers", "pushes", "wanted_speeds_m_s", "obstacles"):
         assert (getattr(batch, name) == getattr(examples, name)[rows]).all()
     assert set(batch.branches[rows == 0]) == {0, 1, 2, 3} and (batch.branches == rows)[rows > 0].all()
     greens = batch.images[:, :, :, 1].reshape(400, -1)

@@ -9,6 +9,8 @@ from carla_air_ros.tools.lanes.route import Command
 
 _STANDSTILL_M_S, _STANDING_WEIGHT = 0.2, 0.5  # a car that stands sees one image many times
 _BRAKING_PUSH, _BRAKING_WEIGHT = -0.2, 1.5
+_SLOW_M_S, _WALKER_FACTOR = 3.0, 2.0
+_AHEAD = slice(3, 10)  # of the obstacle grid's columns
 _GAINS, _TINT, _SATURATIONS, _MOST_HAZE = (0.6, 1.6), 0.06, (0.6, 1.3), 0.15
 _SPOTTED_SHARE, _MOST_SPOTS, _SPOT_PX, _SPOT_GREYS, _SPOT_OPACITY = 0.4, 70, 3, (150, 255), 0.4
 _OTHER_COMMAND_SHARE = 0.3
@@ -18,7 +20,10 @@ _FOLLOW_LANE = COMMANDS.index(Command.FOLLOW_LANE)
 def shares_of(examples: Examples) -> np.ndarray:
     """How often each example is to be drawn, in proportion."""
     is_standing, is_braking = np.abs(examples.speeds_m_s) < _STANDSTILL_M_S, examples.pushes < _BRAKING_PUSH
-    return np.select([is_standing, is_braking], [_STANDING_WEIGHT, _BRAKING_WEIGHT], 1.0)
+    shares = np.select([is_standing, is_braking], [_STANDING_WEIGHT, _BRAKING_WEIGHT], 1.0)
+    # In doubt, the network is to wait for a walker. Not so for a car, which may be waiting for it in turn.
+    has_walker = examples.obstacles[:, 1, :, _AHEAD].any(axis=(1, 2))
+    return shares * np.where(has_walker & (examples.wanted_speeds_m_s < _SLOW_M_S), _WALKER_FACTOR, 1.0)
 
 
 def _colour_changes(count: int, rng: np.random.Generator) -> np.ndarray:

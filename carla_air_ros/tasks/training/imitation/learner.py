@@ -14,7 +14,7 @@ from carla_air_ros.tasks.training.imitation.examples import Examples
 from carla_air_ros.tasks.training.imitation.network import BranchedDriver
 
 _LEARNING_RATE, _WARM_UP_SHARE, _WEIGHT_DECAY = 2e-3, 0.03, 0.05
-LOSS_WEIGHTS = np.array([1.0, 0.06, 0.1])  # of the errors of steer, wanted speed in m/s, and push
+LOSS_WEIGHTS = np.array([1.0, 0.06, 0.1, 0.5])  # in the order of `Learner.errors`
 
 
 class Learner:
@@ -33,16 +33,18 @@ class Learner:
         self._weights = torch.tensor(LOSS_WEIGHTS, dtype=torch.float32, device=self._device)
 
     def _errors(self, batch: Examples) -> torch.Tensor:
-        """The mean absolute errors of steer, wanted speed and push."""
-        images, *columns = (torch.from_numpy(column).to(self._device) for column in batch)
+        images, *columns, obstacles = (torch.from_numpy(column).to(self._device) for column in batch)
         speeds, branches, steers, pushes, wanted = (column[:, None] for column in columns)
         with torch.autocast("cpu", torch.bfloat16, self._is_halved):
             pixels = images.permute(0, 3, 1, 2).to(torch.bfloat16 if self._is_halved else torch.float32)
-            features = self.network.features(pixels)
+            cells = self.network.cells(pixels)
+            features, logits = self.network.summary(cells), self.network.obstacles(cells)
         commands = torch.nn.functional.one_hot(branches[:, 0], len(COMMANDS)).float()
         # The pedals learn from the teacher's wanted speed. From the network's own they would learn inertia.
         found = [*self.network.decide(features.float(), speeds, commands), self.network.push(wanted, speeds)]
-        return (torch.cat(found, 1) - torch.cat([steers, wanted, pushes], 1)).abs().mean(0)
+        errors = (torch.cat(found, 1) - torch.cat([steers, wanted, pushes], 1)).abs().mean(0)
+        entropy = torch.nn.functional.binary_cross_entropy_with_logits(logits.float(), obstacles.float())
+        return torch.cat([errors, entropy[None]])
 
     def learn(self, batch: Examples, share_done: float) -> float:
         """Make one step, and return its loss. The learning rate rises briefly, and then falls to 0."""
@@ -56,6 +58,7 @@ class Learner:
         return loss.item()
 
     def errors(self, batch: Examples) -> np.ndarray:
+        """The mean absolute errors of steer, wanted speed in m/s and push, and the grid's cross-entropy."""
         self.network.eval()
         with torch.no_grad():
             return self._errors(batch).cpu().numpy()

@@ -4,10 +4,10 @@ import torch
 from torch import nn
 
 from carla_air_ros.tasks.driving.driver_inputs import COMMANDS
+from carla_air_ros.tasks.training.imitation.examples import SKY_ROWS
 
-_SKY_ROWS = 16  # they show only roofs and weather, by which a network would learn its town by heart
 _FEATURES, _BRANCH_WIDTH, _HEAD_WIDTH = 192, 96, 32
-_SPEED_SCALE_M_S = 4.0
+_SPEED_SCALE_M_S, _DROPOUT = 4.0, 0.2
 
 
 def _convolution(inputs: int, outputs: int, size: int, stride: int, padding: int) -> list[nn.Module]:
@@ -46,15 +46,20 @@ class BranchedDriver(nn.Module):
             *_convolution(32, 48, 3, 2, 1),
             *_convolution(48, 64, 3, 2, 1),
             *_convolution(64, 64, 3, 1, 1),
+        )
+        # Used only in the training. Braking is too rare to teach by itself what a car or a walker looks like.
+        self.obstacles = nn.Conv2d(64, 2, 1)
+        self.summary = nn.Sequential(
             *_convolution(64, 64, 3, 2, 1),
-            *(nn.Flatten(), nn.Linear(64 * 3 * 7, _FEATURES), nn.ReLU()),
+            *(nn.Flatten(), nn.Dropout(_DROPOUT), nn.Linear(64 * 3 * 7, _FEATURES), nn.ReLU()),
         )
         self.branches = nn.ModuleList(_Branch() for _ in COMMANDS)
         self.pedals = _head(2)
         self.register_buffer("_ones", torch.ones(len(COMMANDS), 1))
 
-    def features(self, image: torch.Tensor) -> torch.Tensor:
-        return self.perception(image[:, :, _SKY_ROWS:] * (1 / 64) - 1.25)
+    def cells(self, image: torch.Tensor) -> torch.Tensor:
+        """The features of each cell of the obstacle grid."""
+        return self.perception(image[:, :, SKY_ROWS:] * (1 / 64) - 1.25)
 
     def decide(
         self, features: torch.Tensor, speed_m_s: torch.Tensor, command: torch.Tensor
@@ -68,5 +73,5 @@ class BranchedDriver(nn.Module):
         return self.pedals(torch.cat([wanted_m_s, speed_m_s], 1))
 
     def forward(self, image: torch.Tensor, speed_m_s: torch.Tensor, command: torch.Tensor) -> torch.Tensor:
-        steer, wanted_m_s = self.decide(self.features(image), speed_m_s, command)
+        steer, wanted_m_s = self.decide(self.summary(self.cells(image)), speed_m_s, command)
         return torch.cat([steer, self.push(wanted_m_s, speed_m_s)], 1)
