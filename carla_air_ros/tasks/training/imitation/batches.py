@@ -1,5 +1,7 @@
 """Draws batches of examples, and varies them as other weathers and towns would. No ROS."""
 
+import math
+
 import cv2
 import numpy as np
 
@@ -11,7 +13,7 @@ _STANDSTILL_M_S, _STANDING_WEIGHT = 0.2, 0.5  # a car that stands sees one image
 _BRAKING_PUSH, _BRAKING_WEIGHT = -0.2, 1.5
 _SLOW_M_S, _WALKER_FACTOR = 3.0, 2.0
 _AHEAD = slice(3, 10)  # of the obstacle grid's columns
-_GAINS, _TINT, _SATURATIONS, _MOST_HAZE = (0.6, 1.6), 0.06, (0.6, 1.3), 0.15
+_LOG_GAINS, _TINT, _SATURATIONS, _MOST_HAZE = (math.log(0.6), math.log(1.6)), 0.06, (0.6, 1.3), 0.15
 _SPOTTED_SHARE, _MOST_SPOTS, _SPOT_PX, _SPOT_GREYS, _SPOT_OPACITY = 0.4, 70, 3, (150, 255), 0.4
 _OTHER_COMMAND_SHARE = 0.3
 _FOLLOW_LANE = COMMANDS.index(Command.FOLLOW_LANE)
@@ -30,7 +32,7 @@ def _colour_changes(count: int, rng: np.random.Generator) -> np.ndarray:
     """Affine maps (count, 3, 4) of RGB: saturation, brightness, tint and haze."""
     saturations = rng.uniform(*_SATURATIONS, (count, 1, 1))
     mixes = saturations * np.eye(3) + (1 - saturations) / 3
-    gains = np.exp(rng.uniform(*np.log(_GAINS), (count, 1, 1)) + rng.normal(0.0, _TINT, (count, 3, 1)))
+    gains = np.exp(rng.uniform(*_LOG_GAINS, (count, 1, 1)) + rng.normal(0.0, _TINT, (count, 3, 1)))
     hazes = rng.uniform(0.0, _MOST_HAZE, (count, 1, 1))
     return np.concatenate([(1 - hazes) * gains * mixes, hazes * gains * 128], axis=2)
 
