@@ -25,9 +25,8 @@ class Learner:
         torch.set_num_threads(1)  # a second thread gains little with so small a network, and spins under load
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         # Where the processor lacks bfloat16, it is much slower than float32.
-        self._is_halved = self._device.type == "cpu" and torch.cpu.get_capabilities().get(
-            "avx512_bf16", False
-        )
+        abilities: dict = getattr(torch.cpu, "get_capabilities", dict)()  # an older PyTorch cannot tell
+        self._is_halved = self._device.type == "cpu" and abilities.get("avx512_bf16", False)
         self.network = BranchedDriver().to(self._device, memory_format=torch.channels_last)
         self._optimizer = torch.optim.AdamW(self.network.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
         self._weights = torch.tensor(LOSS_WEIGHTS, dtype=torch.float32, device=self._device)
