@@ -1,16 +1,17 @@
 """The base class. It imports no ROS: a worker process is the bridge's client."""
 
-import math
+import abc
 import os
+import pickle
 import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cloudpickle
 import gymnasium
-import numpy as np
 
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.names import as_namespace
+from carla_air_ros.tasks.environments.actions import checked_action
 from carla_air_ros.tasks.environments.options import MOST_FRAME_SKIP, MOST_TRAFFIC, simulator_address, whole
 from carla_air_ros.tasks.environments.process import WorkerProcess
 from carla_air_ros.tools.sandbox_setup import BARE_RIG, QUICK_SETTINGS
@@ -29,7 +30,7 @@ class Evaluation(NamedTuple):
     info: dict[str, Any] | None = None
 
 
-class SimulationEnv(gymnasium.Env):
+class SimulationEnv(gymnasium.Env, abc.ABC):
     """The base class of a Gymnasium environment on the bridge. Nothing starts before the first `reset`.
 
     A subclass sets the two spaces, and defines `start`, `act`, `evaluate` and `observe`. These and `set_up`
@@ -48,6 +49,7 @@ class SimulationEnv(gymnasium.Env):
     has_drone = True
     step_s = 0.05
     traffic = traffic_walkers = 0
+    node_name = "environment"  # which other clients are told when this one holds the world
 
     _worker: WorkerProcess | None = None
 
@@ -99,25 +101,25 @@ class SimulationEnv(gymnasium.Env):
         """Put the whole world back at its start. This runs before each `start`."""
         self.sim.reset(seed, keep_spawned=True)
 
+    @abc.abstractmethod
     def start(self, options: dict[str, Any]) -> None:
         """Place the vehicles for an episode, by draws from `self.np_random`. One tick follows."""
-        raise NotImplementedError
 
     def on_started(self) -> dict[str, Any] | None:
         """This runs after that tick, and before the first observation. It may return the reset's `info`."""
         return None
 
+    @abc.abstractmethod
     def act(self, action: Any) -> None:
         """Send the commands for an action. This runs before each tick."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def evaluate(self) -> Evaluation:
         """Score the last tick. This runs after each tick."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def observe(self) -> Any:
         """The observation of the last tick. This runs at the end of each `reset` and `step`."""
-        raise NotImplementedError
 
     def render_camera(self) -> "Sensor":
         """The colour camera for `render`. By default it follows the first car, or else the drone."""
@@ -130,17 +132,26 @@ class SimulationEnv(gymnasium.Env):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_worker": None}
 
+    def _pickled(self) -> bytes:
+        if not hasattr(self, "frame_skip"):
+            raise ConfigError(f"{type(self).__name__}.__init__ must call super().__init__()")
+        try:
+            return cloudpickle.dumps(self)
+        except (TypeError, pickle.PicklingError) as error:
+            raise ConfigError(
+                f"{type(self).__name__} cannot be copied to its worker process: {error}. "
+                "Create such an object in set_up, and not in __init__."
+            ) from None
+
     def _running(self) -> WorkerProcess:
         if self._worker is None or not self._worker.is_usable:
             raise gymnasium.error.ResetNeeded("call reset() first")
         return self._worker
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
-        if not hasattr(self, "frame_skip"):
-            raise ConfigError(f"{type(self).__name__}.__init__ must call super().__init__()")
         super().reset(seed=seed)
         if self._worker is None or not self._worker.is_usable:
-            pickled, worker = cloudpickle.dumps(self), WorkerProcess()
+            pickled, worker = self._pickled(), WorkerProcess()
             try:
                 self.domain_id = worker.ask("connect", sys.path, pickled)
             except BaseException:
@@ -149,19 +160,8 @@ class SimulationEnv(gymnasium.Env):
             self._worker = worker
         return self._worker.ask("reset", int(self.np_random.integers(2**63)), options or {})
 
-    def _checked(self, action: Any) -> Any:
-        """An action of a `Box` as an array within its bounds. Any other action stays as it is."""
-        if not isinstance(space := self.action_space, gymnasium.spaces.Box):
-            return action
-        values = np.asarray(action, float)
-        if values.shape != space.shape or not all(map(math.isfinite, values.ravel().tolist())):
-            raise ValueError(
-                f"an action is an array of finite numbers of shape {space.shape}, not {action!r}"
-            )
-        return np.minimum(np.maximum(values, space.low), space.high)
-
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
-        action = self._checked(action)
+        action = checked_action(self.action_space, action)
         return self._running().ask("step", action)
 
     def render(self) -> Any:

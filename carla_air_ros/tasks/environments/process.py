@@ -8,9 +8,13 @@ import weakref
 from typing import Any
 
 from carla_air_ros import child_process
-from carla_air_ros.errors import BridgeError
+from carla_air_ros.errors import BridgeError, ConfigError
 
 EXIT_WAIT_S = 60.0
+
+
+class TaskError(ConfigError):
+    """An exception in the code of an environment's task. The message holds its traceback."""
 
 
 def _end(process: "subprocess.Popen[bytes]", owner_pid: int) -> None:
@@ -46,7 +50,7 @@ class WorkerProcess:
                 answered, answer = self._connection.recv()
         except (EOFError, ConnectionError):
             answer = BridgeError("the environment's process has ended; it printed the cause, if it could")
-        if isinstance(answer, Exception):
+        if isinstance(answer, BridgeError):
             self.end()
             raise answer
         return answer

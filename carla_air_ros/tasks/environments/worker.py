@@ -11,23 +11,23 @@ import signal
 import sys
 import traceback
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from carla_air_ros.client import SandboxConfig, Sensor, Simulation, connect, required_rgb
-from carla_air_ros.errors import BridgeError
+from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.tasks.environments.base import SimulationEnv
+from carla_air_ros.tasks.environments.process import TaskError
 from carla_air_ros.tools.sandbox_setup import NO_DRONE_SETTINGS
 
 SIGNAL_CHECK_MS = 200
-NODE_NAME = "environment"
 _STEPS_TO_FIRST_RENDER = 2
 
 
 def _connect(env: SimulationEnv) -> contextlib.AbstractContextManager[Simulation]:
     if env._is_guest:
-        return connect(namespace=env._namespace, domain_id=env.domain_id, node_name=NODE_NAME)
+        return connect(namespace=env._namespace, domain_id=env.domain_id, node_name=env.node_name)
     traffic = {"traffic_vehicles": env.traffic, "traffic_walkers": env.traffic_walkers}
     sandbox = SandboxConfig(
         map=env._map,
@@ -38,7 +38,7 @@ def _connect(env: SimulationEnv) -> contextlib.AbstractContextManager[Simulation
         simulator=env._simulator,
         is_ground_only=not env.has_drone,
     )
-    return connect(sandbox, node_name=NODE_NAME)
+    return connect(sandbox, node_name=env.node_name)
 
 
 class Worker:
@@ -90,6 +90,13 @@ class Worker:
         return required_rgb(self._camera)
 
 
+def _for_owner(error: Exception) -> BridgeError:
+    """The error that is being handled, in a form that the user's process can unpickle."""
+    if type(error) in (BridgeError, ConfigError):
+        return cast(BridgeError, error)
+    return TaskError(f"the task has failed in its worker process:\n{traceback.format_exc().rstrip()}")
+
+
 def _leave(*_: object) -> None:
     signal.signal(signal.SIGTERM, lambda *_: None)
     raise SystemExit(0)
@@ -111,11 +118,10 @@ def serve(owner: Connection) -> None:
                     pass
                 number, method, arguments = owner.recv()
                 try:
-                    owner.send((number, getattr(worker, method)(*arguments)))
-                except BridgeError as error:
-                    owner.send((number, error))
-                except Exception:
-                    owner.send((number, RuntimeError(f"the task has failed:\n{traceback.format_exc()}")))
+                    answer = pickle.dumps((number, getattr(worker, method)(*arguments)))
+                except Exception as error:
+                    answer = pickle.dumps((number, _for_owner(error)))
+                owner.send_bytes(answer)
         finally:
             signal.signal(signal.SIGTERM, lambda *_: None)  # nothing may cut the cleaning up short
 

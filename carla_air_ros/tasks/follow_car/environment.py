@@ -14,7 +14,7 @@ from carla_air_ros.tasks.follow_car import rules
 class FollowCar(SimulationEnv):
     """A drone keeps a viewpoint over a car in traffic."""
 
-    traffic = 15
+    traffic, node_name = 15, "follow_car"
 
     def __init__(
         self,
@@ -39,10 +39,11 @@ class FollowCar(SimulationEnv):
         self._episodes = Episodes(self.sim, *self._names, self._size_px)
 
     def reset_world(self, seed: int) -> None:
-        self.sim.reset(keep_spawned=True)  # the seed picks the car's start, and not the traffic's
+        super().reset_world(seed)
+        self._world_seed = seed
 
     def start(self, options: dict[str, Any]) -> None:
-        self._episodes.place_vehicles(self.np_random)
+        self._episodes.place_vehicles(self.np_random, self._world_seed)
 
     def on_started(self) -> dict[str, Any]:
         self._episodes.begin()

@@ -12,7 +12,7 @@ from carla_air_ros.tasks.follow_car import rules
 from carla_air_ros.tools.lanes.network import LaneNetwork
 
 CLEARANCE_M, NEAR_TRAFFIC_M = 9.0, 30.0
-SETTLING_S = 2.5  # a teleport leaves the rotors and the flight controller as they were
+SETTLING_S = 2.5  # a teleport leaves the rotors as they were
 _SAME_M = 0.25
 
 Observation = dict[str, np.ndarray]
@@ -77,12 +77,12 @@ class Episodes:
             raise ConfigError("the map has no free place in a lane for the car")
         return fallback
 
-    def place_vehicles(self, rng: np.random.Generator) -> None:
+    def place_vehicles(self, rng: np.random.Generator, world_seed: int) -> None:
         simulation, car, drone = self._simulation, self._vehicles.car, self._vehicles.drone
         simulation.step()
         start = self._free_place(rng)
         simulation.step(math.ceil(SETTLING_S / simulation.step_s))
-        simulation.reset(keep_spawned=True)  # the traffic has moved meanwhile
+        simulation.reset(world_seed, keep_spawned=True)  # the traffic has moved meanwhile
         car.teleport(frames.compose(start, Pose((0.0, 0.0, 0.01))))
         drone.teleport(rules.viewpoint(start))
 
