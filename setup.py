@@ -23,6 +23,7 @@ RECORD = ["mcap", "h5py", "rich", "opencv-python-headless", "pyyaml", "zstandard
 EXPORT = ["h5py", "opencv-python-headless", "pyyaml"]
 TASKS = ["gymnasium", "networkx", "fmpy", "pydantic>=2", "pyyaml", "matplotlib", "scipy", "rich"]
 TASKS += ["opencv-python-headless"]  # runs the trained policies
+TASKS += ["pettingzoo"]  # no least version, since 1.28 needs Python 3.11
 TRAIN = [*TASKS, *RECORD, "torch", "stable-baselines3", "onnx"]
 TEST = [
     *("pytest", "pytest-timeout", "pytest-xdist", "hypothesis", "psutil"),
@@ -82,6 +83,7 @@ setup(
         "export": EXPORT,
         "tasks": TASKS,
         "train": TRAIN,
+        "ray": [*TASKS, "ray"],
         "jazzy": ros_wheels(
             "jazzy",
             *("ament-cmake-ros", "ament-cmake-gmock", "ament-cmake-gtest", "ament-cmake-pytest"),

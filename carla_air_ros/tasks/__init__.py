@@ -12,6 +12,9 @@ if importlib.util.find_spec("gymnasium") is not None:  # the other tasks run wit
         nondeterministic=True,  # AirSim's steps jitter
     )
     gymnasium.register(
+        "CarlaAir/Land-v0", entry_point="carla_air_ros.tasks.landing.environment:Land", nondeterministic=True
+    )
+    gymnasium.register(
         "CarlaAir/Drive-v0",
         entry_point="carla_air_ros.tasks.driving.environment:Drive",
         nondeterministic=True,  # rain is drawn anew, and an event may come a tick late

@@ -31,7 +31,8 @@ def viewpoint(car: Pose) -> Pose:
     return frames.compose(level, Pose((-BEHIND_M, 0.0, ABOVE_M)))
 
 
-def _body(motion: Motion) -> list[float]:
+def body_numbers(motion: Motion) -> list[float]:
+    """The position, the velocity, and the cosine and sine of the yaw."""
     yaw = frames.yaw_of(motion.pose.orientation)
     return [*motion.pose.position, *motion.velocity, math.cos(yaw), math.sin(yaw)]
 
@@ -42,7 +43,8 @@ def observe(drone: Motion, car: Motion, others: np.ndarray) -> dict[str, np.ndar
     distances_m = np.hypot(relative[:, 0], relative[:, 1])
     nearest = distances_m.argsort()[: min(NEIGHBOURS, np.count_nonzero(distances_m <= RANGE_M))]
     error = frames.subtract(viewpoint(car.pose).position, drone.pose.position)
-    numbers = [*_body(drone), *_body(car), *error, *frames.subtract(car.velocity, drone.velocity)]
+    numbers = [*body_numbers(drone), *body_numbers(car), *error]
+    numbers += frames.subtract(car.velocity, drone.velocity)
     for row in relative[nearest].tolist():
         numbers += (1.0, *row)
     values = np.zeros(_ALL_LIMITS.size, np.float32)

@@ -3,14 +3,15 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from carla_air_ros import frames
-from carla_air_ros.client import LATCHED, CarAndDrone, stamp_ns
-from carla_air_ros.frames import Motion, Pose, Vector
-from carla_air_ros.ros.fields import pose_of, stamp_of, vector_of
+from carla_air_ros.client import LATCHED, CarAndDrone
+from carla_air_ros.frames import Motion, Pose
+from carla_air_ros.ros.fields import stamp_of
 from carla_air_ros.tasks.landing import scenario
 from carla_air_ros.tasks.landing.guidance import Guidance, Phase
+from carla_air_ros.tasks.landing.pad_car import PadCar
 from carla_air_ros.tools.lanes.network import LaneNetwork
 from carla_air_ros.tools.lanes.route import RouteProgress
 from carla_air_ros.tools.overhangs import overhangs_of
@@ -19,8 +20,6 @@ TOUCHDOWN_TOPIC, TOUCHDOWN_TYPE = "land/touchdown", "geometry_msgs/msg/PoseStamp
 TIMEOUT_S = 60.0  # for the take-off, and again for the landing
 SETTLING_S, RIDE_S = 1.0, 2.0
 DRIVE_OFF_HEIGHT_M, ON_ROOF_M = 4.0, 0.5
-_LANE_HALF_WIDTH_M, _GAP_M, _TALLEST_DRONE_M = 1.8, 7.0, 0.8
-_POLL_S = 0.002
 
 
 class Sample(NamedTuple):
@@ -60,71 +59,33 @@ class Landing:
         self._vehicles, self._show = vehicles, show
         self._simulation, self._car, self._drone = vehicles.simulation, vehicles.car, vehicles.drone
         simulation, car = self._simulation, self._car
-        self._step_s, self._pad_frame, self._car_id = simulation.step_s, f"{car.frame}/pad", car.actor_id
+        self._step_s, self._pad_frame = simulation.step_s, f"{car.frame}/pad"
         simulation.node.publisher(TOUCHDOWN_TOPIC, TOUCHDOWN_TYPE, LATCHED)
-        self._markers = simulation.world.require_sensor("sensor.pseudo.markers", "markers")
-        self._markers.enable()
-        car.set_autopilot(False)
-        simulation.step()
-        (box,) = (box for box in self._boxes() if box.id == self._car_id)
-        self._car_size = vector_of(box.scale)
-        top = frames.compose(pose_of(box.pose), Pose((0.0, 0.0, box.scale.z / 2)))
-        self._pad_in_car = frames.relative(vehicles.car_motion.pose, top)
+        self._pad_car = PadCar(vehicles)
         transform = {
             "header": {"frame_id": car.frame},
             "child_frame_id": self._pad_frame,
-            "transform": self._pad_in_car,
+            "transform": self._pad_car.pad_in_car,
         }
         simulation.node.publish("tf_static", "tf2_msgs/msg/TFMessage", {"transforms": [transform]}, LATCHED)
-
-    def _boxes(self) -> list[Any]:
-        """The markers of the last tick. A `MarkerArray` has no stamp of its own for `read` to check."""
-
-        def of_last_tick() -> list[Any] | None:
-            array = self._markers.read()
-            is_new = array is not None and stamp_ns(array.markers[0]) >= self._simulation.time_ns
-            return array.markers if is_new else None
-
-        return self._simulation.node.wait(of_last_tick, "the markers", period_s=_POLL_S)
-
-    def _others(self) -> list[Vector]:
-        """Where the other cars and the walkers are."""
-        boxes = (box for box in self._boxes() if box.id != self._car_id and box.scale.z > _TALLEST_DRONE_M)
-        return [vector_of(box.pose.position) for box in boxes]
-
-    def _pad(self) -> Motion:
-        car = self._vehicles.car_motion
-        arm = frames.rotate(car.pose.orientation, self._pad_in_car.position)
-        velocity = frames.add(car.velocity, frames.cross(car.angular_velocity, arm))
-        return Motion(frames.compose(car.pose, self._pad_in_car), velocity, car.angular_velocity)
 
     def _set_up(self, start: Pose) -> None:
         """Put the car at the start, and the drone just over its roof."""
         self._car.set_velocity(0.0)
         self._car.teleport(frames.compose(start, Pose((0.0, 0.0, 0.1))))
-        over_pad = frames.compose(self._pad_in_car, Pose((0.0, 0.0, 0.25)))
+        over_pad = frames.compose(self._pad_car.pad_in_car, Pose((0.0, 0.0, 0.25)))
         self._drone.teleport(frames.compose(start, over_pad))
         self._simulation.step(math.ceil(SETTLING_S / self._step_s))
 
-    def _drive(self, progress: RouteProgress, speed_m_s: float) -> None:
-        """Command the car along its route. It stops for obstacles, but not for traffic lights."""
-        car = self._vehicles.car_motion.pose
-        progress.update(car.position, frames.yaw_of(car.orientation))
-        for other in self._others():
-            ahead_m, left_m, _ = frames.relative(car, Pose(other)).position
-            if 0 < ahead_m < _GAP_M + speed_m_s and abs(left_m) < _LANE_HALF_WIDTH_M:
-                return self._car.set_velocity(0.0)
-        self._car.set_velocity(*progress.velocity_command(car, speed_m_s))
-
     def _step(self, outcome: Outcome, phase: Phase) -> Sample:
-        sample = Sample(self._simulation.step(), phase, self._pad(), self._vehicles.drone_motion)
+        sample = Sample(self._simulation.step(), phase, self._pad_car.pad(), self._vehicles.drone_motion)
         outcome.samples.append(sample)
         self._show(sample)
         return sample
 
     def run(self, seed: int, is_carried: bool) -> Outcome:
         network, overhangs = LaneNetwork(*self._simulation.opendrive()), overhangs_of(self._simulation)
-        speed_m_s, route = scenario.draw(seed, network, self._others(), overhangs)
+        speed_m_s, route = scenario.draw(seed, network, self._pad_car.others(), overhangs)
         self._set_up(route.start_on_road)
         outcome, progress = Outcome(speed_m_s), RouteProgress(route)
         self._fly(outcome, progress)
@@ -134,12 +95,12 @@ class Landing:
         event = {"header": header, "pose": touchdown.in_pad}
         self._simulation.node.publish(TOUCHDOWN_TOPIC, TOUCHDOWN_TYPE, event)
         if is_carried:  # the report of the contact came a tick late, so the car has moved on
-            self._drone.teleport(frames.compose(self._pad().pose, touchdown.in_pad))
+            self._drone.teleport(frames.compose(self._pad_car.pad().pose, touchdown.in_pad))
             self._drone.ride_on(self._car)
         for _ in range(math.ceil(RIDE_S / self._step_s)):
             if not is_carried:
                 self._drone.set_velocity(0.0, 0.0, -0.5)
-            self._drive(progress, speed_m_s)
+            self._pad_car.drive(progress, speed_m_s)
             self._step(outcome, Phase.LANDED)
         if is_carried and not self._is_on_roof(outcome.samples[-1]):
             outcome.failure = f"the drone was no longer on the roof {RIDE_S:g} s after its touchdown"
@@ -147,7 +108,7 @@ class Landing:
 
     def _is_on_roof(self, sample: Sample) -> bool:
         ahead_m, left_m, up_m = map(abs, sample.in_pad.position)
-        length_m, width_m, _ = self._car_size
+        length_m, width_m, _ = self._pad_car.size_m
         return up_m < ON_ROOF_M and ahead_m < length_m / 2 and left_m < width_m / 2
 
     def _fly(self, outcome: Outcome, progress: RouteProgress) -> None:
@@ -166,7 +127,7 @@ class Landing:
             if outcome.start is None and guidance.phase is not Phase.TAKE_OFF:
                 outcome.start = sample
             is_low = outcome.start is None and sample.in_pad.position[2] < DRIVE_OFF_HEIGHT_M
-            self._drive(progress, 0.0 if is_low else outcome.speed_m_s)
+            self._pad_car.drive(progress, 0.0 if is_low else outcome.speed_m_s)
             sample = self._step(outcome, guidance.phase)
             low_ns = sample.stamp_ns if is_low else low_ns  # leaving the roof is no collision
         hit = next(sample for sample in outcome.samples if sample.stamp_ns >= hit_ns)

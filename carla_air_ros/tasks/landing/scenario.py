@@ -43,13 +43,19 @@ def count_covered(route: list[Pose], speed_m_s: float, overhangs: Overhangs) -> 
     return int(is_over_lane.sum() + (overhangs.heights_m(aside, OPEN_SKY_M) > ASIDE_FROM_M).sum())
 
 
-def draw(seed: int, network: LaneNetwork, others: list[Vector], overhangs: Overhangs) -> Scenario:
+def draw(
+    seed: int,
+    network: LaneNetwork,
+    others: list[Vector],
+    overhangs: Overhangs,
+    speed_m_s: float | None = None,
+) -> Scenario:
     """A seed's scenario. Its route starts clear of the `others`, and is straight on a map without bends.
 
     CARLA-Air would lift the drone onto whatever it flies under, so the route with the least of that wins.
     """
     rng = np.random.default_rng(seed)
-    speed_m_s = float(rng.uniform(*SPEEDS_M_S))
+    speed_m_s = speed_m_s or float(rng.uniform(*SPEEDS_M_S))
     bends = [point for point in network.start_points if point.is_in_bend]
     for choices in filter(None, (bends, network.start_points)):
         routes: dict[int, Route] = {}  # by how many of their points are covered
