@@ -1,4 +1,4 @@
-"""Runs `CarlaAir/FollowCar-v0` as a user would: its check, many episodes, and three policies.
+"""Runs `CarlaAir/FollowCar-v0` as a user would: its check, many episodes, and four policies.
 
 `scripts/isolated scripts/env python benchmarks/follow_car.py [PART...]`. It fails if a target is missed.
 """
@@ -12,7 +12,11 @@ import psutil
 from gymnasium.utils.env_checker import check_env
 from matplotlib.figure import Figure
 
-LEAST_RATIO = 3
+from carla_air_ros.tasks.policies import Policy
+
+LEAST_RATIOS = {("follower", "random"): 3, ("trained", "follower"): 0.85}
+POLICIES = ("follower", "trained", "random", "hovering")
+FIRST_SEED = 100  # `train follow-car` uses none of the seeds from here to 255
 SAME_START = (0.01, 0.05, 0.02, 0.25)  # the traffic's pedals outlast a reset by one tick
 
 
@@ -73,12 +77,13 @@ def episodes(env, options):
 def policies(env, options):
     rivals = {
         "follower": follower,
+        "trained": Policy(options.trained),
         "random": lambda _: env.action_space.sample(),
         "hovering": lambda _: (0, 0, 0),
     }
     runs, means = {}, {}
-    for name, policy in rivals.items():
-        runs[name] = [episode(env, policy, seed) for seed in range(options.seeds)]
+    for name in options.policy or POLICIES:
+        runs[name] = [episode(env, rivals[name], FIRST_SEED + number) for number in range(options.seeds)]
         returns = [sum(reward for _, reward, _ in steps) for steps in runs[name]]
         lost, collided = (sum(steps[-1][2][key] for steps in runs[name]) for key in ("lost", "collided"))
         means[name] = np.mean(returns)
@@ -89,7 +94,7 @@ def policies(env, options):
         )
     if options.plot:
         _draw(runs, options.plot)
-    return means["follower"] > LEAST_RATIO * means["random"]
+    return all(means[a] > least * means[b] for (a, b), least in LEAST_RATIOS.items() if {a, b} <= set(means))
 
 
 def _draw(runs, path):
@@ -99,9 +104,10 @@ def _draw(runs, path):
     def places(steps, body):
         return np.transpose([observation[body][:2] for observation, _, _ in steps])
 
-    longest = max(runs["follower"], key=lambda steps: np.ptp(places(steps, "car"), axis=1).prod())
+    shown = "trained" if "trained" in runs else next(iter(runs))
+    longest = max(runs[shown], key=lambda steps: np.ptp(places(steps, "car"), axis=1).prod())
     track.plot(*places(longest, "car"), "0.75", lw=6, label="car")
-    track.plot(*places(longest, "drone"), label="follower")
+    track.plot(*places(longest, "drone"), f"C{list(runs).index(shown)}", label=shown)
     track.set(xlabel="x, east (m)", ylabel="y, north (m)", title="One episode")
     track.set_aspect("equal", adjustable="datalim")
     for colour, (name, all_steps) in enumerate(runs.items()):
@@ -122,11 +128,19 @@ def main():
     parser.add_argument("--episodes", type=int, default=357)
     parser.add_argument("--steps", type=int, default=20, help="the most in each of those episodes (20)")
     parser.add_argument("--seeds", type=int, default=5, help="for each policy (5)")
+    parser.add_argument(
+        "--policy", action="append", choices=POLICIES, help="run this one; may be repeated (all)"
+    )
+    parser.add_argument("--trained", default="follow-car", metavar="FILE.onnx", help="(the shipped policy)")
+    parser.add_argument(
+        "--simulator", nargs=3, metavar=("HOST", "CARLA_PORT", "AIRSIM_PORT"), help="(a sandbox)"
+    )
     parser.add_argument("--plot", metavar="FILE.png", help="draw the policies")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part {', '.join(unknown)}")
-    with gymnasium.make("carla_air_ros.tasks:CarlaAir/FollowCar-v0") as env:
+    simulator = options.simulator and (options.simulator[0], *map(int, options.simulator[1:]))
+    with gymnasium.make("carla_air_ros.tasks:CarlaAir/FollowCar-v0", simulator=simulator) as env:
         env.action_space.seed(0)
         missed = [name for name in options.parts or parts if not parts[name](env, options)]
     return f"missed its target: {', '.join(missed)}" if missed else 0

@@ -1,5 +1,6 @@
 """Runs each file of examples/ as its first lines say."""
 
+import importlib.util
 import os
 import re
 import runpy
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import psutil
 import pytest
 import yaml
 
@@ -89,6 +91,39 @@ def test_own_node():
     assert "1 passed" in python(
         "-m", "pytest", "-p", "no:cacheprovider", "--strict-markers", EXAMPLES / "test_own_node.py"
     )
+
+
+def test_own_environment():
+    """Its class is in `__main__`, and runs in a vector of two environments."""
+    stops = re.search(r"at a line (\d+) and (\d+) times", python(EXAMPLES / "own_environment.py"))
+    assert min(map(int, stops.groups())) >= 1
+
+
+@pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="the extra `ray` is not installed")
+def test_ray_episodes_outlives_a_killed_worker(tmp_path):
+    # Ray's head asks the clouds' metadata services where it runs, unless it finds this file.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    variables = {"HOME": str(tmp_path), "RAY_ADDRESS": "local", "RAY_USAGE_STATS_ENABLED": "0"}
+    variables |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # on any system, this keeps Ray on loopback
+    variables |= {"RAY_OVERRIDE_RESOURCES": '{"CPU": 2}'}
+    command = [sys.executable, EXAMPLES / "ray_episodes.py", "--episodes=5", "--steps=30"]
+    pattern = r"seed (\d): 30 steps earn (\d+) in process (\d+)"
+    with subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE, text=True) as script:
+        try:
+            first = next(filter(None, (re.match(pattern, line) for line in script.stdout)))
+            started = psutil.Process(script.pid).children(recursive=True)
+            (victim,) = (process for process in started if process.pid == int(first[3]))
+            assert sum("sandbox" in process.cmdline() for process in victim.children(recursive=True)) == 1
+            victim.kill()
+            rest = script.stdout.read()
+        except BaseException:
+            script.terminate()
+            raise
+    seeds, returns, pids = zip(first.groups(), *re.findall(pattern, rest), strict=True)
+    assert script.returncode == 0 and rest.count("A worker is lost") == 1, rest
+    assert sorted(seeds) == list("01234") and min(map(int, returns)) > 20 and len(set(pids)) == 2
+    left = psutil.wait_procs(started, timeout=30)[1]
+    assert [process for process in left if process.status() != psutil.STATUS_ZOMBIE] == []
 
 
 def test_read_recording():

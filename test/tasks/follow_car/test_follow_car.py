@@ -1,7 +1,9 @@
 """`CarlaAir/FollowCar-v0` as a user makes it. The truth is what CARLA's own client sees."""
 
+import hashlib
 import json
 import os
+import pickle
 import subprocess
 import sys
 import time
@@ -12,8 +14,10 @@ import numpy as np
 import psutil
 import pytest
 
+from carla_air_ros.client import connect
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.sandbox import Sandbox
+from carla_air_ros.tasks.policies import Policy
 from support.system import System, true_matrix, yaw
 
 gymnasium = pytest.importorskip("gymnasium")
@@ -94,6 +98,28 @@ def test_gymnasiums_own_check_passes(env):
     assert env.spec.nondeterministic
 
 
+def test_stable_baselines_own_check_passes(env):
+    pytest.importorskip("stable_baselines3.common.env_checker").check_env(env, warn=False)
+
+
+def test_a_pickled_copy_has_the_options_but_not_the_processes(env):
+    copy = pickle.loads(pickle.dumps(env.unwrapped))
+    assert copy.traffic == TRAFFIC and copy.observation_space == env.observation_space
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        copy.step((0, 0, 0))
+
+
+def test_the_shipped_policy_is_the_one_on_its_card_and_follows_the_car(env):
+    policy = Policy("follow-car")
+    card = json.loads(policy.path.with_suffix(".json").read_text())
+    assert card["sha256"] == hashlib.sha256(policy.path.read_bytes()).hexdigest()
+    assert card["trained_on"] == "the sandbox only" and "train follow-car --sandbox" in card["command"]
+    start = env.reset(seed=1)[0]
+    total, observation, _, info = run(env, policy, 1, 120)
+    assert np.linalg.norm(observation["car"][:2] - start["car"][:2]) > 15  # so there was something to follow
+    assert info["tracking_error_m"] < 2 and total > 0.7 * 120
+
+
 def test_a_seed_gives_the_same_start_whatever_came_before(env):
     first = env.reset(seed=5)[0]
     other = run(env, lambda _: (1, -0.5, 0.3), 6, 25)[1]
@@ -154,6 +180,8 @@ def test_attached_to_a_bridge_its_camera_shows_the_car_and_goes_with_it():
         with gymnasium.make(ID, domain_id=system.domain_id, camera=(96, 64)) as guest:
             observation = guest.reset(seed=2)[0]
             assert observation in guest.observation_space and system.actor("sensor.camera.rgb")
+            with connect(domain_id=system.domain_id) as other:
+                assert other.other_holder.startswith("follow_car (pid")
             paint = np.array(system.actor().attributes["color"].split(","), float)
             seen = observation["camera"][34, 48].astype(float)
             assert seen / seen.sum() == pytest.approx(paint / paint.sum(), abs=0.05)
