@@ -3,7 +3,6 @@
 docs/landing-environments.md lists where this differs from their code.
 """
 
-import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -37,7 +36,7 @@ def is_in_view(pad: Pose, drone: Pose) -> bool:
     """Whether the box around the pad's corners overlaps the image of a level drone's forward camera."""
     down_rad, yaw_rad = math.radians(FORWARD_CAMERA_DOWN_DEG), frames.yaw_of(drone.orientation)
     in_camera = frames.relative(Pose(drone.position, frames.quaternion_from_rpy(0.0, down_rad, yaw_rad)), pad)
-    offsets = itertools.product(*((-half, half) for half in PAD_HALF_SIZE_M), (0.0,))
+    offsets = [(x * PAD_HALF_SIZE_M[0], y * PAD_HALF_SIZE_M[1], 0.0) for x in (-1, 1) for y in (-1, 1)]
     corners = (frames.add(in_camera.position, frames.rotate(in_camera.orientation, o)) for o in offsets)
     slopes = [(left / ahead, up / ahead) for ahead, left, up in corners if ahead > _NEAR_PLANE_M]
     half_width = math.tan(math.radians(CAMERA_FOV_DEG / 2))
