@@ -20,6 +20,7 @@ INPUTS = {
 
 def subscriptions(system, node):
     """Apart from the clock, which every client of the bridge reads."""
+    system.ros.wait(lambda: node in system.ros.node.get_node_names())  # a node is listed after its topics
     listed = system.ros.node.get_subscriber_names_and_types_by_node(node, "/")
     return {topic.removeprefix(f"{CAR}/") for topic, _ in listed if topic != "/clock"}
 
@@ -28,7 +29,6 @@ def subscriptions(system, node):
 def test_the_benchmark_scores_a_node_that_reads_only_its_inputs(system, tmp_path, driver):
     path = tmp_path / "results.json"
     flags = ("--driver", driver, "--task", "straight", "one-turn", "--episodes", 1, "--seed", 7)
-    answers = []
     with started(system, "driving_benchmark", *flags, "--output", path) as benchmark:
         system.ros.wait(lambda: system.ros.node.count_publishers(f"{CAR}/learned_control"))
         answers = system.ros.listen(f"{CAR}/learned_control")
@@ -44,11 +44,11 @@ def test_the_benchmark_scores_a_node_that_reads_only_its_inputs(system, tmp_path
     )
     system.step(2)
     assert not system.world.get_actors().filter("sensor.*")
-    assert "has 2 controllers" not in system.log()
+    assert "has 2 controllers" not in system.log
 
 
 def test_a_node_drives_to_the_planners_goal_by_its_camera_and_brakes_without_a_route(system):
-    ros, goal = system.ros, (51.75, 15.0)
+    ros, goal = system.ros, (48.25, -30.0)
     system.place("ego_vehicle", (10.0, -6.75, 0.1), 6)  # so that driving straight on would not do
     with started(system, "learned_driver", "imitation") as node:
         read_until(node, "drives ego_vehicle")
