@@ -1,6 +1,7 @@
 """The base class. It imports no ROS: a worker process is the bridge's client."""
 
 import abc
+import functools
 import os
 import pickle
 import sys
@@ -11,7 +12,7 @@ import gymnasium
 
 from carla_air_ros.errors import ConfigError
 from carla_air_ros.names import as_namespace
-from carla_air_ros.tasks.environments.actions import checked_action
+from carla_air_ros.tasks.environments.checks import checked_action
 from carla_air_ros.tasks.environments.options import MOST_FRAME_SKIP, MOST_TRAFFIC, simulator_address, whole
 from carla_air_ros.tasks.environments.process import WorkerProcess
 from carla_air_ros.tools.sandbox_setup import BARE_RIG, QUICK_SETTINGS
@@ -41,7 +42,6 @@ class SimulationEnv(gymnasium.Env, abc.ABC):
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}
-    sim: "Simulation"
 
     # The world that the environment starts. A subclass may override each.
     rig: "Document" = BARE_RIG
@@ -94,6 +94,11 @@ class SimulationEnv(gymnasium.Env, abc.ABC):
         # That of its own bridge is known after the first reset.
         self.domain_id = None if domain_id is None else whole("domain_id", domain_id, 0, 232)
 
+    @functools.cached_property
+    def sim(self) -> "Simulation":
+        """The client's connection, which the worker process puts in the place of this property."""
+        raise AttributeError("self.sim exists only in the worker process: use it in set_up, not in __init__")
+
     def set_up(self) -> None:
         """Find the vehicles, and spawn sensors. This runs once, before the first episode."""
 
@@ -132,11 +137,18 @@ class SimulationEnv(gymnasium.Env, abc.ABC):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_worker": None}
 
+    def _task(self) -> "SimulationEnv":
+        """The object that the worker process gets a copy of."""
+        return self
+
     def _pickled(self) -> bytes:
         if not hasattr(self, "frame_skip"):
             raise ConfigError(f"{type(self).__name__}.__init__ must call super().__init__()")
+        for name in ("observation_space", "action_space"):
+            if not isinstance(getattr(self, name, None), gymnasium.Space):
+                raise ConfigError(f"{type(self).__name__}.__init__ must set {name} to a Gymnasium space")
         try:
-            return cloudpickle.dumps(self)
+            return cloudpickle.dumps(self._task())
         except (TypeError, pickle.PicklingError) as error:
             raise ConfigError(
                 f"{type(self).__name__} cannot be copied to its worker process: {error}. "
@@ -161,7 +173,8 @@ class SimulationEnv(gymnasium.Env, abc.ABC):
         return self._worker.ask("reset", int(self.np_random.integers(2**63)), options or {})
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
-        action = checked_action(self.action_space, action)
+        # Here, and not in the worker, a wrong action does not end the episode.
+        action = checked_action(self._task().action_space, action)
         return self._running().ask("step", action)
 
     def render(self) -> Any:

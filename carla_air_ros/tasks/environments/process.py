@@ -14,7 +14,7 @@ EXIT_WAIT_S = 60.0
 
 
 class TaskError(ConfigError):
-    """An exception in the code of an environment's task. The message holds its traceback."""
+    """An environment's task has raised an exception, or returned a wrong value."""
 
 
 def _end(process: "subprocess.Popen[bytes]", owner_pid: int) -> None:

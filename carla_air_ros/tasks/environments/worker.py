@@ -18,6 +18,7 @@ import numpy as np
 from carla_air_ros.client import SandboxConfig, Sensor, Simulation, connect, required_rgb
 from carla_air_ros.errors import BridgeError, ConfigError
 from carla_air_ros.tasks.environments.base import SimulationEnv
+from carla_air_ros.tasks.environments.checks import checked_evaluation, checked_observation
 from carla_air_ros.tasks.environments.process import TaskError
 from carla_air_ros.tools.sandbox_setup import NO_DRONE_SETTINGS
 
@@ -68,7 +69,7 @@ class Worker:
         env.start(options)
         env.sim.step()
         info = env.on_started()
-        return env.observe(), info or {}
+        return checked_observation(env.observation_space, env.observe()), info or {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         env, total = self._env, 0.0
@@ -78,11 +79,11 @@ class Worker:
         for _ in range(env.frame_skip):
             env.act(action)
             env.sim.step()
-            reward, terminated, truncated, info = env.evaluate()
-            total += float(reward)
+            reward, terminated, truncated, info = checked_evaluation(env.evaluate())
+            total += reward
             if terminated or truncated:
                 break
-        return env.observe(), total, bool(terminated), bool(truncated), info or {}
+        return checked_observation(env.observation_space, env.observe()), total, terminated, truncated, info
 
     def render(self) -> np.ndarray:
         assert self._camera is not None
@@ -92,9 +93,18 @@ class Worker:
 
 def _for_owner(error: Exception) -> BridgeError:
     """The error that is being handled, in a form that the user's process can unpickle."""
-    if type(error) in (BridgeError, ConfigError):
+    if type(error) in (BridgeError, ConfigError, TaskError):
         return cast(BridgeError, error)
     return TaskError(f"the task has failed in its worker process:\n{traceback.format_exc().rstrip()}")
+
+
+def _pickled(number: int, value: Any) -> bytes:
+    try:
+        return pickle.dumps((number, value))
+    except (TypeError, AttributeError, pickle.PicklingError) as error:
+        raise TaskError(
+            f"the observation and info must be plain data, without vehicles or sensors: {error}"
+        ) from None
 
 
 def _leave(*_: object) -> None:
@@ -118,7 +128,7 @@ def serve(owner: Connection) -> None:
                     pass
                 number, method, arguments = owner.recv()
                 try:
-                    answer = pickle.dumps((number, getattr(worker, method)(*arguments)))
+                    answer = _pickled(number, getattr(worker, method)(*arguments))
                 except Exception as error:
                     answer = pickle.dumps((number, _for_owner(error)))
                 owner.send_bytes(answer)

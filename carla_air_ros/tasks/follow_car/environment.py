@@ -1,5 +1,6 @@
 """The Gymnasium environment. Only its worker process imports ROS."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,21 @@ import numpy as np
 from carla_air_ros.tasks.environments import Evaluation, SimulationEnv
 from carla_air_ros.tasks.environments.options import image_size
 from carla_air_ros.tasks.follow_car import rules
+
+_TASK_METHODS = (
+    "set_up",
+    "reset_world",
+    "start",
+    "on_started",
+    "act",
+    "evaluate",
+    "observe",
+    "render_camera",
+)
+
+
+def _overrides(env: "FollowCar", *methods: str) -> bool:
+    return any(getattr(type(env), name) is not getattr(FollowCar, name) for name in methods)
 
 
 class FollowCar(SimulationEnv):
@@ -32,6 +48,12 @@ class FollowCar(SimulationEnv):
             spaces["camera"] = box(0, 255, (size[1], size[0], 3), np.uint8)
         self.observation_space = gymnasium.spaces.Dict(spaces)
         self.action_space = box(-1.0, 1.0, (3,), np.float32)
+        # A subclass that only wraps `reset` and `step` may go on to set other spaces, or to open a file.
+        is_wrapper = _overrides(self, "reset", "step") and not _overrides(self, *_TASK_METHODS)
+        self._wrapped = copy.copy(self) if is_wrapper else None
+
+    def _task(self) -> SimulationEnv:
+        return self._wrapped or self
 
     def set_up(self) -> None:
         from carla_air_ros.tasks.follow_car.episodes import Episodes

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import hashlib
+import math
 import os
 import shlex
 import time
@@ -63,7 +64,7 @@ class TrainingFolder:
         self._began = self._first = time.monotonic(), self.steps_done
         self._minutes_before = self._log.progress[-1].get("minutes", 0.0) if self._log.progress else 0.0
         if self.steps_done:
-            print(f"resuming: {path} holds {self.steps_done:,} of {options.steps:,} steps", flush=True)
+            print(f"resuming: {path} holds {self.steps_done:,} steps", flush=True)
 
     def _read_log(self) -> Log | None:
         try:
@@ -115,7 +116,7 @@ class TrainingFolder:
         if self._first is self._began:  # the start takes a time of its own
             self._first = now, step
         elif (left := self._options.steps - step) > 0:
-            line += f"; {left * (now - self._first[0]) / (step - self._first[1]) / 60:.0f} min left"
+            line += f"; {math.ceil(left * (now - self._first[0]) / (step - self._first[1]) / 60)} min left"
         print(line, flush=True)
 
     def card(self, policy: bytes = b"") -> Card:
@@ -136,7 +137,7 @@ class TrainingFolder:
 
     def save_policy(self, policy: bytes) -> None:
         self._write({POLICY: policy, CARD: f"{self.card(policy).model_dump_json(indent=1)}\n".encode()})
-        print(f"the policy is {self.path / POLICY} ({len(policy) / 1e6:.1f} MB), with {CURVE} beside it")
+        print(f"the policy is {self.path / POLICY} ({len(policy) / 1e3:,.0f} kB), with {CURVE} beside it")
 
 
 @contextlib.contextmanager

@@ -14,8 +14,8 @@ from gymnasium.utils.env_checker import check_env
 
 from carla_air_ros import frames
 from carla_air_ros.errors import ConfigError
-from carla_air_ros.tasks.environments import SimulationEnv, TaskError
-from carla_air_ros.tasks.environments.actions import checked_action
+from carla_air_ros.tasks.environments import Evaluation, SimulationEnv, TaskError
+from carla_air_ros.tasks.environments.checks import checked_action, checked_evaluation, checked_observation
 
 ROOT = Path(__file__).parents[3]
 FRAME_SKIP, PAINT = 3, (200, 40, 10)
@@ -43,8 +43,13 @@ def task():
         def evaluate(self):
             if "divisor" in self.options:
                 return 1 / self.options["divisor"]
+            if "reward" in self.options:
+                return self.options["reward"], False, False, {"sim": self.sim}
             info = {"time_s": (self.sim.time_ns - self.began_ns) / 1e9, "action": self.action}
             return 10**self.acts, False, self.acts == self.options.get("last_tick"), info
+
+        def observe(self):
+            return self.options.get("observation", super().observe())
 
     yield Probed
     del gymnasium.registry["StopAtLine-v0"]
@@ -98,6 +103,20 @@ def test_an_error_in_the_task_shows_its_traceback_and_the_next_reset_starts_afre
     assert env.step([0])[1] == 1110
 
 
+@pytest.mark.parametrize(
+    "options, cause",
+    [
+        ({"observation": [1.0, np.nan]}, "^the observation contains NaN"),
+        ({"reward": np.inf}, "^the reward must be one finite number, not inf"),
+        ({"reward": 1.0}, "^the observation and info must be plain data"),
+    ],
+)
+def test_a_wrong_result_of_the_task_does_not_reach_the_trainer(env, options, cause):
+    with pytest.raises(TaskError, match=cause):
+        env.reset(options=options)
+        env.step([0])
+
+
 @pytest.mark.long
 def test_gymnasiums_own_check_passes_with_its_check_of_rendering(task):
     with gymnasium.make("StopAtLine-v0") as env:
@@ -115,6 +134,11 @@ def test_mistakes_in_a_subclass_are_named_before_anything_starts(task):
         Unfinished()
     with pytest.raises(ConfigError, match=r"Orphan.__init__ must call super\(\).__init__\(\)"):
         Orphan().reset()
+    with pytest.raises(AttributeError, match="use it in set_up"):
+        task().sim.car()
+    (spaceless := task()).action_space = None
+    with pytest.raises(ConfigError, match="must set action_space"):
+        spaceless.reset()
     (locked := task()).lock = threading.Lock()
     with pytest.raises(ConfigError, match="Probed cannot be copied .*lock.* in set_up"):
         locked.reset()
@@ -145,6 +169,26 @@ def test_each_part_of_an_action_is_checked():
     ):
         with pytest.raises(ValueError, match=cause):
             checked_action(space, wrong)
+
+
+def test_each_part_of_an_observation_is_checked():
+    space = Dict(gear=Discrete(3), ranges=Box(0, np.inf, (2,)))
+    assert checked_observation(space, good := {"ranges": [np.inf, 4], "gear": 1}) is good
+    for wrong, cause in (
+        ({"gear": 0, "ranges": [1, 2, 3]}, r"observation's ranges must be numbers of shape \(2,\)"),
+        ({"gear": 0, "ranges": [1, None]}, "must be numbers"),
+        ({"gear": 0, "ranges": [1, np.nan]}, "contains NaN"),
+        (None, "keys gear, ranges"),
+    ):
+        with pytest.raises(TaskError, match=cause):
+            checked_observation(space, wrong)
+
+
+def test_an_evaluation_has_one_finite_reward():
+    assert checked_evaluation(Evaluation(np.float32(1.5), truncated=np.True_)) == (1.5, False, True, {})
+    for wrong, cause in ((1.5, "must return an Evaluation"), (Evaluation(np.ones(3)), "one finite number")):
+        with pytest.raises(TaskError, match=cause):
+            checked_evaluation(wrong)
 
 
 def test_the_users_process_imports_no_ros():

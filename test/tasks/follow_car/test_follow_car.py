@@ -243,3 +243,23 @@ def test_vector_environments_are_apart_and_leave_nothing_when_their_parent_is_ki
 def test_the_other_tasks_import_without_gymnasium():
     script = "import sys; sys.modules['gymnasium'] = None; import carla_air_ros.tasks.landing.guidance"
     subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[3])
+
+
+def test_a_subclass_that_wraps_reset_and_step_may_have_other_spaces_and_an_open_file(tmp_path):
+    from carla_air_ros.tasks.follow_car.environment import FollowCar
+
+    class UpOrDown(FollowCar):
+        def __init__(self, log):
+            super().__init__(traffic=0)
+            self.log, self.action_space = log, gymnasium.spaces.Discrete(2)
+            self.observation_space = self.observation_space["relative"]
+
+        def step(self, action):
+            observation, *rest = super().step([0, 0, 2 * action - 1])
+            return observation["relative"], *rest
+
+    with (tmp_path / "log").open("w") as log, UpOrDown(log) as env:
+        env.reset(seed=0)
+        for _ in range(20):
+            relative = env.step(1)[0]
+    assert relative[2] < -0.5

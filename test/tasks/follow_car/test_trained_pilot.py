@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 
+from carla_air_ros.errors import ConfigError
 from carla_air_ros.tasks.follow_car.rules import LIMITS
 from carla_air_ros.tasks.policies import Policy
 
@@ -24,6 +25,18 @@ def test_the_shipped_pilot_flies_towards_the_viewpoint_alike_in_all_directions()
     assert 0.03 < east < -north and up < -0.03
     assert action_for(policy, (1.0, 0.5, 0.25)) == pytest.approx((-north, east, -up), abs=1e-5)
     assert action_for(policy, (-30, 30, 0)) == pytest.approx((-1, 1, 0), abs=1e-5)
+
+
+def test_a_wrong_observation_or_name_is_refused_with_its_cause():
+    policy = Policy("follow-car")
+    with pytest.raises(ConfigError, match="relative contains NaN"):
+        action_for(policy, (np.nan, 0, 0))
+    with pytest.raises(ConfigError, match="dict of arrays, not a tuple"):
+        policy((LIMITS, {}))
+    with pytest.raises(ConfigError, match=r"\(2, 6\).* one observation at a time"):
+        policy({key: np.stack([most, most]) for key, most in LIMITS.items()})
+    with pytest.raises(ConfigError, match="shipped policies are .*follow-car"):
+        Policy("follow_car")
 
 
 def test_the_shipped_pilot_has_no_clip_operator():
