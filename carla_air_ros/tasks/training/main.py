@@ -28,7 +28,7 @@ class Training(NamedTuple):
 
 TRAININGS = {
     "imitation": Training("imitation.train", "a driver that imitates the built-in one", 8000, ticks=36_000),
-    "reinforcement": Training("reinforcement", "a driver, by PPO on Drive-v0", 250_000, 4),
+    "reinforcement": Training("reinforcement", "a driver, by PPO on Drive-v0", 251_904, 4),
     "follow-car": Training("follow_car", "a drone pilot, by PPO on FollowCar-v0", 4096, 2),
 }
 
