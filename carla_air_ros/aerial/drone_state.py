@@ -104,14 +104,14 @@ class DroneState:
     def predicted(self, kinematics: Kinematics, ahead_s: float) -> Motion:
         """The pawn's motion at a tick that comes `ahead_s` after this reading of the physics.
 
-        A pawn that the ground or an obstacle kept from the physics at the last tick is taken to stay so.
+        A pawn that the ground or an obstacle kept from the physics at the last tick is taken to stay so,
+        unless the response to that collision has brought the physics back to the pawn.
         """
         motion = self._motion_of(kinematics)
         position = frames.add(motion.pose.position, motion.velocity, ahead_s)
-        if self.is_blocked and self.placed is None:
-            position = frames.add(
-                position, frames.subtract(self.motion.pose.position, self.physics.pose.position)
-            )
+        now, pawn, physics = motion.pose.position, self.motion.pose.position, self.physics.pose.position
+        if self.is_blocked and self.placed is None and math.dist(now, physics) <= math.dist(now, pawn):
+            position = frames.add(position, frames.subtract(pawn, physics))
         turn = frames.quaternion_from_rotation_vector(frames.scale(motion.angular_velocity, ahead_s))
         return motion._replace(pose=Pose(position, frames.multiply(turn, motion.pose.orientation)))
 

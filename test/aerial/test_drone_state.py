@@ -50,3 +50,9 @@ def test_a_prediction_follows_the_rates_and_keeps_a_lift_until_a_teleport(drone)
     assert orientation == pytest.approx((0.0, 0.0, math.sin(-0.1), math.cos(0.1)))
     drone.placed = drone.physics
     assert drone.predicted(physics, 0.0).pose.position == pytest.approx((1.0, -2.0, 3.0))
+
+
+def test_a_prediction_drops_the_lift_when_a_collision_has_brought_the_physics_to_the_pawn(drone):
+    buried, risen = (Kinematics(Pose((1.0, 2.0, down_m)), ZERO, ZERO, ZERO) for down_m in (3.0, -0.1))
+    drone.update(buried, 0, Pose((1.0, -2.0, 0.04)), is_held=True)
+    assert drone.predicted(risen, 0.0).pose.position == pytest.approx((1.0, -2.0, 0.1))

@@ -91,9 +91,10 @@ def test_in_lockstep_each_drones_camera_is_at_its_mount_in_every_tick(apart):
         assert mount_of_c() == pytest.approx(mount_matrix(), abs=2e-3)
 
         system.place("c", (440, 320, -3))  # the simulator lifts the visible drone out of the ground
-        system.step(3)
+        system.step()
         assert system.state("c").pose.position.z > -0.5
-        assert mount_of_c() == pytest.approx(mount_matrix(), abs=0.05)
+        for _ in range(8):  # meanwhile a collision moves the physics up to the visible drone
+            assert mount_of_c() == pytest.approx(mount_matrix(), abs=0.05)
         system.stop()
         system.world.wait_for_tick()
         system.world.wait_for_tick()
