@@ -64,7 +64,9 @@ class Lease:
             self._token, self._client, self._run, self.is_open, *objects, command, value, seed
         )
         self._is_known = True  # before the answer, since Ctrl+C may come meanwhile
-        answer = self._node.call(*lease.SERVICE, {"load_namespace": json.dumps(request)}, timeout_s)
+        fields = {"load_namespace": json.dumps(request)}
+        is_question = command in (Command.ASK, Command.PROTECT)
+        answer = self._node.call(*lease.SERVICE, fields, timeout_s, may_repeat=is_question)
         if not answer.success:
             raise BridgeError(f"the bridge refused to {command.value.replace('_', ' ')}: {answer.message}")
         reply = lease.decode_reply(answer.message)

@@ -218,29 +218,44 @@ class ClientNode:
         self._has_new_endpoints |= service not in self._clients
         return self.client(service, type_name)
 
-    def call(self, service: str, type_name: str, fields: Any = None, timeout_s: float = TIMEOUT_S) -> Any:
+    def call(
+        self,
+        service: str,
+        type_name: str,
+        fields: Any = None,
+        timeout_s: float = TIMEOUT_S,
+        *,
+        may_repeat: bool = False,
+    ) -> Any:
+        """With `may_repeat`, an unanswered request is sent again: it may have gone to a killed bridge."""
         client, now = self.client(service, type_name), time.monotonic()
         # To ask the graph for the server costs as much as to send the request.
         answer = self._send(client, fields, is_ready=now < self._answered_at.get(service, 0.0) + SPIN_S)
         if now < self._spun_at + LONGEST_UNSPUN_S and self._answers.is_all_that_is_awaited(answer):
             with deferred_interrupts():
                 self._answers.take(client, max(min(timeout_s, SPIN_S), 0.0))
-        response = answer.result() if answer.done() else self.await_answer(service, answer, timeout_s)
+        repeat = (lambda: self._send(client, fields, is_ready=True)) if may_repeat else None
+        response = answer.result() if answer.done() else self.await_answer(service, answer, timeout_s, repeat)
         self._answered_at[service] = time.monotonic()
         return response
 
-    def await_answer(self, service: str, answer: Any, timeout_s: float = TIMEOUT_S) -> Any:
-        """The result of a request's future. It raises as soon as the bridge has gone."""
-        client, slow_at = self._clients[service], time.monotonic() + SLOW_ANSWER_S
+    def await_answer(
+        self, service: str, answer: Any, timeout_s: float = TIMEOUT_S, repeat: Callable[[], Any] | None = None
+    ) -> Any:
+        """The result of a request's future, or of a repetition. It raises as soon as the bridge has gone."""
+        client, began, answers = self._clients[service], time.monotonic(), [answer]
 
-        def is_answered() -> bool:
-            if not answer.done() and time.monotonic() > slow_at and not client.service_is_ready():
-                self.require_bridge()
-            return answer.done()
+        def answered() -> Any:
+            done = [each for each in answers if each.done()]
+            if not done and (waited_s := time.monotonic() - began) > SLOW_ANSWER_S:
+                if not client.service_is_ready():
+                    self.require_bridge()
+                elif repeat and waited_s > RETRY_S * len(answers):
+                    answers.append(repeat())
+            return done
 
         server = "the bridge" if "/_" in service else service  # a hidden service means nothing to users
-        self.wait(is_answered, f"the answer of {server}", timeout_s)
-        return answer.result()
+        return self.wait(answered, f"the answer of {server}", timeout_s)[0].result()
 
     def call_async(self, service: str, type_name: str, fields: Any = None) -> Any:
         """Send a request that reaches the bridge before any later one, and return its future."""
