@@ -43,6 +43,8 @@ RIG = [
 ]
 SPAWN_M, FLOOD = 6.0, 200
 LIMITS = {"trajectory": 4 << 20, "debug_marker": 16 << 20, "background_control": 1 << 20}
+LIMITS |= {"set_route": 384 << 10, "set_traffic_lights": 64 << 10}
+LIMITS |= {"set_wind": 8 << 10, "sensor_fault": 8 << 10}
 
 
 @pytest.fixture(scope="module")
