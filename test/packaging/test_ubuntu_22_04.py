@@ -12,6 +12,15 @@ from std_msgs.msg import Float64
 
 ROOT = Path(__file__).resolve().parents[2]
 VERSIONS = re.findall(r"^(\S+)==(\S+)$", (ROOT / "requirements/jammy.in").read_text(), re.MULTILINE)
+# Only the trainings may need the extra `train`.
+IMPORT_ALL = """import sys
+for name in sys.argv[1:]:
+    try:
+        __import__(name)
+    except ModuleNotFoundError as error:
+        if ".tasks.training." not in name or error.name not in ("torch", "stable_baselines3", "onnx"):
+            raise
+"""
 
 as_on_jammy = pytest.mark.skipif(
     os.environ.get("CARLA_AIR_ROS_DISTRO") != "jammy", reason="only with CARLA_AIR_ROS_DISTRO=jammy"
@@ -38,7 +47,7 @@ def test_every_module_imports():
     parts = [path.relative_to(ROOT).with_suffix("").parts for path in sorted(package.rglob("*.py"))]
     names = [".".join(name).removesuffix(".__init__") for name in parts if name[-1] != "__main__"]
     assert len(names) > 100
-    subprocess.run([sys.executable, "-c", f"import {', '.join(names)}"], check=True)
+    subprocess.run([sys.executable, "-c", IMPORT_ALL, *names], check=True)
 
 
 def test_the_nodes_do_not_need_transforms3d():

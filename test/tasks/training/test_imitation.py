@@ -134,7 +134,7 @@ def test_the_command_resumes_in_both_halves_and_its_policy_has_learned(system, t
         assert process.wait() == 130 and not list(tmp_path.glob("recording-*"))
     shutil.copy(system.recording, tmp_path)
     assert "recording 1 of 1" not in finished(system, *command(10))
-    assert "holds 10 of 150 steps" in finished(system, *command(150))
+    assert "holds 10 steps" in finished(system, *command(150))
     first, last = json.loads((tmp_path / "training.json").read_text())["progress"]
     assert last["step"] == 150 and last["training_loss"] < first["training_loss"] and last["validation_loss"]
     card = json.loads((tmp_path / "policy.json").read_text())
