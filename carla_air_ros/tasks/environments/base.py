@@ -137,7 +137,7 @@ class SimulationEnv(gymnasium.Env, abc.ABC):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_worker": None}
 
-    def _task(self) -> "SimulationEnv":
+    def _env_for_worker(self) -> "SimulationEnv":
         """The object that the worker process gets a copy of."""
         return self
 
@@ -148,7 +148,7 @@ class SimulationEnv(gymnasium.Env, abc.ABC):
             if not isinstance(getattr(self, name, None), gymnasium.Space):
                 raise ConfigError(f"{type(self).__name__}.__init__ must set {name} to a Gymnasium space")
         try:
-            return cloudpickle.dumps(self._task())
+            return cloudpickle.dumps(self._env_for_worker())
         except (TypeError, pickle.PicklingError) as error:
             raise ConfigError(
                 f"{type(self).__name__} cannot be copied to its worker process: {error}. "
@@ -174,7 +174,7 @@ class SimulationEnv(gymnasium.Env, abc.ABC):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         # Here, and not in the worker, a wrong action does not end the episode.
-        action = checked_action(self._task().action_space, action)
+        action = checked_action(self._env_for_worker().action_space, action)
         return self._running().ask("step", action)
 
     def render(self) -> Any:

@@ -52,7 +52,7 @@ class FollowCar(SimulationEnv):
         is_wrapper = _overrides(self, "reset", "step") and not _overrides(self, *_TASK_METHODS)
         self._wrapped = copy.copy(self) if is_wrapper else None
 
-    def _task(self) -> SimulationEnv:
+    def _env_for_worker(self) -> SimulationEnv:
         return self._wrapped or self
 
     def set_up(self) -> None:
