@@ -129,6 +129,8 @@ class Session:
         self.world = self.client.get_world()
         self.world.apply_settings(carla.WorldSettings(synchronous_mode=True, fixed_delta_seconds=STEP_S))
         self.tick()
+        # `tick` returns before its frame ends, and `simContinueForTime` would count that frame.
+        self.world.get_settings()  # served between frames
         self._spawned, self._inboxes = [], {}
 
     def close(self):

@@ -99,7 +99,8 @@ def test_continuing_for_a_time_takes_wall_seconds_and_a_tick(fresh, setting, spe
     assert sorted(spans_ns)[2:] == pytest.approx([speed * STEP_S * 1e9] * 3, abs=3.1e6)
 
 
-def test_a_second_continuation_replaces_the_first(sim):
+def test_a_second_continuation_replaces_the_first(fresh):
+    sim = fresh("--tick-delay", 0.2)  # frames that outlast `tick`, as on a busy machine
     numbers = [sim.begin("simContinueForTime", seconds) for seconds in (3600, 0.02)]
     until(lambda: sim.air("simIsPaused"))
     sim.tick()
