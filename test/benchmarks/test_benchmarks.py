@@ -37,7 +37,11 @@ def test_speed_prints_its_table_and_draws_its_plot(tmp_path):
 
 @pytest.mark.parametrize(
     ("part", "row", "figures"),
-    [("aerial", "0.5 s", 4), ("whole", "together, everything read", 12), ("stalled", "default rig", 2)],
+    [
+        pytest.param("aerial", "0.5 s", 4, marks=pytest.mark.long),
+        pytest.param("whole", "together, everything read", 12, marks=pytest.mark.long),
+        ("stalled", "default rig", 2),
+    ],
 )
 def test_a_part_of_speed_prints_its_table(part, row, figures):
     output = run("speed.py", "--brief", "--only", part)

@@ -1,5 +1,6 @@
 """The manual's relative links lead somewhere, and the README lists every page."""
 
+import functools
 import re
 from collections import Counter
 from pathlib import Path
@@ -11,6 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 README, CONTRIBUTING, DOCS = ROOT / "README.md", ROOT / "CONTRIBUTING.md", sorted(ROOT.glob("docs/**/*.md"))
 
 
+@functools.cache
 def tokens(page):
     return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
 
