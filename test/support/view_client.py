@@ -26,3 +26,15 @@ def messages_of(batch):
     size, packed_size = (int.from_bytes(batch[start : start + 8], "little") for start in (0, 8))
     packed = zstandard.ZstdDecompressor().decompress(batch[16 : 16 + packed_size], size)
     return msgpack.unpackb(packed)["messages"]
+
+
+def choose_in_other_page(url, label, option):
+    """Choose from a drop-down list, in a page that is open only for that."""
+    with open_page(url, max_queue=None) as page:
+        uuid = next(
+            message["uuid"]
+            for batch in page
+            for message in messages_of(batch)
+            if message["type"] == "GuiDropdownMessage" and message["props"]["label"] == label
+        )
+        page.send(msgpack.packb({"type": "GuiUpdateMessage", "uuid": uuid, "updates": {"value": option}}))

@@ -63,6 +63,13 @@ class ViewSession:
         self.system = None
         self._simulator.close()
 
+    def switch_on_keys(self, vehicle):
+        """Choose a vehicle, and wait until its own keys are shown."""
+        self.page.choose("Vehicle", vehicle)
+        self.page.wait_for_text("Autopilot" if vehicle == CAR_NAME else "Take off")
+        self.page.press("By hand")
+        self.page.wait_for_text("Forward (W)")
+
     def canvas(self):
         """The left, top, width and height of the 3D scene."""
         box = "document.querySelector('canvas').getBoundingClientRect()"

@@ -43,10 +43,12 @@ class HandControl:
     def update(self, vehicle: Vehicle | None) -> None:
         """Steer this vehicle as the held keys say. Without a vehicle, stop."""
         now = time.monotonic()
-        if vehicle is None or (self._released_at is None and self._steered not in (None, vehicle)):
-            self._switch.value = False  # a held key must not pass to another vehicle
-        is_on = self._switch.value
-        self._keys.show((DRONE_KEYS if vehicle and vehicle.is_drone else CAR_KEYS) if is_on else "")
+        if vehicle is None:
+            self._switch.value = False
+        if vehicle is not None and self._switch.value:
+            self._keys.show(DRONE_KEYS if vehicle.is_drone else CAR_KEYS, vehicle.name)
+        else:
+            self._keys.show("")
         if (held := self._keys.held) and vehicle is not None and self._steered in (None, vehicle):
             self._steer(vehicle, held)
         elif self._steered is not None:

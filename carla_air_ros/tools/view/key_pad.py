@@ -26,25 +26,26 @@ _SCRIPT = """
 window.keyPad?.abort();
 const {signal} = (window.keyPad = new AbortController());
 const on = (type, listener) => addEventListener(type, listener, {capture: true, signal});
-const held = new Map();  // the letter of each key or pointer that is down
+const held = new Map();  // the name of the button of each key or pointer that is down
 const send = () => {
-  const letters = [...held.values()].join("");
+  const names = [...held.values()];
   for (const button of document.querySelectorAll("#keys button"))
-    button.classList.toggle("held", letters.includes(button.value));
-  report(letters);
+    button.classList.toggle("held", names.includes(button.name));
+  report(names.join(" "));
 };
-const hold = (source, letter) => held.has(source) || (held.set(source, letter), send());
+const hold = (source, button) => held.has(source) || (held.set(source, button.name), send());
 const release = (source) => held.delete(source) && send();
 on("keydown", (event) => {
   const letter = arrows[event.code] ?? event.code.replace("Key", "");
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (!document.querySelector(`#keys button[value="${letter}"]`)) return;
+  const button = document.querySelector(`#keys button[value="${letter}"]`);
+  if (!button) return;
   event.preventDefault();
   event.stopPropagation();
-  hold(event.code, letter);
+  hold(event.code, button);
 });
 on("pointerdown", ({target, button, pointerId}) => {
-  if (button === 0 && target.matches?.("#keys button")) hold(pointerId, target.value);
+  if (button === 0 && target.matches?.("#keys button")) hold(pointerId, target);
 });
 on("keyup", (event) => release(event.code));
 for (const type of ["pointerup", "pointercancel"]) on(type, (event) => release(event.pointerId));
@@ -54,32 +55,41 @@ signal.onabort = () => clearInterval(timer);
 """
 
 
-def _button(letter: str, is_usable: bool) -> str:
-    return f'<button value="{letter}"{"" if is_usable else " disabled"}>{_LABELS[letter]} ({letter})</button>'
-
-
 class KeyPad:
-    """The buttons W, A, S, D, E and Q, which are held with the mouse, a finger or their keys."""
+    """The buttons W, A, S, D, E and Q, which are held with the mouse, a finger or their keys.
+
+    The buttons get new names for each vehicle, so a key that is still held cannot steer the next vehicle.
+    """
 
     def __init__(self, server: viser.ViserServer, inbox: Inbox) -> None:
         self._html = server.gui.add_html("")
-        self._usable = self._reported = ""
+        self._usable = self._vehicle_name = self._reported = ""
+        self._times_shown = 0
         self._reported_at = 0.0
-        report = report_function(server, lambda letters: inbox.put(lambda: self._note(letters)))
+        report = report_function(server, lambda names: inbox.put(lambda: self._note(names)))
         constants = f"const report = {report}, arrows = {json.dumps(_ARROWS)}, repeatMs = {REPEAT_MS};"
         run_script(server, constants + _SCRIPT)
 
-    def _note(self, letters: str) -> None:
-        self._reported, self._reported_at = letters, time.monotonic()
+    def _note(self, names: str) -> None:
+        self._reported, self._reported_at = names, time.monotonic()
 
-    def show(self, letters: str) -> None:
-        """Offer these keys. Without any, the pad is hidden."""
-        if letters != self._usable:
-            self._usable = letters
-            buttons = "".join(_button(letter, letter in letters) for letter in _LABELS)
+    def _name(self, letter: str) -> str:
+        return f"{letter}{self._times_shown}"
+
+    def _button(self, letter: str) -> str:
+        state = "" if letter in self._usable else " disabled"
+        label = f"{_LABELS[letter]} ({letter})"
+        return f'<button name="{self._name(letter)}" value="{letter}"{state}>{label}</button>'
+
+    def show(self, letters: str, vehicle_name: str = "") -> None:
+        """Offer these keys for this vehicle. Without any keys, the pad is hidden."""
+        if (letters, vehicle_name) != (self._usable, self._vehicle_name):
+            self._usable, self._vehicle_name = letters, vehicle_name
+            self._times_shown += 1
+            buttons = "".join(map(self._button, _LABELS))
             self._html.content = f'{_STYLE}<div id="keys">{buttons}</div>' if letters else ""
 
     @property
     def held(self) -> set[str]:
-        is_recent = time.monotonic() < self._reported_at + SILENCE_S
-        return set(self._reported) & set(self._usable) if is_recent else set()
+        names = self._reported.split() if time.monotonic() < self._reported_at + SILENCE_S else []
+        return {letter for letter in self._usable if self._name(letter) in names}

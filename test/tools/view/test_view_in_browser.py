@@ -13,6 +13,7 @@ from carla_air_ros.tools.view import stage
 from support.browser import CHROMIUM
 from support.ros import PAUSED, kind, make, xyz
 from support.system import DRONE, matrix
+from support.view_client import choose_in_other_page
 from support.view_session import CAMERA, CAR, CAR_NAME, LIDAR, START, ViewSession
 
 pytestmark = [pytest.mark.skipif(not CHROMIUM, reason="found no chromium on PATH"), pytest.mark.timeout(600)]
@@ -156,8 +157,7 @@ def test_driving_by_hand_ends_the_autopilot_and_stops_when_the_browser_freezes(s
     page.choose("Vehicle", CAR_NAME)
     page.press("On")
     ros.wait(lambda: json.loads(ros.call("/carla/describe").message)["objects"][CAR_NAME]["autopilot"])
-    page.press("By hand")
-    page.wait_for_text("Backward (S)")
+    session.switch_on_keys(CAR_NAME)
     page.key("S", is_down=True)
     page.wait(lambda: speed_m_s() < -0.5 and is_steered())
     assert set(session.taken_over) == {CAR_NAME}
@@ -183,9 +183,7 @@ def test_a_key_and_a_button_fly_the_drone_together_until_the_page_closes(session
         rates = zip((twist.linear.z, twist.angular.z), (climbs, turns_left), strict=True)
         return all(rate > 0.4 if is_wanted else abs(rate) < 0.1 for rate, is_wanted in rates)
 
-    page.choose("Vehicle", "SimpleFlight")
-    page.press("By hand")
-    page.wait_for_text("Up (E)")
+    session.switch_on_keys("SimpleFlight")
     box = page.evaluate("document.querySelector('#keys [value=E]').getBoundingClientRect().toJSON()")
     page.mouse("mousePressed", box["x"] + 9, box["y"] + 9, button="left", clickCount=1)
     page.key("A", is_down=True)
@@ -199,17 +197,25 @@ def test_a_key_and_a_button_fly_the_drone_together_until_the_page_closes(session
     assert "Up (E)" not in page.text()
 
 
-def test_a_held_key_does_not_pass_to_another_vehicle(session):
-    page = session.page
-    page.choose("Vehicle", "SimpleFlight")
-    page.press("By hand")
-    page.wait_for_text("Forward (W)")
+def test_a_held_key_does_not_pass_to_another_vehicle_even_if_the_page_stalls(session):
+    page, ros = session.page, session.ros
+    session.switch_on_keys("SimpleFlight")
     page.key("A", is_down=True)
-    page.wait(lambda: session.taken_over)
-    page.choose("Vehicle", CAR_NAME)
-    page.wait(lambda: "Forward (W)" not in page.text())
-    page.key("A", is_down=False)
-    assert set(session.taken_over) == {"SimpleFlight"}
+    page.wait(lambda: session.taken_over and session.view_has(f"{DRONE}/cmd_vel_stamped", False))
+    page.send_signal(signal.SIGSTOP)
+    try:
+        ros.wait(lambda: not session.view_has(f"{DRONE}/cmd_vel_stamped", False))
+        choose_in_other_page(session.view.url, "Vehicle", CAR_NAME)
+    finally:
+        page.send_signal(signal.SIGCONT)
+    page.wait(lambda: "Forward (W)" in page.text() and "Up (E)" not in page.text())
+    page.key("S", is_down=True)
+    commands = ros.listen(f"{CAR}/cmd_vel_stamped")
+    reversing = ros.wait(lambda: [command.twist for command in commands if command.twist.linear.x < 0])
+    for letter in "AS":
+        page.key(letter, is_down=False)
+    page.press("By hand")
+    assert reversing[0].angular.z == 0
 
 
 def test_a_sensor_is_read_only_while_it_is_chosen_in_an_open_page(session):
