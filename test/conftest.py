@@ -16,6 +16,7 @@ DATA = Path(os.environ.get("CARLA_AIR_ROS_DATA", ROOT.parent / "shared" / "data"
 LONG_TIMEOUT_S = 1200  # a full-size run takes over 300 s on a busy computer; each wait has its own limit
 
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin for 0.1 s in each process that imports numpy
 os.environ["ROS_DOMAIN_ID"] = str(new_domain())
 os.environ["CARLA_CACHE_DIR"] = os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="carla_air_ros_test_")
 atexit.register(shutil.rmtree, os.environ["CARLA_CACHE_DIR"], ignore_errors=True)

@@ -54,7 +54,10 @@ def _serve(options: Options) -> NoReturn:
     carla_socket, stream_socket = rpc.bind_pair(options.host, options.carla_port)
     airsim_socket = rpc.bind(options.host, options.airsim_port)
 
-    # These take a second or two, so they come after the checks.
+    sys.modules["scipy"] = None  # type: ignore[assignment]  # numba would load its BLAS, which we never call
+    gc.disable()  # the start makes many objects and little garbage
+
+    # These take a second, so they come after the checks.
     from .air.server import AirSimServer
     from .engine import Engine
     from .ground.server import CarlaServer
@@ -62,6 +65,7 @@ def _serve(options: Options) -> NoReturn:
     engine = Engine(options, settings)
     engine.warm_up()
     gc.freeze()  # a full collection of numba's objects would stop the world for 0.1 s
+    gc.enable()
     engine.streams.serve(stream_socket)
     CarlaServer(engine).serve(carla_socket)
     airsim = AirSimServer(engine)
