@@ -35,7 +35,7 @@ def test_the_cars_imu_integrates_to_its_true_motion_in_a_bend(calibrate):
         imu, cameras, config = calibrate(system.domain_id, "--vehicle=ego_vehicle")
         assert (imu["update_rate"], config["use_stereo"]) == (200, True)
         imus, odometry = ros.listen(imu["rostopic"]), ros.listen(f"{CAR}/odometry")
-        ros.wait(lambda: imus and odometry)
+        ros.wait(lambda: ns(imus[-1]) >= ns(odometry[0]))  # older IMU samples may still wait in the queue
         first = len(imus)
         ros.send(f"{CAR}/vehicle_control_cmd", {"throttle": 0.6, "steer": -0.3})
         ros.wait(lambda: odometry[-1].twist.twist.linear.x > 3)
