@@ -21,6 +21,7 @@ def run(script, *arguments):
     return done.stdout
 
 
+@pytest.mark.long
 def test_speed_prints_its_table_and_draws_its_plot(tmp_path):
     other = tmp_path / "other_bridge"
     parameters = '-p port:=$1 -p objects_definition_file:="$2"'
@@ -78,6 +79,7 @@ def test_wind_finds_the_sandbox_close_to_airlib():
     assert len(rows) == 4 and max(map(float, "".join(rows).replace("|", "").split())) < 0.1
 
 
+@pytest.mark.long
 def test_flight_measures_lockstep():
     output = run("flight.py", "--only", "lockstep", "--ticks=60", "--clock-speeds=10")
     assert len(re.findall(r"\| lockstep, ClockSpeed 10, \w+ \| skew \d+ ms", output)) == 2, output

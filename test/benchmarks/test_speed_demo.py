@@ -2,7 +2,10 @@
 
 import re
 
+import pytest
 from benchmarks.test_benchmarks import run
+
+pytestmark = pytest.mark.long
 
 
 def test_the_demo_is_measured_alone_with_a_page_and_on_one_core():

@@ -2,7 +2,10 @@
 
 import re
 
+import pytest
 from benchmarks.test_benchmarks import run
+
+pytestmark = pytest.mark.long
 
 
 def test_steps_are_measured_beside_the_bare_client():
