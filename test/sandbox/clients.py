@@ -137,7 +137,8 @@ class Session:
         for actor in reversed(self._spawned):
             if actor.id in self._inboxes:
                 actor.stop()
-            actor.destroy()
+            # `actor.destroy()` may do nothing until a tick has shown the actor.
+            self.client.apply_batch_sync([carla.command.DestroyActor(actor.id)])
         self.air.socket.close()
         vars(self).clear()  # a client that outlives its server keeps trying to reconnect
 
