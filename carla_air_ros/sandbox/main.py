@@ -54,7 +54,8 @@ def _serve(options: Options) -> NoReturn:
     carla_socket, stream_socket = rpc.bind_pair(options.host, options.carla_port)
     airsim_socket = rpc.bind(options.host, options.airsim_port)
 
-    sys.modules["scipy"] = None  # type: ignore[assignment]  # numba would load its BLAS, which we never call
+    # Make every import of SciPy fail, or numba would load its BLAS. So no kernel can use `@` or `np.dot`.
+    sys.modules["scipy"] = None  # type: ignore[assignment]
     gc.disable()  # the start makes many objects and little garbage
 
     # These take a second, so they come after the checks.

@@ -157,9 +157,10 @@ class Browser:
         for kind in ("mousePressed", "mouseReleased"):
             self.mouse(kind, x_px, y_px, button="left", clickCount=1)
 
-    def key(self, letter, is_down):
+    def key(self, letter, is_down, is_repeat=False):
         kind = "keyDown" if is_down else "keyUp"
-        self.call("Input.dispatchKeyEvent", type=kind, code=f"Key{letter}", key=letter.lower())
+        key = {"code": f"Key{letter}", "key": letter.lower(), "autoRepeat": is_repeat}
+        self.call("Input.dispatchKeyEvent", type=kind, **key)
 
     def screenshot(self):
         """The page as the bytes of a PNG file."""

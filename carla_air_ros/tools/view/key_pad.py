@@ -28,6 +28,7 @@ const {signal} = (window.keyPad = new AbortController());
 const on = (type, listener) => addEventListener(type, listener, {capture: true, signal});
 const held = new Map();  // the name of the button of each key or pointer that is down
 const send = () => {
+  for (const [source, name] of held) if (!document.querySelector(`#keys [name=${name}]`)) held.delete(source);
   const names = [...held.values()];
   for (const button of document.querySelectorAll("#keys button"))
     button.classList.toggle("held", names.includes(button.name));
@@ -42,7 +43,7 @@ on("keydown", (event) => {
   if (!button) return;
   event.preventDefault();
   event.stopPropagation();
-  hold(event.code, button);
+  if (!event.repeat) hold(event.code, button);
 });
 on("pointerdown", ({target, button, pointerId}) => {
   if (button === 0 && target.matches?.("#keys button")) hold(pointerId, target);
@@ -58,7 +59,7 @@ signal.onabort = () => clearInterval(timer);
 class KeyPad:
     """The buttons W, A, S, D, E and Q, which are held with the mouse, a finger or their keys.
 
-    The buttons get new names for each vehicle, so a key that is still held cannot steer the next vehicle.
+    The buttons get new names whenever the pad changes, so a held key cannot steer the next vehicle.
     """
 
     def __init__(self, server: viser.ViserServer, inbox: Inbox) -> None:

@@ -211,11 +211,15 @@ def test_a_held_key_does_not_pass_to_another_vehicle_even_if_the_page_stalls(ses
     page.wait(lambda: "Forward (W)" in page.text() and "Up (E)" not in page.text())
     page.key("S", is_down=True)
     commands = ros.listen(f"{CAR}/cmd_vel_stamped")
-    reversing = ros.wait(lambda: [command.twist for command in commands if command.twist.linear.x < 0])
-    for letter in "AS":
+    ros.wait(lambda: commands[-1].twist.linear.x < 0)
+    page.key("A", is_down=True, is_repeat=True)
+    page.key("S", is_down=False)
+    page.key("W", is_down=True)
+    ros.wait(lambda: commands[-1].twist.linear.x > 0)
+    for letter in "AW":
         page.key(letter, is_down=False)
     page.press("By hand")
-    assert reversing[0].angular.z == 0
+    assert not any(command.twist.angular.z for command in commands)
 
 
 def test_a_sensor_is_read_only_while_it_is_chosen_in_an_open_page(session):
